@@ -1,0 +1,83 @@
+"""The values that pass between the proxy and the policy engine. They know no HTTP and no provider."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class Verdict(StrEnum):
+    ALLOW = "allow"
+    ASK = "ask"
+    DENY = "deny"
+
+
+class Mode(StrEnum):
+    ENFORCE = "enforce"
+    OBSERVE = "observe"
+
+
+class Call(Struct, frozen=True):
+    """A tool call. A tool that takes free text has it as `{"input": text}`."""
+
+    tool: str
+    arguments: Json
+    hosted: bool = False  # The provider runs this tool; `arguments` is then the request's offer of it.
+
+
+class Subject(Struct, frozen=True):
+    """The end user for whom an agent acts."""
+
+    id: str = ""
+    groups: tuple[str, ...] = ()
+
+
+class Part(Struct, frozen=True):
+    """One piece of a conversation, the same for every API."""
+
+    kind: Literal["text", "reasoning", "call", "result"]
+    role: Role
+    text: str = ""
+    call_id: str = ""  # Pairs a call with its result.
+    call: Call | None = None
+    place: tuple[str | int, ...] = ()  # Where `text` stands in the request's JSON.
+
+
+class History(Protocol):
+    """The conversation before a call, as the agent sent it."""
+
+    def parts(self) -> Sequence[Part]:
+        """Parses the whole request on first use, so ask only when a rule needs it."""
+
+    def mentions(self, word: str) -> bool:
+        """A quick look at the raw request. False proves that no part holds `word`."""
+
+    def schema(self, tool: str) -> Json | None:
+        """The JSON Schema that the request declares for a tool's arguments."""
+
+
+class Context(Struct, frozen=True):
+    """Who makes a call, and where."""
+
+    workspace: str | None = None
+    agent: str = ""
+    team: str = ""
+    subject: Subject = Subject()
+    history: History | None = None
+    own_paths: tuple[str, ...] = ()  # callgate's state folder, policy and config, as absolute paths.
+
+
+class Decision(Struct, frozen=True):
+    """A verdict with its grounds. The log, the model's error and `check` all render this one value."""
+
+    verdict: Verdict
+    rule: str = ""
+    reason: str = ""  # Why, and what to do instead.
+    revision: str = ""
+    observed: tuple[str, ...] = ()  # Rules in observe mode that would have stopped the call.
+    staff_approves: bool = False  # For `ask`: the person in the conversation is not the approver.
+    wait: float = 0  # For `ask`: seconds to hold the call for an answer.

@@ -1,0 +1,1 @@
+"""The proxy: server, denial loop, store, processors, console and command line."""

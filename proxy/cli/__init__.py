@@ -1,0 +1,25 @@
+"""The `callgate` command. Each subcommand is the `command` of the module of its name."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+import click
+
+
+class LazyGroup(click.Group):
+    """Imports only the subcommand that runs, so that `check` does not wait for the server's libraries."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in iter_modules(__path__) if not module.name.startswith("_")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="callgate")
+def main() -> None:
+    """Judge an AI agent's tool calls between the agent and its model."""
