@@ -34,6 +34,7 @@ class Subject(Struct, frozen=True):
 
     id: str = ""
     groups: tuple[str, ...] = ()
+    verified: bool = False  # Named by a signed token, not merely claimed in a header or the request.
 
 
 class Part(Struct, frozen=True):
@@ -56,6 +57,9 @@ class History(Protocol):
     def mentions(self, word: str) -> bool:
         """A quick look at the raw request. False proves that no part holds `word`."""
 
+    def calls_mentioning(self, word: str) -> Sequence[Call]:
+        """Earlier calls in order, at least all whose arguments hold `word`. Parses only their messages."""
+
     def schema(self, tool: str) -> Json | None:
         """The JSON Schema that the request declares for a tool's arguments."""
 
@@ -69,6 +73,16 @@ class Context(Struct, frozen=True):
     subject: Subject = Subject()
     history: History | None = None
     own_paths: tuple[str, ...] = ()  # callgate's state folder, policy and config, as absolute paths.
+    turn: tuple[Call, ...] = ()  # Calls of the same turn that come before this one and were allowed.
+    conversation: str = ""  # The same on every turn of one conversation. See `Policy.needs_conversation`.
+    labels: frozenset[str] = frozenset()  # What the conversation is remembered to have read.
+
+
+class Profile(Struct, frozen=True):
+    """What a policy's profiles set for one caller. None leaves the proxy's own setting."""
+
+    mode: Mode | None = None
+    workspace: str | None = None
 
 
 class Decision(Struct, frozen=True):
@@ -81,3 +95,14 @@ class Decision(Struct, frozen=True):
     observed: tuple[str, ...] = ()  # Rules in observe mode that would have stopped the call.
     staff_approves: bool = False  # For `ask`: the person in the conversation is not the approver.
     wait: float = 0  # For `ask`: seconds to hold the call for an answer.
+    charges: tuple["Charge", ...] = ()  # To be made, all or none, before the call is released.
+
+
+class Charge(Struct, frozen=True):
+    """What a call would add to one counter. The engine keeps no state, so the proxy's store counts."""
+
+    key: str
+    amount: float  # Finite and never negative.
+    cap: float  # The most that the counter may reach within the window.
+    window: float  # In seconds.
+    exceeded: Decision  # Stands instead if the charge would pass the cap. `allow` if the limit only observes.
