@@ -1,0 +1,107 @@
+"""One SQL store for all that callgate remembers: SQLite by default, PostgreSQL for replicas.
+
+`database` is the layer that both share. An area is a module with its own `Schema` and queries: to add
+one, call `await store.db.migrate(SCHEMA)` before its first query.
+"""
+
+import re
+from pathlib import Path
+
+from proxy.paths import state_dir
+from proxy.store import approvals, chain, counters, ledger, rollups
+from proxy.store.approvals import CannotAnswer, fingerprint
+from proxy.store.database import Database, Schema, StoreUnavailable, Transaction
+from proxy.store.log import Log
+from proxy.store.records import LogSettings, Record, new_id
+from proxy.store.search import Filter, Search
+from proxy.store.sqlite import Sqlite
+from proxy.store.upkeep import Upkeep
+
+__all__ = [
+    "CannotAnswer",
+    "Database",
+    "Filter",
+    "LogSettings",
+    "Record",
+    "Schema",
+    "Store",
+    "StoreUnavailable",
+    "Transaction",
+    "fingerprint",
+    "new_id",
+]
+
+SCHEMAS = ledger.SCHEMA, chain.SCHEMA, rollups.SCHEMA, approvals.SCHEMA, counters.SCHEMA
+DEFAULTS = LogSettings()
+
+
+class Store:
+    def __init__(self, db: Database, settings: LogSettings) -> None:
+        self.db = db
+        self.ledger = ledger.Ledger(db)
+        self.log = Log(db, settings)
+        self.search = Search(db)
+        self.stats = rollups.Stats(db)
+        self.approvals = approvals.Approvals(db, self.log, self.search)
+        self.counters = counters.Counters(db)
+        self.upkeep = Upkeep(db, self.ledger, self.log, settings)
+
+    @classmethod
+    async def open(cls, url: str | None = None, settings: LogSettings = DEFAULTS) -> "Store":
+        """For a proxy, which also signs and prunes the log. None is the file in the state folder."""
+        store = cls(await _connect(url, create=True), settings)
+        try:
+            await store.upkeep.start()
+        except BaseException:
+            await store.close()
+            raise
+        return store
+
+    @classmethod
+    async def visit(cls, url: str | None = None, *, create: bool = False) -> "Store":
+        """For a command, which does not know the proxy's settings and so leaves the upkeep to it."""
+        return cls(await _connect(url, create), DEFAULTS)
+
+    async def ping(self) -> None:
+        """Raises StoreUnavailable if the store cannot be read, or the log's last write failed."""
+        await self.search.last_seq()
+        if self.log.failure:
+            raise StoreUnavailable(self.log.failure)
+
+    async def close(self) -> None:
+        """Stores what is queued. Call it when nothing else uses the store any more."""
+        await self.log.flush()
+        await self.upkeep.stop(store_is_up=not self.log.failure)
+        await self.log.close()
+        await self.db.close()
+
+
+async def _connect(url: str | None, create: bool) -> Database:
+    db = _database(url, create)
+    try:
+        await db.migrate(*SCHEMAS)
+    except BaseException:
+        await db.close()
+        raise
+    return db
+
+
+def _database(url: str | None, create: bool) -> Database:
+    if not url:
+        return Sqlite(state_dir() / "callgate.db")
+    match re.split(r"://", url.strip(), maxsplit=1):
+        case [scheme, rest] if scheme.lower() in ("postgres", "postgresql"):
+            try:
+                from proxy.store.postgres import Postgres
+            except ModuleNotFoundError:
+                raise StoreUnavailable("PostgreSQL needs an extra: install 'callgate[postgres]'") from None
+            return Postgres(f"postgresql://{rest}")
+        # A connection string in another form must become neither a file's name nor part of a message.
+        case [file] | ["sqlite", file] if not re.search(r"password=|:[^/\\]*@|^:memory:$", file):
+            path = Path(file).expanduser().absolute()
+            if not (create or path.exists()):
+                raise StoreUnavailable(f"there is no store at {path}")
+            return Sqlite(path)
+    raise StoreUnavailable(
+        "the store must be a file's path, sqlite://PATH or postgresql://USER@HOST/DATABASE"
+    )

@@ -1,0 +1,219 @@
+"""People's answers to `ask` decisions.
+
+Each `ask` joins the open request for the same call, or opens one. A request goes from pending to approved
+or refused, and from approved to spent. Until it is spent, an answer can be changed.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from hashlib import sha256
+
+from msgspec import Struct
+
+from policy.types import Json, Mode, Verdict
+from proxy.store.chain import COLUMNS, label, to_record
+from proxy.store.database import Database, Schema, Transaction
+from proxy.store.log import Log
+from proxy.store.records import Record
+from proxy.store.search import Search
+
+APPROVAL_SECONDS = 15 * 60
+REQUEST_SECONDS = 24 * 3600  # A request can be answered for this long after it was last asked.
+POLL_PAUSE = 0.2
+MAX_WORDS = 2000
+
+SCHEMA = Schema(
+    "approvals",
+    (
+        """
+        CREATE TABLE approvals (
+            id TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, state TEXT NOT NULL,
+            login TEXT NOT NULL DEFAULT '', words TEXT NOT NULL DEFAULT '',
+            answered DOUBLE PRECISION NOT NULL DEFAULT 0, expires DOUBLE PRECISION NOT NULL
+        );
+        CREATE INDEX approvals_fingerprint ON approvals (fingerprint);
+        CREATE INDEX approvals_pending ON approvals (expires) WHERE state = 'pending';
+        CREATE TABLE approval_asks (
+            id TEXT PRIMARY KEY, request TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL
+        )
+        """,
+    ),
+    expiring=("approvals", "approval_asks"),
+)
+
+# Agents' own shell tools, where these arguments only label a call and a model rewords them on each try.
+_SHELL_TOOLS = {
+    *("bash", "powershell", "shell", "shell_command", "local_shell", "exec_command", "container.exec"),
+    *("run_shell_command", "run_terminal_cmd", "run_in_terminal", "execute_bash", "execute_command"),
+}
+_LABELS = {
+    *("description", "justification", "explanation"),
+    *("timeout", "timeout_ms", "yield_time_ms", "max_output_tokens", "max_output_length"),
+}
+_IGNORED = dict.fromkeys(_SHELL_TOOLS, _LABELS) | {"webfetch": {"timeout"}}
+
+_USABLE = "SELECT id FROM approvals WHERE fingerprint = $1 AND state = 'approved' AND answered > $2 LIMIT 1"
+
+
+def fingerprint(
+    caller: str, workspace: str | None, tool: str, arguments: Json, agent: str = "", subject: str = ""
+) -> str:
+    """Equal for two calls that one approval covers."""
+    ignored = _IGNORED.get(tool.lower(), ())
+    content = {name: value for name, value in arguments.items() if name not in ignored}
+    canonical = json.dumps([caller, agent, subject, workspace or "", tool, content], sort_keys=True)
+    return sha256(canonical.encode()).hexdigest()[:32]
+
+
+class CannotAnswer(Exception):
+    """The message tells the approver why."""
+
+
+class Answer(Struct, frozen=True):
+    request: str  # The id of the decision that opened the request.
+    approved: bool
+    login: str
+    words: str
+
+
+class Approvals:
+    def __init__(self, db: Database, log: Log, search: Search) -> None:
+        self._db, self._log, self._search = db, log, search
+
+    async def request(self, ask: Record) -> str:
+        """Logs an `ask` durably and returns its request's id, which is `ask.id` if the request is new."""
+
+        async def work(transaction: Transaction) -> str:
+            await transaction.lock(ask.fingerprint)
+            now = time.time()
+            expires = now + REQUEST_SECONDS
+            joined = await transaction.fetch(
+                """UPDATE approvals SET expires = $1 WHERE fingerprint = $2
+                AND (state = 'pending' AND expires > $3 OR state = 'approved' AND answered > $4) RETURNING id""",
+                *(expires, ask.fingerprint, now, now - APPROVAL_SECONDS),
+            )
+            request: str = joined[0][0] if joined else ask.id
+            if not joined:
+                row = ask.id, ask.fingerprint, "pending", expires
+                await transaction.insert(
+                    "approvals (id, fingerprint, state, expires)", [row], "ON CONFLICT DO NOTHING"
+                )
+            await transaction.insert("approval_asks", [(ask.id, request, expires)], "ON CONFLICT DO NOTHING")
+            return request
+
+        await self._log.commit([ask])
+        return await self._db.write(work, idempotent=True)
+
+    async def spend(self, call: str) -> Answer | None:
+        """Uses up an approval of the call with this fingerprint. Of any number of takers, one gets it."""
+        values = call, time.time() - APPROVAL_SECONDS
+
+        async def work(transaction: Transaction) -> Answer | None:
+            await transaction.lock(call)
+            rows = await transaction.fetch(
+                f"UPDATE approvals SET state = 'spent' WHERE id IN ({_USABLE}) RETURNING id, login, words",
+                *values,
+            )
+            return Answer(rows[0][0], True, rows[0][1], rows[0][2]) if rows else None
+
+        return await self._db.write(work) if await self._db.fetch(_USABLE, *values) else None
+
+    async def wait(self, request: str, seconds: float) -> Answer | None:
+        """Waits for a request's answer, and spends it if it is an approval. None if none came for us."""
+        deadline = time.monotonic() + seconds
+        select = "SELECT state, fingerprint, login, words FROM approvals WHERE id = $1"
+        while rows := await self._db.fetch(select, request):
+            state, call, login, words = rows[0]
+            if state == "refused":
+                return Answer(request, False, login, words)
+            if state != "pending":
+                return await self.spend(call)
+            if time.monotonic() >= deadline:
+                break
+            await asyncio.sleep(min(POLL_PAUSE, deadline - time.monotonic()))
+        return None
+
+    async def asked(self, decision: str) -> Record:
+        """The `ask` with this id. Raises CannotAnswer for any other decision."""
+        record = await self._search.get(decision)
+        if record is None:
+            raise CannotAnswer(f"there is no decision {decision} in the store {self._db.name}")
+        if record.verdict == Verdict.DENY:
+            raise CannotAnswer(
+                f'rule "{record.rule}" denies this call, and an approval lifts only an ask; change the policy'
+            )
+        if record.verdict != Verdict.ASK:
+            raise CannotAnswer(f"decision {decision} stopped no call, so there is nothing to answer")
+        if record.erased:
+            raise CannotAnswer(f"the call of decision {decision} has been erased")
+        return record
+
+    async def answer(self, decision: str, approve: bool, login: str, words: str = "") -> Record:
+        """Approves or refuses an `ask`, logs who did, and returns the `ask`. Raises CannotAnswer."""
+        ask = await self.asked(decision)
+        if ask.mode == Mode.OBSERVE:
+            raise CannotAnswer(f"decision {decision} was only observed: its call was not stopped")
+        words = words[:MAX_WORDS]
+
+        async def work(transaction: Transaction) -> None:
+            await transaction.lock(ask.fingerprint)
+            now = time.time()
+            rows = await transaction.fetch(
+                """SELECT approvals.id, state FROM approval_asks JOIN approvals ON approvals.id = request
+                WHERE approval_asks.id = $1 AND approvals.expires > $2""",
+                *(decision, now),
+            )
+            if not rows:
+                raise CannotAnswer(f"decision {decision} has no open request; let the agent try again")
+            request, state = rows[0]
+            if state == "spent":
+                raise CannotAnswer(f"decision {decision} was approved before, and its call has been released")
+            await transaction.fetch(
+                "UPDATE approvals SET state = $1, login = $2, words = $3, answered = $4, expires = $5 WHERE id = $6",
+                *("approved" if approve else "refused", login, words, now, now + REQUEST_SECONDS, request),
+            )
+
+        action = action_on(ask, "approval.approve" if approve else "approval.refuse", login, words)
+        await self._log.commit_with([action], work)
+        return ask
+
+    async def state(self, decision: str) -> str | None:
+        """ "pending", "approved", "lapsed" (unused), "refused" or "spent". None without an open request."""
+        rows = await self._db.fetch(
+            """SELECT state, answered FROM approval_asks JOIN approvals ON approvals.id = request
+            WHERE approval_asks.id = $1 AND approvals.expires > $2""",
+            *(decision, time.time()),
+        )
+        for state, answered in rows:
+            return (
+                "lapsed" if state == "approved" and answered <= time.time() - APPROVAL_SECONDS else str(state)
+            )
+        return None
+
+    async def pending(self, teams: Sequence[str] | None = None, limit: int = 200) -> list[Record]:
+        """The `ask` that opened each unanswered request, the latest asked first."""
+        of_teams, values = ("", []) if teams is None else ("AND team = ANY($3)", [list(map(label, teams))])
+        rows = await self._db.scan(
+            f"""SELECT {COLUMNS} FROM approvals JOIN log USING (id)
+            WHERE state = 'pending' AND expires > $1 {of_teams} ORDER BY expires DESC LIMIT $2""",
+            *(time.time(), limit, *values),
+        )
+        return [to_record(row) for row in rows]
+
+
+def action_on(ask: Record, action: str, login: str, words: str = "") -> Record:
+    """The log's record of what someone did about an `ask`. It is erased with the `ask`'s subject."""
+    return Record(
+        kind="admin",
+        tool=action,
+        login=login,
+        agent=ask.agent,
+        team=ask.team,
+        subject=ask.subject,
+        rule=ask.rule,
+        response=ask.response,
+        reason=words,
+        detail={"decision": ask.id},
+    )

@@ -1,0 +1,155 @@
+"""The stored form of the log: rows numbered without gaps, each hashed together with the one before.
+
+A row has a public part, in columns, and a personal part: the subject and a JSON body. The hash covers
+the personal part through a salted digest, so that it can be erased with the chain still whole.
+"""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from hashlib import sha256
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from policy.types import Json
+from proxy.store import rollups
+from proxy.store.database import Row, Schema, StoreUnavailable, Transaction, storable
+from proxy.store.records import Record, to_json
+
+LABELS = (
+    *("id", "kind", "verdict", "rule", "agent", "team", "tool"),
+    *("login", "run", "response", "api", "model", "mode", "revision"),
+)
+COLUMNS = f"seq, time, {', '.join(LABELS)}, subject, body"
+MAX_LABEL = 256  # Characters. PostgreSQL cannot index much longer text.
+MAX_NAME = 4096
+SALT_BYTES = 16
+GENESIS = bytes(32)
+
+# The commonest value of each indexed column stays out of its index, which makes most inserts cheaper.
+UNINDEXED = {"kind": "call", "verdict": "allow"} | dict.fromkeys(
+    ("rule", "agent", "team", "tool", "run", "response", "subject"), ""
+)
+
+SCHEMA = Schema(
+    "log",
+    (
+        """
+        CREATE TABLE log (
+            seq BIGINT PRIMARY KEY, time BIGINT NOT NULL, id TEXT NOT NULL UNIQUE, kind TEXT NOT NULL,
+            verdict TEXT NOT NULL, rule TEXT NOT NULL, agent TEXT NOT NULL, team TEXT NOT NULL,
+            tool TEXT NOT NULL, login TEXT NOT NULL, run TEXT NOT NULL, response TEXT NOT NULL,
+            api TEXT NOT NULL, model TEXT NOT NULL, mode TEXT NOT NULL, revision TEXT NOT NULL,
+            subject TEXT NOT NULL, salt BYTEA, digest BYTEA, hash BYTEA NOT NULL, body TEXT
+        );
+        CREATE INDEX log_kind ON log (kind, seq) WHERE kind <> 'call';
+        CREATE INDEX log_verdict ON log (verdict, seq) WHERE verdict <> 'allow';
+        CREATE INDEX log_rule ON log (rule, seq) WHERE rule <> '';
+        CREATE INDEX log_agent ON log (agent, seq) WHERE agent <> '';
+        CREATE INDEX log_team ON log (team, seq) WHERE team <> '';
+        CREATE INDEX log_tool ON log (tool, seq) WHERE tool <> '';
+        CREATE INDEX log_run ON log (run, seq) WHERE run <> '';
+        CREATE INDEX log_response ON log (response, seq) WHERE response <> '';
+        CREATE INDEX log_subject ON log (subject, seq) WHERE subject <> '';
+        CREATE TABLE log_head (seq BIGINT NOT NULL, hash BYTEA, retention_days DOUBLE PRECISION);
+        INSERT INTO log_head (seq) VALUES (0);
+        CREATE TABLE log_checkpoints (
+            seq BIGINT PRIMARY KEY, hash BYTEA NOT NULL, time BIGINT NOT NULL,
+            public_key BYTEA NOT NULL, signature BYTEA NOT NULL
+        )
+        """,
+    ),
+)
+
+_labels_of = attrgetter(*LABELS, "subject")
+
+
+class _Body(Struct, omit_defaults=True):
+    arguments: Json | None = None
+    groups: tuple[str, ...] = ()
+    caller: str = ""
+    conversation: str = ""
+    workspace: str = ""
+    reason: str = ""
+    told: str = ""
+    fingerprint: str = ""
+    detail: Json | None = None
+    masked: bool = False
+    cut: bool = False
+
+
+_body_of = attrgetter(*_Body.__struct_fields__)
+
+
+class Entry(NamedTuple):
+    """A record that is ready to be stored, and lacks only its place in the chain."""
+
+    time: int  # Unix microseconds.
+    labels: tuple[str, ...]  # LABELS, then the subject.
+    body: bytes
+
+
+def label(text: str) -> str:
+    """Text as a label column holds it. Long ones end in a hash, so that they stay distinct."""
+    text = storable(text)
+    if len(text) <= MAX_LABEL:
+        return text
+    return f"{text[: MAX_LABEL - 17]}~{sha256(text.encode()).hexdigest()[:16]}"
+
+
+def to_entry(record: Record) -> Entry:
+    labels = _labels_of(record)
+    joined = "".join(labels)
+    if len(joined) > MAX_LABEL or not joined.isascii() or "\0" in joined:
+        labels = tuple(map(label, labels))
+    body = _Body(*_body_of(record))
+    body.conversation, body.workspace = body.conversation[:MAX_NAME], body.workspace[:MAX_NAME]
+    # A record from a clock that runs ahead would hold up pruning.
+    return Entry(round(max(0, min(time.time(), record.time)) * 1e6), labels, to_json(body))
+
+
+def to_record(row: Row) -> Record:
+    """Reads a row of COLUMNS."""
+    seq, microseconds, *labels, subject, body = row
+    try:
+        fields = dict(zip(LABELS, labels, strict=True)) | (json.loads(body) if body else {"erased": True})
+        fields["groups"] = tuple(fields.get("groups", ()))
+        return Record(seq=seq, time=microseconds / 1e6, subject=subject, **fields)
+    except (ValueError, TypeError):
+        raise StoreUnavailable(f"entry {seq} of the log is damaged; run `callgate audit verify`") from None
+
+
+def personal_digest(salt: bytes, subject: str, body: bytes) -> bytes:
+    return sha256(salt + subject.encode() + b"\0" + body).digest()
+
+
+def link(previous: bytes, digest: bytes, seq: int, microseconds: int, labels: Sequence[str]) -> bytes:
+    """A row's hash. No label holds a NUL, so the joined text has one reading."""
+    public = "\0".join((str(seq), str(microseconds), *labels))
+    return sha256(previous + digest + public.encode()).digest()
+
+
+async def append(transaction: Transaction, entries: Sequence[Entry]) -> None:
+    """Adds the entries whose ids are new. Writers take turns, so rows become visible in their order."""
+    await transaction.lock("log")
+    [(seq, head)] = await transaction.fetch("SELECT seq, hash FROM log_head")
+    head = head or GENESIS
+    ids = [entry.labels[0] for entry in entries]
+    seen = {id_ for (id_,) in await transaction.fetch("SELECT id FROM log WHERE id = ANY($1)", ids)}
+    salts = os.urandom(SALT_BYTES * len(entries))
+    rows: list[Row] = []
+    for microseconds, labels, body in entries:
+        if labels[0] in seen:
+            continue
+        seen.add(labels[0])
+        seq += 1
+        salt = salts[SALT_BYTES * len(rows) : SALT_BYTES * (len(rows) + 1)]
+        head = link(head, personal_digest(salt, labels[-1], body), seq, microseconds, labels[:-1])
+        rows.append((seq, microseconds, *labels, body.decode(), salt, head))
+    if rows:
+        await transaction.insert(f"log ({COLUMNS}, salt, hash)", rows)
+        await transaction.fetch("UPDATE log_head SET seq = $1, hash = $2", seq, head)
+        await rollups.add(transaction, rows)

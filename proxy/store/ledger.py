@@ -1,0 +1,62 @@
+"""Where the model's view of a turn waits for the next request. Keys and values are opaque here."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from proxy.store.database import Database, Schema
+
+DAY = 86_400
+LIFETIME = 30 * DAY  # After the last use.
+KEYS_PER_QUERY = 8192  # SQLite takes at most 32,766 parameters.
+
+SCHEMA = Schema(
+    "ledger",
+    (
+        """
+        CREATE TABLE ledger (key BYTEA PRIMARY KEY, expires DOUBLE PRECISION NOT NULL, value BYTEA NOT NULL);
+        CREATE INDEX ledger_expires ON ledger (expires)
+        """,
+    ),
+    expiring=("ledger",),
+)
+
+
+def _expiry() -> float:
+    return time.time() + LIFETIME + DAY  # A use within a day of the last one is not written down.
+
+
+class Ledger:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._used: set[bytes] = set()
+
+    async def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        """The entries that exist. Reading never spends one."""
+        found = {}
+        for start in range(0, len(keys), KEYS_PER_QUERY):
+            some = list(keys[start : start + KEYS_PER_QUERY])
+            rows = await self._db.fetch("SELECT key, expires, value FROM ledger WHERE key = ANY($1)", some)
+            for key, expires, value in rows:
+                left = expires - time.time()
+                if left > 0:
+                    found[key] = value
+                    if left < LIFETIME:
+                        self._used.add(key)
+        return found
+
+    async def put(self, entries: Mapping[bytes, bytes]) -> None:
+        """Adds or replaces entries, all or none. They survive `kill -9` once this returns."""
+        if not entries:
+            return
+        rows = [(key, _expiry(), entries[key]) for key in sorted(entries)]  # One order, so no deadlock.
+        upsert = "ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, value = excluded.value"
+        await self._db.write(
+            lambda transaction: transaction.insert("ledger (key, expires, value)", rows, upsert),
+            idempotent=True,
+        )
+
+    async def refresh(self) -> None:
+        """Extends the life of the entries that were read."""
+        while keys := list(self._used)[:KEYS_PER_QUERY]:
+            await self._db.execute("UPDATE ledger SET expires = $1 WHERE key = ANY($2)", _expiry(), keys)
+            self._used.difference_update(keys)

@@ -1,0 +1,95 @@
+"""One entry of the decision log, and the `log:` section of the config file."""
+
+import json
+import os
+import time
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from policy.types import Json
+
+Kind = Literal["call", "hosted", "unjudged", "processor", "spend", "admin"]
+Destination = Literal["store", "stdout", "webhook", "fleet"]
+
+_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # Crockford's base 32, which has no look-alikes.
+_PAIRS = [first + second for first in _LETTERS for second in _LETTERS]
+_BYTE_TO_LETTER = _LETTERS.encode() * 8
+
+
+def new_id() -> str:
+    """16 letters and digits: 4 from the clock, which keep an index on ids compact, and 60 random bits."""
+    second = int(time.time())
+    random = os.urandom(12).translate(_BYTE_TO_LETTER).decode()
+    return f"{_PAIRS[second >> 10 & 1023]}{_PAIRS[second & 1023]}{random}"
+
+
+class Record(Struct, kw_only=True):
+    id: str = field(default_factory=new_id)
+    time: float = field(default_factory=time.time)
+    kind: Kind = "call"
+    agent: str = ""
+    team: str = ""
+    subject: str = ""
+    groups: tuple[str, ...] = ()
+    caller: str = ""  # A fingerprint of the credential, never the credential.
+    login: str = ""  # Who took an admin action. `tool` names the action.
+    run: str = ""
+    conversation: str = ""
+    response: str = ""  # Shared by the rounds of one response.
+    workspace: str = ""
+    api: str = ""
+    model: str = ""
+    tool: str = ""
+    arguments: Json | None = None
+    verdict: str = ""
+    rule: str = ""
+    reason: str = ""
+    told: str = ""  # What the model was told.
+    mode: str = ""
+    revision: str = ""
+    fingerprint: str = ""  # What an approval of this call would cover.
+    detail: Json | None = None
+
+    # Set by the log.
+    seq: int = 0  # The place in the chain, from 1 and without gaps.
+    masked: bool = False  # Some of the arguments were hidden or left out.
+    cut: bool = False  # The arguments were too large to keep whole.
+    erased: bool = False
+
+    @property
+    def exact(self) -> bool:
+        """Whether `arguments` is just what was judged."""
+        return self.arguments is not None and not (self.masked or self.cut)
+
+
+class ArgumentRule(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    """Keeps arguments out of the log, beyond the secrets that are always masked."""
+
+    tool: tuple[str, ...] = ("*",)  # Globs.
+    mask: tuple[str, ...] = ()  # Globs of argument names, at any depth.
+    omit: bool = False
+    to: tuple[Destination, ...] = ()  # All, if none is named.
+
+    def __post_init__(self) -> None:
+        if not (self.mask or self.omit):
+            raise ValueError('give "mask" with the names of arguments, or "omit: true"')
+
+
+class LogSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    retention_days: Annotated[float, Meta(gt=0)] | None = None  # None keeps what the store was last told.
+    stdout: bool = False
+    arguments: tuple[ArgumentRule, ...] = ()
+    signing_key: str | None = None
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+def to_json(value: Any) -> bytes:
+    """Compact JSON that keeps big integers and lone surrogates. `json.loads` reads it back."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":"), default=msgspec.structs.asdict).encode()

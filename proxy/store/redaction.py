@@ -1,0 +1,126 @@
+"""Makes the copy of a record that may be kept: secrets masked, the operator's rules applied, size capped."""
+
+from collections.abc import Sequence
+from copy import copy
+from fnmatch import fnmatchcase
+from math import isfinite
+from typing import Any
+
+from proxy import secrets
+from proxy.store.records import ArgumentRule, Destination, Record
+
+# Characters kept of one string. All arguments together get four times as many.
+ALLOWED_TEXT = 2048  # Holds nearly every command, and the start of a written file.
+STOPPED_TEXT = 65_536  # An approver must be able to read what they approve.
+NOTE_TEXT = 8192  # For `reason`, `told` and `detail`.
+SHORT_TEXT = 256  # Kept even when large neighbours have used up the room, so that a path outlives its file.
+LOOKAHEAD = 512  # Read past a cut, to recognise a secret that straddles it.
+MAX_DEPTH = 32
+
+MASKED = "[masked]"
+CUT = "[cut]"
+
+
+class _Copier:
+    """One walk over JSON data, whose cost is bounded by what it keeps."""
+
+    __slots__ = ("cut", "limit", "masked", "names", "room")
+
+    def __init__(self, limit: int, names: Sequence[str] = ()) -> None:
+        self.limit, self.names = limit, names
+        self.room = 4 * limit
+        self.masked = self.cut = False
+
+    def text(self, text: str, limit: int) -> str:
+        kept = text[:limit]
+        spans = secrets.find(text[: limit + LOOKAHEAD])
+        if spans and (spans := [span for span in spans if span.start < limit]):
+            self.masked = True
+            kept = secrets.replace(kept, spans, secrets.marker)
+        self.room -= len(kept)
+        if len(text) > limit:
+            self.cut = True
+            return f"{kept}[cut: {len(text) - limit} more characters]"
+        return kept
+
+    def value(self, value: Any, depth: int = 0) -> Any:
+        self.room -= 8
+        if isinstance(value, str):
+            return self.text(value, self.limit if self.room > self.limit else SHORT_TEXT)
+        if isinstance(value, dict):
+            return self.mapping(value, depth + 1)
+        if isinstance(value, list | tuple):
+            return self.sequence(value, depth + 1)
+        if value is None or (isinstance(value, float) and isfinite(value)):
+            return value
+        if isinstance(value, int) and value.bit_length() < 8192:  # Python refuses to print much larger ones.
+            self.room -= value.bit_length() // 3
+            return value
+        self.cut = True
+        return CUT
+
+    def mapping(self, mapping: dict[str, Any], depth: int) -> dict[str, Any]:
+        kept: dict[str, Any] = {}
+        for name, value in mapping.items():
+            if self.is_full(depth):
+                return kept | {CUT: len(mapping) - len(kept)}
+            if len(name) < 20:  # Too short for a key or a token.
+                self.room -= len(name)
+            else:
+                name = self.text(name, SHORT_TEXT)
+            if self.hides(name, value):
+                self.masked = True
+                value = MASKED
+            kept[name] = self.value(value, depth)
+        return kept
+
+    def sequence(self, items: Sequence[Any], depth: int) -> list[Any]:
+        kept: list[Any] = []
+        previous = None
+        for item in items:
+            if self.is_full(depth):
+                return [*kept, CUT]
+            # The value of an option in an argument vector, such as `--password`.
+            if isinstance(previous, str) and previous[:2] == "--" and self.hides(previous[2:64], item):
+                self.masked = True
+                item = MASKED
+            kept.append(self.value(item, depth))
+            previous = item
+        return kept
+
+    def hides(self, name: str, value: Any) -> bool:
+        if secrets.is_secret_name(name) and value and value is not True:
+            return True
+        return bool(self.names) and any(fnmatchcase(name.lower(), glob) for glob in self.names)
+
+    def is_full(self, depth: int) -> bool:
+        # The top level has a reserve, so that the arguments after a large one are not lost.
+        full = depth > MAX_DEPTH or self.room < (0 if depth > 1 else -self.limit)
+        self.cut |= full
+        return full
+
+
+def redact(record: Record, rules: Sequence[ArgumentRule], destination: Destination) -> Record:
+    kept = copy(record)
+    names: list[str] = []
+    for rule in rules:
+        applies = not rule.to or destination in rule.to
+        if applies and record.kind != "admin" and _names_tool(rule, record.tool):
+            names += [glob.lower() for glob in rule.mask]
+            kept.told, kept.detail = "", None  # Both may quote the arguments.
+            if rule.omit:
+                kept.arguments, kept.masked = None, True
+    if kept.arguments:
+        copier = _Copier(ALLOWED_TEXT if record.verdict == "allow" else STOPPED_TEXT, names)
+        kept.arguments = copier.mapping(kept.arguments, 1)
+        kept.masked |= copier.masked
+        kept.cut |= copier.cut
+    if kept.reason or kept.told or kept.detail:
+        copier = _Copier(NOTE_TEXT)
+        kept.reason, kept.told, kept.detail = map(copier.value, (kept.reason, kept.told, kept.detail))
+    return kept
+
+
+def _names_tool(rule: ArgumentRule, tool: str) -> bool:
+    names = tool.lower(), tool.lower().rpartition("__")[2]  # With and without an MCP server's prefix.
+    return any(fnmatchcase(name, glob.lower()) for glob in rule.tool for name in names)

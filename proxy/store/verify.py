@@ -1,0 +1,132 @@
+"""Checks the whole chain against its head, its checkpoints and its own records of pruning and erasure."""
+
+import json
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct
+
+from proxy.store import chain
+from proxy.store.database import Database, Row
+from proxy.store.retention import ERASE, PRUNE
+from proxy.store.signing import Checkpoint
+
+BATCH = 2000
+MAX_FAULTS = 20
+
+_ROWS = f"SELECT {chain.COLUMNS}, salt, digest, hash FROM log WHERE seq > $1 ORDER BY seq LIMIT {BATCH}"
+
+
+class Report(Struct):
+    faults: list[str] = []
+    entries: int = 0
+    erased: int = 0
+    pruned: int = 0  # Entries up to this place were deleted by retention.
+    last: int = 0
+    hash: bytes = chain.GENESIS  # Of the last entry.
+    signed: int = 0  # The place of the last good checkpoint.
+
+
+def _entries(first: int, last: int) -> str:
+    return f"entry {first} is" if first == last else f"entries {first} to {last} are"
+
+
+class _Walk:
+    def __init__(self, expected: dict[int, list[tuple[bytes, str]]]) -> None:
+        self.report = Report()
+        self.expected = expected  # Hashes by place, each with who says so.
+        self.gaps: list[tuple[int, int]] = []
+        self.unexplained: set[int] = set()  # Erased entries that no record of an erasure has named yet.
+        self.starts: dict[int, bytes] = {}  # The hash of the last entry that each pruning deleted.
+        self.first: Row | None = None
+
+    def fault(self, message: str) -> None:
+        if len(self.report.faults) < MAX_FAULTS:
+            self.report.faults.append(message)
+
+    def step(self, row: Row) -> None:
+        report, seq = self.report, row[0]
+        if seq == report.last + 1:
+            self.check(row, report.hash)
+        else:
+            self.gaps.append((report.last + 1, seq - 1))
+            self.first = row  # Its link is checked last, against the record of the pruning.
+        for hash_, source in self.expected.get(seq, ()):
+            if hash_ != row[-1]:
+                self.fault(f"entry {seq} is not the one that {source} names: the log was rewritten")
+        if row[-4] is None:
+            report.erased += 1
+            self.unexplained.add(seq)
+        elif row[3] == "admin" and row[8] in (PRUNE, ERASE):
+            self.read_permission(row[8], row[-4])
+        report.entries += 1
+        report.last, report.hash = seq, row[-1]
+
+    def check(self, row: Row, previous: bytes) -> None:
+        seq, microseconds, *labels, subject, body, salt, digest, hash_ = row
+        try:
+            if body is not None or subject:
+                digest = chain.personal_digest(salt, subject, body.encode())
+            whole = chain.link(previous, digest, seq, microseconds, labels) == hash_
+        except (TypeError, AttributeError):  # SQLite stores any type in any column.
+            whole = False
+        if not whole:
+            self.fault(f"entry {seq} ({labels[0]}) was edited or moved")
+
+    def read_permission(self, action: str, body: str) -> None:
+        try:
+            detail = json.loads(body)["detail"]
+            if action == ERASE:
+                self.unexplained.difference_update(detail["entries"])
+            else:
+                self.starts[int(detail["through"])] = bytes.fromhex(detail["hash"])
+        except (ValueError, TypeError, KeyError):
+            self.fault(f"a {action} record cannot be read")
+
+    def finish(self) -> Report:
+        report = self.report
+        report.pruned = max(self.starts, default=0)
+        for first, last in self.gaps:
+            if last > report.pruned:
+                self.fault(f"{_entries(max(first, report.pruned + 1), last)} missing")
+        if self.first is not None and (start := self.starts.get(self.first[0] - 1)):
+            self.check(self.first, start)
+        for seq in sorted(self.unexplained):
+            self.fault(f"entry {seq} was emptied, and no erasure is on record for it")
+        if (end := max(self.expected, default=0)) > report.last:
+            source = self.expected[end][0][1]
+            self.fault(f"{_entries(report.last + 1, end)} missing from the end, as {source} shows")
+        return report
+
+
+async def verify(db: Database, trusted: Collection[bytes], witnessed: Mapping[int, bytes]) -> Report:
+    """Writers may go on meanwhile. With no `trusted` public key, any key's valid signature is accepted.
+
+    `witnessed` holds hashes by place that were kept outside the store.
+    """
+    rows = await db.scan(f"SELECT {', '.join(Checkpoint._fields)} FROM log_checkpoints ORDER BY seq")
+    walk = _Walk({seq: [(hash_, "--expect")] for seq, hash_ in witnessed.items()})
+    for checkpoint in map(Checkpoint._make, rows):
+        if not checkpoint.is_authentic():
+            walk.fault(f"the checkpoint at entry {checkpoint.seq} has a bad signature")
+        elif trusted and checkpoint.public_key not in trusted:
+            walk.fault(f"the checkpoint at entry {checkpoint.seq} was signed with an unknown key")
+        else:
+            walk.expected.setdefault(checkpoint.seq, []).append((checkpoint.hash, "a signed checkpoint"))
+            walk.report.signed = checkpoint.seq
+    heads = await db.fetch("SELECT seq, hash FROM log_head")
+    if len(heads) != 1:
+        walk.fault("the record of the log's end is missing")
+    for seq, hash_ in heads:
+        walk.expected.setdefault(seq, []).append((hash_, "the record of the log's end"))
+
+    after = -(2**63)
+    while rows := await db.scan(_ROWS, after):
+        for row in rows:
+            walk.step(row)
+        after = rows[-1][0]
+        if len(rows) < BATCH:
+            break
+    [(head,)] = await db.fetch("SELECT coalesce(max(seq), 0) FROM log_head")
+    if heads and walk.report.last > head:
+        walk.fault(f"{_entries(head + 1, walk.report.last)} past the record of the log's end")
+    return walk.finish()
