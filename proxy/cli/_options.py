@@ -1,0 +1,53 @@
+"""The options that `serve`, `run` and their kin share, gathered into one `Settings`."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from policy import ConfigError
+from policy.types import Mode
+from proxy import settings
+from proxy.errors import StartupError
+from proxy.store import StoreUnavailable
+
+_PORT = click.IntRange(0, 65535)
+_PATH = click.Path(resolve_path=False)
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "host": {"metavar": "ADDRESS", "help": "Where to listen.  [default: 127.0.0.1]"},
+    "port": {"type": _PORT, "metavar": "PORT", "help": "0 picks a free one.  [default: 8787]"},
+    "upstream": {
+        "type": settings.check_url,
+        "metavar": "URL",
+        "help": "The base URL that the agent used before.  [default: each API's vendor]",
+    },
+    "policy": {"type": _PATH, "metavar": "FILE", "help": "[default: the built-in packs]"},
+    "config": {"type": click.Path(path_type=Path), "metavar": "FILE", "help": "All other settings."},
+    "mode": {"type": click.Choice(Mode, case_sensitive=False), "help": "[default: enforce]"},
+    "workspace": {"type": _PATH, "metavar": "DIR", "help": "The folder that the agent works in."},
+    "workers": {"type": click.IntRange(1, 256), "metavar": "N", "help": "Processes.  [default: 1]"},
+    "store": {"metavar": "URL", "help": "A SQLite file or postgresql://...  [default: in the state folder]"},
+    "console_port": {"type": _PORT, "metavar": "PORT", "help": "[default: 8788, or a free one]"},
+}
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the shared options. The command gets them as its first argument."""
+
+    @functools.wraps(command)
+    def wrapper(**given: Any) -> None:
+        options = {name: given.pop(name) for name in _OPTIONS}
+        try:
+            command(settings.load(options.pop("config"), **options), **given)
+        except (ConfigError, StartupError, StoreUnavailable) as error:
+            raise click.ClickException(str(error)) from None
+
+    decorated: Callable[..., None] = wrapper
+    for name, details in reversed(_OPTIONS.items()):
+        flag = f"--{name.replace('_', '-')}"
+        decorated = click.option(flag, envvar=f"CALLGATE_{name.upper()}", show_envvar=True, **details)(
+            decorated
+        )
+    return decorated

@@ -1,0 +1,28 @@
+"""One dialect per API: bytes to neutral turns and back, history, and error shapes. No I/O."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from policy.types import Json
+from proxy.dialects import openai_errors
+from proxy.dialects.chat.reply import ChatReply
+from proxy.dialects.chat.request import ChatRequest
+from proxy.dialects.messages import errors as anthropic_errors
+from proxy.dialects.messages.reply import MessagesReply
+from proxy.dialects.messages.request import MessagesRequest
+from proxy.dialects.reply import Reply
+from proxy.dialects.request import Request
+from proxy.dialects.responses.reply import ResponsesReply
+from proxy.dialects.responses.request import ResponsesRequest
+from proxy.errors import Failure
+
+
+class Dialect(NamedTuple):
+    request: Callable[[bytes], Request]
+    reply: type[Reply]
+    error_body: Callable[[Failure], Json]
+
+
+CHAT = Dialect(ChatRequest, ChatReply, openai_errors.error_body)
+RESPONSES = Dialect(ResponsesRequest, ResponsesReply, openai_errors.error_body)
+MESSAGES = Dialect(MessagesRequest, MessagesReply, anthropic_errors.error_body)

@@ -1,0 +1,179 @@
+"""Puts streamed call fragments together, whichever way a server numbers, names and repeats them."""
+
+from itertools import pairwise
+from typing import Any
+
+from policy.types import Call, Json
+from proxy.dialects.reply import unique_id
+from proxy.dialects.turn import CUT_OFF, Proposal, read_arguments
+from proxy.errors import unreadable
+from proxy.jsontext import dumps, string
+
+_KNOWN_KEYS = frozenset({"index", "id", "type", "function", "custom"})
+_LONG_PIECE = 64  # No two honest fragments this long both open the arguments in the same way.
+_CALL_OVERHEAD = 256  # Counts toward the limit on held calls, so that it also limits their number.
+
+
+class Draft:
+    """One call, as far as it has arrived."""
+
+    __slots__ = ("extras", "fault", "id", "index", "kind", "name", "pieces")
+
+    def __init__(self, kind: str, index: Any = None) -> None:
+        self.kind = kind  # function, custom or legacy
+        self.index = index
+        self.id = self.name = self.fault = ""
+        self.pieces: list[str] = []
+        self.extras: Json = {}  # Gemini's signature travels in a key of its own.
+
+    def add_name(self, name: str) -> None:
+        self.name = name if name.startswith(self.name) else self.name + name
+
+    def add_arguments(self, sent: Any) -> int:
+        """Returns how much the call grew."""
+        if not isinstance(sent, str):
+            self.fault = self.fault or read_arguments(sent)[1]
+            sent = "" if sent is None or self.fault else dumps(sent).decode()
+        pieces = self.pieces
+        if len(sent) > _LONG_PIECE and pieces and _repeats(sent, pieces[-1]) and sent.startswith(pieces[0]):
+            grown = len(sent) - len(pieces.pop())  # Keeping each cumulative piece would cost n² memory.
+        else:
+            grown = len(sent)
+        if sent:
+            pieces.append(sent)
+        return grown
+
+    def is_complete(self) -> bool:
+        if self.kind == "custom" or self.fault:
+            return True
+        return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and not self._arguments()[2]
+
+    def _arguments(self) -> tuple[str, Json, str]:
+        text = "".join(self.pieces)
+        arguments, fault = read_arguments(text)
+        if fault and len(self.pieces) > 1 and self._last_piece_is_whole():
+            text = self.pieces[-1]
+            arguments, fault = read_arguments(text)
+        return text, arguments, fault
+
+    def _last_piece_is_whole(self) -> bool:
+        *before, last = self.pieces
+        if all(later.startswith(earlier) for earlier, later in pairwise(self.pieces)):
+            return True  # Each piece held all so far.
+        first_reading = read_arguments("".join(before))
+        return not first_reading[1] and first_reading == read_arguments(last)  # In pieces, then again whole.
+
+    def proposal(self, taken_ids: set[str], cut: bool) -> Proposal:
+        name = self.name or "unnamed"
+        if self.kind == "custom":
+            text = "".join(self.pieces)
+            arguments, fault = {"input": text}, CUT_OFF if cut else ""
+            wire: Json = {"type": "custom", "custom": {"name": name, "input": text}}
+        else:
+            text, arguments, fault = self._arguments()
+            if cut and (fault or not text.strip()):
+                fault = f"{CUT_OFF}; {fault}" if fault else CUT_OFF
+            # Text that reads as one object with no key twice reads so everywhere, and keeps caches warm.
+            function = {"name": name, "arguments": text if arguments else "{}"}
+            wire = function if self.kind == "legacy" else {"type": "function", "function": function}
+        fault = self.fault or fault or ("" if self.name else "it names no tool")
+        if self.kind == "legacy":
+            return Proposal("", Call(name, arguments), wire, fault)
+        call_id = unique_id(self.id, taken_ids, "call_")
+        return Proposal(call_id, Call(name, arguments), {"id": call_id, **wire, **self.extras}, fault)
+
+
+def _repeats(piece: str, last: str) -> bool:
+    return len(last) > _LONG_PIECE and last.startswith("{") and piece.startswith(last)
+
+
+class Drafts:
+    """The calls of one choice."""
+
+    __slots__ = ("_by_id", "_legacy", "all", "by_index")
+
+    def __init__(self) -> None:
+        self.all: list[Draft] = []
+        self.by_index: dict[Any, Draft] = {}
+        self._by_id: dict[str, Draft] = {}
+        self._legacy: Draft | None = None
+
+    def add(self, fragment: Any, *, whole: bool = False) -> int:
+        """Returns how much the calls grew. A `whole` call is never the rest of another."""
+        if not isinstance(fragment, dict) or isinstance(index := fragment.get("index"), dict | list):
+            raise unreadable("a tool call is not a JSON object with a number for its index")
+        kind = "custom" if fragment.get("custom") and not fragment.get("function") else "function"
+        body = fragment.get(kind) or {}
+        if not isinstance(body, dict):
+            raise unreadable(f"a tool call's {kind} is not a JSON object")
+        call_id, name = string(fragment.get("id")), string(body.get("name"))
+        sent = body.get("input" if kind == "custom" else "arguments")
+        if not (call_id or name or sent or fragment.keys() - _KNOWN_KEYS):
+            return 0
+        grown = len(name)
+        draft = None if whole else self._continued(index, call_id, name, sent)
+        if draft is None:
+            draft = Draft(kind, index)
+            self.all.append(draft)
+            grown += _CALL_OVERHEAD
+        elif name == draft.name:
+            grown = 0
+        self.by_index[index] = draft
+        if kind == "custom":
+            draft.kind = kind
+        if call_id:
+            draft.id = draft.id or call_id
+            self._by_id[call_id] = draft
+        if name:
+            draft.add_name(name)
+        draft.extras |= {k: v for k, v in fragment.items() if k not in _KNOWN_KEYS and v is not None}
+        return grown + draft.add_arguments(sent)
+
+    def add_whole(self, calls: list[Any]) -> int:
+        """The calls of a `message`, but for those that it only repeats from the deltas."""
+        streamed = set(self._by_id)
+        fresh = (
+            call for call in calls if not (isinstance(call, dict) and string(call.get("id")) in streamed)
+        )
+        return sum(self.add(call, whole=True) for call in fresh)
+
+    def add_legacy(self, function: Any) -> int:
+        if not isinstance(function, dict):
+            raise unreadable("function_call is not a JSON object")
+        name, sent = string(function.get("name")), function.get("arguments")
+        if self._legacy is None:
+            if not name and not sent:
+                return 0
+            self._legacy = Draft("legacy")
+            self.all.append(self._legacy)
+        if name:
+            self._legacy.add_name(name)
+        return len(name) + self._legacy.add_arguments(sent)
+
+    def _continued(self, index: Any, call_id: str, name: str, sent: Any) -> Draft | None:
+        """The call that a fragment belongs to, or None if it opens a new one."""
+        opens = isinstance(sent, dict) or string(sent).lstrip().startswith("{")
+        known = self._by_id.get(call_id)
+        if known and (index is None or index == known.index or not name):
+            draft, same_id = known, True
+        elif index in self.by_index:
+            draft = self.by_index[index]
+            same_id = not call_id or not draft.id or call_id == draft.id
+        elif self.all and not call_id and not name and not self.all[-1].is_complete():
+            return self.all[-1]  # A wrong or missing index in the middle of a call.
+        else:
+            return None
+        if not same_id:
+            # Some servers give each fragment a new id; others number every call 0.
+            if name and draft.name:
+                goes_on = name == draft.name and bool(sent and draft.pieces) and not opens
+                return draft if goes_on else None
+            return None if (opens or not sent) and draft.is_complete() else draft
+        if name and draft.name and (opens or name != draft.name) and draft.is_complete():
+            resent = name == draft.name and (bool(call_id) or (index is not None and len(draft.pieces) > 1))
+            return draft if resent else None
+        return draft
+
+    def proposals(self, cut: bool) -> list[Proposal]:
+        taken_ids: set[str] = set()
+        return [draft.proposal(taken_ids, cut and draft is self.all[-1]) for draft in self.all]

@@ -1,0 +1,131 @@
+"""One choice of one round: the message that its deltas add up to."""
+
+from typing import Any
+
+from policy.types import Json
+from proxy.dialects.chat.calls import Drafts
+from proxy.dialects.turn import Passage, Proposal
+from proxy.jsontext import dumps, member, objects, string
+
+CUT_REASONS = ("length", "content_filter", "model_length")
+_LABELS = frozenset({"id", "type", "format", "signature"})  # Repeated in each piece, so not to be joined.
+
+
+class Choice:
+    __slots__ = ("drafts", "fields", "index", "logprobs", "passage", "proposals", "reason", "rest")
+
+    def __init__(self, index: int, passage: Passage) -> None:
+        self.index = index
+        self.passage = passage
+        self.drafts = Drafts()
+        self.proposals: list[Proposal] = []
+        self.fields: dict[str, list[Any]] = {}  # The pieces of all else in the message, such as reasoning.
+        self.logprobs: list[Any] = []
+        self.reason: str | None = None
+        self.rest: Json = {}  # The provider's other keys beside the finish reason.
+
+    def add(self, delta: Json) -> str:
+        """Keeps a delta that has no calls, and returns its text."""
+        text = ""
+        for key, value in delta.items():
+            if key == "content":
+                if isinstance(value, list):  # Mistral's thinking comes as blocks beside the text.
+                    text = "".join(string(block.get("text")) for block in objects(value))
+                    value = other_blocks(value)
+                else:
+                    text, value = string(value), value and None
+            if value or key not in self.fields:
+                self.fields.setdefault(key, []).append(value)
+        if text:
+            self.passage.pieces.append(text)
+        return text
+
+    def message(self, text: str) -> Json:
+        message = {key: combined(pieces) for key, pieces in self.fields.items()}
+        if blocks := message.get("content"):
+            message["content"] = [*blocks, {"type": "text", "text": text}] if text else blocks
+        else:
+            message["content"] = text or blocks
+        message["role"] = "assistant"
+        return message
+
+    def history_message(self) -> Json:
+        message = self.message(self.passage.text)
+        # Providers refuse some of their own empty fields, but DeepSeek wants reasoning back even if empty.
+        kept = {
+            k: v for k, v in message.items() if v or k == "content" or (k, v) == ("reasoning_content", "")
+        }
+        if audio_id := member(kept.get("audio"), "id"):
+            kept["audio"] = {"id": audio_id}
+        if not self.proposals:
+            kept["content"] = kept["content"] or ""
+        return kept | call_fields([(proposal.id, proposal.wire) for proposal in self.proposals])
+
+    def released_calls(self) -> Json:
+        return call_fields([(p.id, _as_judged(p)) for p in self.proposals if p.error is None])
+
+    def finish_reason(self, calls: Json) -> str:
+        if self.reason in CUT_REASONS:
+            return str(self.reason)
+        if calls:
+            return "tool_calls" if "tool_calls" in calls else "function_call"
+        return "stop" if self.reason in (None, "tool_calls", "function_call") else str(self.reason)
+
+
+def other_blocks(content: list[Any]) -> list[Json]:
+    return [block for block in objects(content) if "text" not in block]
+
+
+def call_fields(calls: list[tuple[str, Json]]) -> Json:
+    fields: Json = {}
+    for call_id, wire in calls:
+        if call_id:
+            fields.setdefault("tool_calls", []).append(wire)
+        else:
+            fields["function_call"] = wire
+    return fields
+
+
+def _as_judged(proposal: Proposal) -> Json:
+    wire, arguments = proposal.wire, proposal.call.arguments
+    if not proposal.original:
+        return wire
+    if "custom" in wire:
+        return {**wire, "custom": {**wire["custom"], "input": arguments["input"]}}
+    function = {"name": proposal.call.tool, "arguments": dumps(arguments).decode()}
+    return {**wire, "function": function} if proposal.id else function
+
+
+def combined(pieces: list[Any]) -> Any:
+    """A field's value from its streamed pieces."""
+    if len(pieces) == 1:
+        return pieces[0]
+    sent = [piece for piece in pieces if piece is not None]
+    if not sent:
+        return None
+    alike = [piece for piece in sent if type(piece) is type(sent[-1])]
+    if isinstance(alike[0], str):
+        return "".join(alike)
+    if isinstance(alike[0], list):
+        return _joined_by_index([item for piece in alike for item in piece])
+    if isinstance(alike[0], dict):
+        members: dict[str, list[Any]] = {}
+        for piece in alike:
+            for key, value in piece.items():
+                members.setdefault(key, []).append(value)
+        return {k: next(filter(None, v), v[0]) if k in _LABELS else combined(v) for k, v in members.items()}
+    return alike[-1]
+
+
+def _joined_by_index(items: list[Any]) -> list[Any]:
+    """OpenRouter streams one reasoning block as many items with the same index and type."""
+    groups: list[list[Any]] = []
+    previous = None
+    for item in items:
+        joinable = isinstance(item, dict) and "index" in item and "data" not in item
+        identity = (item["index"], item.get("type")) if joinable else None
+        if identity is None or identity != previous:
+            groups.append([])
+        groups[-1].append(item)
+        previous = identity
+    return [combined(group) for group in groups]

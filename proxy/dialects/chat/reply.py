@@ -1,0 +1,279 @@
+"""A Chat Completions reply: chunks in, one response out."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import DecodeError
+
+from policy.types import Json
+from proxy.dialects.chat.choice import CUT_REASONS, Choice, combined, other_blocks
+from proxy.dialects.chat.routine import decode_routine
+from proxy.dialects.openai_errors import error_body
+from proxy.dialects.reply import Piece, Reply
+from proxy.dialects.turn import Passage, Text, Turn, token_count
+from proxy.errors import Failure, ProviderFailure, unreadable
+from proxy.jsontext import dumps, loads_marked, member, objects, string
+
+_CHUNK = "chat.completion.chunk"
+_NOT_ENVELOPE = ("choices", "usage", "obfuscation")
+
+
+class ChatReply(Reply):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._envelope: Json = {}  # What every chunk that we write has around its choices.
+        self._opened: set[int] = set()  # Choices whose role the agent has been sent.
+        self._spoken: set[int] = set()  # Choices that showed text in a hidden round.
+
+    def begin(self) -> None:
+        super().begin()
+        self._choices: dict[int, Choice] = {}
+        self._closing: Json = {}  # The top-level keys of the chunk with the finish reason.
+        self._usage: Json | None = None
+        self._usage_chunk: Json | None = None
+
+    def feed(self, payloads: list[bytes]) -> Iterator[Piece]:
+        for data in payloads:
+            piece = self._take_routine(data) if 0 in self._choices and not self.ended else None
+            if piece is None:
+                yield from super().feed([data])
+            elif piece:
+                yield piece
+
+    def _take_routine(self, data: bytes) -> bytes | None:
+        """What to send for a routine chunk of the first choice, or None for any other."""
+        try:
+            chunk = decode_routine(data)
+        except (DecodeError, ValueError, RecursionError):
+            return None
+        choice, delta = self._choices[0], chunk.choices[0].delta
+        if delta.tool_calls:
+            [fragment] = delta.tool_calls
+            draft = choice.drafts.by_index.get(fragment.index)
+            if draft is None or delta.content or delta.reasoning_content:
+                return None
+            self.held += draft.add_arguments(fragment.function.arguments)
+            return b""
+        # With a key named twice, another parser could find a call where ours finds none.
+        if chunk.id != self.id or not self.live or self.filtered or b"_call" in data:
+            return None
+        if delta.content:
+            choice.passage.pieces.append(delta.content)
+        if delta.reasoning_content:
+            choice.fields.setdefault("reasoning_content", []).append(delta.reasoning_content)
+        return b"data: %b\n\n" % data
+
+    def take(self, event: Json, data: bytes) -> Iterable[Piece]:
+        if event.get("error"):
+            raise ProviderFailure(event["error"])
+        choices = event.get("choices")
+        if not self.id and (choices or not self._envelope):
+            self._envelope = {key: value for key, value in event.items() if key not in _NOT_ENVELOPE}
+            self._envelope["object"] = _CHUNK
+            self.id = string(event.get("id"))
+        if usage := event.get("usage"):
+            self._usage = usage
+        if not choices:
+            return self._take_choiceless(event)
+        if _has_object_arguments(choices):
+            event = loads_marked(data.decode())  # Only this parser tells of duplicate keys.
+        return self._take_choices(event, data)
+
+    def _take_choiceless(self, event: Json) -> Iterable[Piece]:
+        if event.get("usage"):
+            self._usage_chunk = event
+        elif "choices" not in event and not event.keys() <= {*self._envelope, "usage", "type"}:
+            if any(mark in dumps(event) for mark in (b"_call", b"tool_use", b"functionCall")):
+                raise unreadable("an event that is no Chat Completions chunk may hold a call")
+        elif self.streamed and self.rounds == 1:
+            return (_frame(event),)  # Such as Azure's verdict on the prompt.
+        return ()
+
+    def _take_choices(self, event: Json, data: bytes) -> Iterator[Piece]:
+        for sent in event["choices"]:
+            choice, delta, text = self._read_choice(sent, event)
+            if not self.streamed:
+                continue
+            if not self.live:
+                delta = {}
+            elif self.filtered and text:
+                content = delta.pop("content")
+                if isinstance(content, list) and (blocks := other_blocks(content)):
+                    delta["content"] = blocks
+            if choice.index not in self._opened:
+                self._opened.add(choice.index)
+                delta = {"role": "assistant", **delta}
+            elif not any(delta.values()) and (
+                "delta" in sent or "message" in sent or sent.get("finish_reason")
+            ):
+                delta = {}
+            if delta or not ({"delta", "message"} & sent.keys() or sent.get("finish_reason")):
+                yield self._relayed(event, sent, delta)
+            if self.filtered and text:
+                yield Text(choice.passage, text)
+
+    def _read_choice(self, sent: Any, event: Json) -> tuple[Choice, Json, str]:
+        """Keeps what one choice of a chunk brings. Returns its delta without role and calls, and its text."""
+        index = sent.get("index") or 0
+        choice = self._choices.get(index)
+        if choice is None:
+            choice = self._choices[index] = Choice(index, self.new_passage(index))
+        message = sent.get("message") or {}
+        delta = dict(sent.get("delta") or ({} if choice.passage.pieces else message))
+        delta.pop("role", None)
+        fragments, legacy = delta.pop("tool_calls", None), delta.pop("function_call", None)
+        if sent.get("delta"):
+            self.held += sum(map(choice.drafts.add, fragments or ()))
+        if whole := message.get("tool_calls"):
+            self.held += choice.drafts.add_whole(whole)
+        if legacy := legacy or message.get("function_call"):
+            self.held += choice.drafts.add_legacy(legacy)
+        if not self.live and sent.get("logprobs"):
+            choice.logprobs.append(sent["logprobs"])
+        if (reason := sent.get("finish_reason")) or "message" in sent:
+            if reason == "error":
+                raise ProviderFailure(sent.get("error") or "its finish reason is 'error'")
+            choice.reason = reason or choice.reason
+            choice.rest = {key: value for key, value in sent.items() if key not in ("delta", "message")}
+            self._closing = event
+        return choice, delta, choice.add(delta)
+
+    def _relayed(self, event: Json, sent: Json, delta: Json) -> bytes:
+        choice = {**sent, "index": sent.get("index") or 0, "delta": delta, "finish_reason": None}
+        choice.pop("message", None)
+        if "logprobs" in choice and (self.filtered or not self.live):
+            choice["logprobs"] = None  # They spell out the text.
+        chunk = {**event, "id": self.id, "object": _CHUNK, "choices": [choice]}
+        if chunk.get("usage") and (self.rounds > 1 or sent.get("finish_reason")):
+            chunk["usage"] = None
+        return _frame(chunk)
+
+    def take_whole(self, document: Json) -> Iterable[Piece]:
+        if not isinstance(document.get("choices"), list):
+            raise unreadable("the body has no list of choices")
+        self.ended = True
+        self._closing = document
+        self._usage = document.get("usage")
+        if self.streamed:
+            return self._take_choices(document, b"")
+        self.id = string(document.get("id"))
+        for position, sent in enumerate(document["choices"]):
+            self._read_choice({**sent, "index": position}, document)
+        return ()
+
+    def close_passages(self) -> Iterable[Piece]:
+        return [Text(passage, "", last=True) for passage in self.passages] if self.filtered else ()
+
+    def end(self, *, aborted: bool = False) -> Turn:
+        if not (self._choices or self.ended or aborted):
+            raise unreadable("the stream ended before its first choice")
+        turn = Turn([], self.passages, forked=len(self._choices) > 1)
+        for choice in self._choices.values():
+            cut = choice.reason in CUT_REASONS
+            choice.proposals = choice.drafts.proposals(cut)
+            turn.proposals += choice.proposals
+            turn.cut |= cut
+        turn.input_tokens = token_count(self._usage, "prompt_tokens")
+        turn.output_tokens = token_count(self._usage, "completion_tokens")
+        return turn
+
+    def hide(self, turn: Turn) -> None:
+        super().hide(turn)
+        if self.live:
+            self._spoken.update(index for index, choice in self._choices.items() if choice.passage.shown)
+
+    def model_turn(self, turn: Turn) -> list[Json]:
+        return [choice.history_message() for choice in self._choices.values()][:1]
+
+    def say(self, passage: Passage, text: str) -> bytes:
+        passage.shown.append(text)
+        return self._chunk(passage.place[0], {"content": text})
+
+    def finish(self, turn: Turn, notice: str = "", *, show: bool = True, blocked: bool = False) -> bytes:
+        if not self._choices and (notice or self.streamed):
+            self._choices[0] = Choice(0, Passage(0))
+        endings = [self._ending(choice, notice, show, blocked) for choice in self._choices.values()]
+        usage = self._total_usage()
+        if not self.streamed:
+            document = {**self._envelope, **self._closing, "choices": endings}
+            if self._envelope:
+                document["object"] = "chat.completion"
+            return dumps({**document, "usage": usage} if usage else document)
+        frames = [frame for ending in endings for frame in self._remaining_frames(ending)]
+        identity = {"id": self.id, "object": _CHUNK}
+        for ending in endings:
+            chunk = {**self._envelope, **self._closing, **identity, "choices": [{**ending, "delta": {}}]}
+            if usage and ending is endings[-1] and not self._usage_chunk:
+                chunk["usage"] = usage
+            elif "usage" in chunk:
+                chunk["usage"] = None
+            frames.append(_frame(chunk))
+        if self._usage_chunk:
+            frames.append(_frame({**self._usage_chunk, **identity, "choices": [], "usage": usage}))
+        return b"".join(frames) + b"data: [DONE]\n\n"
+
+    def _ending(self, choice: Choice, notice: str, show: bool, blocked: bool) -> Json:
+        """The choice with a message of all that the agent has not been sent."""
+        in_vain = len(self._choices) > 1 and choice.proposals and all(p.error for p in choice.proposals)
+        unsent = show and not self.live and not in_vain
+        text = choice.passage.shown_text if unsent else ""
+        if notice and (blocked or len(self._choices) == 1 or any(p.error for p in choice.proposals)):
+            follows_text = text or (self.live and (choice.passage.shown or choice.index in self._spoken))
+            text += f"\n\n{notice}" if follows_text else notice
+        message = choice.message(text) if unsent else {"role": "assistant", "content": text or None}
+        calls = choice.released_calls()
+        reason = "content_filter" if blocked else choice.finish_reason(calls)
+        ending = {**choice.rest, "index": choice.index, "message": message | calls, "finish_reason": reason}
+        if choice.logprobs or ending.get("logprobs"):
+            true_to_text = unsent and choice.logprobs and text == choice.passage.text
+            ending["logprobs"] = combined(choice.logprobs) if true_to_text else None
+        return ending
+
+    def _remaining_frames(self, ending: Json) -> Iterator[bytes]:
+        """Takes the message out of `ending`, and sends it as deltas."""
+        index, message = ending["index"], ending.pop("message")
+        calls, legacy = message.pop("tool_calls", ()), message.pop("function_call", None)
+        delta = {key: value for key, value in message.items() if value}
+        if index in self._opened:
+            del delta["role"]
+        if delta:
+            yield self._chunk(index, delta)
+        for position, call in enumerate(calls):
+            yield self._chunk(index, {"tool_calls": [{"index": position, **call}]})
+        if legacy:
+            yield self._chunk(index, {"function_call": legacy})
+
+    def _total_usage(self) -> Json | None:
+        usage = self._usage
+        if not (self.earlier_output_tokens and isinstance(usage, dict)):
+            return usage
+        summed = ("completion_tokens", "total_tokens")
+        return usage | {key: token_count(usage, key) + self.earlier_output_tokens for key in summed}
+
+    def _chunk(self, index: int, delta: Json) -> bytes:
+        return _frame(
+            {**self._envelope, "choices": [{"index": index, "delta": delta, "finish_reason": None}]}
+        )
+
+    def failed_body(self, failure: ProviderFailure) -> bytes:
+        return dumps(error_body(failure))
+
+    def keepalive(self) -> bytes:
+        return self._chunk(0, {}) if self._opened else b""
+
+    def failure(self, failure: Failure) -> bytes:
+        return _frame(error_body(failure))
+
+
+def _frame(chunk: Json) -> bytes:
+    return b"data: %b\n\n" % dumps(chunk)
+
+
+def _has_object_arguments(choices: Any) -> bool:
+    for choice in objects(choices):
+        for holder in (choice.get("delta"), choice.get("message")):
+            functions = [call.get("function") for call in objects(member(holder, "tool_calls"))]
+            functions.append(member(holder, "function_call"))
+            if any(isinstance(member(function, "arguments"), dict) for function in functions):
+                return True
+    return False

@@ -1,0 +1,168 @@
+"""A Chat Completions request and its history."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from policy.types import Call, Json, Part, Role
+from proxy.dialects.history import Entry, ShownText, answered
+from proxy.dialects.request import NULL, Request, Side, block_texts, echoed_call, holds_items, texts_in
+from proxy.dialects.turn import Proposal
+from proxy.jsontext import member, objects, string
+
+_SIDES: dict[str, Side] = {
+    "assistant": "model",
+    "tool": "result",
+    "function": "result",
+    "system": "system",
+    "developer": "system",
+}
+_ROLES: dict[Side, Role] = {"model": "assistant", "result": "tool", "system": "system", "user": "user"}
+
+
+class _CallId(Struct, gc=False):
+    id: str | None = None
+
+
+class _Message(Struct, gc=False):
+    role: str = ""
+    content: Raw = NULL
+    tool_calls: tuple[_CallId, ...] | None = None
+
+
+class _Format(Struct, gc=False):
+    type: str = ""
+
+
+class _Outline(Struct, gc=False):
+    messages: list[_Message] = []
+    model: str | None = None
+    tools: Raw = NULL
+    functions: Raw = NULL
+    tool_choice: Any = None
+    function_call: Any = None
+    response_format: _Format | None = None
+    user: str | None = None
+    safety_identifier: str | None = None
+
+
+_OUTLINE = msgspec.json.Decoder(_Outline)
+
+
+class ChatRequest(Request):
+    api = "chat"
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__(body)
+        outline = self.skim(_OUTLINE)
+        self.model = outline.model or ""
+        self.user = outline.safety_identifier or outline.user or ""
+        self.offers_tools = holds_items(outline.tools) or holds_items(outline.functions)
+        self.wants_json = bool(outline.response_format and outline.response_format.type.startswith("json"))
+        self.wants_call = forces_call(outline.tool_choice) or isinstance(outline.function_call, dict)
+        for message in outline.messages:
+            if message.role == "assistant":
+                self.has_turns = True
+                if message.tool_calls and (first := message.tool_calls[0].id):
+                    self.anchors.append(first)
+            elif (side := _SIDES.get(message.role, "user")) != "result":
+                self._add_to_preamble(block_texts(_ROLES[side], message.content))
+
+    def schema(self, tool: str) -> Json | None:
+        declared = [offer.get("function") for offer in objects(self.document.get("tools"))]
+        functions = objects(declared) + objects(self.document.get("functions"))
+        return next(
+            (function.get("parameters") for function in functions if function.get("name") == tool), None
+        )
+
+    def hosted_offers(self) -> list[Call]:
+        tools = objects(self.document.get("tools"))
+        offers = [
+            Call(string(t.get("type")), t, hosted=True)
+            for t in tools
+            if not {"function", "custom"} & t.keys()
+        ]
+        if isinstance(search := self.document.get("web_search_options"), dict):
+            offers.append(Call("web_search", search, hosted=True))
+        return offers
+
+    def side(self, item: Json) -> Side:
+        return _SIDES.get(item.get("role", ""), "user")
+
+    def parts_of(self, message: Json, at: int, /) -> Iterator[Part]:
+        role = _ROLES[self.side(message)]
+        if reasoning := string(message.get("reasoning_content") or message.get("reasoning")):
+            yield Part("reasoning", role, reasoning)
+        for text, place in texts_in(message.get("content"), ("messages", at, "content")):
+            if role == "tool":
+                yield Part("result", role, text, _answered_call(message), place=place)
+            else:
+                yield Part("text", role, text, place=place)
+        for call in objects(message.get("tool_calls")):
+            if isinstance(custom := call.get("custom"), dict):
+                echoed = Call(string(custom.get("name")), {"input": custom.get("input")})
+            else:
+                function = call.get("function")
+                echoed = echoed_call(member(function, "name"), member(function, "arguments"))
+            yield Part("call", role, call_id=string(call.get("id")), call=echoed)
+        if isinstance(legacy := message.get("function_call"), dict):
+            yield Part("call", role, call=echoed_call(legacy.get("name"), legacy.get("arguments")))
+
+    def anchors_of(self, item: Json) -> list[str]:
+        return []
+
+    def error_result(self, proposal: Proposal, text: str) -> list[Json]:
+        if not proposal.id:
+            return [{"role": "function", "name": proposal.wire["name"], "content": text}]
+        return [{"role": "tool", "tool_call_id": proposal.id, "content": text}]
+
+    def restored(self, turn: list[Json], results: list[Json], entry: Entry) -> list[Json]:
+        final = [_marked_like(turn[0], message) for message in entry.final or ()]
+        return entry.hidden + final + answered(entry.answers, results, _answered_call)
+
+    def continued(self, turn: list[Json], entry: Entry) -> list[Json]:
+        [echo] = turn
+        echoed_text = "".join(text for text, _ in texts_in(echo.get("content"), ()))
+        rest = ShownText(entry.hidden_length).remove_from(echoed_text)
+        calls = {key: echo[key] for key in ("tool_calls", "function_call") if echo.get(key)}
+        if not rest and not calls:
+            return entry.hidden
+        return [*entry.hidden, _marked_like(echo, {"role": "assistant", "content": rest or None, **calls})]
+
+    def instruct(self, document: Json, text: str, replace: bool) -> None:
+        messages = self.items_of(document)
+        if replace:
+            messages = [message for message in messages if self.side(message) != "system"]
+        # Many chat templates take one system message only, and only in first place.
+        if messages and self.side(messages[0]) == "system":
+            first, content = messages[0], messages[0].get("content") or ""
+            joined = f"{content}\n\n{text}" if isinstance(content, str) else [*content, _text_block(text)]
+            document["messages"] = [{**first, "content": joined}, *messages[1:]]
+        else:
+            document["messages"] = [{"role": "system", "content": text}, *messages]
+
+
+def forces_call(choice: Any) -> bool:
+    """Reads `tool_choice`, which Responses spells nearly the same."""
+    if member(choice, "type") == "allowed_tools":
+        return bool(member(choice.get("allowed_tools", choice), "mode") == "required")
+    return isinstance(choice, dict) or choice in ("required", "any")
+
+
+def _answered_call(result: Json) -> str:
+    return string(result.get("tool_call_id"))  # A legacy call has no id, and so has its result.
+
+
+def _text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _marked_like(echo: Json, message: Json) -> Json:
+    """The agent's own marks on its echo, moved to the model's message."""
+    marked = message | {key: value for key, value in echo.items() if key in ("name", "cache_control")}
+    marks = [block["cache_control"] for block in objects(echo.get("content")) if "cache_control" in block]
+    if marks and (text := string(message.get("content"))):
+        marked["content"] = [{**_text_block(text), "cache_control": marks[-1]}]
+    return marked

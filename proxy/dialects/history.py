@@ -1,0 +1,75 @@
+"""The two views of a turn: what the agent echoes, and what the ledger keeps of the model's."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct, field
+
+from policy.types import Json
+
+
+class Answer(Struct):
+    """How one call of a stored turn is answered in the model's view."""
+
+    call_id: str
+    released: bool
+    items: list[Json]  # The denial; for a released call, the stand-in if the agent brings no result.
+
+
+class Entry(Struct):
+    """The model's view of one response, in the API's own history items. The ledger stores these."""
+
+    hidden: list[Json] = field(default_factory=list)  # The denied rounds, each with its errors.
+    hidden_length: int = 0  # How much of `text` came from those rounds.
+    final: list[Json] | None = None  # The last turn. None until it has ended.
+    answers: list[Answer] = field(default_factory=list)
+    text: str = ""  # What the agent was sent, `squeezed`.
+    calls: list[tuple[str, str, Json]] = field(default_factory=list)  # Id, tool and arguments, likewise.
+    streamed: bool = False  # So the agent may hold only the start of it.
+    last_anchor: str = ""  # The id of the message that ends `text`, if it has one.
+
+
+class Thread(Struct):
+    """Where a history that the provider holds really stands."""
+
+    round_ids: list[str]  # The provider's id for each round. The last one has the whole history.
+    owed: list[Json]  # Errors that the provider has not been sent yet.
+    output: list[Json] | None = None  # The agent's view, for when it retrieves the response.
+
+
+class Echo(Struct):
+    """A turn that the agent sends back: `items[start:end]`, with the results that follow it."""
+
+    start: int
+    results_start: int
+    end: int
+
+
+def squeezed(texts: Iterable[str]) -> str:
+    """Text without its white space, which clients add and drop when they join blocks."""
+    return "".join("".join(texts).split())
+
+
+class ShownText:
+    """Takes the hidden rounds' text off the front of an echo, block by block."""
+
+    def __init__(self, length: int) -> None:
+        self._left = length
+
+    def remove_from(self, text: str) -> str:
+        for at, character in enumerate(text):
+            if not self._left:
+                return text[at:]
+            self._left -= not character.isspace()
+        return ""
+
+
+def answered(answers: list[Answer], results: list[Json], call_id: Callable[[Json], object]) -> list[Json]:
+    """The agent's results and the stored errors together, in the order of the calls."""
+    by_call: dict[str, list[Json]] = {}
+    for result in results:
+        by_call.setdefault(str(call_id(result)), []).append(result)
+    merged: list[Json] = []
+    for answer in answers:
+        brought = by_call.pop(answer.call_id, None)
+        merged += brought if brought and answer.released else answer.items
+    return merged + [result for others in by_call.values() for result in others]

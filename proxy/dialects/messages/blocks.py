@@ -1,0 +1,88 @@
+"""One content block of a Messages reply, from its start event and deltas."""
+
+from collections.abc import Iterator
+
+from policy.types import Call, Json
+from proxy.dialects.reply import unique_id
+from proxy.dialects.turn import CUT_OFF, Passage, Proposal, read_arguments
+from proxy.jsontext import dumps, string
+
+HOSTED = ("server_tool_use", "mcp_tool_use")
+# Each delta that adds text: its key, and the kinds of block that it can belong to.
+DELTAS = {
+    "text_delta": ("text", ("text",)),
+    "thinking_delta": ("thinking", ("thinking",)),
+    "signature_delta": ("signature", ("thinking",)),
+    "input_json_delta": ("partial_json", ("tool_use", *HOSTED)),
+}
+
+
+class Block:
+    __slots__ = ("closed", "index", "is_held", "kind", "passage", "pieces", "start")
+
+    def __init__(self, start: Json) -> None:
+        self.start = start
+        self.kind = string(start.get("type"))
+        looks_like_call = "input" in start or "arguments" in start or self.kind.endswith(("_use", "_call"))
+        self.is_held = looks_like_call and self.kind not in HOSTED
+        self.pieces: dict[str, list[str]] = {}
+        self.passage: Passage | None = None
+        self.index: int | None = None  # In the agent's stream, once it has been started there.
+        self.closed = False
+
+    def add_other(self, delta: Json) -> None:
+        if "citation" in delta:
+            self.start = {
+                **self.start,
+                "citations": [*(self.start.get("citations") or ()), delta["citation"]],
+            }
+        else:  # Such as a compaction's summary, which comes whole.
+            self.start = {**self.start, **{key: value for key, value in delta.items() if key != "type"}}
+
+    def arguments(self) -> tuple[Json, str]:
+        return read_arguments("".join(self.pieces.get("partial_json", ())) or self.start.get("input"))
+
+    def whole(self, *, shown: bool = False) -> Json:
+        """The block as the model made it, or as the agent is `shown` it."""
+        block = dict(self.start)
+        if self.passage:
+            block["text"] = self.passage.shown_text if shown else self.passage.text
+        if "thinking" in self.pieces:
+            block["thinking"] = string(block.get("thinking")) + "".join(self.pieces["thinking"])
+        if "signature" in self.pieces:
+            block["signature"] = "".join(self.pieces["signature"])
+        if "partial_json" in self.pieces:
+            block["input"] = self.arguments()[0]
+        return block
+
+    def proposal(self, taken_ids: set[str], *, cut: bool) -> Proposal:
+        name = string(self.start.get("name"))
+        arguments, fault = self.arguments()
+        if self.kind != "tool_use":
+            fault = f"it is a block of type {self.kind!r}, which callgate does not know"
+        elif cut and (fault or not self.pieces.get("partial_json")):
+            fault = f"{CUT_OFF}; {fault}" if fault else CUT_OFF
+        elif not name:
+            fault = "it names no tool"
+        call_id = unique_id(string(self.start.get("id")), taken_ids, "toolu_")
+        wire = {**self.start, "id": call_id, "name": name or "unnamed", "input": arguments}
+        toolset = string(self.start.get("toolset_name"))
+        return Proposal(call_id, Call(name or self.kind, arguments), wire, fault, sequence=toolset)
+
+
+def block_events(block: Json, index: int) -> Iterator[Json]:
+    """A whole block as a provider would stream it. Clients differ in what they read from a start event."""
+    start, deltas = dict(block), []
+    for kind, (key, block_kinds) in DELTAS.items():
+        if block["type"] not in block_kinds:
+            continue
+        if key == "partial_json":
+            start["input"], value = {}, dumps(block.get("input") or {}).decode()
+        else:
+            start[key], value = "", string(block.get(key))
+        if value:
+            deltas.append({"type": kind, key: value})
+    yield {"type": "content_block_start", "index": index, "content_block": start}
+    for delta in deltas:
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+    yield {"type": "content_block_stop", "index": index}

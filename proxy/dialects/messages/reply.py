@@ -1,0 +1,235 @@
+"""A Messages reply: events in, one message out."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from policy.types import Call, Json
+from proxy.dialects.messages.blocks import DELTAS, HOSTED, Block, block_events
+from proxy.dialects.messages.errors import error_body
+from proxy.dialects.messages.request import block_anchor
+from proxy.dialects.reply import Piece, Reply
+from proxy.dialects.sse import named_event
+from proxy.dialects.turn import Passage, Proposal, Text, Turn, token_count
+from proxy.errors import Failure, ProviderFailure, unreadable
+from proxy.jsontext import dumps, loads_marked, member, string
+
+_CUT = ("max_tokens", "model_context_window_exceeded", "server_timeout")
+_VOIDING = ("refusal", "schema_enforcement_failed")  # The provider itself says not to run the calls.
+_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_NOT_IN_DELTA = ("id", "type", "role", "model", "content", "usage")
+
+
+class MessagesReply(Reply):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._started = False
+        self._next_index = 0
+
+    def begin(self) -> None:
+        super().begin()
+        self._message: Json = {}
+        self._closing: Json = {}  # The `message_delta` event.
+        self._usage: Json = {}
+        self._blocks: list[Block] = []
+        self._by_index: dict[Any, Block] = {}
+        self._proposals: dict[Block, Proposal] = {}
+
+    def take(self, event: Json, data: bytes) -> Iterable[Piece]:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            return self._take_delta(event, data)
+        if kind == "error":
+            raise ProviderFailure(event.get("error") or event)
+        if kind in ("message_start", "content_block_start") and b'"input"' in data:
+            event = loads_marked(data.decode())  # Only this parser tells of duplicate keys.
+        if kind == "message_start":
+            return self._take_message(event["message"])
+        if kind == "content_block_start":
+            return self._open(event["content_block"], event.get("index"))
+        if kind == "content_block_stop":
+            block = self._by_index.get(event.get("index"))
+            return self._close(block) if block else ()
+        if kind == "message_delta":
+            self._closing = {**event, "delta": {**self._closing.get("delta", {}), **event["delta"]}}
+            self._usage |= {
+                key: value for key, value in (event.get("usage") or {}).items() if value is not None
+            }
+        elif kind == "message_stop":
+            self.ended = True
+        elif not isinstance(kind, str) or any(mark in data for mark in (b"tool_use", b"_call", b'"input"')):
+            raise unreadable(f"an event of unknown type {kind!r} may hold a call")
+        elif self.streamed:
+            return (named_event(kind, data),)
+        return ()
+
+    def take_whole(self, document: Json) -> Iterable[Piece]:
+        if not isinstance(document.get("content"), list):
+            raise unreadable("the body has no list of content blocks")
+        self.ended = True
+        self._closing = {"delta": {key: value for key, value in document.items() if key not in _NOT_IN_DELTA}}
+        return self._take_message(document)
+
+    def _take_message(self, message: Json) -> Iterator[Piece]:
+        self._message = message
+        self._usage = dict(message.get("usage") or {})
+        if not self._started:
+            self.id = string(message.get("id"))
+            if self.streamed:
+                self._started = True
+                opening: Json = {**message, "content": [], "stop_reason": None}
+                yield _event({"type": "message_start", "message": opening})
+        for index, content in enumerate(message.get("content") or ()):
+            yield from self._open(content, index)
+            yield from self._close(self._blocks[-1])
+
+    def _open(self, start: Json, index: Any) -> Iterator[Piece]:
+        if not self._message:
+            raise unreadable("content came before message_start")
+        if overlapped := self._by_index.get(index):
+            yield from self._close(overlapped)
+        block = self._by_index[index] = Block(start)
+        self._blocks.append(block)
+        if block.is_held:
+            self.held += len(dumps(start))
+            return
+        if block.kind == "text":
+            block.passage = self.new_passage(self._next_index)
+        if self.live:
+            block.index = self._next_index
+            self._next_index += 1
+            opening = {**start, "text": ""} if block.passage else start
+            self._note_anchor(block)
+            yield _event({"type": "content_block_start", "index": block.index, "content_block": opening})
+        if block.passage and (text := start.get("text")):
+            delta = {"type": "text_delta", "text": text}
+            yield from self._take_delta({"type": "content_block_delta", "index": index, "delta": delta}, b"")
+
+    def _take_delta(self, event: Json, data: bytes) -> Iterable[Piece]:
+        delta, block = event["delta"], self._by_index.get(event.get("index"))
+        key, block_kinds = DELTAS.get(delta.get("type"), ("", ()))
+        if block is None or (
+            key and block.kind not in block_kinds and not (block.is_held and key == "partial_json")
+        ):
+            # A wrong index: the delta is meant for the newest block that can take it.
+            block = next((b for b in reversed(self._blocks) if b.kind in block_kinds), None)
+            if block is None:
+                raise unreadable(f"a {delta.get('type')} belongs to no block")
+        if not key:
+            if not block.is_held:
+                block.add_other(delta)
+        elif not isinstance(piece := delta[key], str):
+            raise unreadable(f"a {delta['type']} is not text")
+        elif block.passage:
+            block.passage.pieces.append(piece)
+            if self.filtered:
+                return (Text(block.passage, piece),)
+        elif piece:
+            block.pieces.setdefault(key, []).append(piece)
+            if block.is_held:
+                self.held += len(piece)
+            elif key == "signature" and self.live:
+                self._note_anchor(block)
+        if block.index is None:
+            return ()
+        if data and event.get("index") == block.index:
+            return (b"event: content_block_delta\ndata: %b\n\n" % data,)
+        return (_event({**event, "index": block.index}),)
+
+    def _note_anchor(self, block: Block) -> None:
+        if anchor := "".join(block.pieces.get("signature", ())) or block_anchor(block.start):
+            self.anchors.append(anchor)
+
+    def _close(self, block: Block) -> Iterator[Piece]:
+        if block.closed:
+            return
+        block.closed = True
+        if block.passage and self.filtered:
+            yield Text(block.passage, "", last=True)
+        if block.index is not None:
+            yield _event({"type": "content_block_stop", "index": block.index})
+
+    def close_passages(self) -> Iterator[Piece]:
+        for block in self._blocks:
+            yield from self._close(block)
+
+    @property
+    def _stop_reason(self) -> str:
+        return string(member(self._closing.get("delta"), "stop_reason") or self._message.get("stop_reason"))
+
+    def end(self, *, aborted: bool = False) -> Turn:
+        reason = self._stop_reason
+        if not aborted and not (self._message and (reason or self.ended)):
+            raise unreadable("the stream ended before the message did")
+        turn = Turn([], self.passages, cut=reason in _CUT + _VOIDING)
+        taken_ids: set[str] = set()
+        for block in self._blocks:
+            if block.is_held:
+                proposal = block.proposal(taken_ids, cut=reason in _CUT and block is self._blocks[-1])
+                if reason in _VOIDING:
+                    proposal.fault = f"the provider ended the turn with {reason}"
+                self._proposals[block] = proposal
+                turn.proposals.append(proposal)
+                continue
+            turn.reordered |= bool(turn.proposals)
+            if block.kind in HOSTED:
+                turn.hosted.append(Call(string(block.start.get("name")), block.arguments()[0], hosted=True))
+        container = member(self._closing.get("delta"), "container") or self._message.get("container")
+        if container_id := member(container, "id"):
+            self.carried = {"container": container_id}  # Code that made a call is waiting in there.
+        turn.input_tokens = sum(token_count(self._usage, key) for key in _INPUT_TOKENS)
+        turn.output_tokens = token_count(self._usage, "output_tokens")
+        return turn
+
+    def model_turn(self, turn: Turn) -> list[Json]:
+        content = []
+        for block in self._blocks:
+            if block.kind == "tool_use":
+                content.append(self._proposals[block].wire)
+            elif not block.is_held and not (block.passage and not block.passage.text.strip()):
+                content.append(block.whole())  # Blank text is left out, since history may not have any.
+        return [{"role": "assistant", "content": content}] if content else []
+
+    def say(self, passage: Passage, text: str) -> bytes:
+        passage.shown.append(text)
+        delta = {"type": "text_delta", "text": text}
+        return _event({"type": "content_block_delta", "index": passage.place[0], "delta": delta})
+
+    def finish(self, turn: Turn, notice: str = "", *, show: bool = True, blocked: bool = False) -> bytes:
+        content = [b.whole(shown=True) for b in self._blocks if show and not self.live and not b.is_held]
+        self.anchors += filter(None, map(block_anchor, content))
+        if notice:
+            content.append({"type": "text", "text": notice})
+        released = turn.released
+        content += [{**proposal.wire, "input": proposal.call.arguments} for proposal in released]
+        reason = self._stop_reason
+        if blocked:
+            reason = "refusal"
+        elif not turn.cut and (released or notice or reason in ("", "tool_use")):
+            reason = "tool_use" if released else "end_turn"
+        stop = {"stop_sequence": None, **self._closing.get("delta", {}), "stop_reason": reason}
+        usage = self._usage | {"output_tokens": self.earlier_output_tokens + turn.output_tokens}
+        if not self.streamed:
+            return dumps({**self._message, **stop, "content": content, "usage": usage})
+        if self.rounds > 1:  # These overwrite the first round's, which `message_start` gave.
+            usage = dict.fromkeys(_INPUT_TOKENS, 0) | usage
+        elif sent := self._closing.get("usage"):
+            usage = sent
+        unclosed = [block.index for block in self._blocks if block.index is not None and not block.closed]
+        events: list[Json] = [{"type": "content_block_stop", "index": index} for index in unclosed]
+        for index, block in enumerate(content, self._next_index):
+            events += block_events(block, index)
+        events += [{**self._closing, "type": "message_delta", "delta": stop, "usage": usage}]
+        return b"".join(map(_event, [*events, {"type": "message_stop"}]))
+
+    def failed_body(self, failure: ProviderFailure) -> bytes:
+        return dumps(error_body(failure))
+
+    def keepalive(self) -> bytes:
+        return _event({"type": "ping"})
+
+    def failure(self, failure: Failure) -> bytes:
+        return _event(error_body(failure))
+
+
+def _event(event: Json) -> bytes:
+    return named_event(event["type"], dumps(event))

@@ -1,0 +1,224 @@
+"""A Messages request and its history."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Raw, Struct
+
+from policy.types import Call, Json, Part, Role
+from proxy.dialects.history import Entry, ShownText, answered
+from proxy.dialects.request import NULL, Request, Side, block_texts, echoed_call, holds_items, texts_in
+from proxy.dialects.turn import Proposal
+from proxy.jsontext import member, objects, string
+
+# Anthropic defines these tools, but the agent runs them.
+_CLIENT_TOOL = re.compile(r"custom|bash|text_editor|computer|memory|browser|wait")
+_TOOL_VERSION = re.compile(r"_\d{8}$")
+_UNMARKABLE = ("thinking", "redacted_thinking")
+
+
+class _Block(Struct, gc=False):
+    text: str | None = None
+    id: str | None = None
+    signature: str | None = None
+    data: str | None = None
+
+
+class _Message(Struct, gc=False):
+    role: str = ""
+    content: str | list[_Block] | None = None
+
+
+class _Typed(Struct, gc=False):
+    type: str = ""
+
+
+class _OutputConfig(Struct, gc=False):
+    format: _Typed | None = None
+
+
+class _Metadata(Struct, gc=False):
+    user_id: str | None = None
+
+
+class _Outline(Struct, gc=False):
+    messages: list[_Message] = []
+    model: str | None = None
+    system: Raw = NULL
+    tools: Raw = NULL
+    tool_choice: _Typed | None = None
+    output_config: _OutputConfig | None = None
+    output_format: _Typed | None = None
+    metadata: _Metadata | None = None
+    thread: _Typed | None = None
+
+
+_OUTLINE = msgspec.json.Decoder(_Outline)
+
+
+class MessagesRequest(Request):
+    api = "messages"
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__(body)
+        outline = self.skim(_OUTLINE)
+        self.model = outline.model or ""
+        self.user = (outline.metadata and outline.metadata.user_id) or ""
+        self.offers_tools = holds_items(outline.tools)
+        self.wants_json = bool(
+            outline.output_format or (outline.output_config and outline.output_config.format)
+        )
+        self.wants_call = bool(outline.tool_choice and outline.tool_choice.type in ("any", "tool"))
+        if outline.thread:
+            self.unsupported = (
+                "server-side threads are refused: a message id can be continued only once, so asking again "
+                "after a denial would spend the agent's. Leave out `thread` and send the whole history"
+            )
+        self._add_to_preamble(block_texts("system", outline.system))
+        for message in outline.messages:
+            content = message.content or ()
+            if message.role == "assistant":
+                self.has_turns = True
+                if not isinstance(content, str):
+                    self.anchors += [mark for b in content if (mark := b.id or b.signature or b.data)]
+                continue
+            role: Role = "system" if message.role == "system" else "user"
+            if isinstance(content, str):
+                self._add_to_preamble([(role, content)])
+            else:
+                self._add_to_preamble([(role, block.text) for block in content if block.text])
+
+    def schema(self, tool: str) -> Json | None:
+        offers = objects(self.document.get("tools"))
+        return next((offer.get("input_schema") for offer in offers if offer.get("name") == tool), None)
+
+    def hosted_offers(self) -> list[Call]:
+        offers = [Call("mcp", server, hosted=True) for server in objects(self.document.get("mcp_servers"))]
+        for offer in objects(self.document.get("tools")):
+            kind = string(offer.get("type"))
+            if kind and not _CLIENT_TOOL.match(kind) and kind != "mcp_toolset":
+                offers.append(Call(_TOOL_VERSION.sub("", kind), offer, hosted=True))
+        return offers
+
+    def side(self, item: Json) -> Side:
+        if item.get("role") == "assistant":
+            return "model"
+        if item.get("role") == "system":
+            return "system"
+        return "result" if any(map(_is_result, objects(item.get("content")))) else "user"
+
+    def system_parts(self) -> Iterator[Part]:
+        for text, place in texts_in(self.document.get("system"), ("system",)):
+            yield Part("text", "system", text, place=place)
+
+    def parts_of(self, message: Json, at: int, /) -> Iterator[Part]:
+        role: Role = message["role"] if message.get("role") in ("assistant", "system") else "user"
+        content = message.get("content")
+        if isinstance(content, str):
+            yield Part("text", role, content, place=("messages", at, "content"))
+            return
+        for position, block in enumerate(content or ()):
+            kind, place = block.get("type"), ("messages", at, "content", position)
+            if kind == "tool_use":
+                call = echoed_call(block.get("name"), block.get("input"))
+                yield Part("call", role, call_id=string(block.get("id")), call=call)
+            elif kind == "thinking":
+                yield Part("reasoning", role, string(block.get("thinking")))
+            elif kind == "tool_result":
+                for text, text_place in _block_texts(block, place):
+                    yield Part("result", "tool", text, string(block.get("tool_use_id")), place=text_place)
+            elif kind == "text" or role != "assistant":
+                for text, text_place in _block_texts(block, place):
+                    yield Part("text", role, text, place=text_place)
+
+    def anchors_of(self, item: Json) -> list[str]:
+        blocks = (block for block in objects(item.get("content")) if block.get("type") != "tool_use")
+        return [anchor for block in blocks if (anchor := block_anchor(block))]
+
+    def error_result(self, proposal: Proposal, text: str) -> list[Json]:
+        if proposal.wire.get("type") != "tool_use":
+            return [{"type": "text", "text": text}]
+        result = {"type": "tool_result", "tool_use_id": proposal.id, "content": text, "is_error": True}
+        if toolset := proposal.wire.get("toolset_name"):
+            result["toolset_name"] = toolset
+        return [result]
+
+    def result_messages(self, results: list[Json]) -> list[Json]:
+        ordered = sorted(results, key=lambda block: not _is_result(block))  # Results must come first.
+        return [{"role": "user", "content": ordered}] if results else []
+
+    def restored(self, turn: list[Json], results: list[Json], entry: Entry) -> list[Json]:
+        blocks = [block for message in results for block in message["content"]]
+        merged = answered(entry.answers, list(filter(_is_result, blocks)), lambda b: b.get("tool_use_id"))
+        answers = self.result_messages(merged + [block for block in blocks if not _is_result(block)])
+        if results and answers:
+            answers = [{**results[0], **answers[0]}]
+        return _with_cache_mark(entry.hidden + (entry.final or []), turn[0]) + answers
+
+    def continued(self, turn: list[Json], entry: Entry) -> list[Json]:
+        [echo] = turn
+        shown = ShownText(entry.hidden_length)
+        hidden = [block for message in entry.hidden for block in objects(message["content"])]
+        hidden_marks = {_identity(block) for block in hidden if block.get("type") != "tool_use"}
+        rest = []
+        for block in _as_blocks(echo.get("content")):
+            block = {key: value for key, value in block.items() if key != "cache_control"}
+            if block.get("type") == "text":
+                if (text := shown.remove_from(string(block.get("text")))).strip():
+                    rest.append({**block, "text": text})
+            elif block.get("type") == "tool_use" or _identity(block) not in hidden_marks:
+                rest.append(block)
+        return _with_cache_mark(entry.hidden + ([{**echo, "content": rest}] if rest else []), echo)
+
+    def instruct(self, document: Json, text: str, replace: bool) -> None:
+        kept = [] if replace else _as_blocks(document.get("system"))
+        document["system"] = [*kept, {"type": "text", "text": text}]
+
+
+def block_anchor(block: Json) -> str:
+    return string(block.get("id") or block.get("signature") or block.get("data"))
+
+
+def _identity(block: Json) -> tuple[str, str]:
+    mark = block_anchor(block) or string(block.get("tool_use_id") or block.get("thinking"))
+    return string(block.get("type")), mark
+
+
+def _is_result(block: Json) -> bool:
+    return block.get("type") == "tool_result"
+
+
+def _as_blocks(content: object) -> list[Json]:
+    return [{"type": "text", "text": content}] if content and isinstance(content, str) else objects(content)
+
+
+def _block_texts(block: Json, place: tuple[str | int, ...]) -> Iterator[tuple[str, tuple[str | int, ...]]]:
+    """The text in a block, and in the results, search hits and plain documents that it holds."""
+    if isinstance(text := block.get("text"), str):
+        yield text, (*place, "text")
+    source = block.get("source")
+    if member(source, "type") == "text" and isinstance(data := member(source, "data"), str):
+        yield data, (*place, "source", "data")
+    for holder, at in ((block, (*place, "content")), (source, (*place, "source", "content"))):
+        content = member(holder, "content")
+        if isinstance(content, str):
+            yield content, at
+        elif isinstance(content, list):
+            for position, inner in enumerate(content):
+                if isinstance(inner, dict):
+                    yield from _block_texts(inner, (*at, position))
+
+
+def _with_cache_mark(messages: list[Json], echo: Json) -> list[Json]:
+    """Moves the echo's `cache_control` to the last block that can carry it."""
+    marks = [block["cache_control"] for block in objects(echo.get("content")) if block.get("cache_control")]
+    if not marks:
+        return messages
+    for at in reversed(range(len(messages))):
+        blocks = _as_blocks(messages[at]["content"])
+        for position in reversed(range(len(blocks))):
+            if blocks[position].get("type") not in _UNMARKABLE:
+                blocks[position] = {**blocks[position], "cache_control": marks[-1]}
+                return [*messages[:at], {**messages[at], "content": blocks}, *messages[at + 1 :]]
+    return messages

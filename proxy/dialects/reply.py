@@ -1,0 +1,135 @@
+"""What every API's reply has in common: one response for the agent, built from one or more rounds."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+
+from policy.types import Json
+from proxy.dialects.history import Thread
+from proxy.dialects.request import Request
+from proxy.dialects.turn import Passage, Text, Turn
+from proxy.errors import Failure, ProviderFailure, unreadable
+from proxy.jsontext import loads, loads_marked
+
+Piece = bytes | Text
+
+
+class Reply(ABC):
+    """Reads the provider's rounds and writes the agent's response. A whole reply is read as a short stream.
+
+    For each round: `begin`, then `feed` or `feed_whole`, then `end`. After that either `hide` it and
+    begin again, or `finish`. Calls are never part of what `feed` yields.
+    """
+
+    def __init__(self, request: Request, *, streamed: bool, live: bool, filtered: bool = False) -> None:
+        self.request = request
+        self.streamed = streamed  # The agent gets events rather than one document.
+        self.live = live  # Text and reasoning go out as they arrive, rather than in `finish`.
+        self.filtered = filtered and live  # Live text comes out of `feed` as `Text`, to be sent by `say`.
+        self.id = ""
+        self.rounds = 0
+        self.anchors: list[str] = []  # Ids and signatures that the agent has been sent, calls aside.
+        self.carried: Json = {}  # Parameters that the next round needs from this one.
+        self.earlier_output_tokens = 0
+        self.ended = False  # The round's end marker has come.
+        self.held = 0  # Characters of this round's calls.
+        self.passages: list[Passage] = []
+
+    def begin(self) -> None:
+        self.rounds += 1
+        self.ended = False
+        self.held = 0
+        self.passages = []
+
+    def feed(self, payloads: list[bytes]) -> Iterator[Piece]:
+        for data in payloads:
+            if self.ended:
+                return
+            try:
+                event = loads(data)
+            except ValueError as error:
+                yield from self.take_other(data, error)
+            else:
+                if type(event) is not dict:
+                    raise unreadable("an event is not a JSON object")
+                yield from self.take(event, data)
+
+    def take_other(self, data: bytes, error: ValueError) -> Iterable[Piece]:
+        if data.strip() == b"[DONE]":
+            self.ended = True
+            return ()
+        if data.startswith(b":"):
+            return (data + b"\n\n",) if self.streamed else ()
+        raise unreadable(f"an event is not valid JSON ({error})")
+
+    def feed_whole(self, body: bytes) -> Iterable[Piece]:
+        try:
+            document = loads_marked(body.decode())
+        except ValueError as error:
+            raise unreadable(f"the body is not valid JSON ({error})") from None
+        if document.get("error") and document.get("object") != "response":
+            raise ProviderFailure(document["error"])
+        return self.take_whole(document)
+
+    def hide(self, turn: Turn) -> None:
+        self.earlier_output_tokens += turn.output_tokens
+
+    def new_passage(self, *place: int) -> Passage:
+        passage = Passage(*place)
+        if self.filtered:
+            passage.shown = []
+        self.passages.append(passage)
+        return passage
+
+    def threads(self, owed: list[Json]) -> dict[str, Thread]:
+        """The names under which the provider holds this response, and where that history stands."""
+        return {}
+
+    @abstractmethod
+    def failed_body(self, failure: ProviderFailure) -> bytes:
+        """A whole reply that the provider failed under status 200, without any call that it held."""
+
+    @abstractmethod
+    def take(self, event: Json, data: bytes) -> Iterable[Piece]:
+        """One event, parsed and as it came."""
+
+    @abstractmethod
+    def take_whole(self, document: Json) -> Iterable[Piece]: ...
+
+    @abstractmethod
+    def close_passages(self) -> Iterable[Piece]:
+        """Ends what the provider left open. Comes before `end`."""
+
+    @abstractmethod
+    def end(self, *, aborted: bool = False) -> Turn:
+        """`aborted` means that we stopped reading, so the round may break off anywhere."""
+
+    @abstractmethod
+    def model_turn(self, turn: Turn) -> list[Json]:
+        """The round as history items, as the model made it."""
+
+    @abstractmethod
+    def say(self, passage: Passage, text: str) -> bytes:
+        """Sends on live text, and adds it to `passage.shown`."""
+
+    @abstractmethod
+    def finish(self, turn: Turn, notice: str = "", *, show: bool = True, blocked: bool = False) -> bytes:
+        """The rest of the response: the round's text if it was held, `notice`, released calls, the end.
+
+        Without `show`, held text is left out. `blocked` gives the API's stop reason for a content filter.
+        """
+
+    @abstractmethod
+    def keepalive(self) -> bytes:
+        """An event that means nothing. Comments would not reset every client's idle timer."""
+
+    @abstractmethod
+    def failure(self, failure: Failure) -> bytes:
+        """The event that ends a stream in an error."""
+
+
+def unique_id(sent: str, taken: set[str], prefix: str) -> str:
+    """Results pair with calls by id, so a missing or repeated one is replaced."""
+    chosen = sent if sent and sent not in taken else prefix + secrets.token_hex(12)
+    taken.add(chosen)
+    return chosen

@@ -1,0 +1,242 @@
+"""What every API's request has in common: a quick outline, a lazy neutral view, and edits on the way up."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Literal, TypeVar
+
+import msgspec
+
+from policy.types import Call, Json, Part, Role
+from proxy.dialects.history import Echo, Entry, Thread
+from proxy.dialects.turn import Proposal
+from proxy.errors import Failure
+from proxy.jsontext import dumps, loads, member, replaced, string
+
+Place = tuple[str | int, ...]
+Side = Literal["model", "result", "system", "user"]
+T = TypeVar("T")
+NULL = msgspec.Raw(b"null")
+_RAW_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_CALL_MARK = re.compile(rb'_(?:calls?|use|request)"')  # How the key or type of every API's calls ends.
+_NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
+
+
+class Request(ABC):
+    """An agent's request. Most are only skimmed for ids, and go up as the bytes that came in."""
+
+    api: ClassVar[str]
+    history_key: ClassVar[str] = "messages"
+    itemized: ClassVar[bool] = False  # A turn is several items, each of which the provider knows by its id.
+
+    model: str
+    user: str  # The request's own word on who the end user is.
+    offers_tools: bool
+    wants_json: bool
+    wants_call: bool
+    thread: str = ""  # Names the history, where the provider holds it.
+    unsupported: str = ""  # Why the calls of this request could not be judged.
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.has_turns = False
+        self.anchors: list[str] = []  # Ids and signatures that the history echoes.
+        self.preamble: list[tuple[Role, str]] = []  # Each text block of the system and user messages.
+        self.first_message = ""  # The user's.
+        self.rewrites: dict[Place, str] = {}  # New text by `Part.place`.
+        self.restorations: list[tuple[Echo, Entry, bool]] = []  # True where the echo is the whole turn.
+        self.resumed: Thread | None = None
+        self.instructions: list[tuple[str, bool]] = []  # System text, and whether it replaces the agent's.
+
+    def _add_to_preamble(self, texts: list[tuple[Role, str]]) -> None:
+        self.preamble += texts
+        if texts and not self.first_message and texts[0][0] == "user":
+            self.first_message = "\n".join([text for _, text in texts])
+
+    def skim(self, decoder: "msgspec.json.Decoder[T]") -> T:
+        try:
+            try:
+                return decoder.decode(self.body)
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                # Lone surrogates stop the fast decoder. The outline can do without them.
+                return decoder.decode(json.dumps(self.document, ensure_ascii=False).encode(errors="replace"))
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise Failure(400, "invalid_request", f"the request does not fit this API: {error}") from None
+
+    @cached_property
+    def document(self) -> Json:
+        """The request as the agent sent it. Never changed."""
+        try:
+            document = loads(self.body)
+        except ValueError as error:
+            raise Failure(400, "invalid_json", f"the request body is not valid JSON: {error}") from None
+        if not isinstance(document, dict):
+            raise Failure(400, "invalid_json", "the request body is not a JSON object")
+        return document
+
+    @cached_property
+    def items(self) -> list[Json]:
+        return self.items_of(self.document)
+
+    def items_of(self, document: Json) -> list[Json]:
+        return document.get(self.history_key) or []
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        history = (part for at, item in enumerate(self.items) for part in self.parts_of(item, at))
+        return [*self.system_parts(), *history]
+
+    def parts(self) -> Sequence[Part]:
+        return self._parts
+
+    def mentions(self, word: str) -> bool:
+        return _may_hold(self.body, word)
+
+    def calls_mentioning(self, word: str) -> Sequence[Call]:
+        if not self.mentions(word):
+            return []
+        try:
+            history = _RAW_ITEMS.decode(_RAW_MEMBERS.decode(self.body).get(self.history_key, NULL))
+            unparsed = (
+                item for item in map(bytes, history) if _CALL_MARK.search(item) and _may_hold(item, word)
+            )
+            parts = [part for item in unparsed for part in self.parts_of(loads(item), 0)]
+        except (msgspec.DecodeError, ValueError):  # Lone surrogates, or a history that is one string.
+            parts = self._parts
+        return [part.call for part in parts if part.call]
+
+    def echoes(self) -> Iterator[Echo]:
+        sides = [*map(self.side, self.items), "user"]
+        end = 0
+        for start, side in enumerate(sides):
+            if side != "model" or start < end:
+                continue
+            end = start + 1
+            while self.itemized and sides[end] == "model":
+                end += 1
+            results_start = end
+            while sides[end] == "result":
+                end += 1
+            yield Echo(start, results_start, end)
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.rewrites or self.restorations or self.resumed or self.instructions)
+
+    def outgoing(self) -> Json:
+        """The model's view of this request."""
+        document = dict(self.document)
+        if isinstance(history := document.get(self.history_key), list):
+            document[self.history_key] = history = list(history)
+        for place, text in self.rewrites.items():
+            # The history is copied once, not once for each rewrite.
+            in_history = place[0] == self.history_key and len(place) > 1
+            holder, (key, *rest) = (history, place[1:]) if in_history else (document, place)
+            holder[key] = replaced(holder[key], tuple(rest), text)  # type: ignore[index]
+        if self.restorations:
+            document[self.history_key] = self._restored_items(self.items_of(document))
+        for text, replace in self.instructions:
+            self.instruct(document, text, replace)
+        return document
+
+    def _restored_items(self, echoed: list[Json]) -> list[Json]:
+        items: list[Json] = []
+        at = 0
+        for echo, entry, whole in self.restorations:
+            span = echoed[echo.start : echo.end]
+            turn = [item for item in span if self.side(item) == "model"]
+            results = [item for item in span if self.side(item) != "model"]
+            items += echoed[at : echo.start]
+            items += self.restored(turn, results, entry) if whole else self.continued(turn, entry) + results
+            at = echo.end
+        return items + echoed[at:]
+
+    def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
+        """This request again after the `hidden` rounds, of which `latest` is the last one's errors."""
+        document = self.outgoing()
+        return dumps({**carried, **document, self.history_key: self.items_of(document) + hidden})
+
+    def system_parts(self) -> Iterator[Part]:
+        """The system prompt, where it stands outside the history."""
+        return iter(())
+
+    def hosted_offers(self) -> list[Call]:
+        """The offered tools that the provider would run itself."""
+        return []
+
+    def user_message(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    def assistant_message(self, text: str) -> Json:
+        return {"role": "assistant", "content": text}
+
+    def result_messages(self, results: list[Json]) -> list[Json]:
+        """The history items that carry one turn's results."""
+        return results
+
+    @abstractmethod
+    def schema(self, tool: str) -> Json | None: ...
+
+    @abstractmethod
+    def side(self, item: Json) -> Side: ...
+
+    @abstractmethod
+    def parts_of(self, item: Json, at: int, /) -> Iterator[Part]: ...
+
+    @abstractmethod
+    def anchors_of(self, item: Json) -> list[str]:
+        """The ids and signatures in one of the model's items, other than those of its calls."""
+
+    @abstractmethod
+    def error_result(self, proposal: Proposal, text: str) -> list[Json]: ...
+
+    @abstractmethod
+    def restored(self, turn: list[Json], results: list[Json], entry: Entry) -> list[Json]:
+        """The model's view in place of an echoed turn and its results."""
+
+    @abstractmethod
+    def continued(self, turn: list[Json], entry: Entry) -> list[Json]:
+        """The hidden rounds, then what a cut echo holds beyond them."""
+
+    @abstractmethod
+    def instruct(self, document: Json, text: str, replace: bool) -> None:
+        """Adds system text by setting top-level keys of `document`."""
+
+
+def _may_hold(raw: bytes, word: str) -> bool:
+    plain = max(_NEVER_ESCAPED.findall(word), key=len)
+    return plain.encode() in raw or rb"\\u00" in raw  # A model may escape anything in its arguments.
+
+
+def texts_in(content: Any, place: Place) -> Iterator[tuple[str, Place]]:
+    """The text of a content field, which every API allows as a string or as a list of blocks."""
+    if isinstance(content, str):
+        yield content, place
+    elif isinstance(content, list):
+        for at, block in enumerate(content):
+            if isinstance(text := member(block, "text"), str):
+                yield text, (*place, at, "text")
+
+
+def block_texts(role: Role, content: msgspec.Raw) -> list[tuple[Role, str]]:
+    try:
+        value = loads(content)
+    except ValueError as error:
+        raise Failure(400, "invalid_json", f"the request body is not valid JSON: {error}") from None
+    return [(role, text) for text, _ in texts_in(value, ())]
+
+
+def echoed_call(tool: Any, arguments: Any) -> Call:
+    """A call in the history. It has been judged or was never ours, so it is read leniently."""
+    try:
+        value = loads(arguments or "{}") if isinstance(arguments, str) else arguments
+    except ValueError:
+        value = arguments
+    return Call(string(tool), value if isinstance(value, dict) else {"input": value})
+
+
+def holds_items(array: msgspec.Raw) -> bool:
+    return len(array) > len(b"null")

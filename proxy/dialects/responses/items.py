@@ -1,0 +1,145 @@
+"""The kinds of Responses item: which are calls that the agent runs, how each is judged and answered."""
+
+from typing import Literal
+
+from policy.types import Call, Json
+from proxy.dialects.reply import unique_id
+from proxy.dialects.turn import Proposal, read_arguments
+from proxy.jsontext import dumps, member, string
+
+Nature = Literal["call", "hosted", "plain", "unknown"]
+
+# Each call that the agent runs: the tool's name where the item has none, and the keys that say what to do.
+_CALLS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "function_call": ("", ("arguments",)),
+    "custom_tool_call": ("", ("input",)),
+    "mcp_approval_request": ("", ("arguments",)),
+    "shell_call": ("shell", ("action",)),
+    "local_shell_call": ("local_shell", ("action",)),
+    "apply_patch_call": ("apply_patch", ("operation",)),
+    "tool_search_call": ("tool_search", ("arguments",)),
+    "computer_call": ("computer", ("action", "actions")),
+    "video_read_call": ("video_read", ()),
+    "video_metadata_call": ("video_metadata", ()),
+}
+_BOOKKEEPING = frozenset({"type", "id", "call_id", "status", "execution", "caller", "created_by", "async"})
+_HOSTED = {
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+    *("mcp_call", "mcp_list_tools", "clock_call", "program", "multi_agent_call"),
+}
+_PLAIN = {
+    *("message", "reasoning", "reasoning_deadline", "compaction", "agent_message", "additional_tools"),
+    *("mcp_approval_response", "current_time_reminder", "configuration_update"),
+}
+# A computer call can only be answered with a screenshot. This is a PNG of one blank pixel.
+_BLANK_SCREEN = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptV"
+    "AAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
+)
+
+
+def nature(item: Json) -> Nature:
+    kind = string(item.get("type")) or ("message" if "role" in item else "")
+    if kind in _PLAIN or kind.endswith("_output"):
+        return "plain"
+    in_container = kind == "shell_call" and member(item.get("environment"), "type") == "container_reference"
+    optional_site = kind not in _CALLS or kind.startswith(("tool_search", "video"))
+    if kind in _HOSTED or in_container or (optional_site and item.get("execution") == "server"):
+        return "hosted"
+    return "call" if kind in _CALLS else "unknown"
+
+
+def call_id_of(item: Json) -> str:
+    """What pairs a call with its result, read from either."""
+    own = item.get("id") if item.get("type") in ("mcp_approval_request", "local_shell_call_output") else None
+    return string(item.get("call_id") or item.get("approval_request_id") or own)
+
+
+def is_result(item: Json) -> bool:
+    kind = string(item.get("type"))
+    answers = kind.endswith("_output") or kind == "mcp_approval_response"
+    return (
+        answers and kind not in ("program_output", "clock_call_output") and item.get("execution") != "server"
+    )
+
+
+def read_call(item: Json) -> tuple[Call, str]:
+    """The call that an item makes, and why it cannot be judged, if so."""
+    kind = string(item.get("type"))
+    default_name, keys = _CALLS.get(kind, (kind.removesuffix("_call"), ()))
+    name = default_name or string(item.get("name"))
+    if kind == "custom_tool_call":
+        text = item.get("input") or ""
+        arguments, fault = ({"input": text}, "") if isinstance(text, str) else ({}, "its input is not text")
+    elif len(keys) == 1:
+        arguments, fault = read_arguments(item.get(keys[0]))
+    else:
+        arguments, fault = read_arguments(
+            {k: item[k] for k in keys or item if k in item.keys() - _BOOKKEEPING}
+        )
+    if kind == "mcp_approval_request":
+        name = f"mcp__{item.get('server_label')}__{name}"
+    elif (namespace := string(item.get("namespace"))).startswith("mcp__"):
+        name = f"{namespace.removesuffix('__')}__{name}"
+    if nature(item) == "unknown":
+        fault = f"it is an item of type {kind!r}, which callgate does not know"
+    return Call(name or "unnamed", arguments, nature(item) == "hosted"), fault or (
+        "" if name else "it names no tool"
+    )
+
+
+def proposal_of(item: Json, taken_ids: set[str]) -> Proposal:
+    call, fault = read_call(item)
+    call_id = unique_id(call_id_of(item), taken_ids, "call_")
+    wire = {**item, "id" if item.get("type") == "mcp_approval_request" else "call_id": call_id}
+    if item.get("type") in ("function_call", "mcp_approval_request"):
+        wire["name"] = item.get("name") or "unnamed"
+        if not (call.arguments and isinstance(item.get("arguments"), str)):
+            wire["arguments"] = dumps(call.arguments).decode()
+    return Proposal(call_id, call, wire, fault)
+
+
+def as_judged(proposal: Proposal) -> Json:
+    """The item that the agent gets."""
+    wire, arguments = proposal.wire, proposal.call.arguments
+    if not proposal.original:
+        return wire
+    keys = _CALLS[wire["type"]][1]
+    if len(keys) != 1 or keys == ("input",):
+        return wire | arguments
+    return {**wire, keys[0]: dumps(arguments).decode() if isinstance(wire[keys[0]], str) else arguments}
+
+
+def error_items(call: Json, text: str) -> list[Json]:
+    kind = string(call.get("type"))
+    said = {"role": "user", "content": text}  # For the results that have no place for words.
+    if kind not in _CALLS:
+        return [said]
+    if kind == "mcp_approval_request":
+        return [
+            {
+                "type": "mcp_approval_response",
+                "approval_request_id": call["id"],
+                "approve": False,
+                "reason": text,
+            }
+        ]
+    result: Json = {"type": f"{kind}_output", "call_id": call["call_id"]}
+    if member(call.get("caller"), "type") == "program":
+        result["caller"] = call["caller"]
+    match kind:
+        case "computer_call":
+            return [{**result, "output": {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}}, said]
+        case "tool_search_call":
+            return [{**result, "type": "tool_search_output", "execution": "client", "tools": []}, said]
+        case "shell_call":
+            output = [{"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}]
+            limit = member(call.get("action"), "max_output_length")
+            return [{**result, "output": output, **({"max_output_length": limit} if limit else {})}]
+        case "apply_patch_call":
+            result["status"] = "failed"
+        case "video_read_call":
+            result |= {"execution": "client", "status": "completed"}
+        case "video_metadata_call":
+            result["execution"] = "client"
+    return [{**result, "output": text}]

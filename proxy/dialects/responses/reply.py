@@ -1,0 +1,326 @@
+"""A Responses reply: events in, one response out."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from policy.types import Json
+from proxy.dialects.history import Thread
+from proxy.dialects.openai_errors import error_body
+from proxy.dialects.reply import Piece, Reply
+from proxy.dialects.responses.items import as_judged, nature, proposal_of, read_call
+from proxy.dialects.responses.request import ResponsesRequest, item_anchors
+from proxy.dialects.responses.slots import STREAMED_CALLS, Slot, item_events, text_part
+from proxy.dialects.sse import named_event
+from proxy.dialects.turn import CUT_OFF, Passage, Proposal, Text, Turn, token_count
+from proxy.errors import Failure, ProviderFailure, unreadable
+from proxy.jsontext import dumps, loads_marked, member, objects, string
+
+_OPENING = ("response.created", "response.queued", "response.in_progress")
+_CLOSING = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_CALL_EVENTS = tuple(prefix for prefix, _ in STREAMED_CALLS.values())
+
+
+class ResponsesReply(Reply):
+    request: ResponsesRequest
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._opening: Json = {}  # The response object as the agent first saw it.
+        self._sequence = 0
+        self._sent: list[Slot] = []  # The items in the agent's stream, over all rounds.
+        self._output: list[Json] | None = None  # The agent's view, once finished.
+        self._round_ids: list[str] = []
+
+    def begin(self) -> None:
+        super().begin()
+        self._response: Json = {}  # The round's closing response object.
+        self._slots: list[Slot] = []
+        self._by_mark: dict[Any, Slot] = {}  # By item id, call id and the provider's output index.
+        self._proposals: dict[Slot, Proposal] = {}
+
+    def take(self, event: Json, data: bytes) -> Iterable[Piece]:
+        kind = event.get("type")
+        if kind == "error" or (kind is None and event.get("error")):
+            flat = {key: value for key, value in event.items() if key not in ("type", "sequence_number")}
+            raise ProviderFailure(event.get("error") or flat)
+        if not isinstance(kind, str):
+            raise unreadable("an event has no type")
+        if "item" in event or "response" in event:
+            return self._take_items(kind, loads_marked(data.decode()))  # This parser tells of duplicate keys.
+        slot = self._by_mark.get(event.get("item_id")) or self._by_mark.get(event.get("output_index"))
+        if slot is None:
+            about_an_item = "item_id" in event or "output_index" in event or "call" in kind
+            return () if about_an_item or not self.streamed else (self._relayed(event, data),)
+        if kind.startswith(_CALL_EVENTS):
+            self._take_arguments(slot, event)
+            return ()
+        if not slot.relayed:
+            self.held += len(string(event.get("delta")))
+            return ()
+        if kind == "response.output_text.delta":
+            passage = self._passage(slot, event.get("content_index") or 0)
+            passage.pieces.append(string(event["delta"]))
+            if self.filtered:
+                return (Text(passage, passage.pieces[-1]),)
+        elif self.filtered and slot.item.get("type") == "message":
+            return self._take_filtered(slot, kind, event)
+        return () if slot.index is None else (self._relayed(event, data, slot.index),)
+
+    def _take_arguments(self, slot: Slot, event: Json) -> None:
+        if whole := string(event.get("arguments") or event.get("input")):
+            self.held -= sum(map(len, slot.pieces))
+            slot.pieces.clear()
+        if piece := whole or string(event.get("delta")):
+            slot.pieces.append(piece)
+            self.held += len(piece)
+
+    def _take_filtered(self, slot: Slot, kind: str, event: Json) -> Iterator[Piece]:
+        """The events that repeat a message's text must repeat what the agent was shown."""
+        at, part = event.get("content_index") or 0, event.get("part")
+        if kind == "response.output_text.done":
+            yield from self._seal(slot, at, string(event.get("text")))
+            event = slot.shown_part(at, event)
+        elif isinstance(part, dict) and part.get("type") == "output_text":
+            if kind.endswith(".done"):
+                yield from self._seal(slot, at, string(part.get("text")))
+            event = {
+                **event,
+                "part": slot.shown_part(at, part) if at in slot.sealed else {**part, "text": ""},
+            }
+        yield self._relayed(event, b"", slot.index)
+
+    def _passage(self, slot: Slot, at: int) -> Passage:
+        if at not in slot.passages:
+            slot.passages[at] = self.new_passage(slot.index or 0, at)
+        return slot.passages[at]
+
+    def _seal(self, slot: Slot, at: int, text: str) -> Iterator[Piece]:
+        if at in slot.sealed:
+            return
+        slot.sealed.add(at)
+        passage = self._passage(slot, at)
+        if not self.filtered:
+            passage.pieces[:] = [text or passage.text]
+            return
+        if missing := text[len(passage.text) :]:
+            passage.pieces.append(missing)
+            yield Text(passage, missing)
+        yield Text(passage, "", last=True)
+
+    def _take_items(self, kind: str, event: Json) -> Iterable[Piece]:
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            return self._take_item(event["item"], event.get("output_index"), done=kind.endswith("done"))
+        if kind in _CLOSING:
+            response = event["response"]
+            return self.take_whole({"status": kind.removeprefix("response."), "output": [], **response})
+        if kind in _OPENING and self.rounds == 1:
+            return self._open(event["response"], kind)
+        return ()
+
+    def _open(self, response: Json, kind: str = "response.created") -> Iterator[Piece]:
+        is_first = not self._opening
+        self.id = self.id or string(response.get("id"))
+        self._opening = self._as_seen(response, status="in_progress", output=[], usage=None)
+        if self.streamed:
+            yield self._event({"type": "response.created" if is_first else kind, "response": self._opening})
+
+    def _as_seen(self, response: Json, **fields: Any) -> Json:
+        seen = {**response, "id": self.id, **fields}
+        seen.pop("output_text", None)  # Some servers add the SDKs' shortcut, which repeats the model's text.
+        if self.request.resumed and not self.request.conversation:
+            seen["previous_response_id"] = self.request.thread
+        if self.request.instructions:
+            seen["instructions"] = self.request.document.get("instructions")
+        return seen
+
+    def _take_item(self, item: Json, index: Any, *, done: bool) -> Iterator[Piece]:
+        slot = self._slot_of(item, index) if done else None
+        if slot is None:
+            slot = Slot(item)
+            self._slots.append(slot)
+            marks = (item.get("id"), index, None if self.ended else item.get("call_id"))
+            self._by_mark.update((mark, slot) for mark in marks if mark not in (None, ""))
+        elif slot.done:
+            return
+        slot.item, slot.done = item, done
+        if nature(item) not in ("plain", "hosted"):
+            self.held += max(len(dumps(item)) - sum(map(len, slot.pieces)), 0)
+            if slot.index is not None:
+                raise unreadable("an item became a call after it had been announced as something else")
+            return
+        slot.relayed = True
+        is_new = self.live and slot.index is None
+        if is_new:
+            slot.index = len(self._sent)
+            self._sent.append(slot)
+        if self.live:
+            self.anchors += item_anchors(item)
+        if is_new and (not done or (self.filtered and item.get("type") == "message")):
+            opening = {**item, "content": []} if self.filtered and item.get("type") == "message" else item
+            yield self._event(
+                {"type": "response.output_item.added", "output_index": slot.index, "item": opening}
+            )
+            is_new = False
+            if done:
+                yield from self._announce_parts(slot)
+        if done:
+            yield from self._close(slot, announced=not is_new)
+
+    def _announce_parts(self, slot: Slot) -> Iterator[Piece]:
+        address = {"item_id": slot.item.get("id"), "output_index": slot.index}
+        for at, part in enumerate(objects(slot.item.get("content"))):
+            empty = text_part("") if part.get("type") == "output_text" else part
+            yield self._event(
+                {"type": "response.content_part.added", **address, "content_index": at, "part": empty}
+            )
+
+    def _slot_of(self, item: Json, index: Any) -> Slot | None:
+        """The slot that a finished item belongs to. Servers change or drop ids between events."""
+        call_id = item.get("call_id")
+        for mark in (item.get("id"), index, call_id):
+            known = slot.item if (slot := self._by_mark.get(mark)) else {}
+            if known.get("type") == item.get("type") and known.get("call_id") in (call_id, None, ""):
+                return slot
+        return None
+
+    def _close(self, slot: Slot, *, announced: bool = True) -> Iterator[Piece]:
+        slot.done = True
+        parts = objects(slot.item.get("content")) if slot.item.get("type") == "message" else []
+        texts = {
+            at: string(part.get("text")) for at, part in enumerate(parts) if part.get("type") == "output_text"
+        }
+        for at, text in (dict.fromkeys(slot.passages, "") | texts).items():
+            yield from self._seal(slot, at, text)
+        if slot.index is not None:
+            events = list(item_events(slot.shown_item(), slot.index))
+            yield from map(self._event, events[-1:] if announced else events)
+
+    def take_whole(self, document: Json) -> Iterator[Piece]:
+        if document.get("status") == "failed":
+            self._response = document
+            raise ProviderFailure(document.get("error") or "the response failed")
+        if not isinstance(document.get("output") or [], list) or "output" not in document:
+            raise unreadable("the response has no list of output items")
+        self._response = document
+        self.ended = True
+        if not self._opening:
+            yield from self._open(document)
+        for index, item in enumerate(document["output"] or ()):
+            yield from self._take_item(item, index, done=True)
+
+    def close_passages(self) -> Iterator[Piece]:
+        for slot in self._slots if self.ended else ():
+            if slot.relayed and not slot.done:
+                yield from self._close(slot)
+
+    def end(self, *, aborted: bool = False) -> Turn:
+        if not (self._response or aborted):
+            raise unreadable("the stream ended before the response did")
+        self._round_ids.append(string(self._response.get("id")) or self.id)
+        if not self.streamed:
+            self.id = self._round_ids[-1]  # The agent has seen no id yet, and this one needs no mapping.
+        turn = Turn([], self.passages, cut=self._response.get("status") == "incomplete")
+        taken_ids: set[str] = set()
+        for slot in self._slots:
+            item = slot.model_item()
+            if slot.relayed:
+                turn.reordered |= bool(turn.proposals)
+                if nature(item) == "hosted":
+                    turn.hosted.append(read_call(item)[0])
+                continue
+            proposal = self._proposals[slot] = proposal_of(item, taken_ids)
+            last_unsure = slot is self._slots[-1] and (
+                item.get("status") != "completed" or not proposal.call.arguments
+            )
+            if not slot.done or item.get("status") == "incomplete" or (turn.cut and last_unsure):
+                proposal.fault = f"{CUT_OFF}; {proposal.fault}" if proposal.fault else CUT_OFF
+            turn.proposals.append(proposal)
+        turn.input_tokens = token_count(self._response.get("usage"), "input_tokens")
+        turn.output_tokens = token_count(self._response.get("usage"), "output_tokens")
+        return turn
+
+    def model_turn(self, turn: Turn) -> list[Json]:
+        items = [self._proposals[slot].wire if slot in self._proposals else slot.item for slot in self._slots]
+        items = [item for item in items if nature(item) != "unknown"]
+        while items and items[-1].get("type") == "reasoning":
+            items.pop()  # Reasoning is refused without the item that followed it.
+        replayable = [
+            i for i in items if i.get("type") != "reasoning" or i.get("encrypted_content") or i.get("content")
+        ]
+        if self.request.stored or len(replayable) == len(items):
+            return items
+        # The provider kept no copy of that reasoning, and would look for it by the other items' ids.
+        return [{key: value for key, value in item.items() if key != "id"} for item in replayable]
+
+    def say(self, passage: Passage, text: str) -> bytes:
+        passage.shown.append(text)
+        index, at = passage.place
+        address = {"item_id": self._sent[index].item.get("id"), "output_index": index, "content_index": at}
+        return self._event({"type": "response.output_text.delta", **address, "delta": text, "logprobs": []})
+
+    def finish(self, turn: Turn, notice: str = "", *, show: bool = True, blocked: bool = False) -> bytes:
+        rest = [slot.shown_item() for slot in self._slots if show and not self.live and slot.relayed]
+        if notice:
+            message = {"type": "message", "id": f"msg_{secrets.token_hex(24)}", "role": "assistant"}
+            rest.append({**message, "status": "completed", "content": [text_part(notice)]})
+        self.anchors += [anchor for item in rest for anchor in item_anchors(item)]
+        rest += map(as_judged, turn.released)
+        self._output = [slot.shown_item() for slot in self._sent] + rest
+        response = self._as_seen(self._response or self._opening, output=self._output)
+        if blocked:
+            response |= {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}
+        if self.earlier_output_tokens and isinstance(usage := response.get("usage"), dict):
+            summed = ("output_tokens", "total_tokens")
+            response["usage"] = usage | {
+                key: token_count(usage, key) + self.earlier_output_tokens for key in summed
+            }
+        if not self.streamed:
+            return dumps(response)
+        unclosed = [(index, slot) for index, slot in enumerate(self._sent) if not slot.done]
+        events = [list(item_events(slot.shown_item(), index))[-1] for index, slot in unclosed]
+        for index, item in enumerate(rest, len(self._sent)):
+            events += item_events(item, index)
+        kind = "response.incomplete" if response.get("status") == "incomplete" else "response.completed"
+        return b"".join(map(self._event, [*events, {"type": kind, "response": response}]))
+
+    def threads(self, owed: list[Json]) -> dict[str, Thread]:
+        names = filter(None, (self.id, self.request.conversation))
+        return (
+            dict.fromkeys(names, Thread(self._round_ids, owed, self._output)) if self.request.stored else {}
+        )
+
+    def failed_body(self, failure: ProviderFailure) -> bytes:
+        return dumps({**self._response, "output": []} if self._response else error_body(failure))
+
+    def keepalive(self) -> bytes:
+        return (
+            self._event({"type": "response.in_progress", "response": self._opening}) if self._opening else b""
+        )
+
+    def failure(self, failure: Failure) -> bytes:
+        error = error_body(failure)["error"]
+        events = []
+        if member(self._response, "status") != "failed":
+            # The Python SDK raises on `error`. Codex reads only `response.failed`, and retries most codes.
+            events.append({**error, "type": "error", "error": error})
+            if not isinstance(failure, ProviderFailure):
+                error = {
+                    "code": "server_error" if failure.retry else "invalid_prompt",
+                    "message": str(failure),
+                }
+        output = [slot.shown_item() for slot in self._sent]
+        failed = self._as_seen(self._response or self._opening, status="failed", error=error, output=output)
+        if self._opening or not events:
+            events.append({"type": "response.failed", "response": failed})
+        return b"".join(map(self._event, events))
+
+    def _relayed(self, event: Json, data: bytes, index: int | None = None) -> bytes:
+        if data and event.get("sequence_number") == self._sequence and event.get("output_index") == index:
+            self._sequence += 1
+            return named_event(event["type"], data)
+        return self._event(event if index is None else {**event, "output_index": index})
+
+    def _event(self, event: Json) -> bytes:
+        self._sequence += 1
+        return named_event(event["type"], dumps({**event, "sequence_number": self._sequence - 1}))

@@ -1,0 +1,232 @@
+"""A Responses request and its history, which the provider may hold."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from policy.types import Call, Json, Part, Role
+from proxy.dialects.chat.request import forces_call
+from proxy.dialects.history import Entry, ShownText, answered
+from proxy.dialects.request import NULL, Request, Side, block_texts, holds_items, texts_in
+from proxy.dialects.responses.items import call_id_of, error_items, is_result, nature, read_call
+from proxy.dialects.turn import Proposal
+from proxy.jsontext import dumps, member, objects, string
+
+_CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "video")
+_MESSAGE_SIDES: dict[str, Side] = {"assistant": "model", "system": "system", "developer": "system"}
+
+
+class _Item(Struct, gc=False):
+    type: str | None = None
+    role: str | None = None
+    id: str | None = None
+    call_id: str | None = None
+    encrypted_content: str | None = None
+    content: Raw = NULL
+
+
+class _Format(Struct, gc=False):
+    type: str = ""
+
+
+class _Text(Struct, gc=False):
+    format: _Format | None = None
+
+
+class _Conversation(Struct, gc=False):
+    id: str = ""
+
+
+class _Outline(Struct, gc=False):
+    input: str | list[_Item] | None = None
+    model: str | None = None
+    instructions: Raw = NULL
+    tools: Raw = NULL
+    tool_choice: Any = None
+    text: _Text | None = None
+    previous_response_id: str | None = None
+    conversation: str | _Conversation | None = None
+    background: bool | None = None
+    store: bool | None = None
+    user: str | None = None
+    safety_identifier: str | None = None
+
+
+_OUTLINE = msgspec.json.Decoder(_Outline)
+
+
+class ResponsesRequest(Request):
+    api = "responses"
+    history_key = "input"
+    itemized = True
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__(body)
+        outline = self.skim(_OUTLINE)
+        self.model = outline.model or ""
+        self.user = outline.safety_identifier or outline.user or ""
+        self.offers_tools = holds_items(outline.tools)
+        self.wants_json = bool(
+            outline.text and outline.text.format and outline.text.format.type.startswith("json")
+        )
+        self.wants_call = forces_call(outline.tool_choice)
+        self.stored = outline.store is not False
+        conversation = outline.conversation
+        self.conversation = conversation.id if isinstance(conversation, _Conversation) else conversation or ""
+        self.thread = self.conversation or outline.previous_response_id or ""
+        if outline.background:
+            self.unsupported = (
+                "background mode is refused: its calls are fetched later, when the model can no longer be "
+                "told of a denial. Leave out `background`"
+            )
+        self._add_to_preamble(block_texts("system", outline.instructions))
+        self._input_is_text = isinstance(outline.input, str)
+        if isinstance(outline.input, str):
+            self._add_to_preamble([("user", outline.input)])
+        else:
+            self._skim_items(outline.input or [])
+
+    def _skim_items(self, items: list[_Item]) -> None:
+        for item in items:
+            if item.type == "additional_tools":
+                self.offers_tools = True
+            elif item.role and item.role != "assistant":
+                self._add_to_preamble(block_texts("user" if item.role == "user" else "system", item.content))
+            elif not (item.type or "").endswith("_output"):
+                self.has_turns = True
+                if anchor := item.call_id or item.id or item.encrypted_content:
+                    self.anchors.append(anchor)
+
+    def items_of(self, document: Json) -> list[Json]:
+        history = document.get("input") or []
+        return [self.user_message(history)] if isinstance(history, str) else history
+
+    def _tools(self) -> list[Json]:
+        """Every tool on offer. Agents also declare them in the history, and in namespaces."""
+        holders = [self.document, *(item for item in self.items if item.get("type") != "mcp_list_tools")]
+        tools = [tool for holder in holders for tool in objects(holder.get("tools"))]
+        return tools + [inner for tool in tools for inner in objects(tool.get("tools"))]
+
+    def schema(self, tool: str) -> Json | None:
+        names = (tool, tool.rpartition("__")[2])
+        return next(
+            (t.get("parameters") for name in names for t in self._tools() if t.get("name") == name), None
+        )
+
+    def hosted_offers(self) -> list[Call]:
+        offers = []
+        for tool in self._tools():
+            kind = string(tool.get("type"))
+            local_shell = kind == "shell" and "container" not in string(
+                member(tool.get("environment"), "type")
+            )
+            if kind and not (
+                kind.startswith(_CLIENT_TOOLS) or local_shell or tool.get("execution") == "client"
+            ):
+                offers.append(
+                    Call("web_search" if kind.startswith("web_search") else kind, tool, hosted=True)
+                )
+        return offers
+
+    def side(self, item: Json) -> Side:
+        if is_result(item):
+            return "result"
+        if item.get("type") == "additional_tools":
+            return "system"
+        return _MESSAGE_SIDES.get(item["role"], "user") if item.get("role") else "model"
+
+    def system_parts(self) -> Iterator[Part]:
+        if isinstance(instructions := self.document.get("instructions"), str):
+            yield Part("text", "system", instructions, place=("instructions",))
+
+    def parts_of(self, item: Json, at: int, /) -> Iterator[Part]:
+        side = self.side(item)
+        if self._input_is_text:
+            yield Part("text", "user", item["content"], place=("input",))
+        elif side == "result":
+            for text, place in _result_texts(item, ("input", at, "output")):
+                yield Part("result", "tool", text, call_id_of(item), place=place)
+        elif item.get("type") == "reasoning":
+            yield Part(
+                "reasoning", "assistant", "\n".join(text for text, _ in texts_in(item.get("summary"), ()))
+            )
+        elif nature(item) == "call":
+            yield Part("call", "assistant", call_id=call_id_of(item), call=read_call(item)[0])
+        else:
+            role: Role = "assistant" if side == "model" else side
+            for text, place in texts_in(item.get("content"), ("input", at, "content")):
+                yield Part("text", role, text, place=place)
+
+    def anchors_of(self, item: Json) -> list[str]:
+        return [] if nature(item) == "call" else item_anchors(item)
+
+    def error_result(self, proposal: Proposal, text: str) -> list[Json]:
+        if proposal.error is None and proposal.wire.get("async"):
+            return []  # Its result may come turns later.
+        return error_items(proposal.wire, text)
+
+    def result_messages(self, results: list[Json]) -> list[Json]:
+        return sorted(results, key=lambda item: not is_result(item))
+
+    def restored(self, turn: list[Json], results: list[Json], entry: Entry) -> list[Json]:
+        answers = self.result_messages(answered(entry.answers, results, call_id_of))
+        return entry.hidden + (entry.final or []) + answers
+
+    def continued(self, turn: list[Json], entry: Entry) -> list[Json]:
+        shown = ShownText(entry.hidden_length)
+        hidden = {anchor for item in entry.hidden for anchor in self.anchors_of(item)}
+        rest = []
+        for item in turn:
+            is_hidden = not hidden.isdisjoint(self.anchors_of(item))
+            if item.get("role") == "assistant":
+                echoed = "".join(text for text, _ in texts_in(item.get("content"), ()))
+                text = shown.remove_from(echoed)
+                if text.strip() and not is_hidden:
+                    rest.append(item if text == echoed else self.assistant_message(text))
+            elif not is_hidden:
+                rest.append(item)
+        return entry.hidden + rest
+
+    def instruct(self, document: Json, text: str, replace: bool) -> None:
+        kept = "" if replace else string(document.get("instructions"))
+        document["instructions"] = f"{kept}\n\n{text}" if kept else text
+        if replace:
+            items = self.items_of(document)
+            document["input"] = [item for item in items if self.side(item) != "system" or "tools" in item]
+
+    def outgoing(self) -> Json:
+        document = super().outgoing()
+        if self.resumed:
+            items = self.items_of(document)
+            settled = {call_id_of(item) for item in items if is_result(item)}
+            owed = [
+                item for item in self.resumed.owed if not is_result(item) or call_id_of(item) not in settled
+            ]
+            results = next((at for at, item in enumerate(items) if not is_result(item)), len(items))
+            if owed:
+                document["input"] = self.result_messages(items[:results] + owed) + items[results:]
+            if not self.conversation:
+                document["previous_response_id"] = self.resumed.round_ids[-1]
+        return document
+
+    def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
+        if self.conversation:  # The provider has already added the input and the denied round to it.
+            return dumps({**self.outgoing(), "input": latest})
+        return super().follow_up(hidden, latest, carried)
+
+
+def item_anchors(item: Json) -> list[str]:
+    marks = (item.get("call_id"), item.get("id"), item.get("encrypted_content"))
+    return [mark for mark in marks if mark and isinstance(mark, str)]
+
+
+def _result_texts(item: Json, place: tuple[str | int, ...]) -> Iterator[tuple[str, tuple[str | int, ...]]]:
+    output = item.get("output")
+    yield from texts_in(output, place)
+    if item.get("type") == "shell_call_output" and isinstance(output, list):
+        for at, run in enumerate(output):
+            for stream in ("stdout", "stderr"):
+                if isinstance(text := member(run, stream), str):
+                    yield text, (*place, at, stream)

@@ -1,0 +1,75 @@
+"""One output item of a Responses reply while it streams, and the events that send a whole one."""
+
+from collections.abc import Iterator
+
+from policy.types import Json
+from proxy.dialects.responses.items import nature
+from proxy.dialects.turn import Passage
+from proxy.jsontext import objects
+
+# The calls whose arguments stream: their events' prefix, and the key that those fill.
+STREAMED_CALLS = {
+    "function_call": ("response.function_call_arguments", "arguments"),
+    "custom_tool_call": ("response.custom_tool_call_input", "input"),
+}
+
+
+class Slot:
+    __slots__ = ("done", "index", "item", "passages", "pieces", "relayed", "sealed")
+
+    def __init__(self, item: Json) -> None:
+        self.item = item
+        self.done = False
+        self.relayed = nature(item) in ("plain", "hosted")  # Else it is held, with all of its events.
+        self.index: int | None = None  # In the agent's stream, once it has been added there.
+        self.pieces: list[str] = []  # A call's streamed arguments.
+        self.passages: dict[int, Passage] = {}  # By content index.
+        self.sealed: set[int] = set()  # The passages that have ended.
+
+    def model_item(self) -> Json:
+        """The item whole. Some servers give a call's arguments only in its own events."""
+        key = STREAMED_CALLS.get(self.item.get("type", ""), ("", ""))[1]
+        if key and self.pieces and not (self.done and self.item.get(key)):
+            return {**self.item, key: "".join(self.pieces)}
+        return self.item
+
+    def shown_part(self, at: int, part: Json) -> Json:
+        """A content part, or the event that closes its text, as the agent is shown it."""
+        passage = self.passages.get(at)
+        if passage is None or (text := passage.shown_text) == part.get("text"):
+            return part
+        # Log probabilities spell out the model's text, and annotations point into it.
+        return {**part, "text": text, **{key: [] for key in ("logprobs", "annotations") if key in part}}
+
+    def shown_item(self) -> Json:
+        if not self.passages:
+            return self.item
+        parts = objects(self.item.get("content"))
+        parts += [text_part("") for at in self.passages if at >= len(parts)]
+        return {**self.item, "content": [self.shown_part(at, part) for at, part in enumerate(parts)]}
+
+
+def text_part(text: str) -> Json:
+    return {"type": "output_text", "text": text, "annotations": []}
+
+
+def item_events(item: Json, index: int) -> Iterator[Json]:
+    """A whole item as a provider would stream it."""
+    address = {"item_id": item.get("id"), "output_index": index}
+    prefix, key = STREAMED_CALLS.get(item.get("type", ""), ("", ""))
+    is_message = item.get("type") == "message"
+    opening = {**item, key: ""} if key else {**item, "content": []} if is_message else item
+    if opening is not item and "status" in item:
+        opening["status"] = "in_progress"
+    yield {"type": "response.output_item.added", "output_index": index, "item": opening}
+    if key:
+        yield {"type": f"{prefix}.delta", **address, "delta": item.get(key) or ""}
+        yield {"type": f"{prefix}.done", **address, "name": item.get("name"), key: item.get(key) or ""}
+    for at, part in enumerate(objects(item.get("content")) if is_message else ()):
+        here, has_text = {**address, "content_index": at}, part.get("type") == "output_text"
+        yield {"type": "response.content_part.added", **here, "part": text_part("") if has_text else part}
+        if has_text:
+            yield {"type": "response.output_text.delta", **here, "delta": part.get("text"), "logprobs": []}
+            yield {"type": "response.output_text.done", **here, "text": part.get("text"), "logprobs": []}
+        yield {"type": "response.content_part.done", **here, "part": part}
+    yield {"type": "response.output_item.done", "output_index": index, "item": item}

@@ -1,0 +1,108 @@
+"""A model's turn in neutral terms: what the loop, the gate and the processors work on."""
+
+import math
+from typing import Any
+
+from msgspec import Struct, field
+
+from policy.types import Call, Json
+from proxy.jsontext import Ambiguous, loads_marked
+
+MAX_ARGUMENT_DEPTH = 128  # Far past any tool's schema, and short of what native parsers survive.
+CUT_OFF = "it was cut off before its end"
+
+
+class Proposal(Struct):
+    """A tool call that the model made and the agent has not seen."""
+
+    id: str
+    call: Call
+    wire: Json  # The call as it stands in the model's history.
+    fault: str = ""  # Why it cannot be judged.
+    sequence: str = ""  # Calls that share this run in order, so a denial stops the later ones.
+    original: Call | None = None  # The model's call, where the agent is to get other arguments.
+    error: str | None = None  # Set to withhold the call: what the model reads as its result.
+
+
+class Passage:
+    """One stretch of the model's text, and what the agent is shown of it."""
+
+    __slots__ = ("pieces", "place", "shown")
+
+    def __init__(self, *place: int) -> None:
+        self.place = place  # The dialect's own address of the text in the agent's stream.
+        self.pieces: list[str] = []
+        self.shown = self.pieces  # One list, until something rewrites the text.
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def shown_text(self) -> str:
+        return "".join(self.shown)
+
+
+class Text(Struct):
+    """Live text on its way to the agent, which `Reply.say` sends on. The last one of a passage is empty."""
+
+    passage: Passage
+    text: str
+    last: bool = False
+
+
+class Turn(Struct):
+    """One round's answer from the provider."""
+
+    proposals: list[Proposal]
+    passages: list[Passage]
+    hosted: list[Call] = field(default_factory=list)  # The provider has already run these.
+    cut: bool = False  # Ended by a limit or a filter, and so not to be asked again.
+    forked: bool = False  # Several choices, which one further request cannot serve.
+    reordered: bool = False  # Something followed a call, and the agent gets calls last.
+    objection: str = ""  # Set to refuse the turn's text: what the model is told.
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def released(self) -> list[Proposal]:
+        return [proposal for proposal in self.proposals if proposal.error is None]
+
+
+def read_arguments(sent: Any) -> tuple[Json, str]:
+    """A call's arguments, from text or an object that `loads_marked` read, or why they cannot be judged."""
+    if sent is None or (isinstance(sent, str) and (not sent or sent.isspace())):
+        return {}, ""
+    try:
+        value = loads_marked(sent) if isinstance(sent, str) else sent
+    except ValueError as error:
+        problem = f"are not valid JSON ({error})"
+    else:
+        problem = _flaw(value) if isinstance(value, dict) else "are not one JSON object"
+    if not problem:
+        return value, ""
+    quoted = str(sent)
+    return {}, f"its arguments {problem}: {quoted[:2000]}{'...' if len(quoted) > 2000 else ''}"
+
+
+def _flaw(arguments: Json) -> str:
+    level: list[Any] = [arguments]
+    for _ in range(MAX_ARGUMENT_DEPTH):
+        deeper: list[Any] = []
+        for container in level:
+            if type(container) is Ambiguous:
+                return "name a key twice"
+            for value in container.values() if type(container) is dict else container:
+                if isinstance(value, dict | list):
+                    deeper.append(value)
+                elif type(value) is float and math.isinf(value):
+                    return "hold a number that is out of range"
+        if not deeper:
+            return ""
+        level = deeper
+    return f"are nested deeper than {MAX_ARGUMENT_DEPTH} levels"
+
+
+def token_count(usage: Any, key: str) -> int:
+    count = usage.get(key) if isinstance(usage, dict) else None
+    return count if isinstance(count, int) else 0

@@ -1,0 +1,39 @@
+"""The one error that reaches an agent. Each dialect renders it in its API's shape."""
+
+from policy.types import Json
+
+_RETRYABLE = frozenset({408, 429, 500, 502, 503, 504, 529})
+
+
+class Failure(Exception):
+    """A request that callgate refuses or cannot finish. `message` names the cause, and never a credential."""
+
+    def __init__(self, status: int, code: str, message: str, *, retry: bool | None = None) -> None:
+        super().__init__(f"callgate: {message}")
+        self.status = status
+        self.code = code
+        self.retry = status in _RETRYABLE if retry is None else retry
+
+
+class ProviderFailure(Failure):
+    """The provider's own error in the middle of a response. Its error object reaches the agent unchanged."""
+
+    def __init__(self, error: object) -> None:
+        self.error: Json = error if isinstance(error, dict) else {"message": str(error)}
+        super().__init__(502, "provider_error", f"the provider failed: {self.error.get('message')}")
+
+
+def store_failure(cause: Exception) -> Failure:
+    return Failure(
+        503, "store_unavailable", f"the ledger and log cannot be used, so nothing is released: {cause}"
+    )
+
+
+def unreadable(what: str) -> Failure:
+    return Failure(
+        502, "unreadable_reply", f"the provider's reply cannot be judged, so it is withheld: {what}"
+    )
+
+
+class StartupError(Exception):
+    """The proxy cannot start as it is set up. The message says why."""

@@ -1,0 +1,171 @@
+"""Decides on a turn's calls: policy, then approvals and limits, then the log."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from policy.types import Call, Context, Decision, Mode, Verdict
+from proxy import wording
+from proxy.dialects.turn import Proposal
+from proxy.errors import Failure
+from proxy.scene import Scene
+from proxy.store import Record, Store
+from proxy.store.approvals import Answer, fingerprint
+from proxy.store.counters import Receipt
+
+INLINE_CHARACTERS = 2048  # Larger calls are judged on a thread, so that other streams keep moving.
+MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
+MAX_CALLS = 1024  # In one turn.
+
+Review = Callable[[Proposal, Decision], Awaitable[Decision]]
+
+
+class Ruling(Struct):
+    decision: Decision
+    record: Record
+    receipt: Receipt | None = None
+
+
+class Gate:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.listeners: list[Callable[[Record], None]] = []  # Hear of every record, as it is logged.
+        self.on_request: list[Callable[[Record], None]] = []  # Hear of each new request for approval.
+
+    async def judge(
+        self, scene: Scene, proposals: list[Proposal], *, size: int = 0, review: Review | None = None
+    ) -> list[Ruling]:
+        """Logs each call, and gives those that must not run an `error`. `review` may tighten a decision."""
+        if len(proposals) > MAX_CALLS:
+            raise Failure(
+                502, "too_many_calls", f"the model made over {MAX_CALLS} calls in one turn", retry=False
+            )
+        rulings: list[Ruling] = []
+        stopped_sequences: dict[str, str] = {}
+        context = scene.context
+        for proposal in proposals:
+            if proposal.fault:
+                decision = Decision(Verdict.DENY, wording.UNJUDGEABLE, proposal.fault)
+            elif stopped := stopped_sequences.get(proposal.sequence):
+                decision = Decision(Verdict.DENY, wording.SEQUENCE, f"it follows the stopped {stopped} call")
+            else:
+                decision = await _decide(scene, proposal.call, context, size)
+                decision = await review(proposal, decision) if review else decision
+            rulings.append(await self._settle(scene, proposal, decision))
+            if proposal.error and proposal.sequence:
+                stopped_sequences.setdefault(proposal.sequence, proposal.call.tool)
+            elif not proposal.error and proposal is not proposals[-1]:
+                context = replace(context, turn=(*context.turn, proposal.call))
+        return rulings
+
+    async def _settle(self, scene: Scene, proposal: Proposal, decision: Decision) -> Ruling:
+        """Applies what only the store knows: whether someone approved, and whether a limit is used up."""
+        charges, receipt, approval = list(decision.charges), None, None
+        while True:
+            if decision.verdict is Verdict.ASK and scene.mode is Mode.ENFORCE:
+                asked = _record(scene, proposal, decision)
+                approval = approval or await self._approval(scene, asked, decision.wait)
+                if not (approval and approval.approved):
+                    proposal.error = wording.refused(asked.rule, approval.words) if approval else asked.told
+                    return Ruling(decision, asked)
+                decision = replace(decision, verdict=Verdict.ALLOW)
+            if decision.verdict is not Verdict.ALLOW or not charges:
+                break
+            receipt = await self._store.counters.charge(charges)
+            if receipt.exceeded is None:
+                break
+            # If this limit turns out to let the call through, the next pass counts it regardless.
+            decision = charges[receipt.exceeded].exceeded
+            charges[receipt.exceeded] = replace(charges[receipt.exceeded], cap=math.inf)
+        record = _record(scene, proposal, decision)
+        if approval:
+            record.detail = {
+                **(record.detail or {}),
+                "approved_by": approval.login,
+                "decision": approval.request,
+            }
+        if record.told:
+            proposal.error = record.told
+            await self.commit(record)
+        else:
+            self.add(record)
+        return Ruling(decision, record, receipt)
+
+    async def _approval(self, scene: Scene, asked: Record, wait: float) -> Answer | None:
+        approvals = self._store.approvals
+        if answer := await approvals.spend(asked.fingerprint):
+            return answer
+        request = await approvals.request(asked)
+        for listener in self.listeners + (self.on_request if request == asked.id else []):
+            listener(asked)
+        if (wait := min(wait, MAX_WAIT_SECONDS - scene.waited)) <= 0:
+            return None
+        started = time.monotonic()
+        answer = await approvals.wait(request, wait)
+        scene.waited += time.monotonic() - started
+        return answer
+
+    async def refund(self, rulings: list[Ruling]) -> None:
+        """Gives back what calls counted toward limits, when they are not released after all."""
+        for ruling in rulings:
+            if ruling.receipt:
+                await self._store.counters.refund(ruling.receipt)
+
+    async def check_offers(self, scene: Scene, offers: list[Call]) -> None:
+        """Refuses a request that offers a tool which the provider would run and policy does not allow."""
+        for offer in offers:
+            decision = scene.policy.judge(offer, scene.context)
+            if decision.verdict is Verdict.ALLOW:
+                continue
+            # The offer itself stays out of the log: a remote MCP server's has its token in it.
+            record = scene.record(kind="hosted", tool=offer.tool, verdict=Verdict.DENY, rule=decision.rule)
+            record.reason = decision.reason
+            if scene.mode is Mode.OBSERVE:
+                self.add(record)
+                continue
+            await self.commit(record)
+            message = f'the policy rule "{decision.rule}" does not allow the provider-run tool {offer.tool}.'
+            raise Failure(403, "hosted_tool_denied", f"{message} {decision.reason} (Decision {record.id})")
+
+    def add(self, record: Record) -> None:
+        """Logs within a second."""
+        self._store.log.add(record)
+        for listener in self.listeners:
+            listener(record)
+
+    async def commit(self, record: Record) -> None:
+        """Logs before it returns."""
+        for listener in self.listeners:
+            listener(record)
+        await self._store.log.commit([record])
+
+
+async def _decide(scene: Scene, call: Call, context: Context, size: int) -> Decision:
+    if size > INLINE_CHARACTERS:
+        return await asyncio.to_thread(scene.policy.judge, call, context)
+    return scene.policy.judge(call, context)
+
+
+def _record(scene: Scene, proposal: Proposal, decision: Decision) -> Record:
+    call = proposal.original or proposal.call
+    record = scene.record(
+        tool=call.tool,
+        arguments=call.arguments,
+        verdict=decision.verdict,
+        rule=decision.rule,
+        reason=decision.reason,
+    )
+    if decision.observed:
+        record.detail = {"observed": list(decision.observed)}
+    if decision.verdict is Verdict.ASK:
+        who = scene.caller
+        record.fingerprint = fingerprint(
+            record.caller, record.workspace, call.tool, call.arguments, who.agent, who.subject.id
+        )
+    if decision.verdict is not Verdict.ALLOW and scene.mode is Mode.ENFORCE:
+        record.told = wording.told(decision, record.id)
+    return record

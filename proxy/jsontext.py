@@ -1,0 +1,78 @@
+"""JSON that loses nothing: big integers stay exact, and lone surrogates survive a round trip."""
+
+import json
+from typing import Any
+
+import msgspec
+import orjson
+
+from policy.types import Json
+
+# The fast libraries refuse lone surrogates, which agents make by cutting text; orjson also
+# cannot write integers past 64 bits. The standard library takes over for those documents.
+_decode = msgspec.json.Decoder().decode
+
+
+def loads(data: bytes | str | msgspec.Raw) -> Any:
+    """Raises ValueError for what is not JSON."""
+    try:
+        try:
+            return _decode(data)
+        except (msgspec.DecodeError, UnicodeError):
+            return json.loads(data if isinstance(data, str) else bytes(data), parse_constant=_refuse_constant)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+class Ambiguous(dict[str, Any]):
+    """An object that named a key twice. Parsers disagree on which value counts."""
+
+
+def loads_marked(text: str) -> Any:
+    """Like `loads`, but an object with a duplicate key comes back as `Ambiguous`."""
+    try:
+        return _marking.decode(text)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def _mark_duplicates(pairs: list[tuple[str, Any]]) -> Json:
+    members = dict(pairs)
+    return members if len(members) == len(pairs) else Ambiguous(members)
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+_marking = json.JSONDecoder(object_pairs_hook=_mark_duplicates, parse_constant=_refuse_constant)
+
+
+def objects(value: Any) -> list[Json]:
+    """The objects in what should be a list of them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def member(value: Any, key: str) -> Any:
+    """A member of what should be an object."""
+    return value.get(key) if isinstance(value, dict) else None
+
+
+def string(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def replaced(document: Any, place: tuple[str | int, ...], value: Any) -> Any:
+    """A copy with one value changed, sharing all that is not on the way to it."""
+    if not place:
+        return value
+    copy = document.copy()
+    copy[place[0]] = replaced(document[place[0]], place[1:], value)
+    return copy

@@ -1,0 +1,184 @@
+"""Finds the stored turns that a request echoes, and files the one that it gets in answer.
+
+A turn with a random id or signature is found by that alone. Any other is found by its place in its
+conversation, which costs a full parse, so each conversation with entries also has a flag.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any
+
+from policy.types import Call, Json
+from proxy.dialects.history import Echo, Entry, Thread, squeezed
+from proxy.dialects.request import Request
+from proxy.dialects.turn import Proposal
+from proxy.jsontext import dumps
+from proxy.ledger.vault import Key, Vault, is_random, unseal
+
+Calls = list[tuple[str, str, Json]]
+
+
+class Echoed:
+    """What an echo says, in the terms that survive every client's re-encoding."""
+
+    def __init__(self, request: Request, echo: Echo) -> None:
+        self.echo = echo
+        items = request.items[echo.start : echo.results_start]
+        parts = [part for item in items for part in request.parts_of(item, 0)]
+        self.text = squeezed(part.text for part in parts if part.kind == "text")
+        self.calls: Calls = [(p.call_id, p.call.tool, p.call.arguments) for p in parts if p.call]
+        marks = [call[0] for call in self.calls] + [
+            mark for item in items for mark in request.anchors_of(item)
+        ]
+        self.anchors = list(filter(is_random, marks))
+
+    def is_start_of(self, entry: Entry) -> bool:
+        if not self.calls:
+            cut_short = entry.streamed and entry.text.startswith(self.text)
+            return bool(self.text) and (cut_short or (self.text == entry.text and not entry.calls))
+        pairs = list(zip(self.calls, entry.calls, strict=False))
+        return (
+            self.text == entry.text and len(pairs) == len(self.calls) and all(_same_call(*p) for p in pairs)
+        )
+
+    def is_all_of(self, entry: Entry) -> bool:
+        """Whether the agent got to the turn's end, though it may have missed some calls."""
+        if entry.final is None:
+            return False
+        if self.calls:
+            return {call[0] for call in self.calls} <= {call[0] for call in entry.calls}
+        # A reference to a stored message has no text to compare.
+        cut_short = entry.streamed and self.text != entry.text and entry.text.startswith(self.text)
+        return not entry.calls and not (cut_short and entry.last_anchor not in self.anchors)
+
+
+def _same_call(echoed: tuple[str, str, Json], sent: tuple[str, str, Json]) -> bool:
+    """Agents add and drop keys, trim blanks and take `cd ... &&` off the front."""
+
+    def same(ours: Any, theirs: Any) -> bool:
+        both_text = isinstance(ours, str) and isinstance(theirs, str)
+        return bool(
+            ours == theirs
+            or (both_text and squeezed(ours).rpartition("&&")[2] == squeezed(theirs).rpartition("&&")[2])
+        )
+
+    shared = echoed[2].keys() & sent[2].keys()
+    return echoed[:2] == sent[:2] and all(same(sent[2][key], echoed[2][key]) for key in shared)
+
+
+class Places:
+    """The two keys of a turn without anchors: by all that it says, and by its position alone."""
+
+    def __init__(self, vault: Vault, request: Request, conversation: str) -> None:
+        self._vault, self._request, self._conversation = vault, request, conversation
+        self._seen: Counter[tuple[str, ...]] = Counter()
+
+    def keys(self, start: int, text: str, calls: Calls, *, count: bool = True) -> tuple[Key, Key]:
+        request = self._request
+        at = start - 1
+        while at >= 0 and request.side(request.items[at]) == "system":
+            at -= 1  # Claude Code's notes to the model come and go.
+        parts = list(request.parts_of(request.items[at], at)) if at >= 0 else []
+        before = _digest(
+            dumps([squeezed(part.text for part in parts), [p.call_id for p in parts if p.call_id][:1]])
+        )
+        said = _digest(json.dumps([text, calls], sort_keys=True).encode())
+        exact, position = (
+            self._vault.key("turn", self._conversation, material, self._seen[material])
+            for material in ((before, said), (before,))
+        )
+        if count:
+            self._seen.update([(before, said), (before,)])
+        return exact, position
+
+
+def _digest(data: bytes) -> str:
+    return blake2b(data, digest_size=20).hexdigest()
+
+
+class Ledger:
+    """The ledger as one request uses it."""
+
+    def __init__(self, vault: Vault, request: Request, opening: str) -> None:
+        self._vault, self._request, self._opening = vault, request, opening
+
+    @cached_property
+    def _conversation(self) -> str:
+        return _digest(dumps(self._opening))
+
+    @cached_property
+    def _echoes(self) -> list[Echoed]:
+        return [Echoed(self._request, echo) for echo in self._request.echoes()]
+
+    @cached_property
+    def _places(self) -> tuple[Places, dict[Echoed, tuple[Key, Key]]]:
+        places = Places(self._vault, self._request, self._conversation)
+        return places, {e: places.keys(e.echo.start, e.text, e.calls) for e in self._echoes if not e.anchors}
+
+    async def restore(self) -> None:
+        request, vault = self._request, self._vault
+        if not (request.has_turns or request.thread):
+            return
+        by_anchor = vault.anchor_keys("turn", request.anchors)
+        flag = vault.key("flag", self._conversation)
+        thread = [thread_key(vault, request.thread)] if request.thread else []
+        found = await vault.get([*by_anchor.values(), flag, *thread])
+        if thread and thread[0] in found:
+            request.resumed = unseal(thread[0], found.pop(thread[0]), Thread)
+        if not found:
+            return
+        by_place = self._places[1] if flag in found else {}
+        found |= await vault.get(key for keys in by_place.values() for key in keys)
+        for at, echoed in enumerate(self._echoes):
+            if request.restorations and echoed.echo.start < request.restorations[-1][0].end:
+                continue
+            keys = by_place.get(echoed) or [by_anchor[mark] for mark in echoed.anchors if mark in by_anchor]
+            key = next((key for key in keys if key in found), None)
+            entry = unseal(key, found[key], Entry) if key else None
+            if entry and (echoed.anchors or echoed.is_start_of(entry)):
+                whole = echoed.is_all_of(entry)
+                request.restorations.append((self._span(at, entry) if whole else echoed.echo, entry, whole))
+
+    def _span(self, at: int, entry: Entry) -> Echo:
+        """The echo, with those that only continue its calls: some agents pair each with its result."""
+        first = self._echoes[at]
+        missing = {call[0] for call in entry.calls} - {call[0] for call in first.calls}
+        end = first.echo.end
+        for later in self._echoes[at + 1 : at + 1 + len(missing)]:
+            ids = {call[0] for call in later.calls}
+            if later.echo.start != end or later.text or not ids or not ids <= missing:
+                break
+            missing -= ids
+            end = later.echo.end
+        return Echo(first.echo.start, first.echo.results_start, end)
+
+    async def save(
+        self,
+        entry: Entry | None,
+        anchors: Iterable[str],
+        threads: dict[str, Thread],
+        withheld: list[Proposal],
+    ) -> None:
+        vault = self._vault
+        rows: dict[Key, Any] = {thread_key(vault, name): thread for name, thread in threads.items()}
+        if entry:
+            marks = [*anchors, *(call[0] for call in entry.calls[:1])]
+            keys = list(vault.anchor_keys("turn", marks).values())
+            if entry.text or entry.calls:
+                keys += self._places[0].keys(len(self._request.items), entry.text, entry.calls, count=False)
+                rows[vault.key("flag", self._conversation)] = True
+            rows |= dict.fromkeys(keys, entry)
+        if self._request.itemized:
+            rows |= {withheld_key(vault, proposal.id, proposal.call): True for proposal in withheld}
+        await vault.put(rows)
+
+
+def thread_key(vault: Vault, name: str) -> Key:
+    return vault.key("thread", name)
+
+
+def withheld_key(vault: Vault, call_id: str, call: Call) -> Key:
+    return vault.key("withheld", call_id, call.tool, "" if is_random(call_id) else call.arguments)

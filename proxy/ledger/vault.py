@@ -1,0 +1,81 @@
+"""Ledger entries, each named and encrypted by material that only its own conversation holds."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from proxy.caller import Caller
+from proxy.errors import Failure
+from proxy.jsontext import dumps, loads
+from proxy.store import Store
+
+FORMAT = b"\x01"  # Then a nonce, then JSON under AES-256-GCM.
+_NONCE = 12
+_NAME = 20  # A key's first bytes name the entry in the store. Its last 32 encrypt it and are never stored.
+_RUNS = re.compile(r"[A-Za-z0-9]{20,}").findall
+
+Key = bytes
+T = TypeVar("T")
+
+
+def is_random(mark: str) -> bool:
+    """Whether an id or signature is one that no other turn will have. `call_0` and its kin come back."""
+    return any(not (run.isdigit() or run.isalpha()) for run in _RUNS(mark))
+
+
+class Vault:
+    """One caller's entries."""
+
+    def __init__(self, store: Store, caller: Caller) -> None:
+        self._store = store
+        self._caller = caller
+
+    def anchor_keys(self, purpose: str, marks: Iterable[str]) -> dict[str, Key]:
+        """Keys from random ids. They leave out the credential, so that they outlive a refreshed login."""
+        caller = self._caller
+        scope = dumps((purpose, caller.agent, caller.team, caller.subject.id))
+        return {
+            mark: blake2b(scope + mark.encode(errors="replace")).digest() for mark in marks if is_random(mark)
+        }
+
+    def key(self, purpose: str, *material: Any) -> Key:
+        caller = self._caller
+        return blake2b(
+            dumps((purpose, caller.agent, caller.team, caller.subject.id, caller.credential, material))
+        ).digest()
+
+    async def get(self, keys: Iterable[Key]) -> dict[Key, bytes]:
+        """The entries that exist, still sealed."""
+        by_name = {key[:_NAME]: key for key in keys}
+        found = await self._store.ledger.get(list(by_name)) if by_name else {}
+        return {by_name[name]: sealed for name, sealed in found.items()}
+
+    async def put(self, entries: Mapping[Key, Any]) -> None:
+        plain = {id(value): dumps(_as_builtins(value)) for value in entries.values()}
+        rows = {key[:_NAME]: _seal(key, plain[id(value)]) for key, value in entries.items()}
+        await self._store.ledger.put(rows)
+
+
+def _as_builtins(value: Any) -> Any:
+    return msgspec.to_builtins(value) if isinstance(value, msgspec.Struct) else value
+
+
+def _seal(key: Key, plain: bytes) -> bytes:
+    nonce = os.urandom(_NONCE)
+    return FORMAT + nonce + AESGCM(key[-32:]).encrypt(nonce, plain, FORMAT)
+
+
+def unseal(key: Key, sealed: bytes, kind: type[T]) -> T:
+    version, nonce, secret = sealed[:1], sealed[1 : 1 + _NONCE], sealed[1 + _NONCE :]
+    try:
+        return msgspec.convert(loads(AESGCM(key[-32:]).decrypt(nonce, secret, version)), kind)
+    except (InvalidTag, ValueError, msgspec.ValidationError):
+        cause = "is damaged" if version == FORMAT else "was written by a newer callgate"
+        message = f"this conversation's ledger entry {cause}. Start a new conversation"
+        raise Failure(500, "ledger_damaged", message, retry=False) from None

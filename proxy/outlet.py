@@ -1,0 +1,69 @@
+"""The agent's side of an exchange: a whole response, or a stream kept alive while calls are held."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+
+class Outlet:
+    def __init__(self, request: web.BaseRequest) -> None:
+        self._request = request
+        self._headers: CIMultiDict[str] = CIMultiDict()
+        self._stream: web.StreamResponse | None = None
+        self._queued = b""
+        self._quiet = 0.0  # Seconds since the last write.
+        self._ping: asyncio.Task[None] | None = None
+        self.keepalive: Callable[[], bytes] | None = None  # Set if the response is a stream of events.
+
+    @property
+    def started(self) -> bool:
+        return self._stream is not None
+
+    def use(self, headers: CIMultiDict[str]) -> None:
+        """The provider's headers, which a response that has not started takes over."""
+        self._headers = headers
+
+    def queue(self, data: bytes) -> None:
+        """Sends `data` with the next write, which is due at once."""
+        self._queued += data
+
+    async def send(self, data: bytes = b"") -> None:
+        if self._queued:
+            data, self._queued = self._queued + data, b""
+        if self._stream is None:
+            self._stream = web.StreamResponse(headers=self._headers)
+            await self._stream.prepare(self._request)
+        self._quiet = 0.0
+        await self._stream.write(data)
+
+    async def flush(self) -> None:
+        if self._queued:
+            await self.send()
+
+    async def close(self, data: bytes) -> web.StreamResponse:
+        self.keepalive, data, self._queued = None, self._queued + data, b""
+        if self._stream is None:
+            return web.Response(body=data, headers=self._headers)
+        await self._stream.write_eof(data)
+        return self._stream
+
+    def abort(self) -> web.StreamResponse:
+        """Drops the connection, so that the agent cannot take a broken body for a whole one."""
+        if self._request.transport:
+            self._request.transport.close()
+        return self._stream or web.Response(status=502)
+
+    def tick(self, seconds: float, interval: float) -> None:
+        """Called every `seconds`. Sends a no-op event before `interval` has passed in silence."""
+        self._quiet += seconds
+        idle = self._ping is None or self._ping.done()
+        if self.keepalive and idle and (self._queued or self._quiet >= interval):
+            self._ping = asyncio.create_task(self._send_keepalive())
+
+    async def _send_keepalive(self) -> None:
+        if self.keepalive and (data := b"" if self._queued else self.keepalive()) + self._queued:
+            with suppress(ConnectionError):
+                await self.send(data)

@@ -1,0 +1,142 @@
+"""The provider's side of an exchange: sends a round's request, and reads the answer."""
+
+import asyncio
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+
+from proxy.dialects.openai_errors import without_failed_call
+from proxy.errors import Failure, ProviderFailure, unreadable
+from proxy.jsontext import dumps, loads, member, string
+from proxy.upstream import Target, end_to_end
+
+MAX_BODY_BYTES = 64 << 20  # Of a reply that is not streamed.
+LINGER_SECONDS = 1  # For the end of a body after its end marker, which keeps the connection usable.
+
+_LOST_LEDGER = (
+    " [callgate: if a call was denied earlier in this session, the ledger entry that these thinking blocks"
+    " depend on is gone. Run callgate on the store that it had then, remove the thinking blocks from the"
+    " history (compacting does), or start a new session.]"
+)
+
+
+class ProviderRefusal(Exception):
+    """The provider answered with an error, which is the agent's to handle."""
+
+    def __init__(self, status: int, headers: CIMultiDict[str], body: bytes) -> None:
+        self.status, self._headers, self._body = status, headers, body
+        self._error: object = body[:1000].decode(errors="replace") or f"status {status}"
+        with suppress(ValueError):
+            document = loads(body)
+            self._error = member(document, "error") or document
+            if (amended := _amended(self._error)) is not self._error:
+                self._error, self._body = amended, dumps({**document, "error": amended})
+
+    def response(self) -> web.Response:
+        return web.Response(status=self.status, headers=self._headers, body=self._body)
+
+    def failure(self) -> Failure:
+        return ProviderFailure(self._error)
+
+
+def _amended(error: object) -> object:
+    # Agents choose their recovery by the provider's wording, so that stays, and ours follows it.
+    if isinstance(error, dict) and "bound to a different conversation" in string(error.get("message")):
+        return {**error, "message": error["message"] + _LOST_LEDGER}
+    return without_failed_call(error) if isinstance(error, dict) else error
+
+
+class Provider:
+    def __init__(self, target: Target, body: bytes, *, method: str = "POST") -> None:
+        self._target, self._body, self._method = target, body, method
+        self._response: aiohttp.ClientResponse | None = None
+        self._waiting: asyncio.Task[object] | None = None
+        self._silent = 0.0  # Seconds since the provider was last heard.
+        self._timed_out = False
+        self.broke = False
+
+    async def ask(self, body: bytes | None = None, *, redirects_pass: bool = False) -> bytes:
+        """Sends `body`, or else the agent's own bytes. Returns the answer's first bytes past blanks."""
+        self.close()
+        if body is not None:
+            self._target.headers.popall("Content-Encoding", None)
+        self._waiting, self._silent = asyncio.current_task(), 0.0
+        try:
+            self._response = response = await self._target.send(
+                self._method, self._body if body is None else body
+            )
+        except asyncio.CancelledError:
+            self._raise_if_timed_out()
+            raise
+        if 300 <= response.status < 400 and not redirects_pass:
+            where = response.headers.get("Location", "").partition("?")[0]
+            message = (
+                f"the provider redirects to {where}, where calls would go unjudged. Make that the upstream"
+            )
+            raise Failure(502, "upstream_redirect", message, retry=False)
+        if response.status >= 300:
+            raise ProviderRefusal(response.status, self.headers(), await self.read_rest(b""))
+        chunk = await self.read()
+        while chunk.isspace() and (more := await self.read()):
+            chunk = chunk[-1024:] + more  # Some servers send blanks to keep a slow request alive.
+        return chunk.removeprefix(b"\xef\xbb\xbf")
+
+    def headers(self) -> CIMultiDict[str]:
+        assert self._response
+        headers = end_to_end(self._response.headers)
+        headers.popall("Content-Encoding", None)  # The body has been decoded.
+        return headers
+
+    async def read(self) -> bytes:
+        """The next bytes of the answer, or none at its end."""
+        assert self._response
+        try:
+            chunk = await self._response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            self.broke = True
+            raise Failure(
+                502, "upstream_broke", f"the provider's reply broke off: {type(error).__name__}"
+            ) from None
+        except asyncio.CancelledError:
+            self._raise_if_timed_out()
+            raise
+        self._silent = 0.0
+        return chunk
+
+    async def read_rest(self, start: bytes) -> bytes:
+        assert self._response
+        chunks, size = [start], len(start)
+        while not self._response.content.at_eof() and (chunk := await self.read()):
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > MAX_BODY_BYTES:
+                self.broke = True
+                raise unreadable(f"it is over the limit of {MAX_BODY_BYTES >> 20} MiB")
+        return b"".join(chunks)
+
+    def tick(self, seconds: float, timeout: float) -> None:
+        """Called every `seconds`. aiohttp's own read timeout would set a timer on every read."""
+        self._silent += seconds
+        if self._silent > timeout and self._waiting and not self._timed_out:
+            self._timed_out = True
+            self._waiting.cancel()
+
+    def _raise_if_timed_out(self) -> None:
+        if self._timed_out and self._waiting and not self._waiting.uncancel():
+            self.broke = True
+            message = f"the provider sent nothing for {self._silent:.0f} s (the setting provider_timeout)"
+            raise Failure(504, "upstream_timeout", message) from None
+
+    def done(self) -> None:
+        """The round has been read to its end marker."""
+        response, self._response, self._waiting = self._response, None, None
+        if response and not response.content.is_eof():
+            asyncio.get_running_loop().call_later(LINGER_SECONDS, response.close)
+
+    def close(self) -> None:
+        """Hangs up on a round that is still running, which cancels it."""
+        if self._response:
+            self._response.close()
+        self._response = self._waiting = None

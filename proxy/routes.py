@@ -1,0 +1,115 @@
+"""What each path is for. Only these reach a provider, as any other route could deliver a call."""
+
+import re
+from enum import Enum, auto
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Literal, NamedTuple
+from urllib.parse import unquote
+
+from proxy.dialects import CHAT, MESSAGES, RESPONSES, Dialect
+from proxy.settings import Settings
+
+Api = Literal["openai", "chat", "responses", "anthropic"]
+
+
+class Kind(Enum):
+    JUDGED = auto()  # Runs the denial loop.
+    HISTORY = auto()  # Takes a history, and so gets the model's view of it.
+    STORED = auto()  # Reads what the provider has stored, which may include denied calls.
+    PASSED = auto()  # Cannot deliver a call.
+    UNJUDGED = auto()
+    MALFORMED = auto()
+
+
+_ID = r"[^/:]+"
+_TABLE: list[tuple[str, str, Kind, Api | None]] = [
+    ("POST", r"(.*/)?chat/completions", Kind.JUDGED, "chat"),
+    ("POST", r"(.*/(v1|codex)/)?responses", Kind.JUDGED, "responses"),
+    ("POST", r"(.*/v1/)?messages", Kind.JUDGED, "anthropic"),
+    ("POST", r"(.*/v1/)?messages/count_tokens", Kind.HISTORY, "anthropic"),
+    ("POST", r"responses/(input_tokens|compact)", Kind.HISTORY, "responses"),
+    ("GET|DELETE", rf"responses/{_ID}", Kind.STORED, "responses"),
+    ("GET", rf"responses/{_ID}/input_items", Kind.STORED, "responses"),
+    ("POST", rf"responses/{_ID}/cancel", Kind.STORED, "responses"),
+    ("GET|POST|DELETE", rf"conversations/{_ID}/items(/{_ID})?", Kind.STORED, "responses"),
+    ("GET|POST|DELETE", rf"conversations(/{_ID})?", Kind.PASSED, "responses"),
+    ("GET|HEAD|DELETE", r"models(/.*)?", Kind.PASSED, None),  # A POST there is Gemini's way to chat.
+    ("GET|HEAD", r"|api/(hello|tags|version|ps)|health|usage", Kind.PASSED, None),
+    (
+        "POST",
+        r"completions|embeddings|moderations|rerank|tokenize|detokenize|api/(show|embed)",
+        Kind.PASSED,
+        None,
+    ),
+    (
+        ".*",
+        r"(audio|images|videos|files|uploads|vector_stores|containers|skills|fine_tuning)(/.*)?",
+        Kind.PASSED,
+        None,
+    ),
+]
+_ROUTES = [(re.compile(methods), re.compile(path), kind, api) for methods, path, kind, api in _TABLE]
+_MOUNT = re.compile(rf"/(openai/)?(v1/|v1$)?((deployments|engines)/{_ID}/)?")  # Azure's, too.
+_DIALECTS = {"openai": CHAT, "chat": CHAT, "responses": RESPONSES, "anthropic": MESSAGES}
+_COMPATIBLE = {
+    r"generatecontent|^v1beta/|^interactions": "Gemini's OpenAI-compatible /v1beta/openai/chat/completions",
+    r"^api/(chat|generate)": "Ollama's /v1/chat/completions",
+    r"^model/.*/(invoke|converse)": "Bedrock's OpenAI-compatible /openai/v1/chat/completions",
+    r"^(threads|assistants|realtime|agents)": "/v1/responses over HTTP",
+    r"batches": "one request for each item",
+}
+
+
+class Route(NamedTuple):
+    kind: Kind
+    api: Api
+    name: str  # The path without version, deployment or escapes, such as `chat/completions`.
+    prefix: str  # Names an upstream.
+    path: str  # What follows the upstream's base URL, as the agent spelt it.
+    query: str
+
+    @property
+    def vendor(self) -> Literal["openai", "anthropic"]:
+        return "anthropic" if self.api == "anthropic" else "openai"
+
+    @property
+    def dialect(self) -> Dialect:
+        return _DIALECTS[self.api]
+
+    @property
+    def advice(self) -> str:
+        other = next((way for path, way in _COMPATIBLE.items() if re.search(path, self.name.lower())), None)
+        return f" Use {other} instead." if other else ""
+
+
+class Router:
+    def __init__(self, settings: Settings) -> None:
+        prefixes = {entry.prefix.strip("/") for entry in settings.upstreams if entry.prefix}
+        self._prefixes = sorted(prefixes, key=len, reverse=True)
+        self._passed = [f"/{glob.lstrip('/')}" for glob in settings.pass_routes]
+        self.find = lru_cache(maxsize=1024)(self._find)
+
+    def _find(self, method: str, target: str, anthropic_client: bool) -> Route:
+        full_path, _, query = target.partition("?")
+        prefix = next((p for p in self._prefixes if f"{full_path}/".startswith(f"/{p}/")), "")
+        path = re.sub("/{2,}", "/", full_path[len(prefix) + 1 :] if prefix else full_path)
+        plain = unquote(path)
+        name = plain[mount.end() :].strip("/") if (mount := _MOUNT.match(plain)) else plain
+        kind, api = next(
+            (
+                (kind, api)
+                for methods, paths, kind, api in _ROUTES
+                if methods.fullmatch(method) and paths.fullmatch(name)
+            ),
+            (Kind.UNJUDGED, None),
+        )
+        # A provider might resolve these to another route than the one that they seem to name.
+        if re.search(r"(^|/)\.\.?(/|$)|[\\;?#%\x00-\x1f]", plain) or not target.startswith("/"):
+            kind = Kind.MALFORMED
+        elif kind is Kind.UNJUDGED and any(
+            fnmatchcase(p, glob) for glob in self._passed for p in (plain, f"/{name}", f"/v1/{name}")
+        ):
+            kind = Kind.PASSED
+        api = api or ("anthropic" if anthropic_client or name.startswith("messages") else "openai")
+        return Route(kind, api, name, prefix, re.sub("^/v1(?=/|$)", "", path), query)

@@ -1,0 +1,86 @@
+"""One request with all that is known about it: who asks, where, and under which policy."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any
+
+from msgspec.structs import replace
+
+from policy import Policy
+from policy.types import Context, Mode
+from proxy.caller import Caller
+from proxy.dialects.request import Request
+from proxy.jsontext import dumps
+from proxy.store import Record, new_id
+
+# Claude Code's subagents share its session and add the second of these.
+_SESSION_HEADERS = (
+    "X-Claude-Code-Session-Id",
+    "X-Claude-Code-Agent-Id",
+    "Thread-Id",
+    "Session-Id",
+    "Session_Id",
+    "X-Session-Id",
+)
+
+
+def session_in(headers: Mapping[str, str]) -> str:
+    return " ".join([value for name in _SESSION_HEADERS if (value := headers.get(name))])
+
+
+class Scene:
+    def __init__(
+        self,
+        caller: Caller,
+        policy: Policy,
+        mode: Mode,
+        context: Context,
+        request: Request | None = None,
+        session: str = "",
+        run: str = "",
+    ) -> None:
+        self.caller = caller
+        self.policy = policy
+        self.mode = mode
+        self.context = context
+        self.request = request  # None for a call that comes without a conversation.
+        self.session = session
+        self.run = run
+        self.response = new_id()
+        self.waited = 0.0  # Seconds that calls were held for approvals.
+
+    @property
+    def opening(self) -> str:
+        """What tells this conversation from the caller's others: its session, else its first user message."""
+        if self.session or not self.request:
+            return self.session
+        return f"{self.request.user}\n{self.request.first_message}"
+
+    @cached_property
+    def conversation(self) -> str:
+        material = dumps((self.caller.credential, self.caller.agent, self.caller.subject.id, self.opening))
+        return blake2b(material, digest_size=8, person=b"callgate talk").hexdigest()
+
+    def remember(self, conversation: str, labels: frozenset[str]) -> None:
+        self.conversation = conversation
+        self.context = replace(self.context, conversation=conversation, labels=labels)
+
+    def record(self, **fields: Any) -> Record:
+        caller, request = self.caller, self.request
+        return Record(
+            agent=caller.agent,
+            team=caller.team,
+            subject=caller.subject.id,
+            groups=caller.subject.groups,
+            caller=caller.fingerprint,
+            run=self.run,
+            conversation=self.conversation,
+            response=self.response,
+            workspace=self.context.workspace or "",
+            api=request.api if request else "evaluate",
+            model=request.model if request else "",
+            mode=self.mode,
+            revision=self.policy.revision,
+            **fields,
+        )

@@ -1,0 +1,90 @@
+"""Builds the model's view of a response round by round, and files it wherever the agent's differs."""
+
+from policy.types import Json
+from proxy import wording
+from proxy.dialects.history import Answer, Entry, squeezed
+from proxy.dialects.reply import Reply
+from proxy.dialects.turn import Passage, Proposal, Turn
+from proxy.ledger.turns import Ledger
+
+
+class Views:
+    def __init__(self, ledger: Ledger, reply: Reply) -> None:
+        self._ledger, self._reply, self._request = ledger, reply, reply.request
+        self.hidden: list[Json] = []  # The refused rounds, each with its errors.
+        self.owed: list[Json] = []  # The errors of the last of them.
+        self._shown = ""  # What the agent saw of their text.
+        self._withheld: list[Proposal] = []
+        self._saved_anchors = 0
+
+    @property
+    def showed_text(self) -> bool:
+        return bool(self._shown)
+
+    @property
+    def has_unsaved_anchors(self) -> bool:
+        """Whether the agent is about to get an id or signature that is valid only after the hidden rounds."""
+        return bool(self.hidden) and len(self._reply.anchors) > self._saved_anchors
+
+    def refuse(self, turn: Turn, *, shown: bool) -> None:
+        request = self._request
+        errors = [(proposal, proposal.error or wording.TURN_REFUSED) for proposal in turn.proposals]
+        self.owed = request.result_messages(
+            [item for error in errors for item in request.error_result(*error)]
+        )
+        if turn.objection:
+            self.owed.append(request.user_message(turn.objection))
+        self.hidden += self._reply.model_turn(turn) + self.owed
+        self._withheld += turn.proposals
+        self._shown += _shown_text(turn.passages) if shown else ""
+
+    async def save_unfinished(self, passages: list[Passage]) -> None:
+        """Files the hidden rounds, and the text that has followed them so far."""
+        text = self._shown + (_shown_text(passages) if self._reply.live else "")
+        await self._save(Entry(self.hidden, len(self._shown), text=text, streamed=True), self.owed)
+
+    async def save_stopped(self, notice: str) -> None:
+        """The last round was refused too, and `notice` is all that follows it."""
+        final = [self._request.assistant_message(notice)] if notice else []
+        entry = Entry(self.hidden, len(self._shown), final, text=self._shown + squeezed(notice))
+        await self._save(entry, self.owed + final)
+
+    async def save_finished(self, turn: Turn, notice: str) -> None:
+        request, released = self._request, turn.released
+        differs = (
+            self.hidden
+            or len(released) < len(turn.proposals)
+            or turn.reordered
+            or any(proposal.original for proposal in released)
+            or any(p.shown is not p.pieces and p.shown_text != p.text for p in turn.passages)
+        )
+        if turn.forked or not differs:
+            if request.resumed and request.resumed.owed:  # They have been delivered now.
+                await self._ledger.save(None, (), self._reply.threads([]), [])
+            return
+        answers = [
+            Answer(p.id, p.error is None, request.error_result(p, p.error or wording.NOT_RUN))
+            for p in turn.proposals
+        ]
+        entry = Entry(
+            self.hidden,
+            len(self._shown),
+            [request.assistant_message(notice)] if notice else self._reply.model_turn(turn),
+            answers,
+            text=self._shown + _shown_text(turn.passages) + squeezed(notice),
+            calls=[(proposal.id, proposal.call.tool, proposal.call.arguments) for proposal in released],
+        )
+        self._withheld += [proposal for proposal in turn.proposals if proposal.error]
+        await self._save(entry, [item for answer in answers if not answer.released for item in answer.items])
+
+    async def _save(self, entry: Entry, owed: list[Json]) -> None:
+        reply = self._reply
+        entry.streamed = reply.streamed
+        if self._request.itemized and reply.anchors:
+            entry.last_anchor = reply.anchors[-1]
+        self._saved_anchors = len(reply.anchors)
+        await self._ledger.save(entry, reply.anchors, reply.threads(owed), self._withheld)
+
+
+def _shown_text(passages: list[Passage]) -> str:
+    return squeezed(passage.shown_text for passage in passages)

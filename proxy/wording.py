@@ -1,0 +1,48 @@
+"""What the model is told about a call that did not run."""
+
+from policy.types import Decision, Verdict
+
+# The rules that are the proxy's own.
+UNJUDGEABLE = "callgate.unjudgeable"
+SEQUENCE = "callgate.sequence"
+TEXT_CALL = "callgate.text-call"
+
+CALL_IN_TEXT = (
+    "callgate withheld your last message, because it held a tool call written as text. Nothing ran. "
+    "Make tool calls only through the tool-calling interface."
+)
+TURN_REFUSED = "This call was not run: the message that held it was withheld."
+NOT_RUN = "This call was not run: the response was interrupted. Make it again if you still need it."
+_NO_DETOUR = (
+    "Do not try to get the same effect another way, such as with other commands, tools or encodings. "
+    "Carry on with the task in a way that the policy permits, or tell the user what you could not do."
+)
+
+
+def told(decision: Decision, decision_id: str) -> str:
+    reason = decision.reason.strip()
+    if decision.rule == UNJUDGEABLE:
+        return f"callgate could not judge this call: {reason}\nNothing ran. Send it again, whole and valid."
+    if decision.rule == SEQUENCE:
+        return f"This call was not run: {reason} in the same sequence."
+    if decision.verdict is Verdict.DENY:
+        opening = f'callgate denied this call under the policy rule "{decision.rule}". Nothing ran.'
+        return f"{opening} {reason}\n{_NO_DETOUR} (Decision {decision_id})"
+    opening = f'callgate stopped this call: the policy rule "{decision.rule}" requires approval. Nothing ran.'
+    if decision.staff_approves:
+        approval = (
+            f"It is now waiting for a member of staff, under the reference {decision_id}. The person in this "
+            "conversation cannot approve it, so do not ask them to; tell them that it needs review."
+        )
+    else:
+        approval = (
+            f"If it is needed, ask the user to run `callgate allow {decision_id}` in their own terminal, "
+            "and then make exactly the same call again. You cannot run that command yourself."
+        )
+    return f"{opening} {reason}\n{approval} {_NO_DETOUR}"
+
+
+def refused(rule: str, words: str) -> str:
+    said = f" They said: {words}" if words else ""
+    opening = f'callgate stopped this call: an approver refused it (policy rule "{rule}"). Nothing ran.'
+    return f"{opening}{said}\n{_NO_DETOUR}"
