@@ -22,15 +22,19 @@ class Pattern(NamedTuple):
 
 
 _REFERENCE = re.compile(
-    r"^(\$[{(]|\$[A-Za-z_]+$|\$[A-Z_][A-Z0-9_]*$|\$\d$|\$env:|%[(sv]|%\w+%$|\{\w*\}|\{\{|[<\[].*[>\]]$|#\{)"
-    r"|\$\{|\{\{|\{[a-z_.]+\}|\[masked|\.\.\.$|^\*+$"
+    r"^(\$[A-Za-z_]+$|\$[A-Z_][A-Z0-9_]*$|\$\d$|\$env:|%[(sv]|%\w+%$|\{\w*\}|[<\[].*[>\]]$|#\{|\*+$)"
+    r"|\$[{(]|\{\{|\{[a-z_.]+\}|\[masked|\.\.\.$"
 )
 _STAND_IN = re.compile(
-    r"(?i)^(your|my|the|some|a)?[-_ ]?(db[-_]?)?(pass(word|wd)?|pwd|secret|token|(api[-_]?)?key)$"
-    r"|^(none|null|nil|true|false|undefined|required|optional|string|redacted)$"
+    r"(?i)^(my|the|some|a)?[-_ ]?(db[-_]?)?(pass(word|wd)?|pwd|secret|token|(api[-_]?)?key)$"
+    r"|^(none|null|nil|true|false|undefined|required|optional|options?|string|str|boolean|redacted)\??$"
     r"|^(your|insert|enter|replace)[-_ ]|[-_ ]here$|placeholder|change[-_]?me|x{6}"
 )
-_WORDS = re.compile(r"[-_./:~]*(([A-Z]?[a-z]+|[A-Z]+(?![a-z]))(\d{1,3}(?![A-Za-z\d]))?[-_./:]*+)++")
+_PLACE = re.compile(r"https?://|[~.]*/[\w.-]+/[\w./-]*$|\./|[A-Z]+(_[A-Z]+)+$|[A-Za-z_]+(\.[A-Za-z_]+)+$")
+_RUNS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_PRONOUNCEABLE = re.compile(
+    r"(?i)(?=.{3,19}$)[^aeiouy\d]{0,3}([aeiouy]{1,2}[^aeiouy\d]{1,4})*[aeiouy]{1,2}[^aeiouy]{0,3}"
+)
 
 
 def _is_literal(value: str) -> bool:
@@ -40,21 +44,24 @@ def _is_literal(value: str) -> bool:
 
 def _is_varied(value: str) -> bool:
     """Not a row of x's after a vendor's prefix."""
-    return len(set(value[-16:])) > 4
-
-
-def _is_random(value: str) -> bool:
-    """Not a name or a path, such as `settings.API_KEY` or `/run/secrets/db`."""
-    if not (_is_literal(value) and _is_varied(value)) or value.startswith(("http://", "https://")):
-        return False
-    capitals = sum(map(str.isupper, value[:64])) / len(value[:64])
-    return not _WORDS.fullmatch(value) or (value.isalpha() and len(value) >= 20 and 0.3 < capitals < 0.8)
+    return len(set(value[-24:])) > 4
 
 
 def _is_password(value: str) -> bool:
-    """People choose words as passwords, so only a dotted name or a path is let off."""
-    is_name = ("." in value or "_" in value or "/" in value) and _WORDS.fullmatch(value)
-    return _is_literal(value) and not is_name
+    """People choose words, so only the name of a place that holds one is let off: `os.environ`, `./db`."""
+    is_place = _PLACE.match(value) and not _looks_drawn(value)
+    return len(value) >= 4 and _is_literal(value) and not is_place
+
+
+def _is_random(value: str) -> bool:
+    return _is_varied(value) and _looks_drawn(value) and _is_literal(value) and "://" not in value
+
+
+def _looks_drawn(value: str) -> bool:
+    """Names are mostly words that can be pronounced, and random text is not."""
+    runs = _RUNS.findall(value[:200])
+    in_words = sum(map(len, filter(_PRONOUNCEABLE.fullmatch, runs)))
+    return in_words < 0.6 * sum(map(len, runs)) and not value.endswith(("Key", "Token", "Secret"))
 
 
 _VENDORS = {
@@ -68,7 +75,7 @@ _VENDORS = {
     "aws-key-id": r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}\b",
     "aws-bedrock-key": r"ABSK[A-Za-z0-9+/]{40,}=*",
     "google-key": r"AIza[\w-]{35,}|GOCSPX-[\w-]{24,}|ya29\.[\w.-]{30,}|1//0[\w-]{40,}",
-    "azure-secret": r"[\w~.]{3}\dQ~[\w~.-]{31,}",
+    "azure-secret": r"\w*\dQ~[\w~.-]{31,}",
     "alibaba-key-id": r"LTAI[A-Za-z0-9]{16,}",
     "github-token": r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,}",
     "gitlab-token": r"gl(?:pat|ptt|rt|dt|cbt|oas|soat|agent|ft|imt)-[\w-]{20,}(?:\.\w+)*",
@@ -85,7 +92,7 @@ _VENDORS = {
     "rubygems-token": r"rubygems_[a-f0-9]{48,}",
     "docker-token": r"dckr_[po]at_[\w-]{24,}",
     "vault-token": r"hv[sbr]\.[\w-]{24,}",
-    "terraform-token": r"[A-Za-z0-9]{14}\.atlasv1\.[\w=-]{40,}",
+    "terraform-token": r"\w+\.atlasv1\.[\w=-]{40,}",
     "doppler-token": r"dp\.(?:pt|st|sa|ct)\.[\w.-]{40,}",
     "1password-token": r"ops_eyJ[\w+/=-]{40,}",
     "age-key": r"AGE-SECRET-KEY-1[A-Z0-9]{50,}",
@@ -98,62 +105,75 @@ _VENDORS = {
     "workspace-token": r"(?:lin_api_|ntn_|secret_)[A-Za-z0-9]{40,}|(?:figd_|PMAK-)[\w-]{40,}",
     "airtable-token": r"pat[A-Za-z0-9]{14}\.[a-f0-9]{64,}",
     "callgate-key": r"cg[a-z]?_[A-Za-z0-9][\w-]{31,}",
+    "discord-token": r"[MNO][TDjz][A-Za-z0-9]{22,24}\.[\w-]{6}\.[\w-]{27,}",
+    "encoded-private-key": r"LS0tLS1CRUdJTiB(?:QUklWQVRF|SU0EgUFJJ|FQyBQUklW|PUEVOU1NI)[A-Za-z0-9+/]{40,}=*",
     "jwt": r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}(?:\.[\w-]*)?",
 }
 
 _START = r"(?:\b|\\[nrt]|%[0-9A-F]{2})"  # A word also starts after an escape, as in JSON inside a string.
-_QUOTE = r"""\\?["'`]"""
+_QUOTE = r"""(?:\\?["'`])"""
 _IS = rf"(?:{_QUOTE}\]?)?[ \t]*(?::=|=>|[:=])[ \t]*"
-_BARE = r"""[^\s"'`\\,;&<>(){}\[\]]"""
-_END = r"""(?:[\s"'`\\,;&<)}]|$)"""
+_BARE = r"""[^\s"'`\\,;&|<>(){}\[\]]"""  # No shell operators, so that a mask does not hide a command.
+_END = r"""(?:[\s"'`\\,;&|<)}]|$)"""
+_QUOTED = rf"""{_QUOTE}([^\s"'`\\,:+)][^\s"'`\\]*){_QUOTE}"""
+_WORD = rf"""(?:"([^"`\\\n]+)"|'([^'\n]+)'|{_QUOTE}?({_BARE}+){_END})"""  # One word of a shell.
+_OPTIONS = r"(?:[^\n|;&]* )?"
 _PASSWORD = r"(?i:pass(?:word|wd|phrase)|[_.-]pass|_pwd)"
-_KEY = (
-    r"(?i:secret|token|credentials?|_auth"
-    r"|(?:api|access|secret|private|signing|encryption|master|account|license|subscription|app)[_-]?key"
-    r"(?:_base)?|client-key-data)"
-)
-_KEY_BODY = r"(?:(?:\s|\\+[nr])+(?:[A-Za-z0-9+/=]{16,}|(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]*))+"
-_KEY_END = r"(?:(?:\s|\\+[nr]|[A-Za-z0-9+/=])*-----END [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----)?"
+_KEYS = r"(?:API|ACCESS|SECRET|PRIVATE|SIGNING|ENCRYPTION|MASTER|ACCOUNT|LICENSE|SUBSCRIPTION|APP)[_-]?KEY"
+_KEY = rf"(?i:secret|token|credentials?|_auth|{_KEYS}(?:_base)?|client-key-data)"
+_VARIABLE = rf"(?:PASS(?:WORD|WD|PHRASE)|_PASS|_PWD|SECRET|TOKEN|{_KEYS})"
 
+# A key's lines may be numbered, quoted, escaped or part of a diff, and the text may end before the key does.
+_PEM = "[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+_PEM_BREAK = r"""(?:[\s"',#>+-]|\\+[nrt]|\d+[\t?:|]|\d+\\t)+"""
+_PEM_LINE = r"(?:[A-Za-z0-9+/=]{16,}|(?:Proc-Type|DEK-Info|Version): [\w ,.-]*)"
+_PEM_END = rf"(?:(?:{_PEM_BREAK}[A-Za-z0-9+/=]+){{0,2}}(?:{_PEM_BREAK})?-----END {_PEM})?"
+
+_CONTEXTS: dict[tuple[str, Callable[[str], bool]], tuple[str, ...]] = {
+    ("webhook", _is_varied): (
+        r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/-]{24,})",
+        r"discord(?:app)?\.com/api/webhooks/([\w/-]{24,})",
+    ),
+    ("url-password", _is_literal): (r"""://[^\s:/@"'<>]*:([^\s/"'`<>;|]+)@[\w\[]""",),
+    ("url-signature", _is_random): (r"[?&](?i:key|sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=-]{20,})",),
+    ("authorization", _is_password): (
+        rf"(?i:authorization){_IS}{_QUOTE}?(?i:bearer|basic|token|bot|apikey) +([\w.~+/=-]{{6,}})",
+    ),
+    ("authorization", _is_random): (
+        r"\bBearer +([\w.~+/=-]{16,})",
+        rf"""(?i:authorization|"auth){_IS}{_QUOTE}?([\w.+/-]{{16,}}=*){_END}""",
+    ),
+    ("cookie", bool): (rf"\b(?i:cookie){_IS}{_QUOTE}?([\w.-]+=[\w%.+/=-]{{12,}}(?:; [\w.-]+={_BARE}*)*)",),
+    ("password", _is_password): (
+        rf"{_PASSWORD}{_IS}{_QUOTED}",
+        rf"{_PASSWORD}{_IS}({_BARE}*[\d!@#%^]{_BARE}*){_END}",  # Without quotes, a plain word is code.
+        rf"--pass(?:word|phrase)[= ]{_WORD}",
+        rf";(?i:password|pwd)=({_BARE}+)",
+        rf"\b(?:sshpass +-p *|(?:mysql|mariadb)\w* {_OPTIONS}-p|redis-cli {_OPTIONS}-a +){_WORD}",
+        rf"\b(?:docker|podman) login {_OPTIONS}-p +{_WORD}",
+        rf"\bcurl {_OPTIONS}(?:-u|--user) *{_QUOTE}?[\w.@-]+:({_BARE}+)",
+        r"(?:IDENTIFIED BY|identified by|(?i:(?:with|encrypted|login) password)) '([^'\s]{5,})'",
+        rf"\bmachine \S+\s+login \S+\s+password ({_BARE}+)",
+        r"<(?i:password|passphrase)>([^<\s]+)</",
+    ),
+    ("secret", _is_password): (
+        rf"{_VARIABLE}={_WORD}",
+        rf"{_VARIABLE}{_IS}{_QUOTE}({_BARE}{{16,}}){_QUOTE}",
+        rf"(?:PASSWORD|_PASS|SECRET): ({_BARE}+)(?:[\r\n\\]|$)",
+        rf"name: \w*{_VARIABLE}(?:\s|\\n)+value: {_QUOTE}?({_BARE}+)",
+    ),
+    ("secret", _is_random): (
+        rf"{_KEY}{_IS}{_QUOTE}?({_BARE}{{8,}}){_END}",
+        rf"[^C]_KEY{_IS}{_QUOTE}?({_BARE}{{20,}}){_END}",  # Not PUBLIC_KEY.
+        rf"(?:--(?:[a-z]+-)?(?:token|secret|api-key)|aws_secret_access_key) +{_QUOTE}?({_BARE}{{12,}})",
+    ),
+}
+
+# Where two patterns find the same secret, the earlier one names it.
 PATTERNS = (
-    Pattern("private-key", rf"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----{_KEY_BODY}{_KEY_END}", bool),
+    Pattern("private-key", f"-----BEGIN {_PEM}(?:{_PEM_BREAK}{_PEM_LINE})+{_PEM_END}", bool),
     *(Pattern(kind, f"{_START}({regex})", _is_varied) for kind, regex in _VENDORS.items()),
-    Pattern(
-        "webhook",
-        r"(?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks)/([\w/-]{24,})",
-        _is_varied,
-    ),
-    Pattern("url-password", r"""://[^\s:/@"'<>]*:([^\s/"'<>]+)@[\w\[]""", _is_literal),
-    Pattern(
-        "url-signature", r"[?&](?i:sig|signature|x-amz-signature|x-goog-signature)=([\w%+/=-]{20,})", bool
-    ),
-    Pattern(
-        "authorization",
-        rf"(?i:authorization){_IS}(?:{_QUOTE})?(?i:bearer|basic|token|bot|apikey) +([\w.~+/=-]{{6,}})",
-        _is_password,
-    ),
-    Pattern("authorization", r"\bBearer +([\w.~+/=-]{16,})", _is_random),
-    Pattern("authorization", rf'"auth\\?"{_IS}{_QUOTE}([A-Za-z0-9+/]{{16,}}=*){_QUOTE}', _is_random),
-    Pattern("cookie", rf"\b(?i:cookie){_IS}(?:{_QUOTE})?([\w.-]+=[\w%.+/=-]{{12,}}(?:; ?{_BARE}+)*)", bool),
-    Pattern(
-        "password", rf"""{_PASSWORD}{_IS}{_QUOTE}([^\s"'`\\,:+)][^\s"'`\\]{{3,}}){_QUOTE}""", _is_password
-    ),
-    Pattern("password", rf"(?:PASS(?:WORD|WD|PHRASE)|_PASS|_PWD)(?:=|: )({_BARE}{{4,}}){_END}", _is_password),
-    Pattern("password", rf"{_PASSWORD}{_IS}({_BARE}*[\d!@#%^]{_BARE}*){_END}", _is_password),
-    Pattern(
-        "password", rf"(?:--password[= ]|;(?i:password|pwd)=)(?:{_QUOTE})?([^-\s]{_BARE}{{3,}})", _is_password
-    ),
-    Pattern(
-        "password",
-        rf"\b(?:sshpass +-p *|(?:mysql|mariadb)\w* (?:[^\n|;&]* )?-p)(?:{_QUOTE})?({_BARE}+)",
-        _is_literal,
-    ),
-    Pattern(
-        "password", rf"\bcurl (?:[^\n|;&]* )?(?:-u|--user) *(?:{_QUOTE})?[\w.@-]+:({_BARE}+)", _is_literal
-    ),
-    Pattern("password", r"(?i:identified by|(?:with|encrypted|login) password) '([^'\s]{4,})'", _is_literal),
-    Pattern("secret", rf"{_KEY}{_IS}(?:{_QUOTE})?({_BARE}{{8,}}){_END}", _is_random),
-    Pattern("secret", rf"--(?:[a-z]+-)?(?:token|secret|api-key) +(?:{_QUOTE})?({_BARE}{{12,}})", _is_random),
+    *(Pattern(kind, regex, check) for (kind, check), regexes in _CONTEXTS.items() for regex in regexes),
 )
 
 _SECRET_NAME = re.compile(

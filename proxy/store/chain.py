@@ -122,7 +122,7 @@ def to_record(row: Row) -> Record:
         raise StoreUnavailable(f"entry {seq} of the log is damaged; run `callgate audit verify`") from None
 
 
-def personal_digest(salt: bytes, subject: str, body: bytes) -> bytes:
+def personal_digest(salt: bytes | bytearray, subject: str, body: bytes) -> bytes:
     return sha256(salt + subject.encode() + b"\0" + body).digest()
 
 
@@ -139,7 +139,7 @@ async def append(transaction: Transaction, entries: Sequence[Entry]) -> None:
     head = head or GENESIS
     ids = [entry.labels[0] for entry in entries]
     seen = {id_ for (id_,) in await transaction.fetch("SELECT id FROM log WHERE id = ANY($1)", ids)}
-    salts = os.urandom(SALT_BYTES * len(entries))
+    salts = bytearray(os.urandom(SALT_BYTES * len(entries)))  # sqlite3 binds `bytes` more slowly.
     rows: list[Row] = []
     for microseconds, labels, body in entries:
         if labels[0] in seen:
@@ -148,7 +148,7 @@ async def append(transaction: Transaction, entries: Sequence[Entry]) -> None:
         seq += 1
         salt = salts[SALT_BYTES * len(rows) : SALT_BYTES * (len(rows) + 1)]
         head = link(head, personal_digest(salt, labels[-1], body), seq, microseconds, labels[:-1])
-        rows.append((seq, microseconds, *labels, body.decode(), salt, head))
+        rows.append((seq, microseconds, *labels, body.decode(), salt, bytearray(head)))
     if rows:
         await transaction.insert(f"log ({COLUMNS}, salt, hash)", rows)
         await transaction.fetch("UPDATE log_head SET seq = $1, hash = $2", seq, head)

@@ -34,7 +34,7 @@ class Ledger:
         """The entries that exist. Reading never spends one."""
         found = {}
         for start in range(0, len(keys), KEYS_PER_QUERY):
-            some = list(keys[start : start + KEYS_PER_QUERY])
+            some = list(map(bytearray, keys[start : start + KEYS_PER_QUERY]))  # sqlite3 is slow on `bytes`.
             rows = await self._db.fetch("SELECT key, expires, value FROM ledger WHERE key = ANY($1)", some)
             for key, expires, value in rows:
                 left = expires - time.time()

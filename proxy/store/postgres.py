@@ -59,13 +59,11 @@ def _public_name(url: str) -> str:
     try:
         parts = urlsplit(url)
         # An unescaped `/`, `?`, `#` or `@` makes part of the password look like a host, which errors quote.
-        if parts.netloc.count("@") > 1 or "@" in parts.path + parts.fragment:
-            raise ValueError
-        if "@" in parts.query and not parts.path:
+        if url.count("@") > ("@" in parts.netloc):
             raise ValueError
     except ValueError:
         raise StoreUnavailable(
-            "the store's URL cannot be read; percent-encode special characters in its password"
+            "the store's URL cannot be read; percent-encode special characters in its user name and password"
         ) from None
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -125,10 +123,6 @@ class Postgres(Database):
             try:
                 async with asyncio.timeout(started + patience - time.monotonic()):
                     return await self._attempt(job)
-            except ValueError as error:
-                if isinstance(error, OSError | asyncpg.DataError):  # A bad certificate, or a bad argument.
-                    raise self._unavailable(error) from None
-                raise StoreUnavailable("the store's URL has an invalid port or option") from None
             except _PASSING as error:
                 if time.monotonic() + 2 * RETRY_PAUSE > started + PATIENCE:
                     raise self._unavailable(error) from None
@@ -137,14 +131,22 @@ class Postgres(Database):
             await asyncio.sleep(RETRY_PAUSE)
 
     async def _attempt(self, job: Callable[[_Transaction], Awaitable[T]]) -> T:
-        async with (await self._pool).acquire() as connection:
-            try:
-                return await job(_Transaction(connection))
-            except BaseException:
-                # Rolls back without waiting for a server that may never answer.
-                with suppress(asyncpg.InterfaceError):
-                    connection.terminate()
-                raise
+        pool = await self._pool
+        try:
+            connection = await pool.acquire()
+        except ValueError as error:
+            if isinstance(error, OSError):  # A certificate that is not trusted.
+                raise self._unavailable(error) from None
+            raise StoreUnavailable("the store's URL has an invalid port or option") from None
+        try:
+            return await job(_Transaction(connection))
+        except BaseException:
+            # Rolls back without waiting for a server that may never answer.
+            with suppress(asyncpg.InterfaceError):
+                connection.terminate()
+            raise
+        finally:
+            await pool.release(connection)
 
     def _unavailable(self, error: Exception) -> StoreUnavailable:
         kind = MissingTable if isinstance(error, asyncpg.UndefinedTableError) else StoreUnavailable

@@ -10,12 +10,15 @@ from proxy import secrets
 from proxy.store.records import ArgumentRule, Destination, Record
 
 # Characters kept of one string. All arguments together get four times as many.
-ALLOWED_TEXT = 2048  # Holds nearly every command, and the start of a written file.
+ALLOWED_TEXT = 4096  # Holds nearly every command.
 STOPPED_TEXT = 65_536  # An approver must be able to read what they approve.
 NOTE_TEXT = 8192  # For `reason`, `told` and `detail`.
 SHORT_TEXT = 256  # Kept even when large neighbours have used up the room, so that a path outlives its file.
 LOOKAHEAD = 512  # Read past a cut, to recognise a secret that straddles it.
 MAX_DEPTH = 32
+
+# Arguments that hold a file's text. One that is too long to keep whole is worth only a short preview.
+FILE_TEXT = {"content", "contents", "file_text", "new_string", "old_string", "newString", "oldString"}
 
 MASKED = "[masked]"
 CUT = "[cut]"
@@ -65,13 +68,16 @@ class _Copier:
             if self.is_full(depth):
                 return kept | {CUT: len(mapping) - len(kept)}
             if len(name) < 20:  # Too short for a key or a token.
-                self.room -= len(name)
+                self.room -= len(name) + 8
             else:
                 name = self.text(name, SHORT_TEXT)
             if self.hides(name, value):
                 self.masked = True
-                value = MASKED
-            kept[name] = self.value(value, depth)
+                kept[name] = MASKED
+            elif name in FILE_TEXT and isinstance(value, str) and len(value) > self.limit:
+                kept[name] = self.text(value, self.limit // 16)
+            else:
+                kept[name] = self.value(value, depth)
         return kept
 
     def sequence(self, items: Sequence[Any], depth: int) -> list[Any]:

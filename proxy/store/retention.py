@@ -4,8 +4,7 @@ import time
 from functools import partial
 
 from proxy.store import chain, rollups
-from proxy.store.database import Database, Transaction
-from proxy.store.log import Log
+from proxy.store.database import DELETE_BATCH, Database, Transaction
 from proxy.store.records import Record
 
 DEFAULT_DAYS = 90
@@ -18,18 +17,30 @@ async def set_days(db: Database, days: float) -> None:
     await db.execute("UPDATE log_head SET retention_days = $1", days)
 
 
-async def prune(db: Database, log: Log) -> None:
+async def prune(db: Database) -> None:
     """Deletes the entries that are past retention, from the start of the chain."""
-    [(last, days)] = await db.fetch("SELECT seq, retention_days FROM log_head")
+    [(days,)] = await db.fetch("SELECT retention_days FROM log_head")
     cutoff = max(0, time.time() - (days or DEFAULT_DAYS) * rollups.DAY)
-    young = await db.scan("SELECT seq FROM log WHERE time >= $1 ORDER BY seq LIMIT 1", int(cutoff * 1e6))
-    through = young[0][0] - 1 if young else last
-    for (hash_,) in await db.fetch("SELECT hash FROM log WHERE seq = $1", through):
-        # Logged first: the record allows the deletion, and a crash in between leaves only extra entries.
-        await log.commit([Record(kind="admin", tool=PRUNE, detail={"through": through, "hash": hash_.hex()})])
-        await db.delete("log", "seq <= $1", through)
-        await db.delete("log_checkpoints", "seq <= $1", through)
-        await rollups.prune(db, cutoff, through + 1)
+    while through := await db.write(partial(_prune_some, cutoff=int(cutoff * 1e6))):
+        await db.delete("log_blocks", "block < $1", through // rollups.BLOCK)
+    await rollups.prune(db, cutoff)
+
+
+async def _prune_some(transaction: Transaction, cutoff: int) -> int:
+    await transaction.lock("log")
+    [(young, last)] = await transaction.fetch(
+        """SELECT min(CASE WHEN time >= $1 THEN seq END), max(seq)
+        FROM (SELECT seq, time FROM log ORDER BY seq LIMIT $2) AS oldest""",
+        *(cutoff, DELETE_BATCH),
+    )
+    through: int = young - 1 if young else last
+    for (hash_,) in await transaction.fetch("SELECT hash FROM log WHERE seq = $1", through):
+        await transaction.fetch("DELETE FROM log WHERE seq <= $1", through)
+        await transaction.fetch("DELETE FROM log_checkpoints WHERE seq <= $1", through)
+        record = Record(kind="admin", tool=PRUNE, detail={"through": through, "hash": hash_.hex()})
+        await chain.append(transaction, [chain.to_entry(record)])
+        return through
+    return 0
 
 
 async def erase(db: Database, subject: str, login: str) -> int:

@@ -134,10 +134,9 @@ class Stats:
         )
 
 
-async def prune(db: Database, cutoff: float, first_seq: int) -> None:
+async def prune(db: Database, cutoff: float) -> None:
     for facet, spans in SPANS.items():
         for span in spans:
             where = "facet = $1 AND span = $2 AND start < $3"
             await db.delete("log_counts", where, facet, span, int(cutoff) - span)
     await db.delete("log_agents", "time < $1", int(cutoff * 1e6))
-    await db.delete("log_blocks", "block < $1", first_seq // BLOCK)

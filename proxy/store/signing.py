@@ -80,3 +80,7 @@ def read_public_key(path: Path) -> Ed25519PublicKey:
     """From a file with either half of the pair."""
     key = _read_key(path)
     return key.public_key() if isinstance(key, Ed25519PrivateKey) else key
+
+
+def public_pem(key: Ed25519PublicKey) -> bytes:
+    return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)

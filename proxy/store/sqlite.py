@@ -30,6 +30,7 @@ PRAGMAS = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
     PRAGMA secure_delete = ON;
+    PRAGMA temp_store = MEMORY;
     PRAGMA journal_size_limit = 16777216;
 """
 
@@ -50,9 +51,10 @@ def _counting(count: int) -> list[str]:
 def _run(connection: sqlite3.Connection, sql: str, values: Sequence[Any]) -> list[Row]:
     length = 0
     if values and isinstance(items := values[-1], list):
-        # Padded to a power of two, so that a few prepared statements serve every length.
-        length = 1 << (len(items) - 1).bit_length()
-        values = [*values[:-1], *items, *[None] * (length - len(items))]
+        # Padded, so that a few prepared statements serve every length.
+        step = 1 << max(0, len(items).bit_length() - 3)
+        length = max(1, -(-len(items) // step) * step)
+        values = [*values[:-1], *items, *(items[-1:] or [None]) * (length - len(items))]
     return connection.execute(_translate(sql, length), values).fetchall()
 
 

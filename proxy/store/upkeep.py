@@ -69,7 +69,7 @@ class Upkeep:
 
     async def prune(self) -> None:
         await self._db.delete_expired()
-        await retention.prune(self._db, self._log)
+        await retention.prune(self._db)
 
     async def sign(self) -> None:
         """Signs the end of the chain, if it has grown."""

@@ -34,10 +34,9 @@ class _Walk:
     def __init__(self, expected: dict[int, list[tuple[bytes, str]]]) -> None:
         self.report = Report()
         self.expected = expected  # Hashes by place, each with who says so.
-        self.gaps: list[tuple[int, int]] = []
+        self.gaps: list[tuple[int, Row]] = []  # The first place that is missing, and the next row.
         self.unexplained: set[int] = set()  # Erased entries that no record of an erasure has named yet.
         self.starts: dict[int, bytes] = {}  # The hash of the last entry that each pruning deleted.
-        self.first: Row | None = None
 
     def fault(self, message: str) -> None:
         if len(self.report.faults) < MAX_FAULTS:
@@ -48,8 +47,7 @@ class _Walk:
         if seq == report.last + 1:
             self.check(row, report.hash)
         else:
-            self.gaps.append((report.last + 1, seq - 1))
-            self.first = row  # Its link is checked last, against the record of the pruning.
+            self.gaps.append((report.last + 1, row))  # A later record of a pruning may explain it.
         for hash_, source in self.expected.get(seq, ()):
             if hash_ != row[-1]:
                 self.fault(f"entry {seq} is not the one that {source} names: the log was rewritten")
@@ -82,14 +80,16 @@ class _Walk:
         except (ValueError, TypeError, KeyError):
             self.fault(f"a {action} record cannot be read")
 
-    def finish(self) -> Report:
+    def finish(self, lowest: int | None) -> Report:
         report = self.report
         report.pruned = max(self.starts, default=0)
-        for first, last in self.gaps:
-            if last > report.pruned:
+        for first, row in self.gaps:
+            if (last := row[0] - 1) in self.starts:
+                self.check(row, self.starts[last])
+            elif last > report.pruned:
                 self.fault(f"{_entries(max(first, report.pruned + 1), last)} missing")
-        if self.first is not None and (start := self.starts.get(self.first[0] - 1)):
-            self.check(self.first, start)
+        if lowest is not None and lowest <= report.pruned:
+            self.fault(f"entry {lowest} was put in before the start of the chain")
         for seq in sorted(self.unexplained):
             self.fault(f"entry {seq} was emptied, and no erasure is on record for it")
         if (end := max(self.expected, default=0)) > report.last:
@@ -109,7 +109,7 @@ async def verify(db: Database, trusted: Collection[bytes], witnessed: Mapping[in
         if not checkpoint.is_authentic():
             walk.fault(f"the checkpoint at entry {checkpoint.seq} has a bad signature")
         elif trusted and checkpoint.public_key not in trusted:
-            walk.fault(f"the checkpoint at entry {checkpoint.seq} was signed with an unknown key")
+            walk.fault(f"the checkpoint at entry {checkpoint.seq} was signed with an unknown key (see --key)")
         else:
             walk.expected.setdefault(checkpoint.seq, []).append((checkpoint.hash, "a signed checkpoint"))
             walk.report.signed = checkpoint.seq
@@ -126,7 +126,7 @@ async def verify(db: Database, trusted: Collection[bytes], witnessed: Mapping[in
         after = rows[-1][0]
         if len(rows) < BATCH:
             break
-    [(head,)] = await db.fetch("SELECT coalesce(max(seq), 0) FROM log_head")
+    [(lowest, head)] = await db.fetch("SELECT (SELECT min(seq) FROM log), (SELECT max(seq) FROM log_head)")
     if heads and walk.report.last > head:
         walk.fault(f"{_entries(head + 1, walk.report.last)} past the record of the log's end")
-    return walk.finish()
+    return walk.finish(lowest)
