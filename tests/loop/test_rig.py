@@ -3,10 +3,8 @@
 import pytest
 
 from tests.support.agent import API_ERRORS
+from tests.support.marks import only, streamed
 from tests.support.script import Cut, Failure, Reasoning, Turn, by_history, shell
-
-responses_only = pytest.mark.parametrize("api", ["responses"])
-anthropic_only = pytest.mark.parametrize("api", ["anthropic"])
 
 
 @pytest.fixture
@@ -44,7 +42,7 @@ def test_a_result_without_its_call_is_refused(agent, provider):
     assert answer.calls[0].id in refusal(agent, provider)
 
 
-@pytest.mark.parametrize("stream", [True])
+@streamed
 def test_the_lifecycle_check_notices_a_call_before_text(connect, provider):
     provider.play([shell("ls"), "Late."])
     with pytest.raises(AssertionError, match="call"):
@@ -60,14 +58,14 @@ def test_failures_cuts_and_token_limits_reach_the_agent(agent, provider):
     assert agent.ask().stop == "length"
 
 
-@responses_only
+@only("responses")
 @pytest.mark.parametrize("echo", ["references", "previous", "conversation"])
 def test_responses_holds_history(agent, connect, provider, echo):
     connect(provider, echo=echo).run()
     assert provider.last.story == ["user: Go.", "reasoning: Hm.", "text: Looking.", "call: ls", "ran: ls"]
 
 
-@responses_only
+@only("responses")
 @pytest.mark.parametrize("lost", [1, 2])
 def test_reasoning_and_its_follower_go_together(agent, provider, lost):
     agent.act(agent.say("Go.").ask())
@@ -75,14 +73,14 @@ def test_reasoning_and_its_follower_go_together(agent, provider, lost):
     assert "without its required" in refusal(agent, provider)
 
 
-@anthropic_only
+@only("anthropic")
 def test_a_signature_is_bound_to_the_history_before_it(agent, provider):
     agent.run()
     agent.history[2]["content"][0]["content"] = "ran something else"
     assert "bound to a different conversation" in refusal(agent.say("Again."), provider)
 
 
-@anthropic_only
+@only("anthropic")
 def test_only_the_oldest_or_newest_thinking_may_be_dropped(agent, provider):
     agent.run()
     agent.run("Again.")

@@ -242,6 +242,10 @@ class ResponsesAgent(OpenAIAgent):
             {"type": "function_call_output", "call_id": c.id, "output": f"ran {c.command}"} for c in calls
         ]
 
+    def partial_echo(self):
+        """What an agent keeps of a stream that broke: the finished items."""
+        return [event["item"] for event in self.events if event["type"] == "response.output_item.done"]
+
 
 class AnthropicAgent(Agent):
     api, history_key = "anthropic", "messages"
@@ -281,6 +285,17 @@ class AnthropicAgent(Agent):
     def results(self, calls):
         blocks = [{"type": "tool_result", "tool_use_id": c.id, "content": f"ran {c.command}"} for c in calls]
         return [{"role": "user", "content": blocks}]
+
+    def partial_echo(self):
+        """What an agent keeps of a stream that broke: the text and thinking so far."""
+        blocks = []
+        for event in self.events:
+            if event["type"] == "content_block_start":
+                blocks.append(event["content_block"])
+            elif event["type"] == "content_block_delta":
+                key = event["delta"]["type"].removesuffix("_delta")
+                blocks[event["index"]][key] += event["delta"][key]
+        return [{"role": "assistant", "content": blocks}]
 
 
 AGENTS = {agent.api: agent for agent in (ChatAgent, ResponsesAgent, AnthropicAgent)}

@@ -5,7 +5,6 @@ import json
 from .script import Call, Failure, Native, Part, Reasoning, Refused, Text, halves, random_id, text_of
 
 DONE = b"data: [DONE]\n\n"
-MAX_ID = 40
 
 
 def chunk(delta=None, finish=None, index=0, **fields):
@@ -33,6 +32,9 @@ def tool_call(call):
 
 
 class Chat:
+    def __init__(self):
+        self.max_id = 40
+
     def error(self, message):
         return {"error": {"message": message, "type": "invalid_request_error", "param": None, "code": None}}
 
@@ -63,7 +65,7 @@ class Chat:
             raise Refused("Invalid 'tool_calls': empty array.")
         calls = []
         for call in message.get("tool_calls") or []:
-            if not 0 < len(call["id"]) <= MAX_ID or call["id"] in [part.id for part in calls]:
+            if not 0 < len(call["id"]) <= self.max_id or call["id"] in [part.id for part in calls]:
                 raise Refused(f"Invalid tool call id: {call['id']!r}")
             inner = call[call["type"]]
             text = inner["input"] if call["type"] == "custom" else inner["arguments"]

@@ -15,7 +15,7 @@ CALLGATE = str(Path(sys.executable).with_name("callgate"))
 
 # Both commands are harmless, so a real agent can be offered them.
 DENIED, ASKED = "touch forbidden", "touch sensitive"
-RULE, ADVICE = "no-forbidden", "That file is off limits. Use another name."
+RULE, ADVICE = "off-limits", "That file is off limits. Use another name."
 POLICY = {
     "version": 1,
     "rules": [
@@ -118,7 +118,7 @@ class Replicas:
 
     def __init__(self, *members):
         self.members, self._turn = list(members), count()
-        self.cli, self.log = members[0].cli, members[0].log
+        self.cli, self.log, self.folder = members[0].cli, members[0].log, members[0].folder
 
     @property
     def origin(self):
@@ -127,6 +127,10 @@ class Replicas:
     @property
     def stderr(self):
         return "".join(member.stderr for member in self.members)
+
+    def kill(self):
+        for member in self.members:
+            member.kill()
 
     def restart(self):
         for member in self.members:

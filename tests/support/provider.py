@@ -30,6 +30,7 @@ class Provider:
     """Plays a script, records what it is asked, and refuses the histories that real providers refuse."""
 
     def __init__(self, tls=None):
+        self._pauses = []
         self.reset()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -38,11 +39,17 @@ class Provider:
         self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{port}"
         self.url = f"{self.origin}/v1"
 
+    def resume_all(self):
+        while self._pauses:
+            self._pauses.pop().resume()
+
     def reset(self):
+        self.resume_all()
         self.apis = {"chat": Chat(), "responses": Responses(), "anthropic": Anthropic()}
         self.requests = []
         self.refusals = []  # Any left here fail the test.
         self.routes = {}  # The end of a path: its `Reply`.
+        self.everything_is = None  # A path for which every other stands, as on a server that normalises them.
         self.play()
 
     def play(self, *turns):
@@ -86,7 +93,7 @@ class Provider:
         request = Request(http.method, http.raw_path, http.headers, await http.content.read())
         self.requests.append(request)
         try:
-            reply = self._reply(request, http.path)
+            reply = self._reply(request, self.everything_is or http.path)
         except Refused as refusal:
             self.refusals.append(str(refusal))
             reply = Reply(self.apis[request.api or "chat"].error(str(refusal)), refusal.status)
@@ -143,8 +150,10 @@ class Provider:
         await response.prepare(http)
         for event in reply.pieces(b"".join(map(frame, reply.events))) if reply.pieces else reply.events:
             if isinstance(event, Pause):
+                self._pauses.append(event)
                 event.reached.set()
                 while not event.resumed.is_set():
+                    await response.write(event.trickle)
                     await asyncio.sleep(0.005)
             elif isinstance(event, Cut):
                 http.transport.close()

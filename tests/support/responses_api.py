@@ -39,6 +39,7 @@ class Responses:
         self.conversations = {}
         self.items = {}  # What `item_reference` can name.
         self.followers = {}  # Reasoning item id: the item that came after it.
+        self.compaction_keeps_all = False
 
     def error(self, message):
         return {"error": {"message": message, "type": "invalid_request_error", "param": None, "code": None}}
@@ -226,6 +227,6 @@ class Responses:
         return None
 
     def compact(self, request):
-        users = [item for item in self._input(request.body) if item.get("role") == "user"]
+        kept = [i for i in self._input(request.body) if self.compaction_keeps_all or i.get("role") == "user"]
         summary = {"type": "compaction", "id": random_id("cmp_"), "encrypted_content": random_id("gAAAA")}
-        return {"id": random_id("resp_"), "object": "response.compaction", "output": [*users, summary]}
+        return {"id": random_id("resp_"), "object": "response.compaction", "output": [*kept, summary]}

@@ -39,9 +39,10 @@ class Native:
 
 
 class Pause:
-    """Holds the reply until `resume()`."""
+    """Holds the reply until `resume()`, sending `trickle` over and over meanwhile."""
 
-    def __init__(self):
+    def __init__(self, trickle=b""):
+        self.trickle = trickle
         self.reached, self.resumed = threading.Event(), threading.Event()
 
     def wait(self):

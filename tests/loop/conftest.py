@@ -1,0 +1,85 @@
+"""Runs each loop test against one proxy on SQLite, and against two replicas on PostgreSQL."""
+
+import secrets
+import sqlite3
+from contextlib import closing, contextmanager
+
+import pytest
+
+from tests.support.postgres import Postgres
+from tests.support.program import Replicas
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_database(postgres):
+    return postgres.database()
+
+
+@pytest.fixture(params=["single", "replicas"])
+def layout(request):
+    return request.param
+
+
+@pytest.fixture
+def deploy(layout, shared, request):
+    """Like `shared`, in the test's layout."""
+    if layout == "single":
+        return shared
+    store = request.getfixturevalue("shared_database")
+    return lambda **options: Replicas(*(shared(store=store, env={"REPLICA": n}, **options) for n in "12"))
+
+
+@pytest.fixture
+def proxy(deploy):
+    return deploy()
+
+
+@pytest.fixture
+def private_postgres():
+    """A server that the test may stop."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def own(layout, serve, request):
+    """Like `serve`, in the test's layout and on an empty store."""
+
+    def start(**options):
+        if layout == "single":
+            return serve(**options)
+        server = "private_postgres" if "outage" in request.fixturenames else "postgres"
+        store = request.getfixturevalue(server).database()
+        return Replicas(*(serve(store=store, **options) for _ in range(2)))
+
+    return start
+
+
+@pytest.fixture
+def outage(layout, request):
+    """`with outage(proxy):` makes the store of a proxy from `own` unusable for a while."""
+    if layout == "replicas":
+        server = request.getfixturevalue("private_postgres")
+        return lambda proxy: server.down()
+
+    @contextmanager
+    def without_ledger_table(proxy):
+        (path,) = proxy.state.glob("*.db")
+        with closing(sqlite3.connect(path, timeout=30)) as database:
+            database.execute("ALTER TABLE ledger RENAME TO away")
+            yield
+            database.execute("ALTER TABLE away RENAME TO ledger")
+
+    return without_ledger_table
+
+
+@pytest.fixture
+def mark():
+    """A word of this test's own, to find its entries in a shared log."""
+    return f"mark-{secrets.randbelow(10**8)}"

@@ -1,0 +1,75 @@
+"""Approvals and policy changes take effect on a running proxy."""
+
+import re
+
+from tests.support.marks import only, streamed, whole
+from tests.support.program import ASKED, DENIED, POLICY, eventually
+from tests.support.script import Call, Reasoning, by_history, shell
+
+
+def attempt(agent, provider, call):
+    """Whether the agent gets `call`."""
+    provider.play([Reasoning(), call], "Done.")
+    before = len(agent.ran)
+    agent.run()
+    return len(agent.ran) > before
+
+
+def approve(proxy, provider):
+    proxy.cli("allow", re.search(r"callgate allow ([\w-]+)", provider.last.errors[-1])[1])
+
+
+@streamed
+def test_an_approval_lifts_an_ask_once(agent, provider, proxy, mark):
+    call = shell(f"{ASKED} {mark}")
+    assert not attempt(agent, provider, call)
+    approve(proxy, provider)
+    assert attempt(agent, provider, Call("bash", {"description": "Again", **call.arguments}))
+    assert not attempt(agent, provider, call)
+
+
+@whole
+@only("chat")
+def test_an_approval_is_for_those_arguments_only(agent, provider, proxy, mark):
+    attempt(agent, provider, shell(f"{ASKED} {mark}"))
+    approve(proxy, provider)
+    assert not attempt(agent, provider, shell(f"{ASKED} {mark} other"))
+    assert attempt(agent, provider, shell(f"{ASKED} {mark}"))
+
+
+@whole
+@only("chat")
+def test_a_denial_cannot_be_approved(agent, provider, proxy, mark):
+    attempt(agent, provider, shell(f"{DENIED} {mark}"))
+    (entry,) = proxy.log(containing=mark)
+    assert proxy.cli("allow", entry["id"], check=False).returncode != 0
+    assert not attempt(agent, provider, shell(f"{DENIED} {mark}"))
+
+
+def allows(connect, proxy, provider, command):
+    provider.play(by_history(shell(command), "Done."))
+    agents = [connect(proxy, stream=False) for _ in range(2)]  # One for each replica.
+    return {bool(agent.say("Go.").ask().calls) for agent in agents}
+
+
+@whole
+@only("anthropic")
+def test_a_changed_policy_takes_effect_and_old_denials_keep_their_wording(connect, own, provider):
+    proxy = own()
+    agent = connect(proxy)
+    attempt(agent, provider, shell(DENIED))
+    errors = provider.last.errors
+    proxy.set_policy({"version": 1, "rules": [{"id": "no-ls", "effect": "deny", "command": "ls"}]})
+    eventually(lambda: allows(connect, proxy, provider, "ls") == {False})
+    assert attempt(agent, provider, shell(DENIED)) and provider.last.errors == errors
+
+
+@whole
+@only("chat")
+def test_a_broken_policy_leaves_the_old_one_in_force_and_says_so(connect, own, provider):
+    proxy = own()
+    proxy.set_policy("version: 1\nrules:\n  - id: typo\n    effect: deny\n    comand: ls\n")
+    eventually(lambda: allows(connect, proxy, provider, "ls") and "policy.yaml:5" in proxy.stderr)
+    assert allows(connect, proxy, provider, DENIED) == {False}
+    proxy.set_policy(POLICY | {"rules": []})
+    eventually(lambda: allows(connect, proxy, provider, DENIED) == {True})

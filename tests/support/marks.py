@@ -1,0 +1,15 @@
+"""Marks that narrow a test, which otherwise runs for each API, streamed and whole."""
+
+import pytest
+
+streamed = pytest.mark.parametrize("stream", [True], ids=["streamed"])
+whole = pytest.mark.parametrize("stream", [False], ids=["whole"])
+
+
+def only(*apis):
+    return pytest.mark.parametrize("api", apis)
+
+
+def cases(names, **rows):
+    """Parametrizes by named rows."""
+    return pytest.mark.parametrize(names, rows.values(), ids=rows.keys())
