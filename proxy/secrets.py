@@ -242,7 +242,8 @@ def find(text: str) -> list[Span]:
 
 
 def replace(text: str, spans: Iterable[Span], substitute: Callable[[Span], str]) -> str:
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for span in spans:
         pieces += text[done : span.start], substitute(span)
         done = span.end

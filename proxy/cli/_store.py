@@ -2,7 +2,8 @@
 
 import getpass
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -10,14 +11,43 @@ if TYPE_CHECKING:
     from proxy.store import Store
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
-store_option = click.option(
-    "--store",
-    "store_url",
-    metavar="URL",
-    envvar="CALLGATE_STORE",
-    help="A SQLite file or a postgresql:// URL.  [default: callgate.db in the state folder]",
-)
+
+def _read_config(context: click.Context, option: click.Parameter, file: Path | None) -> None:
+    if file:
+        from policy import ConfigError
+        from proxy.settings import load
+
+        try:
+            settings = load(file)
+        except ConfigError as error:
+            raise click.ClickException(printable(str(error))) from None
+        context.default_map = {"store_url": settings.store, "policy_path": settings.policy}
+
+
+def store_option(command: F) -> F:
+    """Adds `--store`, as the parameter `store_url`, and `--config`, which gives its default."""
+    store = click.option(
+        "--store",
+        "store_url",
+        metavar="URL",
+        envvar="CALLGATE_STORE",
+        show_envvar=True,
+        help="A SQLite file or postgresql://...  [default: in the state folder]",
+    )
+    config = click.option(
+        "--config",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        envvar="CALLGATE_CONFIG",
+        show_envvar=True,
+        is_eager=True,
+        expose_value=False,
+        callback=_read_config,
+        help="The proxy's config file, to use the store that it names.",
+    )
+    return store(config(command))
 
 
 def with_store(url: str | None, job: Callable[["Store"], Awaitable[T]], *, create: bool = False) -> T:

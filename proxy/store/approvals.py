@@ -13,6 +13,7 @@ from hashlib import sha256
 from msgspec import Struct
 
 from policy.types import Json, Mode, Verdict
+from proxy import secrets
 from proxy.store.chain import COLUMNS, label, to_record
 from proxy.store.database import Database, Schema, Transaction
 from proxy.store.log import Log
@@ -91,7 +92,8 @@ class Approvals:
             expires = now + REQUEST_SECONDS
             joined = await transaction.fetch(
                 """UPDATE approvals SET expires = $1 WHERE fingerprint = $2
-                AND (state = 'pending' AND expires > $3 OR state = 'approved' AND answered > $4) RETURNING id""",
+                AND (state = 'pending' AND expires > $3 OR state = 'approved' AND answered > $4)
+                RETURNING id""",
                 *(expires, ask.fingerprint, now, now - APPROVAL_SECONDS),
             )
             request: str = joined[0][0] if joined else ask.id
@@ -100,7 +102,11 @@ class Approvals:
                 await transaction.insert(
                     "approvals (id, fingerprint, state, expires)", [row], "ON CONFLICT DO NOTHING"
                 )
-            await transaction.insert("approval_asks", [(ask.id, request, expires)], "ON CONFLICT DO NOTHING")
+            await transaction.insert(
+                "approval_asks",
+                [(id_, request, expires) for id_ in {ask.id, request}],
+                "ON CONFLICT (id) DO UPDATE SET expires = excluded.expires",
+            )
             return request
 
         await self._log.commit([ask])
@@ -155,7 +161,7 @@ class Approvals:
         ask = await self.asked(decision)
         if ask.mode == Mode.OBSERVE:
             raise CannotAnswer(f"decision {decision} was only observed: its call was not stopped")
-        words = words[:MAX_WORDS]
+        words = secrets.mask(words[:MAX_WORDS])
 
         async def work(transaction: Transaction) -> None:
             await transaction.lock(ask.fingerprint)
@@ -171,7 +177,8 @@ class Approvals:
             if state == "spent":
                 raise CannotAnswer(f"decision {decision} was approved before, and its call has been released")
             await transaction.fetch(
-                "UPDATE approvals SET state = $1, login = $2, words = $3, answered = $4, expires = $5 WHERE id = $6",
+                "UPDATE approvals SET state = $1, login = $2, words = $3, answered = $4, expires = $5 "
+                "WHERE id = $6",
                 *("approved" if approve else "refused", login, words, now, now + REQUEST_SECONDS, request),
             )
 
@@ -180,7 +187,7 @@ class Approvals:
         return ask
 
     async def state(self, decision: str) -> str | None:
-        """ "pending", "approved", "lapsed" (unused), "refused" or "spent". None without an open request."""
+        """One of pending, approved, lapsed (unused), refused and spent. None if it has no request."""
         rows = await self._db.fetch(
             """SELECT state, answered FROM approval_asks JOIN approvals ON approvals.id = request
             WHERE approval_asks.id = $1 AND approvals.expires > $2""",
@@ -196,8 +203,9 @@ class Approvals:
         """The `ask` that opened each unanswered request, the latest asked first."""
         of_teams, values = ("", []) if teams is None else ("AND team = ANY($3)", [list(map(label, teams))])
         rows = await self._db.scan(
-            f"""SELECT {COLUMNS} FROM approvals JOIN log USING (id)
-            WHERE state = 'pending' AND expires > $1 {of_teams} ORDER BY expires DESC LIMIT $2""",
+            f"""SELECT {COLUMNS} FROM log
+            JOIN (SELECT id, expires FROM approvals WHERE state = 'pending') AS asks USING (id)
+            WHERE expires > $1 {of_teams} ORDER BY expires DESC LIMIT $2""",
             *(time.time(), limit, *values),
         )
         return [to_record(row) for row in rows]

@@ -115,7 +115,8 @@ def to_record(row: Row) -> Record:
     """Reads a row of COLUMNS."""
     seq, microseconds, *labels, subject, body = row
     try:
-        fields = dict(zip(LABELS, labels, strict=True)) | (json.loads(body) if body else {"erased": True})
+        fields: Json = json.loads(body) if body else {"erased": True}
+        fields |= zip(LABELS, labels, strict=True)
         fields["groups"] = tuple(fields.get("groups", ()))
         return Record(seq=seq, time=microseconds / 1e6, subject=subject, **fields)
     except (ValueError, TypeError):

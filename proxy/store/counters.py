@@ -11,6 +11,7 @@ from msgspec import Struct
 from proxy.store.database import Database, Schema, Transaction
 
 SLOTS = 100  # Per window. A charge counts for its window and at most one slot more, and a key stays small.
+MAX_AMOUNT = 1e100  # Keeps sums finite.
 
 SCHEMA = Schema(
     "counters",
@@ -66,8 +67,8 @@ class Counters:
             sums = dict(await transaction.fetch(_SUMS, now, keys))
             slots: dict[tuple[bytes, float], float] = {}
             for position, (key, charge) in enumerate(zip(keys, charges, strict=True)):
-                amount = max(charge.amount, 0.0)  # A negative amount must not buy room.
-                if not amount < 1e300 or round(sums.get(key, 0) + amount, 9) > charge.cap:
+                amount = max(0.0, min(MAX_AMOUNT, charge.amount))  # A negative amount or NaN buys no room.
+                if round(sums.get(key, 0) + amount, 9) > charge.cap:
                     return Receipt(exceeded=position)
                 sums[key] = sums.get(key, 0) + amount
                 width = charge.window / SLOTS

@@ -4,12 +4,12 @@ import logging
 import queue
 import sys
 import threading
-from typing import Any
+from typing import Any, BinaryIO
 
 from proxy.store.database import PATIENCE
 from proxy.store.records import to_json
 
-MAX_WAITING = 20_000  # Lines held for a collector that has stopped reading.
+MAX_WAITING_BYTES = 16 * 1024 * 1024  # Held for a collector that has stopped reading.
 PIPE_BUF = 4096  # Writes up to this size are never mixed with another worker's.
 
 logger = logging.getLogger("callgate")
@@ -22,13 +22,16 @@ class JsonLines:
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._dropping = False
+        self._given = self._written = 0  # Bytes. Each is counted by one thread.
         self._thread = threading.Thread(target=self._run, name="store-lines", daemon=True)
         self._thread.start()
 
     def write(self, value: Any) -> None:
-        full = self._lines.qsize() >= MAX_WAITING
+        full = self._given - self._written > MAX_WAITING_BYTES
         if not full:
-            self._lines.put(to_json(value) + b"\n")
+            line = to_json(value) + b"\n"
+            self._given += len(line)
+            self._lines.put(line)
         elif not self._dropping:
             logger.error("standard output is not being read, so log lines are dropped; the store has them")
         self._dropping = full
@@ -39,18 +42,21 @@ class JsonLines:
 
     def _run(self) -> None:
         try:
-            while not self._closing.wait(0.1):
-                self._drain()
-            self._drain()
+            # Not `sys.stdout` itself: Python cannot exit while a thread is stuck on that.
+            with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+                while not self._closing.wait(0.1):
+                    self._drain(output)
+                self._drain(output)
         except OSError as error:
             logger.error("log lines cannot be written to standard output: %s", error)
 
-    def _drain(self) -> None:
-        output, pending = sys.stdout.buffer, 0
+    def _drain(self, output: BinaryIO) -> None:
+        pending = 0
         while not self._lines.empty():
             line = self._lines.get()
             if pending + len(line) > PIPE_BUF:
                 output.flush()
                 pending = 0
             pending += output.write(line)
+            self._written += len(line)
         output.flush()

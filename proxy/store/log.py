@@ -46,6 +46,8 @@ class Log:
 
         If it raises or is cancelled, they stay queued until the store is back.
         """
+        if self._writer.cancelling():
+            raise StoreUnavailable(f"the store {self._db.name} is closed")
         queued = [self._enqueue(record, 2 * MAX_QUEUED_BYTES) for record in records]
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)

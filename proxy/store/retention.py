@@ -1,4 +1,4 @@
-"""The two rightful ways for data to leave the log. Each leaves a record in the chain, which `verify` needs."""
+"""The two rightful ways for data to leave the log. Each adds the record that `verify` looks for."""
 
 import time
 from functools import partial

@@ -108,7 +108,7 @@ class Stats:
         teams: Sequence[str] | None = None,
         limit: int = 10,
     ) -> dict[str, Counts]:
-        """The rules or agents with the most stopped calls, then the most calls, from `since`'s hour or day."""
+        """Those with the most stopped calls, then the most calls, from the start of `since`'s hour or day."""
         span = HOUR if time.time() - since <= HOURLY_RANGE else DAY
         rows = await self._of_teams(
             f"SELECT name, {_SUMS} FROM log_counts WHERE facet = $1 AND span = $2 AND start >= $3",

@@ -14,8 +14,8 @@ from proxy.store.database import Database, storable
 from proxy.store.records import Record
 from proxy.store.rollups import BLOCK
 
-WINDOW = 16_384  # Entries that one query may have to read.
-PAGE_SECONDS = 0.12  # After this a page is returned as it is, with the place to go on from.
+WINDOW = 8192  # Entries that one query may have to read.
+PAGE_SECONDS = 0.1  # After this a page is returned as it is, with the place to go on from.
 STREAM_BATCH = 500
 FOLLOW_PAUSE = 0.2
 
@@ -110,7 +110,7 @@ class Search:
     async def stream(
         self, wanted: Filter, after: int = 0, follow: bool = False
     ) -> AsyncIterator[list[Record]]:
-        """Every match above the place `after`, oldest first, in batches. `follow` waits for more, for ever."""
+        """Every match above the place `after`, oldest first, in batches. `follow` never ends."""
         while True:
             floor, top = await self._range(wanted)
             after = max(after, floor)

@@ -1,7 +1,6 @@
 """The store in one SQLite file, shared by any number of processes."""
 
 import asyncio
-import os
 import re
 import sqlite3
 import threading
@@ -82,7 +81,9 @@ class Sqlite(Database):
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not path.exists():  # Closing a file that SQLite has open would drop this process's locks.
-                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))  # The WAL inherits the mode.
+                path.touch(0o600)  # The write-ahead log inherits the mode.
+            elif path.is_file() and not path.stat().st_size:
+                path.chmod(0o600)
             self._inline = self._connect(timeout=0)
         except (OSError, sqlite3.Error) as error:
             raise StoreUnavailable(f"the store {path} cannot be opened: {error}") from error

@@ -60,10 +60,11 @@ class Upkeep:
         ]
 
     async def stop(self, store_is_up: bool) -> None:
-        for task in self._tasks:
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        if self._tasks and store_is_up:
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if tasks and store_is_up:
             await _attempt(self._ledger.refresh)
             await _attempt(self.sign)
 

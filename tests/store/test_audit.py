@@ -67,7 +67,8 @@ async def test_a_change_to_any_column_is_found(store):
         ("DELETE FROM log", "entries 1 to 10 are missing from the end"),
         ("DELETE FROM log WHERE seq > 4; UPDATE log_head SET seq = 4", "as a signed checkpoint shows"),
         (
-            "UPDATE log SET seq = 105 - seq WHERE seq IN (2, 3); UPDATE log SET seq = seq - 100 WHERE seq > 99",
+            "UPDATE log SET seq = 105 - seq WHERE seq IN (2, 3);"
+            "UPDATE log SET seq = seq - 100 WHERE seq > 99",
             "moved",
         ),
         ("UPDATE log SET seq = -1 WHERE seq = 10; UPDATE log_head SET seq = 0", "entry -1 was put in"),

@@ -30,7 +30,7 @@ async def test_an_area_migrates_by_itself_and_refuses_a_newer_version(store):
     [row] = await store.db.fetch("SELECT text, tag FROM notes WHERE id = ANY($1)", [1, 2, 3])
     assert tuple(row) == ("a\\u0000\\ud800é", "none")
     assert await store.db.fetch("SELECT id FROM notes WHERE id = ANY($1)", []) == []
-    with pytest.raises(StoreUnavailable, match="newer callgate.*upgrade"):
+    with pytest.raises(StoreUnavailable, match=r"newer callgate.*upgrade"):
         await store.db.migrate(first)
 
 
@@ -159,6 +159,30 @@ async def test_writers_ride_out_a_restart(store, postgres, mode):
     stored = [record.id async for batch in store.search.stream(Filter()) for record in batch]
     assert stored == ids
     assert (await verify(store.db, [], {})).faults == []
+
+
+@on_postgres
+async def test_a_server_that_hangs_is_given_up_on_and_used_again(store, postgres, impatient, monkeypatch):
+    await store.ledger.put({b"key": b"value"})
+    with postgres.frozen():
+        impatient()
+        attempts = [store.ledger.get([b"key"]) for _ in range(20)] + [store.ledger.put({b"other": b""})]
+        for error in await asyncio.gather(*attempts, return_exceptions=True):
+            assert isinstance(error, StoreUnavailable) and "does not answer" in str(error)
+        monkeypatch.undo()
+    assert await store.ledger.get([b"key"]) == {b"key": b"value"}
+
+
+@on_postgres
+async def test_requests_that_hang_up_leave_no_lock_or_connection_behind(store):
+    for round_ in range(30):
+        writes = [asyncio.create_task(store.ledger.put({b"key": b"early"})) for _ in range(10)]
+        await asyncio.sleep(round_ / 3000)
+        for write in writes:
+            write.cancel()
+        await asyncio.gather(*writes, return_exceptions=True)
+    await store.ledger.put({b"key": b"late"})
+    assert await store.ledger.get([b"key"]) == {b"key": b"late"}
 
 
 @on_postgres

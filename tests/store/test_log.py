@@ -5,7 +5,7 @@ import time
 import msgspec
 import pytest
 
-from proxy.store import Filter, Record, Store, new_id, search
+from proxy.store import Filter, Record, Store, StoreUnavailable, new_id, search
 from proxy.store.rollups import DAY, HOUR, Counts
 from proxy.store.verify import verify
 from tests.support.program import CALLGATE
@@ -62,7 +62,10 @@ async def test_added_records_arrive_by_themselves_and_on_close(store, url):
         await asyncio.sleep(0.05)
     other.log.add(Record(id="b"))
     await other.close()
+    await other.close()
     assert await matches(store) == ["a", "b"]
+    with pytest.raises(StoreUnavailable, match="closed"):
+        await other.log.commit([Record()])
 
 
 async def test_a_commit_outlives_a_caller_that_hangs_up(store):
@@ -149,6 +152,17 @@ async def test_json_lines_follow_their_own_rules(worker, open_store):
     line = json.loads(worker(body).communicate()[0].splitlines()[0])
     assert (line["id"], line["arguments"], line["masked"]) == ("a", None, True)
     assert (await (await open_store()).search.get("a")).arguments == {"to": "Lee"}
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+async def test_a_collector_that_never_reads_stops_nothing(worker, store):
+    body = """
+        loud = await Store.open(os.environ["CALLGATE_STORE"], LogSettings(stdout=True))
+        await loud.log.commit(Record() for _ in range(2000))
+        await loud.close()
+    """
+    assert worker(body).wait() == 0
+    assert await store.search.last_seq() == 2000
 
 
 async def test_the_command_shows_the_latest_and_json_gives_all(store, cli):

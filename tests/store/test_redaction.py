@@ -37,7 +37,7 @@ def test_no_part_of_a_secret_is_left_at_a_cut():
 
 
 def test_a_path_outlives_its_large_neighbours_and_an_approver_sees_more():
-    arguments = {name: "x" * 20_000 for name in ("content", *"abcdefgh")} | {"path": "/a/b"}
+    arguments = dict.fromkeys(("content", *"abcdefgh"), "x" * 20000) | {"path": "/a/b"}
     record = kept(arguments)
     assert record.cut and record.arguments["path"] == "/a/b"
     assert record.arguments["content"] == "x" * 256 + "[cut: 19744 more characters]"

@@ -1,0 +1,92 @@
+"""`callgate allow`: answers a call that was stopped with `ask`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from policy import Call, ConfigError, Context, Subject
+from policy.amend import allow_always
+from proxy.cli._policy import load_policy, policy_option
+from proxy.cli._records import as_block, as_line
+from proxy.cli._store import local_login, printable, store_option, with_store
+from proxy.paths import default_policy_file
+from proxy.store import CannotAnswer, Record, Store
+from proxy.store.approvals import APPROVAL_SECONDS, action_on
+
+SHOWN = ("time", "agent", "team", "subject", "workspace", "tool", "arguments", "rule", "reason")
+
+
+@click.command()
+@click.argument("decision_id", required=False)
+@click.option("--always", is_flag=True, help="Add an exception for exactly this call to the policy.")
+@click.option("--refuse", is_flag=True, help="Refuse the call, or take an unused approval back.")
+@click.option(
+    "-m", "--message", default="", metavar="TEXT", help="Your reason. A held call's model reads it."
+)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation on a terminal.")
+@policy_option
+@store_option
+def command(
+    decision_id: str | None,
+    always: bool,
+    refuse: bool,
+    message: str,
+    yes: bool,
+    policy_path: str | None,
+    store_url: str | None,
+) -> None:
+    """Approve a call that was stopped with `ask`, once. Without an id, list those that wait."""
+    if always and refuse:
+        raise click.UsageError("Give --always or --refuse, not both.")
+    if decision_id is None:
+        if always or refuse:
+            raise click.UsageError("Give the decision's id. `callgate allow` lists those that wait.")
+        pending = with_store(store_url, lambda store: store.approvals.pending())
+        click.echo("\n".join(map(as_line, reversed(pending))) or "No call waits for an answer.")
+        return
+    try:
+        ask = with_store(store_url, lambda store: store.approvals.asked(decision_id.strip().lower()))
+        click.echo(f"{as_block(ask, SHOWN)}\n")
+        if not ask.exact:
+            click.echo("The arguments are not shown in full: the log masked or cut them.")
+        file = _file_for_exception(ask, policy_path) if always else None
+        if not (yes or refuse) and sys.stdin.isatty():
+            click.confirm(f"Allow this call {'from now on' if always else 'once'}?", abort=True)
+        if file:
+            with_store(store_url, lambda store: _add_exception(store, ask, file, message))
+            click.echo(f"Added an exception for exactly this call to {file}.")
+        else:
+            with_store(
+                store_url, lambda store: store.approvals.answer(ask.id, not refuse, local_login(), message)
+            )
+            minutes = APPROVAL_SECONDS // 60
+            click.echo("Refused." if refuse else f"Approved for one use within {minutes} minutes.")
+    except (CannotAnswer, ConfigError) as error:
+        raise click.ClickException(printable(str(error))) from None
+
+
+def _file_for_exception(ask: Record, given: str | None) -> Path:
+    if not ask.exact:
+        raise CannotAnswer("an exception needs the exact arguments; approve it once, or write a rule by hand")
+    revision = load_policy(given, None).revision  # Also refuses a mistyped name, which would be created.
+    if not given and revision != ask.revision:
+        raise CannotAnswer(
+            f"this call was judged by another policy than {default_policy_file()} as it is now; "
+            "name the proxy's policy file with --policy"
+        )
+    return Path(given) if given else default_policy_file()
+
+
+async def _add_exception(store: Store, ask: Record, file: Path, message: str) -> None:
+    context = Context(
+        workspace=ask.workspace or None,
+        agent=ask.agent,
+        team=ask.team,
+        subject=Subject(ask.subject, ask.groups),
+    )
+    allow_always(file, Call(ask.tool, ask.arguments or {}), context, [ask.rule])
+    await store.log.commit([action_on(ask, "policy.exception", local_login(), message)])
+    with suppress(CannotAnswer):  # A call that is being held goes ahead too.
+        await store.approvals.answer(ask.id, True, local_login(), message)
