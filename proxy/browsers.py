@@ -23,14 +23,14 @@ def refuse_web_pages(headers: Mapping[str, str], settings: Settings) -> None:
             403, "web_page", "requests from web pages are refused. The setting allowed_origins admits one"
         )
     host = headers.get("Host", "localhost")
-    if not _host_is_expected(host, settings.host, settings.allowed_hosts):
+    if not host_is_expected(host, settings.host, settings.allowed_hosts):
         raise Failure(
             403, "unknown_host", f"the Host {host!r} is refused. The setting allowed_hosts admits one"
         )
 
 
 @lru_cache(maxsize=256)
-def _host_is_expected(host: str, bound_to: str, allowed: tuple[str, ...]) -> bool:
+def host_is_expected(host: str, bound_to: str, allowed: tuple[str, ...]) -> bool:
     name = (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower()
     if (
         name in _LOCAL_NAMES

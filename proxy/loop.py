@@ -78,7 +78,7 @@ class Exchange:
         try:
             return await (self._observe(body) if self._observing else self._enforce(body))
         except ProviderRefusal as refusal:
-            if not self._outlet.started:
+            if not self._outlet.has_content:
                 return refusal.response()
             return await self._fail(refusal.failure())
         except StoreUnavailable as error:
@@ -283,7 +283,8 @@ class Exchange:
     async def _fail(self, failure: Failure) -> web.StreamResponse:
         with suppress(StoreUnavailable):
             await self._gate.refund(self._rulings)
-        if not (self._outlet.started or self._outlet.keepalive):
+        in_stream = self._outlet.keepalive and isinstance(failure, ProviderFailure)
+        if not (self._outlet.has_content or in_stream):
             raise failure
         if self._observing:
             return self._outlet.abort()

@@ -22,6 +22,10 @@ class Outlet:
     def started(self) -> bool:
         return self._stream is not None
 
+    @property
+    def has_content(self) -> bool:
+        return self._stream is not None or bool(self._queued)
+
     def use(self, headers: CIMultiDict[str]) -> None:
         """The provider's headers, which a response that has not started takes over."""
         self._headers = headers

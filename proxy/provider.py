@@ -15,6 +15,7 @@ from proxy.upstream import Target, end_to_end
 MAX_BODY_BYTES = 64 << 20  # Of a reply that is not streamed.
 LINGER_SECONDS = 1  # For the end of a body after its end marker, which keeps the connection usable.
 
+_DECODED = ("", "identity", "gzip", "deflate", "br", "zstd")  # By aiohttp.
 _LOST_LEDGER = (
     " [callgate: if a call was denied earlier in this session, the ledger entry that these thinking blocks"
     " depend on is gone. Run callgate on the store that it had then, remove the thinking blocks from the"
@@ -76,6 +77,8 @@ class Provider:
                 f"the provider redirects to {where}, where calls would go unjudged. Make that the upstream"
             )
             raise Failure(502, "upstream_redirect", message, retry=False)
+        if (encoding := response.headers.get("Content-Encoding", "")).lower() not in _DECODED:
+            raise unreadable(f"its Content-Encoding is {encoding!r}")
         if response.status >= 300:
             raise ProviderRefusal(response.status, self.headers(), await self.read_rest(b""))
         chunk = await self.read()

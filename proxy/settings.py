@@ -74,6 +74,14 @@ def load(config: Path | None, **overrides: Any) -> Settings:
             raise document.error(("upstream",), str(error)) from None
         folder = config.absolute().parent
         named = {key: getattr(settings, key) for key in ("policy", "workspace", "ca_bundle")}
-        paths = {key: str(folder / Path(path).expanduser()) for key, path in named.items() if path}
+        if settings.store and "://" not in settings.store:
+            named["store"] = settings.store
+        paths: dict[str, Any] = {
+            key: str(folder / Path(path).expanduser()) for key, path in named.items() if path
+        }
+        if key_file := settings.log.signing_key:
+            paths["log"] = msgspec.structs.replace(
+                settings.log, signing_key=str(folder / Path(key_file).expanduser())
+            )
         settings = msgspec.structs.replace(settings, config=str(config.absolute()), **paths)
     return msgspec.structs.replace(settings, **{k: v for k, v in overrides.items() if v is not None})

@@ -79,9 +79,7 @@ class Views:
 
     async def _save(self, entry: Entry, owed: list[Json]) -> None:
         reply = self._reply
-        entry.streamed = reply.streamed
-        if self._request.itemized and reply.anchors:
-            entry.last_anchor = reply.anchors[-1]
+        entry.streamed, entry.closing_anchors = reply.streamed, reply.closing_anchors
         self._saved_anchors = len(reply.anchors)
         await self._ledger.save(entry, reply.anchors, reply.threads(owed), self._withheld)
 

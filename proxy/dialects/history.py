@@ -25,7 +25,7 @@ class Entry(Struct):
     text: str = ""  # What the agent was sent, `squeezed`.
     calls: list[tuple[str, str, Json]] = field(default_factory=list)  # Id, tool and arguments, likewise.
     streamed: bool = False  # So the agent may hold only the start of it.
-    last_anchor: str = ""  # The id of the message that ends `text`, if it has one.
+    closing_anchors: list[str] = field(default_factory=list)  # See `Reply.closing_anchors`.
 
 
 class Thread(Struct):

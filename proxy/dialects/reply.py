@@ -29,6 +29,7 @@ class Reply(ABC):
         self.id = ""
         self.rounds = 0
         self.anchors: list[str] = []  # Ids and signatures that the agent has been sent, calls aside.
+        self.closing_anchors: list[str] = []  # Ids that only an agent which got to the end can echo.
         self.carried: Json = {}  # Parameters that the next round needs from this one.
         self.earlier_output_tokens = 0
         self.ended = False  # The round's end marker has come.
@@ -59,7 +60,8 @@ class Reply(ABC):
             self.ended = True
             return ()
         if data.startswith(b":"):
-            return (data + b"\n\n",) if self.streamed else ()
+            # While calls are held we send no-op events, which comments would put off.
+            return (data + b"\n\n",) if self.live and self.rounds == 1 and not self.held else ()
         raise unreadable(f"an event is not valid JSON ({error})")
 
     def feed_whole(self, body: bytes) -> Iterable[Piece]:

@@ -50,9 +50,10 @@ class Echoed:
             return False
         if self.calls:
             return {call[0] for call in self.calls} <= {call[0] for call in entry.calls}
-        # A reference to a stored message has no text to compare.
+        if not set(entry.closing_anchors).isdisjoint(self.anchors):
+            return True  # A reference to a stored item has nothing else to compare.
         cut_short = entry.streamed and self.text != entry.text and entry.text.startswith(self.text)
-        return not entry.calls and not (cut_short and entry.last_anchor not in self.anchors)
+        return not entry.calls and not cut_short
 
 
 def _same_call(echoed: tuple[str, str, Json], sent: tuple[str, str, Json]) -> bool:
@@ -165,7 +166,7 @@ class Ledger:
         vault = self._vault
         rows: dict[Key, Any] = {thread_key(vault, name): thread for name, thread in threads.items()}
         if entry:
-            marks = [*anchors, *(call[0] for call in entry.calls[:1])]
+            marks = [*anchors, *entry.closing_anchors[:1], *(call[0] for call in entry.calls[:1])]
             keys = list(vault.anchor_keys("turn", marks).values())
             if entry.text or entry.calls:
                 keys += self._places[0].keys(len(self._request.items), entry.text, entry.calls, count=False)

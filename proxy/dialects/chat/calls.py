@@ -51,17 +51,20 @@ class Draft:
     def _arguments(self) -> tuple[str, Json, str]:
         text = "".join(self.pieces)
         arguments, fault = read_arguments(text)
-        if fault and len(self.pieces) > 1 and self._last_piece_is_whole():
-            text = self.pieces[-1]
+        if fault and len(self.pieces) > 1 and (repaired := self._without_repeats()):
+            text = repaired
             arguments, fault = read_arguments(text)
         return text, arguments, fault
 
-    def _last_piece_is_whole(self) -> bool:
+    def _without_repeats(self) -> str | None:
+        first, *rest = self.pieces
         *before, last = self.pieces
+        if first.strip() == "{}":  # A placeholder, then the real arguments.
+            return "".join(rest).strip()
         if all(later.startswith(earlier) for earlier, later in pairwise(self.pieces)):
-            return True  # Each piece held all so far.
+            return last  # Each piece held all so far.
         first_reading = read_arguments("".join(before))
-        return not first_reading[1] and first_reading == read_arguments(last)  # In pieces, then again whole.
+        return last if not first_reading[1] and first_reading == read_arguments(last) else None  # Sent twice.
 
     def proposal(self, taken_ids: set[str], cut: bool) -> Proposal:
         name = self.name or "unnamed"
@@ -156,11 +159,11 @@ class Drafts:
         known = self._by_id.get(call_id)
         if known and (index is None or index == known.index or not name):
             draft, same_id = known, True
-        elif index in self.by_index:
-            draft = self.by_index[index]
+        elif index in self.by_index or (index is None and self.all):
+            draft = self.all[-1] if index is None else self.by_index[index]
             same_id = not call_id or not draft.id or call_id == draft.id
         elif self.all and not call_id and not name and not self.all[-1].is_complete():
-            return self.all[-1]  # A wrong or missing index in the middle of a call.
+            return self.all[-1]  # A wrong index in the middle of a call.
         else:
             return None
         if not same_id:

@@ -29,6 +29,7 @@ class MessagesReply(Reply):
         super().begin()
         self._message: Json = {}
         self._closing: Json = {}  # The `message_delta` event.
+        self._stop: Json = {"type": "message_stop"}
         self._usage: Json = {}
         self._blocks: list[Block] = []
         self._by_index: dict[Any, Block] = {}
@@ -43,18 +44,19 @@ class MessagesReply(Reply):
         if kind in ("message_start", "content_block_start") and b'"input"' in data:
             event = loads_marked(data.decode())  # Only this parser tells of duplicate keys.
         if kind == "message_start":
-            return self._take_message(event["message"])
+            return self._take_message(event)
         if kind == "content_block_start":
-            return self._open(event["content_block"], event.get("index"))
+            return self._open(event)
         if kind == "content_block_stop":
             block = self._by_index.get(event.get("index"))
-            return self._close(block) if block else ()
+            return self._close(block, event) if block else ()
         if kind == "message_delta":
             self._closing = {**event, "delta": {**self._closing.get("delta", {}), **event["delta"]}}
             self._usage |= {
                 key: value for key, value in (event.get("usage") or {}).items() if value is not None
             }
         elif kind == "message_stop":
+            self._stop = event
             self.ended = True
         elif not isinstance(kind, str) or any(mark in data for mark in (b"tool_use", b"_call", b'"input"')):
             raise unreadable(f"an event of unknown type {kind!r} may hold a call")
@@ -67,26 +69,27 @@ class MessagesReply(Reply):
             raise unreadable("the body has no list of content blocks")
         self.ended = True
         self._closing = {"delta": {key: value for key, value in document.items() if key not in _NOT_IN_DELTA}}
-        return self._take_message(document)
+        return self._take_message({"message": document})
 
-    def _take_message(self, message: Json) -> Iterator[Piece]:
-        self._message = message
+    def _take_message(self, event: Json) -> Iterator[Piece]:
+        self._message = message = event["message"]
         self._usage = dict(message.get("usage") or {})
         if not self._started:
             self.id = string(message.get("id"))
             if self.streamed:
                 self._started = True
                 opening: Json = {**message, "content": [], "stop_reason": None}
-                yield _event({"type": "message_start", "message": opening})
+                yield _event({**event, "type": "message_start", "message": opening})
         for index, content in enumerate(message.get("content") or ()):
-            yield from self._open(content, index)
-            yield from self._close(self._blocks[-1])
+            yield from self._open({"content_block": content, "index": index})
+            yield from self._close(self._blocks[-1], {})
 
-    def _open(self, start: Json, index: Any) -> Iterator[Piece]:
+    def _open(self, event: Json) -> Iterator[Piece]:
+        start, index = event["content_block"], event.get("index")
         if not self._message:
             raise unreadable("content came before message_start")
         if overlapped := self._by_index.get(index):
-            yield from self._close(overlapped)
+            yield from self._close(overlapped, {})
         block = self._by_index[index] = Block(start)
         self._blocks.append(block)
         if block.is_held:
@@ -99,7 +102,9 @@ class MessagesReply(Reply):
             self._next_index += 1
             opening = {**start, "text": ""} if block.passage else start
             self._note_anchor(block)
-            yield _event({"type": "content_block_start", "index": block.index, "content_block": opening})
+            yield _event(
+                {**event, "type": "content_block_start", "index": block.index, "content_block": opening}
+            )
         if block.passage and (text := start.get("text")):
             delta = {"type": "text_delta", "text": text}
             yield from self._take_delta({"type": "content_block_delta", "index": index, "delta": delta}, b"")
@@ -139,18 +144,18 @@ class MessagesReply(Reply):
         if anchor := "".join(block.pieces.get("signature", ())) or block_anchor(block.start):
             self.anchors.append(anchor)
 
-    def _close(self, block: Block) -> Iterator[Piece]:
+    def _close(self, block: Block, event: Json) -> Iterator[Piece]:
         if block.closed:
             return
         block.closed = True
         if block.passage and self.filtered:
             yield Text(block.passage, "", last=True)
         if block.index is not None:
-            yield _event({"type": "content_block_stop", "index": block.index})
+            yield _event({**event, "type": "content_block_stop", "index": block.index})
 
     def close_passages(self) -> Iterator[Piece]:
         for block in self._blocks:
-            yield from self._close(block)
+            yield from self._close(block, {})
 
     @property
     def _stop_reason(self) -> str:
@@ -206,7 +211,7 @@ class MessagesReply(Reply):
             reason = "refusal"
         elif not turn.cut and (released or notice or reason in ("", "tool_use")):
             reason = "tool_use" if released else "end_turn"
-        stop = {"stop_sequence": None, **self._closing.get("delta", {}), "stop_reason": reason}
+        stop = {**self._closing.get("delta", {}), "stop_reason": reason}
         usage = self._usage | {"output_tokens": self.earlier_output_tokens + turn.output_tokens}
         if not self.streamed:
             return dumps({**self._message, **stop, "content": content, "usage": usage})
@@ -219,7 +224,7 @@ class MessagesReply(Reply):
         for index, block in enumerate(content, self._next_index):
             events += block_events(block, index)
         events += [{**self._closing, "type": "message_delta", "delta": stop, "usage": usage}]
-        return b"".join(map(_event, [*events, {"type": "message_stop"}]))
+        return b"".join(map(_event, [*events, self._stop]))
 
     def failed_body(self, failure: ProviderFailure) -> bytes:
         return dumps(error_body(failure))

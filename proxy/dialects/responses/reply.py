@@ -35,6 +35,7 @@ class ResponsesReply(Reply):
     def begin(self) -> None:
         super().begin()
         self._response: Json = {}  # The round's closing response object.
+        self._closing: Json = {}  # The event that brought it.
         self._slots: list[Slot] = []
         self._by_mark: dict[Any, Slot] = {}  # By item id, call id and the provider's output index.
         self._proposals: dict[Slot, Proposal] = {}
@@ -110,20 +111,22 @@ class ResponsesReply(Reply):
 
     def _take_items(self, kind: str, event: Json) -> Iterable[Piece]:
         if kind in ("response.output_item.added", "response.output_item.done"):
-            return self._take_item(event["item"], event.get("output_index"), done=kind.endswith("done"))
+            return self._take_item(event, done=kind.endswith("done"))
         if kind in _CLOSING:
-            response = event["response"]
-            return self.take_whole({"status": kind.removeprefix("response."), "output": [], **response})
+            self._closing = event
+            return self.take_whole(
+                {"status": kind.removeprefix("response."), "output": [], **event["response"]}
+            )
         if kind in _OPENING and self.rounds == 1:
-            return self._open(event["response"], kind)
+            return self._open(event)
         return ()
 
-    def _open(self, response: Json, kind: str = "response.created") -> Iterator[Piece]:
-        is_first = not self._opening
+    def _open(self, event: Json) -> Iterator[Piece]:
+        response, kind = event["response"], event["type"] if self._opening else "response.created"
         self.id = self.id or string(response.get("id"))
         self._opening = self._as_seen(response, status="in_progress", output=[], usage=None)
         if self.streamed:
-            yield self._event({"type": "response.created" if is_first else kind, "response": self._opening})
+            yield self._event({**event, "type": kind, "response": self._opening})
 
     def _as_seen(self, response: Json, **fields: Any) -> Json:
         seen = {**response, "id": self.id, **fields}
@@ -134,7 +137,8 @@ class ResponsesReply(Reply):
             seen["instructions"] = self.request.document.get("instructions")
         return seen
 
-    def _take_item(self, item: Json, index: Any, *, done: bool) -> Iterator[Piece]:
+    def _take_item(self, event: Json, *, done: bool) -> Iterator[Piece]:
+        item, index = event["item"], event.get("output_index")
         slot = self._slot_of(item, index) if done else None
         if slot is None:
             slot = Slot(item)
@@ -158,14 +162,13 @@ class ResponsesReply(Reply):
             self.anchors += item_anchors(item)
         if is_new and (not done or (self.filtered and item.get("type") == "message")):
             opening = {**item, "content": []} if self.filtered and item.get("type") == "message" else item
-            yield self._event(
-                {"type": "response.output_item.added", "output_index": slot.index, "item": opening}
-            )
+            added = {"type": "response.output_item.added", "output_index": slot.index, "item": opening}
+            yield self._event(event | added)
             is_new = False
             if done:
                 yield from self._announce_parts(slot)
         if done:
-            yield from self._close(slot, announced=not is_new)
+            yield from self._close(slot, event, announced=not is_new)
 
     def _announce_parts(self, slot: Slot) -> Iterator[Piece]:
         address = {"item_id": slot.item.get("id"), "output_index": slot.index}
@@ -184,7 +187,7 @@ class ResponsesReply(Reply):
                 return slot
         return None
 
-    def _close(self, slot: Slot, *, announced: bool = True) -> Iterator[Piece]:
+    def _close(self, slot: Slot, event: Json, *, announced: bool = True) -> Iterator[Piece]:
         slot.done = True
         parts = objects(slot.item.get("content")) if slot.item.get("type") == "message" else []
         texts = {
@@ -193,8 +196,8 @@ class ResponsesReply(Reply):
         for at, text in (dict.fromkeys(slot.passages, "") | texts).items():
             yield from self._seal(slot, at, text)
         if slot.index is not None:
-            events = list(item_events(slot.shown_item(), slot.index))
-            yield from map(self._event, events[-1:] if announced else events)
+            *leading, last = item_events(slot.shown_item(), slot.index)
+            yield from map(self._event, [*(() if announced else leading), event | last])
 
     def take_whole(self, document: Json) -> Iterator[Piece]:
         if document.get("status") == "failed":
@@ -205,14 +208,14 @@ class ResponsesReply(Reply):
         self._response = document
         self.ended = True
         if not self._opening:
-            yield from self._open(document)
+            yield from self._open({"response": document})
         for index, item in enumerate(document["output"] or ()):
-            yield from self._take_item(item, index, done=True)
+            yield from self._take_item({"item": item, "output_index": index}, done=True)
 
     def close_passages(self) -> Iterator[Piece]:
         for slot in self._slots if self.ended else ():
             if slot.relayed and not slot.done:
-                yield from self._close(slot)
+                yield from self._close(slot, {})
 
     def end(self, *, aborted: bool = False) -> Turn:
         if not (self._response or aborted):
@@ -267,6 +270,8 @@ class ResponsesReply(Reply):
         self.anchors += [anchor for item in rest for anchor in item_anchors(item)]
         rest += map(as_judged, turn.released)
         self._output = [slot.shown_item() for slot in self._sent] + rest
+        closing_items = self._output[-max(len(turn.released), 1) :]
+        self.closing_anchors = [item["id"] for item in closing_items if isinstance(item.get("id"), str)]
         response = self._as_seen(self._response or self._opening, output=self._output)
         if blocked:
             response |= {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}
@@ -282,7 +287,7 @@ class ResponsesReply(Reply):
         for index, item in enumerate(rest, len(self._sent)):
             events += item_events(item, index)
         kind = "response.incomplete" if response.get("status") == "incomplete" else "response.completed"
-        return b"".join(map(self._event, [*events, {"type": kind, "response": response}]))
+        return b"".join(map(self._event, [*events, {**self._closing, "type": kind, "response": response}]))
 
     def threads(self, owed: list[Json]) -> dict[str, Thread]:
         names = filter(None, (self.id, self.request.conversation))
