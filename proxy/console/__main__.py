@@ -1,0 +1,31 @@
+"""The console's process, as `attach` starts it."""
+
+import asyncio
+import logging
+import os
+import socket
+import sys
+
+import msgspec
+
+from proxy import eventloop
+from proxy.console.app import serving
+from proxy.console.attach import Handover
+from proxy.errors import StartupError
+from proxy.store import StoreUnavailable
+
+NICENESS = 5  # On a busy machine, the proxy goes first.
+
+
+async def _serve(handover: Handover) -> None:
+    async with serving(handover.settings, socket.socket(fileno=handover.listener), handover.instance):
+        await asyncio.to_thread(sys.stdin.buffer.read)
+
+
+if __name__ == "__main__":
+    os.nice(NICENESS)
+    logging.basicConfig(format="callgate console: %(message)s")
+    try:
+        eventloop.run(_serve(msgspec.json.decode(sys.stdin.buffer.readline(), type=Handover)))
+    except (StartupError, StoreUnavailable) as error:
+        sys.exit(f"callgate console: {error}")

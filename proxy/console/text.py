@@ -1,0 +1,46 @@
+"""Turns a model's text into what an approver reads, on a page or in a chat message."""
+
+import json
+import re
+from typing import Any
+
+from proxy.store import Record
+
+_MAYBE_HIDDEN = re.compile(r"[^ -~\n\t]")
+# Python counts these as printable, but they show as nothing: fillers and variation selectors.
+_BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+_MAIN_ARGUMENTS = ("command", "cmd", "file_path", "filePath", "path", "url", "query", "input")
+
+
+def _spelled(found: re.Match[str]) -> str:
+    character = found[0]
+    return character if character.isprintable() and not _BLANK.match(character) else ascii(character)[1:-1]
+
+
+def visible(text: str) -> str:
+    """Spells out the characters that hide or reorder text, so that a call looks like what it is."""
+    return _MAYBE_HIDDEN.sub(_spelled, text)
+
+
+def as_text(value: Any, indent: int | None = None) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def gist(record: Record, limit: int = 200) -> str:
+    """One line that tells a record from its neighbours in a list."""
+    if record.erased:
+        return "(erased)"
+    fields = record.arguments or record.detail or {}
+    main = next((fields[name] for name in _MAIN_ARGUMENTS if isinstance(fields.get(name), str)), None)
+    pairs = (f"{name}: {as_text(value)[:limit]}" for name, value in fields.items() if value not in (None, ""))
+    return shortened(main or ", ".join(pairs) or record.reason, limit).replace("\n", " ⏎ ")
+
+
+def who(record: Record) -> str:
+    agent = record.agent or "An unnamed agent"
+    team = f" of {record.team}" if record.team else ""
+    return agent + team + (f", for {record.subject}," if record.subject else "")

@@ -1,0 +1,132 @@
+"""Posts each new request for approval to chat, in the format of Slack's incoming webhooks."""
+
+import asyncio
+import html
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+from yarl import URL
+
+from policy.types import Json
+from proxy.console.settings import WebhookSettings, is_web_address
+from proxy.console.text import as_text, shortened, visible, who
+from proxy.errors import StartupError
+from proxy.services import Services
+from proxy.store import Record
+
+MAX_QUEUED = 256  # For each webhook. Slack takes one message a second.
+MAX_TEXT = 2800  # Slack refuses a block of over 3,000 characters.
+RETRY_PAUSES = (1, 4, 15)
+MAX_PAUSE = 60
+TIMEOUT = aiohttp.ClientTimeout(total=10)
+DRAIN_SECONDS = 3
+
+logger = logging.getLogger("callgate")
+
+
+def message(ask: Record, console_url: str | None) -> Json:
+    """All that a model or a caller wrote is `plain_text`, where nothing is a link, a mention or markup."""
+    arguments = "\n".join(f"{name}: {as_text(value)}" for name, value in (ask.arguments or {}).items())
+    is_whole = ask.exact and len(_escaped(arguments)) <= MAX_TEXT
+    place = f" in {ask.workspace}" if ask.workspace else ""
+    wish = f"{who(ask)} wants to call {ask.tool}"
+    texts = (
+        wish + place,
+        arguments,
+        "" if is_whole else "The arguments are not shown in full.",
+        f"Rule {ask.rule}: {ask.reason}" if ask.reason else f"Rule {ask.rule}",
+    )
+    link = f"<{console_url.rstrip('/')}/decisions/{ask.id}|Answer in the console>, or" if console_url else ""
+    footer = f"{link or 'Answer in the console, or'} run `callgate allow {ask.id}`"
+    return {
+        # For notifications, and for chat services that ignore blocks. They turn an `@name` into a mention.
+        "text": _inert(shortened(f"Approval needed: {wish}: {arguments}", 600)) + f" (decision {ask.id})",
+        "mrkdwn": False,
+        "unfurl_links": False,  # Fetching an address that the model wrote could deliver what it holds.
+        "unfurl_media": False,
+        "blocks": [
+            {"type": "header", "text": _plain("Approval needed")},
+            *({"type": "section", "text": _plain(text)} for text in texts if text.strip()),
+            {"type": "context", "elements": [{"type": "mrkdwn", "text": footer}]},
+        ],
+    }
+
+
+def _escaped(text: str) -> str:
+    return html.escape(visible(text), quote=False)
+
+
+def _plain(text: str) -> Json:
+    return {"type": "plain_text", "text": shortened(_escaped(text), MAX_TEXT), "emoji": False}
+
+
+def _inert(text: str) -> str:
+    return _escaped(text).replace("@", "(at)").replace("://", "[://]").replace("](", "] (").replace("\n", " ")
+
+
+class Webhook:
+    def __init__(self, settings: WebhookSettings, services: Services) -> None:
+        url = settings.url or os.environ.get(settings.url_env or "", "").strip()
+        if not is_web_address(url):
+            raise StartupError(f"the variable {settings.url_env} must hold the address of a webhook")
+        self._url, self._teams, self._services = URL(url), settings.teams, services
+        self.queue: asyncio.Queue[Record] = asyncio.Queue(MAX_QUEUED)
+
+    def notify(self, ask: Record) -> None:
+        if self._teams and ask.team not in self._teams:
+            return
+        try:
+            self.queue.put_nowait(self._services.store.log.redacted(ask, "webhook"))
+        except asyncio.QueueFull:
+            self._report(ask, f"{MAX_QUEUED} messages wait already")
+
+    async def deliver(self) -> None:
+        while ask := await self.queue.get():
+            if problem := await self._post(message(ask, self._services.settings.console.url)):
+                self._report(ask, problem)
+            self.queue.task_done()
+
+    async def _post(self, body: Json) -> str:
+        """Returns what went wrong, if anything."""
+        upstreams = self._services.upstreams
+        for pause in (*RETRY_PAUSES, 0):
+            try:
+                async with upstreams.session.post(
+                    self._url,
+                    json=body,
+                    headers={"Content-Type": "application/json"},
+                    proxy=upstreams.proxy_for(self._url),
+                    allow_redirects=False,
+                    timeout=TIMEOUT,
+                ) as response:
+                    problem = "" if response.status < 300 else f"it answered {response.status}"
+                    if response.status < 500 and response.status != 429:
+                        break
+                    with suppress(ValueError):
+                        pause = pause and min(int(response.headers.get("Retry-After", pause)), MAX_PAUSE)
+            except (aiohttp.ClientError, TimeoutError) as error:
+                problem = type(error).__name__  # The message may quote the address, which is a secret.
+            await asyncio.sleep(pause)
+        return problem
+
+    def _report(self, ask: Record, problem: str) -> None:
+        logger.warning("the webhook at %s was not told of decision %s: %s", self._url.host, ask.id, problem)
+
+
+@asynccontextmanager
+async def notifying(services: Services) -> AsyncIterator[None]:
+    webhooks = [Webhook(settings, services) for settings in services.settings.webhooks]
+    services.gate.on_request += [webhook.notify for webhook in webhooks]
+    tasks = [asyncio.create_task(webhook.deliver()) for webhook in webhooks]
+    try:
+        yield
+    finally:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                for webhook in webhooks:
+                    await webhook.queue.join()
+        for task in tasks:
+            task.cancel()
