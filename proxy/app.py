@@ -15,6 +15,7 @@ from proxy.services import Services
 from proxy.settings import Settings
 from proxy.store import Store
 from proxy.upstream import MAX_HEADER_BYTES, Upstreams
+from proxy.webhook import notifying
 
 GRACE_SECONDS = 120  # For open streams to finish after SIGTERM.
 
@@ -30,6 +31,8 @@ async def serving(settings: Settings, *, run_id: str = "") -> AsyncIterator[Serv
         stack.push_async_callback(upstreams.session.close)
         services = Services(settings, policies, store, upstreams, run_id)
         stack.push_async_callback(services.stop_background)
+        if settings.webhooks:
+            await stack.enter_async_context(notifying(services))
         server = Server(services)
         services.in_background(policies.watch())
         services.in_background(server.keep_time())

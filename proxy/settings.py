@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from policy import yamlfile
 from policy.types import Mode
+from proxy.console.settings import ConsoleSettings, WebhookSettings
 from proxy.store.records import LogSettings
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -48,6 +49,8 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     workspace: str | None = None
     store: str | None = None
     log: LogSettings = LogSettings()
+    console: ConsoleSettings = ConsoleSettings()
+    webhooks: tuple[WebhookSettings, ...] = ()
     max_rounds: Annotated[int, Meta(ge=0, le=20)] = 3
     stop_message: str = "I stopped here, because the next step was not permitted. [callgate:stopped {id}]"
     hold_text: bool = False
