@@ -9,7 +9,7 @@ from yarl import URL
 
 from proxy.browsers import is_loopback
 from proxy.errors import StartupError
-from proxy.policies import Policies
+from proxy.policies import in_force
 from proxy.server import Server
 from proxy.services import Services
 from proxy.settings import Settings
@@ -22,11 +22,11 @@ GRACE_SECONDS = 120  # For open streams to finish after SIGTERM.
 
 @asynccontextmanager
 async def serving(settings: Settings, *, run_id: str = "") -> AsyncIterator[Server]:
-    policies = Policies(settings.policy)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings))
         store = await Store.open(settings.store, settings.log)
         stack.push_async_callback(store.close)
+        policies = await stack.enter_async_context(in_force(settings, store))
         upstreams = Upstreams(settings)
         stack.push_async_callback(upstreams.session.close)
         services = Services(settings, policies, store, upstreams, run_id)
@@ -34,7 +34,6 @@ async def serving(settings: Settings, *, run_id: str = "") -> AsyncIterator[Serv
         if settings.webhooks:
             await stack.enter_async_context(notifying(services))
         server = Server(services)
-        services.in_background(policies.watch())
         services.in_background(server.keep_time())
         front = web.Server(
             server.handle,

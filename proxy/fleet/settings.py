@@ -1,0 +1,54 @@
+"""The `fleet:` section of the config file."""
+
+import os
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+AGENT_KEY = "CALLGATE_AGENT_KEY"
+
+
+class FleetSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    console: str | None = None  # The address to enrol at.
+    bundle: str | None = None  # Instead of a console: a file or URL with the output of `policy sign`.
+    public_keys: tuple[str, ...] = ()  # Whose signatures count. If empty, the console's at first contact.
+    plain_http: bool = False  # For a network that encrypts by itself, such as a service mesh.
+    signing_key: str | None = None  # The console's own. If None, it keeps one in the store.
+
+    def __post_init__(self) -> None:
+        if self.console and self.bundle:
+            raise ValueError('a proxy takes its policy from "console" or from "bundle", not both')
+        if self.console:
+            check_console(self.console)
+
+    @property
+    def agent_key(self) -> str:
+        """Only ever in the environment, so that a config file can be shared."""
+        return os.environ.get(AGENT_KEY, "").strip()
+
+    @property
+    def enrolled(self) -> bool:
+        return bool(self.bundle or (self.console and self.agent_key))
+
+
+def check_console(url: str) -> str:
+    """Raises ValueError without quoting the URL, which may be a login link."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("a console's address is a URL such as https://callgate.example.com:8788")
+    if parts.query or parts.fragment or parts.username:
+        raise ValueError("give the console's address alone, not a login link")
+    return url
+
+
+def is_private_channel(url: str) -> bool:
+    parts = urlsplit(url)
+    try:
+        return (
+            parts.scheme == "https"
+            or parts.hostname == "localhost"
+            or ip_address(parts.hostname or "").is_loopback
+        )
+    except ValueError:
+        return False

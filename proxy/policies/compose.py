@@ -1,0 +1,39 @@
+"""Compiles the organisation's text and the teams' into the policies that judge calls."""
+
+import json
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from policy import ConfigError, Policy, parse
+from proxy.policies.source import Text
+
+BLOCKED_TOOLS = "the agent's blocked tools"
+
+
+class Lineup(Struct, frozen=True):
+    organisation: Policy
+    teams: Mapping[str, Policy] = {}  # Each has the organisation's layer first.
+
+
+def compiled(source: Text, above: Policy | None = None, *, trusted: bool = True) -> Policy:
+    """Raises ConfigError. A text that is not `trusted` came over the network, not from this machine's disk."""
+    return parse(source.text, source.name, above)
+
+
+def carried_over(team: Policy, organisation: Policy) -> Policy:
+    """A team's last good rules under a new policy: a team's fault must never hold up the organisation."""
+    layer = team.layers[-1]
+    try:
+        return parse(layer.document.text, layer.document.name, organisation)
+    except (
+        ConfigError
+    ):  # It lifts a rule that is no longer liftable. Its layer as compiled then lifts nothing.
+        return Policy((*organisation.layers, layer))
+
+
+def without_tools(policy: Policy, tools: tuple[str, ...]) -> Policy:
+    if not tools:
+        return policy
+    text = json.dumps({"packs": [], "profiles": [{"agent": "*", "block_tools": tools}]}, ensure_ascii=False)
+    return policy.tightened_by(parse(text, BLOCKED_TOOLS))

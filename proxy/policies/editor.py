@@ -1,0 +1,137 @@
+"""Changes the policy for the console and `callgate allow --always`: checked, audited, and never lost."""
+
+import asyncio
+
+from msgspec import Struct
+
+from policy import Call, ConfigError, Context, Policy, Subject
+from policy.amend import add_exception
+from policy.yamlfile import MAX_BYTES
+from proxy.policies.compose import compiled
+from proxy.policies.files import replace_file
+from proxy.policies.live import OUTSIDE_NOTE, Policies
+from proxy.policies.source import DEFAULT, Kind, Text, read_file
+from proxy.store import Record, Store, Transaction
+from proxy.store.approvals import action_on
+from proxy.store.revisions import Revision, digest_of
+
+DRAFT = "the policy"
+MAX_NOTE = 500
+
+
+class Conflict(Exception):
+    """Someone else changed the policy after it was read."""
+
+
+class Source(Struct, frozen=True):
+    kind: Kind
+    where: str
+    editable: bool
+    text: str  # The newest, which is not in force if it is broken.
+    base: str  # Hand it to `save`.
+
+
+class Editor:
+    def __init__(self, policies: Policies, store: Store) -> None:
+        self._policies, self._store = policies, store
+        self._home, self._history = policies.home, policies.history
+
+    async def read(self) -> Source:
+        home = self._home
+        if home.kind == "store":
+            newest = await self._history.page(limit=1)
+            text = await self._history.text(newest[0].number) if newest else None
+            text = DEFAULT.text if text is None else text
+            return Source(home.kind, self._store.db.name, True, text, digest_of(text))
+        text = self._file_text()
+        return Source(home.kind, str(home.path.absolute()), home.kind != "file", text, digest_of(text))
+
+    async def revisions(self, before: int | None = None, limit: int = 50) -> list[Revision]:
+        return [] if self._home.kind == "file" else await self._history.page(before, limit)
+
+    async def text_of(self, number: int) -> str | None:
+        return None if self._home.kind == "file" else await self._history.text(number)
+
+    async def preview(self, text: str, team: str = "") -> Policy:
+        """What would judge a team's calls if `text` were saved. Raises the ConfigError that saving would."""
+        return await asyncio.to_thread(self._checked, text, team)
+
+    async def save(self, text: str, base: str, login: str, note: str = "") -> Revision:
+        """Raises Conflict unless the policy is still as `base` was read, and ConfigError if it is refused."""
+        return await self._save(
+            text, base, Record(kind="admin", tool="policy.save", login=login, reason=note)
+        )
+
+    async def roll_back(self, number: int, base: str, login: str) -> Revision:
+        """Saves an earlier revision's text as the newest, so that a roll-back can be undone too."""
+        text = await self.text_of(number)
+        if text is None:
+            raise ConfigError(f"there is no revision {number}")
+        note = f"Rolled back to revision {number}"
+        return await self._save(
+            text, base, Record(kind="admin", tool="policy.rollback", login=login, reason=note)
+        )
+
+    async def add_exception(self, stopped: Record, login: str, note: str = "") -> Revision:
+        """Lets exactly this call through from now on, for this caller and workspace."""
+        if not stopped.exact:
+            raise ConfigError("an exception needs the exact arguments, and the log masked or cut these")
+        call = Call(stopped.tool, stopped.arguments or {}, stopped.kind == "hosted")
+        subject = Subject(stopped.subject, stopped.groups)
+        context = Context(stopped.workspace or None, stopped.agent, stopped.team, subject)
+        source = await self.read()
+        text = await asyncio.to_thread(add_exception, source.text, DRAFT, call, context, [stopped.rule])
+        outcome = (await self.preview(text, stopped.team)).judge(call, context)
+        if outcome.verdict != "allow":
+            raise ConfigError(
+                f'"{outcome.rule}" is not a rule of this policy, so no exception here can lift it'
+            )
+        action = action_on(stopped, "policy.exception", login, note or f"Exception for decision {stopped.id}")
+        return await self._save(text, source.base, action)
+
+    async def _save(self, text: str, base: str, action: Record) -> Revision:
+        if self._home.kind == "file":
+            raise ConfigError("is the source of policy, so edit that file", str(self._home.path))
+        text = (await asyncio.to_thread(self._organisation, text)).text
+        await self.preview(text)
+        action.reason = action.reason[:MAX_NOTE]
+        action.detail = {**(action.detail or {}), "before": base, "after": digest_of(text)}
+
+        async def work(transaction: Transaction) -> Revision:
+            newest = await self._history.lock(transaction)
+            if self._home.kind == "shared":
+                newest = await self._history.append(transaction, self._file_text(), "", OUTSIDE_NOTE)
+            newest = newest or await self._history.append(transaction, DEFAULT.text, "", "The default")
+            if newest.digest != base:
+                who = f"by {newest.login}" if newest.login else "outside the console"
+                raise Conflict(f"the policy was changed {who} in the meantime; make your change to that text")
+            revision = await self._history.append(transaction, text, action.login, action.reason)
+            if self._home.kind == "shared":
+                self._write_file(text)
+            return revision
+
+        revision = await self._store.log.commit_with([action], work)
+        await self._policies.refresh()
+        return revision
+
+    def _organisation(self, text: str) -> Policy:
+        if len(text.encode(errors="replace")) > MAX_BYTES:
+            raise ConfigError(f"is larger than {MAX_BYTES >> 20} MiB", DRAFT)
+        return compiled(Text(text, DRAFT), trusted=False)
+
+    def _checked(self, text: str, team: str) -> Policy:
+        organisation = self._organisation(text)
+        path = self._policies.team_files.get(team)
+        return compiled(read_file(path), organisation) if path else organisation
+
+    def _file_text(self) -> str:
+        try:
+            return self._home.read().text
+        except ConfigError:  # It is missing or unreadable, which `problems` says.
+            return self._policies.current.text
+
+    def _write_file(self, text: str) -> None:
+        try:
+            replace_file(self._home.path, text.encode())
+        except OSError as error:
+            raise ConfigError(f"cannot be written: {error.strerror}", str(self._home.path)) from None

@@ -1,0 +1,210 @@
+"""`Policies`: what governs each caller now. Requests read it from memory; a watcher keeps it up to date."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Protocol
+
+from policy import ConfigError, Policy
+from policy.types import Context, Decision, Mode
+from proxy.caller import Caller
+from proxy.policies.compose import Lineup, carried_over, compiled, without_tools
+from proxy.policies.files import WatchedFile
+from proxy.policies.source import DEFAULT, Text, home_of, read_file
+from proxy.settings import Settings
+from proxy.store import Record, Store, StoreUnavailable, Transaction, controls, revisions
+from proxy.store.approvals import Answer
+from proxy.store.controls import Controls
+from proxy.store.revisions import Revision, Revisions
+
+FILE_PAUSE = 0.2  # Seconds between looks.
+STORE_PAUSE = 0.4
+OUTSIDE_NOTE = "Written outside the console"
+NO_CONTROLS = Controls()
+
+logger = logging.getLogger("callgate")
+
+
+class Desk(Protocol):
+    """Where an `ask` is answered. See `proxy.store.approvals.Approvals`."""
+
+    async def spend(self, call: str) -> Answer | None: ...
+    async def request(self, ask: Record) -> str: ...
+    async def wait(self, request: str, seconds: float) -> Answer | None: ...
+
+
+class Policies:
+    enrolled = False  # Whether a console or a signed bundle stands above this machine's policy.
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings, self._store = settings, store
+        self.home = home_of(settings.policy, settings.store)
+        self.history = Revisions(store.db, self.home.history)
+        teams = getattr(settings, "teams", {})
+        self.team_files = {name: Path(team.policy) for name, team in teams.items() if team.policy}
+        self.controls: dict[str, Controls] = {}
+        self.problems: list[str] = []  # Why the newest texts are not in force.
+        self.changes = 0  # Grows whenever what `of_caller` answers may have changed.
+        self._files = [WatchedFile(path) for path in {self.home.path, *self.team_files.values()}]
+        self._lineup: Lineup
+        self._controls_change = 0
+        self._stored: Revision | None = None
+        self._stored_text = DEFAULT
+        self._loading = asyncio.Lock()
+        self._blocking = lru_cache(maxsize=1024)(without_tools)
+
+    @property
+    def current(self) -> Policy:
+        return self._lineup.organisation
+
+    def of_team(self, name: str) -> Policy:
+        return self._lineup.teams.get(name, self._lineup.organisation)
+
+    def of_caller(self, context: Context) -> tuple[Policy, Mode]:
+        policy, set_here = self.of_team(context.team), self.controls.get(context.agent, NO_CONTROLS)
+        if set_here.blocked_tools:
+            policy = self._blocking(policy, set_here.blocked_tools)
+        return policy, set_here.mode or policy.profile(context).mode or self._settings.mode
+
+    def admit(self, caller: Caller) -> Caller:
+        """The caller as the policy's owner knows it."""
+        return caller
+
+    def desk(self, decision: Decision) -> Desk:
+        return self._store.approvals
+
+    async def set_controls(self, agent: str, new: Controls, login: str, team: str = "") -> None:
+        detail = {"mode": new.mode, "blocked_tools": new.blocked_tools}
+        action = Record(
+            kind="admin", tool="agent.controls", login=login, agent=agent, team=team, detail=detail
+        )
+        await self._store.log.commit_with([action], lambda transaction: controls.put(transaction, agent, new))
+        await self._fetch_controls()
+
+    async def load(self) -> None:
+        """Raises ConfigError if a file is faulty."""
+        await self._store.db.migrate(controls.SCHEMA, revisions.SCHEMA)
+        await self._fetch_controls()
+        if self.home.kind == "store":
+            await self._fetch_stored_text()
+            organisation = await self._newest_that_loads()
+        else:
+            organisation = compiled(self.home.read())
+        teams = {name: compiled(read_file(path), organisation) for name, path in self.team_files.items()}
+        self._install(Lineup(organisation, teams))
+
+    async def watch(self) -> None:
+        # Apart, so that a store which is down does not hold up a change to a file.
+        await asyncio.gather(self._watch_files(), self._watch_store())
+
+    async def refresh(self) -> None:
+        """Takes up a change without waiting for the watcher."""
+        if self.home.kind != "store" or await self._fetch_stored_text():
+            await self._reload()
+
+    async def _reload(self) -> None:
+        """Puts in force what can be, and notes why the rest cannot."""
+        async with self._loading:
+            before = self._lineup
+            lineup, problems = await asyncio.to_thread(self._recompiled, before)
+            self._install(lineup)
+            for problem in problems:
+                if problem not in self.problems:
+                    logger.error(
+                        "policy %s stays in force, as the new one is broken: %s",
+                        self.current.revision,
+                        problem,
+                    )
+            self.problems = problems
+            _announce(before, lineup)
+
+    def _install(self, lineup: Lineup) -> None:
+        self._lineup = lineup
+        self._blocking.cache_clear()
+        self.changes += 1
+
+    def _recompiled(self, before: Lineup) -> tuple[Lineup, list[str]]:
+        organisation, teams, problems = before.organisation, {}, []
+        try:
+            source = self._stored_text if self.home.kind == "store" else self.home.read()
+            if source.text != organisation.text:
+                organisation = compiled(source, trusted=self.home.kind != "store")
+        except ConfigError as error:
+            problems.append(str(error))
+        for name, last_good in before.teams.items():
+            try:
+                source = read_file(self.team_files[name])
+                is_same = source.text == last_good.text and last_good.layers[-1].above == organisation.layers
+                teams[name] = last_good if is_same else compiled(source, organisation)
+            except ConfigError as error:
+                problems.append(str(error))
+                teams[name] = carried_over(last_good, organisation)
+        return Lineup(organisation, teams), problems
+
+    async def _watch_files(self) -> None:
+        while True:
+            await asyncio.sleep(FILE_PAUSE)
+            changed = [file.path for file in self._files if file.has_changed()]
+            if self.home.path in changed and self.home.kind == "store":
+                logger.warning(
+                    "the policy is kept in the store; %s takes over at the next start", self.home.path
+                )
+            if changed:
+                await self._reload()
+            if self.home.path in changed and self.home.kind == "shared":
+                with suppress(StoreUnavailable, ConfigError):  # The next save notes it.
+                    await self._store.db.write(self._note_edit)
+
+    async def _watch_store(self) -> None:
+        while True:
+            await asyncio.sleep(STORE_PAUSE)
+            with suppress(StoreUnavailable):  # What was last read holds.
+                await self._fetch_controls()
+                if self.home.kind == "store":
+                    await self.refresh()
+
+    async def _note_edit(self, transaction: Transaction) -> None:
+        """Keeps a text that was written by hand, so that the console can roll back to it."""
+        text = self._lineup.organisation.text
+        if self.home.read().text == text:
+            await self.history.append(transaction, text, "", OUTSIDE_NOTE)
+
+    async def _fetch_controls(self) -> None:
+        change, changed = await controls.changed_since(self._store.db, self._controls_change)
+        if change > self._controls_change:
+            self._controls_change = change
+            merged = self.controls | changed
+            self.controls = {agent: each for agent, each in merged.items() if each != NO_CONTROLS}
+            self.changes += 1
+
+    async def _fetch_stored_text(self) -> bool:
+        """Whether there is a new one."""
+        for newest in await self.history.page(limit=1):
+            if newest != self._stored and (text := await self.history.text(newest.number)) is not None:
+                self._stored, self._stored_text = newest, Text(text, f"revision {newest.number}")
+                return True
+        return False
+
+    async def _newest_that_loads(self) -> Policy:
+        """Only the console can mend a stored policy, so a faulty one must not keep it from starting."""
+        try:
+            return compiled(self._stored_text, trusted=False)
+        except ConfigError as error:
+            self.problems = [str(error)]
+            for older in (await self.history.page())[1:]:
+                with suppress(ConfigError):
+                    text = Text(await self.history.text(older.number) or "", f"revision {older.number}")
+                    policy = compiled(text, trusted=False)
+                    logger.error("%s is in force, as the newest is broken: %s", text.name, error)
+                    return policy
+            raise
+
+
+def _announce(before: Lineup, after: Lineup) -> None:
+    if after.organisation.revision != before.organisation.revision:
+        logger.info("policy %s is now in force", after.organisation.revision)
+    for name, policy in after.teams.items():
+        if policy.text != before.teams[name].text:
+            logger.info("policy %s is now in force for the team %s", policy.revision, name)
