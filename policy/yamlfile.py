@@ -27,7 +27,7 @@ _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 _BOOLEANS = {"true": True, "false": False}
 _SWITCHES = _BOOLEANS | {"yes": True, "no": False, "on": True, "off": False}
-_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,18}(_[0-9]{3})*)")
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99}(_[0-9]{3})*)")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,18})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _MAPS = (kinds.StructType, kinds.DictType)
 _LISTS = (kinds.ListType, kinds.VarTupleType, kinds.SetType, kinds.FrozenSetType)
@@ -85,8 +85,8 @@ class Document:
     """A parsed YAML text that remembers the line of every value. An empty text is an empty mapping."""
 
     def __init__(self, text: str, name: str) -> None:
-        self.text, self.name = text, name
-        self.root = _compose(text.removeprefix("\ufeff"), name)
+        self.text, self.name = text.removeprefix("\ufeff"), name
+        self.root = _compose(self.text, name)
 
     @classmethod
     def read(cls, path: Path) -> "Document":
@@ -94,8 +94,8 @@ class Document:
 
     def convert(self, type_: type[T], place: Place = ()) -> T:
         """The value at `place` as `type_`. Unknown keys are errors; a field typed `Any` stays plain data."""
-        node = self._find(place)[1]
-        plain = _Reader(self.name).value(node, _kind_of(type_), str(place[-1]) if place else "the file", 0)
+        node = self.node(place)
+        plain = _Reader(self).value(node, _kind_of(type_), str(place[-1]) if place else "the file", 0)
         try:
             return msgspec.convert(plain, type_, dec_hook=lambda kind, text: kind(text))
         except msgspec.ValidationError as error:  # A broken constraint, or a ValueError in __post_init__.
@@ -111,13 +111,21 @@ class Document:
     def line(self, place: Place) -> int:
         return _line(self._find(place)[0])
 
+    def node(self, place: Place) -> yaml.Node:
+        return self._find(place)[1]
+
+    def keys(self, place: Place) -> list[str]:
+        """The keys that the text has at `place`."""
+        node = self.node(place)
+        return list(_Reader(self).pairs(node, 0)) if isinstance(node, yaml.MappingNode) else []
+
     def _find(self, place: Place) -> tuple[yaml.Node, yaml.Node]:
         """The deepest node that exists on the way to `place`, and the value there (null if there is none)."""
         label = node = self.root
         for step in place:
             if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
                 label = node = node.value[step]
-            elif isinstance(node, yaml.MappingNode) and step in (pairs := _Reader(self.name).pairs(node, 0)):
+            elif isinstance(node, yaml.MappingNode) and step in (pairs := _Reader(self).pairs(node, 0)):
                 label, node = pairs[str(step)]
             elif step != 0:  # A single value stands for a list of one.
                 return label, yaml.ScalarNode(_NULL, "", label.start_mark, label.end_mark)
@@ -185,12 +193,12 @@ def _guess(text: str) -> Any:
 class _Reader:
     """One walk from nodes to plain data of the shape that a type expects."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, document: Document) -> None:
+        self.document = document
         self.values = 0
 
     def fail(self, node: yaml.Node, message: str) -> ConfigError:
-        return ConfigError(message, self.name, _line(node))
+        return ConfigError(message, self.document.name, _line(node))
 
     def visit(self, node: yaml.Node, depth: int) -> None:
         self.values += 1
@@ -198,8 +206,8 @@ class _Reader:
             raise self.fail(node, f"is nested more than {MAX_DEPTH} levels deep")
         if self.values > MAX_VALUES:
             raise self.fail(node, f"holds more than {MAX_VALUES:,} values once aliases are expanded")
-        if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
-            raise self.fail(node, f'YAML takes "{node.tag}" for a tag; put the whole value in single quotes')
+        if self.document.text.startswith("!", node.start_mark.index):  # `! has(x)` would lose its negation.
+            raise self.fail(node, 'YAML takes "!" for a tag; put the whole value in single quotes')
 
     def value(self, node: yaml.Node, kind: kinds.Type, key: str, depth: int) -> Any:
         self.visit(node, depth)
@@ -215,11 +223,13 @@ class _Reader:
             if mapping or anything:
                 return self.mapping(node, mapping, depth)
         elif node.tag == _NULL:
+            if sequence and not node.value and isinstance(sequence.item_type, kinds.StrType):
+                raise self.fail(node, f'"{key}" has no value; for an empty list write []')  # None or all?
             if anything or any(isinstance(option, kinds.NoneType) for option in options):
                 return None
             if mapping:
                 return self.mapping(yaml.MappingNode("", [], node.start_mark, node.end_mark), mapping, depth)
-            if sequence and not node.value:
+            if sequence:
                 return []
             if not node.value:
                 raise self.fail(node, f'"{key}" has no value')

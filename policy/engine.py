@@ -1,0 +1,254 @@
+"""`Policy`: judges a call against one policy file, or against several that tighten each other."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from policy.actions import Step
+from policy.arguments import Unjudgeable
+from policy.explanation import Explanation, describe
+from policy.flow import Labeller
+from policy.language import DEFAULT_DENY, CallerProfile
+from policy.layer import Layer, pack
+from policy.limits import Limits
+from policy.profiles import applies, combine
+from policy.rulebook import Finding, Rulebook, review_tools
+from policy.steps import StepReader
+from policy.types import Call, Charge, Context, Decision, Profile, Subject, Verdict
+from policy.yamlfile import Document, Place
+
+DEFAULT_TEXT = "version: 1\npacks: [default]\n"
+UNJUDGEABLE = "callgate.unjudgeable"  # The rule id when no rule could look at the call.
+
+log = logging.getLogger(__name__)
+
+
+class ProcessorEntry(Struct, frozen=True):
+    """An item of `processors:`. The proxy validates it, through `document` for errors with a line."""
+
+    value: Any
+    document: Document
+    place: Place
+
+
+class _Gate(Struct, frozen=True):
+    """One layer as it applies to one caller."""
+
+    reader: StepReader
+    rulebook: Rulebook
+    tool_lists: tuple[CallerProfile, ...]
+    limits: Limits | None
+
+
+class _View(Struct, frozen=True):
+    """The whole policy as it applies to one caller."""
+
+    gates: tuple[_Gate, ...]
+    profile: Profile
+    wait: float
+    staff_approves: bool
+
+    def asking(self, decision: Decision, wait: float = 0) -> Decision:
+        """An `ask` with the caller's own approver and wait."""
+        if decision.verdict is not Verdict.ASK:
+            return decision
+        staff = decision.staff_approves or self.staff_approves
+        return replace(decision, staff_approves=staff, wait=max(wait, decision.wait, self.wait))
+
+
+def load(path: Path | None, above: "Policy | None" = None) -> "Policy":
+    """The policy in a file, or the default packs. See `parse`."""
+    return _build(Document.read(path) if path else Document(DEFAULT_TEXT, "the default policy"), above)
+
+
+def parse(text: str, name: str, above: "Policy | None" = None) -> "Policy":
+    """Raises ConfigError. With `above`, the text is a team's: it tightens that and lifts its `liftable`."""
+    return _build(Document(text, name), above)
+
+
+def _build(document: Document, above: "Policy | None") -> "Policy":
+    upper = above.layers if above else ()
+    return Policy((*upper, Layer(document, upper)))
+
+
+class Policy:
+    """Immutable, and safe to share between threads. Every layer must let a call through."""
+
+    def __init__(self, layers: tuple[Layer, ...]) -> None:
+        self.layers = layers
+        self.text = layers[-1].document.text
+        self.revision = _revision(layers)
+        self.processors = tuple(
+            ProcessorEntry(value, layer.document, ("processors", at))
+            for layer in layers
+            for at, value in enumerate(layer.file.processors)
+        )
+        rules = [entry.spec for layer in layers for entry in (*layer.rules, *layer.pack_rules)]
+        profiles = [profile for layer in layers for profile in layer.file.profiles]
+        limits = [limit for each in (*(layer.file for layer in layers), *profiles) for limit in each.limits]
+        self.judges_hosted = (
+            any(rule.hosted for rule in rules)
+            or any(layer.file.default == "deny" for layer in layers)
+            or any(profile.block_tools or profile.allow_tools is not None for profile in profiles)
+        )
+        self.needs_labels = any(rule.after for rule in rules)
+        self.needs_conversation = self.needs_labels or any(limit.per == "conversation" for limit in limits)
+
+        self._allowed = Decision(Verdict.ALLOW, revision=self.revision)
+        self._reader = cache(self._make_reader)
+        self._rulebook = cache(self._make_rulebook)
+        self._view_of = lru_cache(maxsize=16_384)(self._make_view)
+        without_profiles = self._view_of("", "", Subject())
+        self._only_view = None if profiles else without_profiles
+
+    def tightened_by(self, other: "Policy") -> "Policy":
+        """A policy that stops whatever either stops. `other` lifts nothing and sets no mode or workspace."""
+        return Policy((*self.layers, *other.layers))
+
+    def judge(self, call: Call, context: Context) -> Decision:
+        """Never raises: a call that cannot be judged is denied."""
+        return self._judge(call, context, None)
+
+    def explain(self, call: Call, context: Context) -> Explanation:
+        reviews: list[tuple[list[Step], list[Finding]]] = []
+        return describe(self._judge(call, context, reviews), reviews)
+
+    def findings(self, call: Call, context: Context) -> list[Finding]:
+        """Every rule that matches a step of the call."""
+        reviews: list[tuple[list[Step], list[Finding]]] = []
+        self._judge(call, context, reviews)
+        return [finding for _, findings in reviews for finding in findings]
+
+    def profile(self, context: Context) -> Profile:
+        return self._view(context).profile
+
+    def labels_earned(self, context: Context, calls: Iterable[Call] = ()) -> frozenset[str]:
+        """The labels to remember for a conversation: those it had, its history's and those of `calls`."""
+        view, calls = self._view(context), tuple(calls)
+        context = _in_workspace(context, view)
+        labellers = [gate.rulebook.labeller for gate in view.gates if gate.rulebook.labeller]
+        return context.labels.union(*(labeller.earned(context, calls) for labeller in labellers))
+
+    def _judge(
+        self, call: Call, context: Context, reviews: list[tuple[list[Step], list[Finding]]] | None
+    ) -> Decision:
+        try:
+            view = self._view(context)
+            context = _in_workspace(context, view)
+            findings: list[Finding] = []
+            charges: list[Charge] = []
+            stops: list[Decision] = []
+            reader = None
+            for gate in view.gates:
+                if gate.reader is not reader:
+                    reader = gate.reader
+                    steps = reader.of(call, context)
+                found = gate.rulebook.review(steps, context)
+                for profile in gate.tool_lists:
+                    found += review_tools(profile, steps)
+                findings += found
+                if reviews is not None:
+                    reviews.append((steps, found))
+                if gate.limits and not call.hosted:
+                    charged, stopped = gate.limits.review(steps, context)
+                    charges += charged
+                    stops += stopped
+            if findings or charges or stops:
+                return self._decide(findings, stops, charges, view)
+            return self._allowed
+        except Unjudgeable as error:
+            problem = str(error)
+        except RecursionError:
+            problem = "it is nested too deeply"
+        except Exception:
+            log.exception("The policy engine failed, so the call is denied")
+            problem = "the policy engine failed on it"
+        reason = f"This call cannot be judged: {problem}. Make it simpler and try again."
+        return Decision(Verdict.DENY, UNJUDGEABLE, reason, self.revision)
+
+    def _decide(
+        self, findings: list[Finding], stops: list[Decision], charges: list[Charge], view: _View
+    ) -> Decision:
+        decisions = [finding.decision() for finding in findings if not finding.lifted_by] + stops
+        winner = max(decisions, key=_severity, default=self._allowed)
+        observed = tuple(dict.fromkeys(name for decision in decisions for name in decision.observed))
+        if winner.verdict is Verdict.DENY:
+            return replace(winner, revision=self.revision, observed=observed)
+        charges = [replace(charge, exceeded=view.asking(charge.exceeded)) for charge in charges]
+        winner = view.asking(winner, max((decision.wait for decision in decisions), default=0))
+        return replace(winner, revision=self.revision, observed=observed, charges=tuple(charges))
+
+    def _view(self, context: Context) -> _View:
+        return self._only_view or self._view_of(context.agent, context.team, context.subject)
+
+    def _make_view(self, agent: str, team: str, subject: Subject) -> _View:
+        gates = []
+        matching: list[list[CallerProfile]] = []
+        for depth, layer in enumerate(self.layers):
+            active = [
+                at for at, each in enumerate(layer.file.profiles) if applies(each, agent, team, subject)
+            ]
+            matching.append([layer.file.profiles[at] for at in active])
+            packs = tuple(sorted({name for at in active for name in layer.profile_packs[at]}))
+            limits = [*layer.limits, *(entry for at in active for entry in layer.profile_limits[at])]
+            gates.append(
+                _Gate(
+                    self._reader(depth),
+                    self._rulebook(depth, packs),
+                    tuple(each for each in matching[-1] if each.block_tools or each.allow_tools is not None),
+                    Limits(limits, self.revision, shared=depth == 0) if limits else None,
+                )
+            )
+        profiles = [each for of_layer in matching for each in of_layer]
+        wait = max((each.wait for each in profiles), default=0)
+        staff = any(each.approver == "staff" for each in profiles)
+        return _View(tuple(gates), combine(matching, subject), wait, staff)
+
+    def _make_reader(self, depth: int) -> StepReader:
+        """A lower layer knows the tools above it, but what it says of them counts only for its own rules."""
+        if depth and not self.layers[depth].file.tools:
+            return self._reader(depth - 1)
+        shapes = {
+            name: shape for layer in self.layers[: depth + 1] for name, shape in layer.file.tools.items()
+        }
+        return StepReader(shapes)
+
+    def _make_rulebook(self, depth: int, extra_packs: tuple[str, ...]) -> Rulebook:
+        above, layer, below = self.layers[:depth], self.layers[depth], self.layers[depth + 1 :]
+        # A file that lists no packs takes those above it as they are, with the exceptions made there.
+        inherited = {name for upper in above for name in upper.packs} if layer.file.packs is None else set()
+        packs = dict.fromkeys([*(name for name in layer.packs if name not in inherited), *extra_packs])
+        rules = [*layer.rules, *(entry for name in packs for entry in pack(name).rules)]
+        for lower in below:
+            opens = DEFAULT_DENY in layer.liftable
+            rules += [
+                replace(entry, lifts=entry.lifts & layer.liftable, opens=opens)
+                for entry in (lower.rules if layer in lower.above else ())
+                if entry.permits and (opens or entry.lifts & layer.liftable)
+            ]
+        uses_flow = any(entry.spec.uses_flow for entry in rules)
+        labeller = Labeller(layer.all_labels(above), self._reader(depth)) if uses_flow else None
+        return Rulebook(rules, labeller, layer.observed, closed=layer.file.default == "deny")
+
+
+def _in_workspace(context: Context, view: _View) -> Context:
+    return replace(context, workspace=view.profile.workspace) if view.profile.workspace else context
+
+
+def _severity(decision: Decision) -> tuple[bool, ...]:
+    verdict = decision.verdict
+    return verdict is Verdict.DENY, verdict is Verdict.ASK, decision.staff_approves, bool(decision.rule)
+
+
+def _revision(layers: Sequence[Layer]) -> str:
+    """Changes with any file's text, and with the built-in rules when callgate is upgraded."""
+    documents = dict.fromkeys(
+        document for layer in layers for document in (layer.document, *(e.document for e in layer.pack_rules))
+    )
+    return sha256("\0".join(document.text for document in documents).encode()).hexdigest()[:12]

@@ -1,0 +1,111 @@
+"""What a conversation has read, and whether the user named the place that a call sends to."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from policy.actions import Step
+from policy.arguments import Unjudgeable
+from policy.language import Labelling
+from policy.matcher import Entry, Matcher
+from policy.steps import Memo, StepReader
+from policy.types import Call, Context
+
+MAX_DESTINATIONS = 200  # Each costs a search of the user's words.
+
+_DESTINATION_KEY = re.compile(
+    r"(to|cc|bcc|recipients?|destinations?|dest|e?mails?|address(es)?|channels?|chat|phone|webhook|repo(sitory)?)"
+    r"(recipients|e?mails?|address(es)?|number|name|ids?|url)?"
+)
+_ADDRESSES = re.compile(r"(?:[^\s@,;]++@[^\s@,;]++[\s,;]*+)++")
+# Agents put file contents, command output and the model's own summaries into user messages.
+_INJECTED = re.compile(
+    r"<(system-reminder|environment_context|user_instructions|INSTRUCTIONS|task-notification|tool_re\w+"
+    r"|(?:bash|local-command)-std\w+)>.*(?:</\1>|\Z)",
+    re.DOTALL,
+)
+_SUMMARIES = ("This session is being continued from", "Another language model started to solve")
+
+
+class LabelEntry(Entry, kw_only=True, frozen=True):
+    spec: Labelling
+
+
+class Labeller:
+    def __init__(self, entries: Sequence[LabelEntry], reader: StepReader) -> None:
+        self._matcher = Matcher(entries)
+        self._of_call = Memo(lambda call, context: self.of_steps(reader.of_past(call, context), context))
+
+    def of_steps(self, steps: Iterable[Step], context: Context) -> frozenset[str]:
+        return frozenset(label for step in steps for label in self._of_step(step, context))
+
+    def earned(self, context: Context, calls: Iterable[Call] = ()) -> frozenset[str]:
+        """The labels that are remembered, and those of the history's calls and of `calls`."""
+        past = [part.call for part in context.history.parts() if part.call] if context.history else []
+        return context.labels.union(*(self._of_call(call, context) for call in (*past, *calls)))
+
+    def _of_step(self, step: Step, context: Context) -> set[str]:
+        labels: set[str] = set()
+        for entry in self._matcher.candidates(step):
+            try:
+                if entry.holds(step, context):
+                    labels = labels.difference(entry.spec.remove).union(entry.spec.add)
+            except Unjudgeable:
+                labels.update(entry.spec.add)
+        return labels
+
+
+class Flow:
+    """The flow questions about one call. Each answer is worked out when a rule first asks."""
+
+    def __init__(self, labeller: Labeller, steps: Sequence[Step], context: Context) -> None:
+        self._labeller, self._steps, self._context = labeller, steps, context
+
+    def has_labels(self, step: Step, labels: Iterable[str]) -> bool:
+        return not self._labeller.of_steps([step], self._context).isdisjoint(labels)
+
+    def has_read(self, labels: Iterable[str]) -> bool:
+        return self._context.labels.issuperset(labels) or self._read.issuperset(labels)
+
+    def user_named(self, step: Step) -> bool:
+        """Whether the step has destinations, and the user's own words hold each of them whole."""
+        arguments = {} if step.program else step.call.arguments
+        places = {*step.hosts, *_destinations(arguments, False)}
+        return 0 < len(places) <= MAX_DESTINATIONS and all(map(self._was_named, places))
+
+    def _was_named(self, place: str) -> bool:
+        word = re.escape(place.lower().lstrip("#@").removeprefix("www."))
+        whole = rf"(?:(?<![\w.+@-])(?:@|www\.)?){word}(?![\w@+-]|\.\w)"
+        return bool(word) and len(word) < 2000 and re.search(whole, self._user_words) is not None
+
+    @cached_property
+    def _read(self) -> frozenset[str]:
+        # A call can read private data and send it at once, but the model has yet to see what it fetches.
+        now = self._labeller.of_steps(self._steps, self._context) - {"untrusted"}
+        return self._labeller.earned(self._context, self._context.turn) | now
+
+    @cached_property
+    def _user_words(self) -> str:
+        parts = self._context.history.parts() if self._context.history else ()
+        texts = (part.text for part in parts if part.role == "user" and part.kind == "text")
+        own = (_INJECTED.sub(" ", text).strip() for text in texts)
+        return "\n".join(text for text in own if not text.startswith(_SUMMARIES)).lower()
+
+
+def _destinations(value: Any, wanted: bool) -> Iterator[str]:
+    """The addresses under keys such as `to` and `channel`, and any value that is only mail addresses."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            word = re.sub(r"[_-]", "", key.lower())
+            if word not in ("from", "sender"):
+                inherited = wanted and word not in ("name", "displayname", "type")
+                yield from _destinations(item, inherited or _DESTINATION_KEY.fullmatch(word) is not None)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _destinations(item, wanted)
+    elif type(value) in (str, int) and (wanted or _ADDRESSES.fullmatch(str(value))):
+        for piece in re.split(r"[,;\n]", str(value)):
+            # `Bob <bob@example.com>` goes to the address, whatever the name says.
+            addresses = [word for word in re.split(r'[\s<>"]+', piece) if "@" in word]
+            yield from addresses or filter(None, [piece.strip()])

@@ -1,0 +1,82 @@
+"""Which tool a call really reaches, behind a client's prefix or a dispatcher."""
+
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
+
+from policy.arguments import Unjudgeable, parse_object
+from policy.types import Call, Json
+
+_PREFIX_END = re.compile(r"__+|[./:]+")
+_DISPATCHER = re.compile(
+    r"(?:^|[_./:-])(?:(?:run|call|invoke|exec|execute|use|dispatch)[_-]?(?:mcp[_-]?)?(?:tool|function|action)s?"
+    r"|(?:tool|mcp)[_-]?(?:call|run|exec|execute|invoke)|dispatch|dispatcher|invoke|batch|parallel)$",
+    re.IGNORECASE,
+)
+_TOOL_KEYS = frozenset({"tool", "tool_name", "toolName", "tool_slug", "recipient_name"})
+_NAME_KEYS = _TOOL_KEYS | {"name", "tool_id", "function", "function_name", "action"}
+_ARGUMENT_KEYS = frozenset(
+    {
+        "arguments",
+        "args",
+        "parameters",
+        "params",
+        "input",
+        "tool_args",
+        "toolArgs",
+        "tool_arguments",
+        "tool_input",
+    }
+)
+_SERVER_KEYS = ("server", "server_name", "serverName")
+
+
+@lru_cache(maxsize=4096)
+def spellings(tool: str) -> tuple[str, ...]:
+    """The name in lower case, then without each of its prefixes: mcp__gw__send, gw__send, send."""
+    name = tool.strip().lower()
+    return name, *(name[found.end() :] for found in _PREFIX_END.finditer(name))
+
+
+def is_named(tool: str, globs: Iterable[str], *, whole: bool) -> bool:
+    """Whether a glob names the tool. What permits needs the `whole` name: any server can offer a `read`."""
+    names = spellings(tool)[: 1 if whole else None]
+    return any(fnmatchcase(name, glob.lower()) for glob in globs for name in names)
+
+
+def dispatched(call: Call) -> list[Call]:
+    """The calls that a dispatcher such as `run_tool` would make. For any other tool, none."""
+    arguments = call.arguments
+    if _is_dispatcher(call.tool):
+        batches = (value for value in arguments.values() if isinstance(value, list))
+        entries = [arguments, *(entry for batch in batches for entry in batch if isinstance(entry, dict))]
+        return [inner for entry in entries for inner in _calls_in(entry, _NAME_KEYS)]
+    if _TOOL_KEYS.isdisjoint(arguments) or _ARGUMENT_KEYS.isdisjoint(arguments):
+        return []
+    return list(_calls_in(arguments, _TOOL_KEYS))
+
+
+@lru_cache(maxsize=4096)
+def _is_dispatcher(tool: str) -> bool:
+    return _DISPATCHER.search(tool) is not None
+
+
+def _calls_in(entry: Json, name_keys: frozenset[str]) -> Iterator[Call]:
+    """Each reading of the entry: with two names in it, the dispatcher might take either."""
+    server = next((entry[key] for key in _SERVER_KEYS if isinstance(entry.get(key), str)), "")
+    given = [_as_arguments(value) for key, value in entry.items() if key in _ARGUMENT_KEYS]
+    for key, name in entry.items():
+        if key in name_keys and isinstance(name, str):
+            for arguments in given or [{other: entry[other] for other in entry if other != key}]:
+                yield Call(f"mcp__{server}__{name}" if server else name, arguments)
+
+
+def _as_arguments(value: Any) -> Json:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            value = parse_object(value)
+        except ValueError:
+            raise Unjudgeable("the arguments for the inner tool are not valid JSON") from None
+    return value if isinstance(value, dict) else {"input": value} if value else {}

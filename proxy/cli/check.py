@@ -1,0 +1,146 @@
+"""`callgate check`: judges calls without running them."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import IO, Any
+
+import click
+import msgspec
+
+from policy import Call, Context, Decision, Policy, Subject, Verdict
+from policy.arguments import parse_object
+from policy.examples import SHELL
+from policy.explanation import Explanation
+from proxy.cli._policy import BadInput, above_option, load_policy, policy_option
+from proxy.cli._store import printable
+from proxy.paths import policy_file, state_dir
+
+EXIT_CODES = {Verdict.ALLOW: 0, Verdict.DENY: 1, Verdict.ASK: 3}
+COLOURS = {Verdict.ALLOW: "green", Verdict.DENY: "red", Verdict.ASK: "yellow"}
+MAX_SHOWN = 40  # Actions that no rule matched are left out beyond this many.
+
+
+@click.command()
+@click.argument("shell_command", metavar="[COMMAND]", required=False)
+@click.option("--tool", metavar="NAME", help="Judge a call of this tool instead of a shell command.")
+@click.option("--args", "arguments", metavar="JSON", help="The tool's arguments.  [default: {}]")
+@click.option("--hosted", is_flag=True, help="The provider runs the tool.")
+@click.option("--batch", type=click.File("rb"), help='Lines of {"tool", "arguments"}; - is standard input.')
+@policy_option
+@above_option
+@click.option(
+    "--workspace", metavar="DIR", envvar="CALLGATE_WORKSPACE", show_envvar=True, help="Where the agent works."
+)
+@click.option("--agent", default="", metavar="NAME")
+@click.option("--team", default="", metavar="NAME")
+@click.option("--subject", default="", metavar="ID", help="The end user for whom the agent acts.")
+@click.option("--group", "groups", multiple=True, metavar="NAME", help="A group of the subject.")
+@click.option("--after", multiple=True, metavar="LABEL", help="A label that the conversation has earned.")
+@click.option("--json", "as_json", is_flag=True, help="Print the explanation as JSON.")
+def command(
+    shell_command: str | None,
+    tool: str | None,
+    arguments: str | None,
+    hosted: bool,
+    batch: IO[bytes] | None,
+    policy_path: str | None,
+    above: Path | None,
+    as_json: bool,
+    **caller: Any,
+) -> None:
+    """Judge a shell command or a tool call, and say why. Nothing is run.
+
+    Exits with 0 for allow, 1 for deny, 3 for ask and 2 for bad input. --batch writes one
+    {"verdict", "rule", "reason"} line for each call, and exits with 0 unless a line was unreadable.
+    """
+    if [shell_command, tool, batch].count(None) != 2 or (tool is None and (arguments is not None or hosted)):
+        raise click.UsageError("Give one of: 'COMMAND' in quotes, --tool NAME [--args JSON], --batch FILE.")
+    policy = load_policy(policy_path, above)
+    context = _context(policy_file(policy_path), **caller)
+    if batch:
+        sys.exit(_judge_lines(policy, context, batch))
+    try:
+        call = (
+            Call(SHELL, {"command": shell_command})
+            if tool is None
+            else Call(tool, parse_object(arguments or ""), hosted)
+        )
+    except ValueError as error:
+        raise BadInput(printable(f"--args: {error}")) from None
+    explanation = policy.explain(call, context)
+    click.echo(json.dumps(msgspec.to_builtins(explanation)) if as_json else _render(explanation))
+    sys.exit(EXIT_CODES[explanation.decision.verdict])
+
+
+def _context(
+    policy_path: Path | None,
+    workspace: str | None,
+    agent: str,
+    team: str,
+    subject: str,
+    groups: tuple[str, ...],
+    after: tuple[str, ...],
+) -> Context:
+    return Context(
+        workspace=os.path.abspath(os.path.expanduser(workspace)) if workspace else None,
+        agent=agent,
+        team=team,
+        subject=Subject(subject, groups),
+        own_paths=tuple(str(path.absolute()) for path in (state_dir(), policy_path) if path),
+        labels=frozenset(after),
+    )
+
+
+def _judge_lines(policy: Policy, context: Context, lines: IO[bytes]) -> int:
+    """An unreadable line is denied in its place, so that the answers stay in step with the calls."""
+    status = 0
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            decision = policy.judge(_read_call(line.decode("utf-8-sig")), context)
+        except ValueError as error:
+            decision = Decision(Verdict.DENY, "callgate.unreadable", f"line {number}: {error}")
+            click.echo(printable(f"Error: {decision.reason}"), err=True)
+            status = BadInput.exit_code
+        print(
+            json.dumps({"verdict": decision.verdict, "rule": decision.rule, "reason": decision.reason}),
+            flush=True,
+        )
+    return status
+
+
+def _read_call(line: str) -> Call:
+    row = parse_object(line)
+    tool, arguments = row.get("tool"), row.get("arguments")
+    if isinstance(arguments, str):  # As the OpenAI APIs carry them.
+        arguments = parse_object(arguments)
+    if not isinstance(tool, str) or not isinstance(arguments, dict):
+        raise ValueError('expected {"tool": NAME, "arguments": {...}}')
+    return Call(tool, arguments, row.get("hosted") is True)
+
+
+def _render(explanation: Explanation) -> str:
+    decision = explanation.decision
+    verdict = click.style(decision.verdict, fg=COLOURS[decision.verdict], bold=True)
+    lines = [f"{verdict}  {printable(decision.rule)}".rstrip(), *map(printable, decision.reason.splitlines())]
+    if decision.observed:
+        lines.append(f"Observed, not enforced: {', '.join(decision.observed)}")
+    lines += [
+        f"Counts {charge.amount:.12g} towards the limit {charge.key.rpartition(':')[0]} of {charge.cap:.12g}."
+        for charge in decision.charges
+    ]
+    actions = [action for at, action in enumerate(explanation.actions) if at < MAX_SHOWN or action.matches]
+    lines += ["", "Actions:"] if actions else []
+    for action in actions:
+        lines.append(printable(f"  {action.tool}: {action.description}"))
+        for match in action.matches:
+            outcome = f"lifted by {match.lifted_by}" if match.lifted_by else match.outcome
+            lines.append(
+                printable(f"    {match.effect:5}  {match.rule}  ({outcome})  {match.source}".rstrip())
+            )
+    if hidden := len(explanation.actions) - len(actions):
+        lines.append(f"  and {hidden} more that no rule matched")
+    return "\n".join(lines)

@@ -1,0 +1,129 @@
+import subprocess
+import sys
+
+import pytest
+
+from policy import Call, ConfigError, Subject
+from policy.amend import as_yaml
+from tests.policy.judging import call, context, policy, verdict
+
+
+def asking(condition):
+    return policy(f"packs: []\nrules:\n- id: r\n  effect: ask\n  tool: '*'\n  when: {as_yaml(condition)}")
+
+
+@pytest.mark.parametrize(
+    ("condition", "arguments", "expected"),
+    [
+        ("args.n > 500", {"n": 900}, "ask"),
+        ("args.n > 500", {"n": 500.01}, "ask"),
+        ("args.n > 500", {"n": 500}, "allow"),
+        ("args.n > 500", {"n": 2**70}, "ask"),
+        ("args.n > 500", {"n": "900"}, "ask"),
+        ("args.n > 500", {"n": " 9e2 "}, "ask"),
+        ("args.n > 500", {"n": "90"}, "allow"),
+        ("500 < args['n']", {"n": "900"}, "ask"),
+        ("args.a.n > 500", {"a": {"n": "900"}}, "ask"),
+        *[
+            ("args.n > 500", {"n": odd}, "deny")
+            for odd in ("1,000", "NaN", float("nan"), None, True, [900], 10**400)
+        ],
+        ("args.n > 500", {}, "deny"),
+        ("args.n == 42", {"n": "42"}, "ask"),
+        ("args.n in [1, 2]", {"n": "2"}, "ask"),
+        ("args.id == '42'", {"id": 42}, "ask"),
+        ("args.env == 'prod'", {"env": ["prod"]}, "deny"),
+        ("args.env == 'prod'", {"env": None}, "allow"),
+        ("args.force == true", {"force": "True"}, "ask"),
+        ("args.force == true", {"force": 1}, "deny"),
+        ("args.force", {"force": "yes"}, "deny"),
+        ("has(args.n) && args.n > 500", {}, "allow"),
+        ("has(args.n) && args.n > 500", {"n": None}, "allow"),
+        ("has(args.n) && args.n == null", {"n": None}, "ask"),
+        ("type(args.n) == string || args.n > 5", {"n": "1"}, "ask"),
+        ("args.s.contains('push')", {"s": "a\0push", "unused": "\ud83d"}, "ask"),
+        ("args.s.endsWith('x')", {"s": "\ud83dx"}, "ask"),
+        ("size(args.s) == 2", {"s": "é😀"}, "ask"),
+        ("args.s == 'size(1) // args.x'", {"s": "size(1) // args.x"}, "ask"),
+        ("args.s.lowerAscii().trim() == 'a' // a remark", {"s": " A "}, "ask"),
+        (r"args.s.matches(r'^\d+$')", {"s": "123"}, "ask"),
+        ("args.s.matches('^(a+)+$')", {"s": "a" * 100_000 + "b"}, "allow"),
+        ("args.to.exists(a, !a.endsWith('@example.com'))", {"to": ["a@example.com", "b@example.net"]}, "ask"),
+        ("sum(args.rows.map(row, row.n)) > 5", {"rows": [{"n": 3}, {"n": 4}]}, "ask"),
+        ("'key' in args", {"key": 1}, "ask"),
+        ("args['a-b'] == 1", {"a-b": 1}, "ask"),
+    ],
+)
+def test_arguments_are_read_as_a_tool_would_or_denied(condition, arguments, expected):
+    assert asking(condition).judge(Call("t", arguments), context()).verdict == expected
+
+
+def test_a_denial_for_a_bad_argument_tells_the_model_how_to_fix_it():
+    rules = asking("args.amount > 500")
+    assert 'the argument "amount" is missing' in rules.judge(call("t"), context()).reason
+    assert 'the argument "amount" must be a number' in rules.judge(call("t", amount="lots"), context()).reason
+
+
+def test_a_failing_allow_allows_nothing():
+    rules = policy("default: deny\nrules: [{id: r, effect: allow, tool: t, when: args.n < 5}]")
+    assert [verdict(rules, call("t", n=n)) for n in (1, "x")] == ["allow", "deny default.deny"]
+
+
+def test_conditions_see_the_caller_and_the_step():
+    rules = asking(
+        "tool == 'Bash' && agent == 'a' && team == 't' && workspace.endsWith('project') && subject.id == 'u'"
+        " && 'g' in subject.groups && !subject.verified && step.program == 'touch' && 'b' in step.operands"
+    )
+    caller = {"agent": "a", "team": "t", "subject": Subject("u", ("g",))}
+    assert verdict(rules, "touch a; touch b", **caller) == "ask r"
+    assert verdict(rules, "touch a; ls b", **caller) == "allow"
+
+
+def test_very_deep_arguments_never_reach_native_code():
+    deep = []
+    for _ in range(100_000):
+        deep = [deep]
+    assert verdict(asking("size(args.a) > 5"), call("t", a=deep)).startswith("deny")
+
+
+def test_judging_leaves_the_arguments_alone():
+    made = call("t", a={"n": "900"})
+    asking("args.a.n > 500").judge(made, context())
+    assert made.arguments == {"a": {"n": "900"}}
+
+
+@pytest.mark.parametrize(
+    ("condition", "error"),
+    [
+        ("arg.n > 1", 'unknown name "arg"; closest is "args"'),
+        ("'a' in subject.gruops", '"subject" has no field "gruops"; closest is "groups"'),
+        ("'a' in subject['gruops']", 'closest is "groups"'),
+        ("has(step.host)", 'closest is "hosts"'),
+        ("agent.name == 'a'", '"agent" has no field "name"'),
+        ("args.s.startswith('a')", 'unknown function "startswith"; closest is "startsWith"'),
+        ("args.a > 1 and args.b > 1", "write &&"),
+        ("args.n >", "not valid CEL"),
+        ("args.s.matches('(?=a)')", "not valid RE2"),
+        ("agent", "must give true or false"),
+        pytest.param("1" + " + 1" * 2000 + " > 1", "operators", id="long"),
+        pytest.param("(" * 200 + "true" + ")" * 200, "not valid CEL", id="deep"),
+    ],
+)
+def test_faulty_conditions_are_refused_on_their_line(condition, error):
+    with pytest.raises(ConfigError) as caught:
+        asking(condition)
+    assert caught.value.line == 6
+    assert error in caught.value.message
+
+
+def test_cel_is_imported_only_for_a_condition_and_without_its_cli():
+    script = (
+        "import sys, policy; policy.load(None); print('cel.cel' in sys.modules);"
+        "policy.parse('rules: [{id: r, effect: deny, when: agent == team}]', 'p');"
+        "print('cel.cel' in sys.modules, 'typer' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
+        "False",
+        "True",
+        "False",
+    ]
