@@ -1,19 +1,25 @@
 """The config file. Command-line options and CALLGATE_* variables override it."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from policy import yamlfile
 from policy.types import Mode
 from proxy.console.settings import ConsoleSettings, WebhookSettings
+from proxy.fleet.settings import FleetSettings
 from proxy.store.records import LogSettings
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Seconds = Annotated[float, Meta(gt=0)]
+
+# The settings that name files, which a config gives from its own folder.
+_FILES = ("policy", "workspace", "ca_bundle", "store", "log.signing_key", "fleet.signing_key", "fleet.bundle")
 
 
 def check_url(url: str) -> str:
@@ -51,6 +57,7 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     log: LogSettings = LogSettings()
     console: ConsoleSettings = ConsoleSettings()
     webhooks: tuple[WebhookSettings, ...] = ()
+    fleet: FleetSettings = FleetSettings()
     max_rounds: Annotated[int, Meta(ge=0, le=20)] = 3
     stop_message: str = "I stopped here, because the next step was not permitted. [callgate:stopped {id}]"
     hold_text: bool = False
@@ -60,31 +67,49 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     config: str | None = None  # The file that these came from. Set by `load`.
+    mode_is_given: bool = False  # Likewise. Only an explicit `enforce` beats a fleet's `observe`.
 
     def __post_init__(self) -> None:
         if not self.stop_message.strip():
             raise ValueError("stop_message cannot be empty: some APIs refuse a turn with nothing in it")
 
 
-def load(config: Path | None, **overrides: Any) -> Settings:
-    settings = Settings()
-    if config:
-        document = yamlfile.Document.read(config)
-        settings = document.convert(Settings)
-        try:
-            check_url(settings.upstream or "http://unset")
-        except ValueError as error:
-            raise document.error(("upstream",), str(error)) from None
-        folder = config.absolute().parent
-        named = {key: getattr(settings, key) for key in ("policy", "workspace", "ca_bundle")}
-        if settings.store and "://" not in settings.store:
-            named["store"] = settings.store
-        paths: dict[str, Any] = {
-            key: str(folder / Path(path).expanduser()) for key, path in named.items() if path
-        }
-        if key_file := settings.log.signing_key:
-            paths["log"] = msgspec.structs.replace(
-                settings.log, signing_key=str(folder / Path(key_file).expanduser())
-            )
-        settings = msgspec.structs.replace(settings, config=str(config.absolute()), **paths)
-    return msgspec.structs.replace(settings, **{k: v for k, v in overrides.items() if v is not None})
+def load(config: Path | None, **options: Any) -> Settings:
+    """`options` are settings by their dotted names. None and () stand for one that was not given."""
+    settings = _read(config) if config else Settings()
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    for name, value in given.items():
+        settings = _changed(settings, name.split("."), partial(_instead, value))
+    return replace(settings, mode_is_given=True) if "mode" in given else settings
+
+
+def _instead(new: Any, _old: Any) -> Any:
+    return new
+
+
+def _read(config: Path) -> Settings:
+    document = yamlfile.Document.read(config)
+    settings = document.convert(Settings)
+    try:
+        check_url(settings.upstream or "http://unset")
+    except ValueError as error:
+        raise document.error(("upstream",), str(error)) from None
+
+    def beside_config(path: str | None) -> str | None:
+        return str(config.absolute().parent / Path(path).expanduser()) if path and "://" not in path else path
+
+    for name in _FILES:
+        settings = _changed(settings, name.split("."), beside_config)
+    names = {name.lower() for name in document.convert(dict[str, Any])}
+    return replace(settings, config=str(config.absolute()), mode_is_given="mode" in names)
+
+
+def _changed(value: Any, names: list[str], change: Callable[[Any], Any]) -> Any:
+    """A copy with `change` applied to the setting at `names`, in every member of a list or mapping."""
+    if not names:
+        return change(value)
+    if isinstance(value, dict):
+        return {key: _changed(member, names, change) for key, member in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_changed(member, names, change) for member in value)
+    return value and replace(value, **{names[0]: _changed(getattr(value, names[0]), names[1:], change)})

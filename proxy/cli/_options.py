@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from policy import ConfigError
 from policy.types import Mode
+from policy.yamlfile import ConfigError
 from proxy import settings
 from proxy.errors import StartupError
+from proxy.fleet.settings import check_console
 from proxy.store import StoreUnavailable
 
 _PORT = click.IntRange(0, 65535)
@@ -30,7 +31,18 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "workers": {"type": click.IntRange(1, 256), "metavar": "N", "help": "Processes.  [default: 1]"},
     "store": {"metavar": "URL", "help": "A SQLite file or postgresql://...  [default: in the state folder]"},
     "console_port": {"type": _PORT, "metavar": "PORT", "help": "[default: 8788, or a free one]"},
+    "enrol": {
+        "type": check_console,
+        "metavar": "URL",
+        "help": "A console to take policy from and report to, with CALLGATE_AGENT_KEY.",
+    },
+    "trust": {
+        "multiple": True,
+        "metavar": "KEY",
+        "help": "A public key that must have signed that policy.  [default: the console's, at first contact]",
+    },
 }
+_SETTING_OF = {"enrol": "fleet.console", "trust": "fleet.public_keys"}
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -38,7 +50,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**given: Any) -> None:
-        options = {name: given.pop(name) for name in _OPTIONS}
+        options = {_SETTING_OF.get(name, name): given.pop(name) for name in _OPTIONS}
         try:
             command(settings.load(options.pop("config"), **options), **given)
         except (ConfigError, StartupError, StoreUnavailable) as error:
