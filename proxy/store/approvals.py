@@ -12,7 +12,8 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from policy.types import Json, Mode, Verdict
+from policy.arguments import essence
+from policy.types import Call, Json, Mode, Verdict
 from proxy import secrets
 from proxy.store.chain import COLUMNS, label, to_record
 from proxy.store.database import Database, Schema, Transaction
@@ -44,17 +45,6 @@ SCHEMA = Schema(
     expiring=("approvals", "approval_asks"),
 )
 
-# Agents' own shell tools, where these arguments only label a call and a model rewords them on each try.
-_SHELL_TOOLS = {
-    *("bash", "powershell", "shell", "shell_command", "local_shell", "exec_command", "container.exec"),
-    *("run_shell_command", "run_terminal_cmd", "run_in_terminal", "execute_bash", "execute_command"),
-}
-_LABELS = {
-    *("description", "justification", "explanation"),
-    *("timeout", "timeout_ms", "yield_time_ms", "max_output_tokens", "max_output_length"),
-}
-_IGNORED = dict.fromkeys(_SHELL_TOOLS, _LABELS) | {"webfetch": {"timeout"}}
-
 _USABLE = "SELECT id FROM approvals WHERE fingerprint = $1 AND state = 'approved' AND answered > $2 LIMIT 1"
 
 
@@ -62,8 +52,7 @@ def fingerprint(
     caller: str, workspace: str | None, tool: str, arguments: Json, agent: str = "", subject: str = ""
 ) -> str:
     """Equal for two calls that one approval covers."""
-    ignored = _IGNORED.get(tool.lower(), ())
-    content = {name: value for name, value in arguments.items() if name not in ignored}
+    content = essence(Call(tool, arguments))
     canonical = json.dumps([caller, agent, subject, workspace or "", tool, content], sort_keys=True)
     return sha256(canonical.encode()).hexdigest()[:32]
 

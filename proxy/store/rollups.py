@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -12,7 +13,6 @@ from proxy.store.database import Database, Row, Schema, Transaction
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 SPANS = {"": (MINUTE, HOUR, DAY), "rule": (HOUR, DAY), "agent": (HOUR, DAY)}  # "" counts all decisions.
-HOURLY_RANGE = 2 * DAY  # Top lists over a longer time are made of whole days.
 BLOCK = 4096  # Entries that share a row of `log_blocks`, which stands in for an index on time.
 
 SCHEMA = Schema(
@@ -33,6 +33,7 @@ SCHEMA = Schema(
     ),
 )
 
+_SEQ, _TIME, _KIND, _VERDICT, _RULE, _AGENT, _TEAM, _MODE = 0, 1, 3, 4, 5, 6, 7, 14  # In `chain.COLUMNS`.
 _VERDICTS = {"allow": 0, "ask": 1, "deny": 2}
 _SUMS = "CAST(sum(allowed) AS BIGINT), CAST(sum(asked) AS BIGINT), CAST(sum(denied) AS BIGINT)"
 _ADD_COUNTS = """ON CONFLICT (facet, span, start, name, team) DO UPDATE SET
@@ -60,22 +61,24 @@ class Sighting(Struct, frozen=True):
 
 
 async def add(transaction: Transaction, rows: Sequence[Row]) -> None:
-    """Counts new rows of the log, given in the order of `chain.COLUMNS`."""
-    decisions = [row for row in rows if row[4] in _VERDICTS and row[3] != "admin"]
-    alike = Counter([(row[1] // 60_000_000 * MINUTE, *row[4:8]) for row in decisions])
+    """Counts new rows of the log."""
+    decisions = [row for row in rows if row[_VERDICT] in _VERDICTS and row[_KIND] != "admin"]
+    names_of = itemgetter(_VERDICT, _RULE, _AGENT, _TEAM)
+    alike = Counter([(row[_TIME] // 60_000_000 * MINUTE, names_of(row)) for row in decisions])
     counts: dict[tuple[Any, ...], list[int]] = {}
-    for (minute, verdict, rule, agent, team), count in alike.items():
+    for (minute, (verdict, rule, agent, team)), count in alike.items():
         for facet, name in ("", ""), ("rule", rule), ("agent", agent):
             for span in SPANS[facet] if name or facet != "rule" else ():
                 key = facet, span, minute - minute % span, name, team
                 counts.setdefault(key, [0, 0, 0])[_VERDICTS[verdict]] += count
     await transaction.insert("log_counts", [(*key, *sums) for key, sums in counts.items()], _ADD_COUNTS)
 
-    latest = {row[6:8]: row for row in sorted(decisions, key=lambda row: row[1])}
-    agents = [(*names, row[1], row[14]) for names, row in latest.items()]
+    latest = {(row[_AGENT], row[_TEAM]): row for row in sorted(decisions, key=itemgetter(_TIME))}
+    agents = [(*names, row[_TIME], row[_MODE]) for names, row in latest.items()]
     await transaction.insert("log_agents", agents, _KEEP_LATEST)
 
-    times = {block: [row[1] for row in same] for block, same in groupby(rows, lambda row: row[0] // BLOCK)}
+    by_block = groupby(rows, lambda row: row[_SEQ] // BLOCK)
+    times = {block: [row[_TIME] for row in same] for block, same in by_block}
     blocks = [(block, min(values), max(values)) for block, values in times.items()]
     await transaction.insert("log_blocks", blocks, _WIDEN_BLOCK)
 
@@ -108,11 +111,13 @@ class Stats:
         teams: Sequence[str] | None = None,
         limit: int = 10,
     ) -> dict[str, Counts]:
-        """Those with the most stopped calls, then the most calls, from the start of `since`'s hour or day."""
-        span = HOUR if time.time() - since <= HOURLY_RANGE else DAY
+        """Those with the most stopped calls, then the most calls, from the start of `since`'s hour."""
+        hour = int(since) // HOUR * HOUR
+        part = "SELECT name, team, allowed, asked, denied FROM log_counts WHERE facet = $1 AND span ="
         rows = await self._of_teams(
-            f"SELECT name, {_SUMS} FROM log_counts WHERE facet = $1 AND span = $2 AND start >= $3",
-            (facet, span, int(since) // span * span, limit),
+            f"""SELECT name, {_SUMS} FROM ({part} {HOUR} AND start >= $2 AND start < $3
+            UNION ALL {part} {DAY} AND start >= $3) AS hours_then_days WHERE true""",
+            (facet, hour, hour + -hour % DAY, limit),
             teams,
             "GROUP BY name ORDER BY sum(asked + denied) DESC, sum(allowed) DESC, name LIMIT $4",
         )

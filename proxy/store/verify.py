@@ -14,6 +14,7 @@ BATCH = 2000
 MAX_FAULTS = 20
 
 _ROWS = f"SELECT {chain.COLUMNS}, salt, digest, hash FROM log WHERE seq > $1 ORDER BY seq LIMIT {BATCH}"
+_KIND, _TOOL = chain.LABELS.index("kind"), chain.LABELS.index("tool")
 
 
 class Report(Struct):
@@ -43,21 +44,22 @@ class _Walk:
             self.report.faults.append(message)
 
     def step(self, row: Row) -> None:
-        report, seq = self.report, row[0]
+        report = self.report
+        seq, _, *labels, _, body, _, _, hash_ = row
         if seq == report.last + 1:
             self.check(row, report.hash)
         else:
             self.gaps.append((report.last + 1, row))  # A later record of a pruning may explain it.
-        for hash_, source in self.expected.get(seq, ()):
-            if hash_ != row[-1]:
+        for expected, source in self.expected.get(seq, ()):
+            if hash_ != expected:
                 self.fault(f"entry {seq} is not the one that {source} names: the log was rewritten")
-        if row[-4] is None:
+        if body is None:
             report.erased += 1
             self.unexplained.add(seq)
-        elif row[3] == "admin" and row[8] in (PRUNE, ERASE):
-            self.read_permission(row[8], row[-4])
+        elif labels[_KIND] == "admin" and labels[_TOOL] in (PRUNE, ERASE):
+            self.read_permission(labels[_TOOL], body)
         report.entries += 1
-        report.last, report.hash = seq, row[-1]
+        report.last, report.hash = seq, hash_
 
     def check(self, row: Row, previous: bytes) -> None:
         seq, microseconds, *labels, subject, body, salt, digest, hash_ = row
