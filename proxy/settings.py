@@ -100,8 +100,7 @@ def _read(config: Path) -> Settings:
 
     for name in _FILES:
         settings = _changed(settings, name.split("."), beside_config)
-    names = {name.lower() for name in document.convert(dict[str, Any])}
-    return replace(settings, config=str(config.absolute()), mode_is_given="mode" in names)
+    return replace(settings, config=str(config.absolute()), mode_is_given="mode" in document.keys(()))
 
 
 def _changed(value: Any, names: list[str], change: Callable[[Any], Any]) -> Any:
