@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from proxy.errors import StartupError
@@ -20,8 +19,8 @@ def prepare(plan: Plan) -> None:
         raise StartupError(
             "an attached opencode uses its server's model. Run `opencode serve` under callgate"
         )
-    with ThreadPoolExecutor() as pool:
-        config, catalogue = pool.map(lambda words: _ask(plan, words), ("debug config", "models --verbose"))
+    # One after the other, since on a first start both would create opencode's database.
+    config, catalogue = _ask(plan, "debug config"), _ask(plan, "models --verbose")
     configured = table(parse_settings(config, json.loads, "opencode's config"), "provider")
     routed = {}
     for name, models in _models_by_provider(catalogue).items():

@@ -186,11 +186,12 @@ def test_blocking_leaves_ordinary_text_alone(connect, deploy, provider):
 
 # https://github.com/tashfeenahmed/freellmapi/pull/291
 @whole
-def test_a_call_quoted_in_a_providers_error_stays_an_error(agent, provider):
+def test_a_call_quoted_in_a_providers_error_is_withheld_and_the_error_stays(agent, provider):
     error = {"error": {"code": "tool_use_failed", "message": "Failed.", "failed_generation": markup(DENIED)}}
     provider.play(Reply(error, 400))
     reply = agent.say("Go.").post()
-    assert (reply.status_code, reply.json()) == (400, error)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (400, "tool_use_failed")
+    assert b"forbidden" not in reply.content
 
 
 @whole

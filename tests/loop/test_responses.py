@@ -214,7 +214,8 @@ def test_a_plain_string_input_works_after_a_denial(connect, proxy, provider, ech
     agent = connect(proxy, echo=echo)
     for agent.history in "Go.", "Why?":
         agent.ask()
-    assert provider.last.story == ["user: Go.", *[CALL, ERROR] * 4, "user: Why?"]
+    story = [line for line in provider.last.story if "callgate:stopped" not in line]
+    assert story == ["user: Go.", *[CALL, ERROR] * 4, "user: Why?"]
 
 
 def test_a_response_id_can_be_continued_twice(connect, proxy, provider):

@@ -104,7 +104,7 @@ def test_the_outbound_proxy_variables_are_honoured(connect, serve, provider, var
 def test_netrc_credentials_are_not_added(connect, serve, provider, tmp_path):
     (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password mine\n")
     provider.play("Hello.")
-    connect(serve(env={"NETRC": str(tmp_path / "netrc")})).run()
+    connect(serve(env={"NETRC": str(tmp_path / "netrc")})).say("Go.").post()
     assert "Authorization" not in provider.last.headers
 
 

@@ -1,0 +1,59 @@
+"""`callgate run -- opencode`."""
+
+import json
+
+import pytest
+
+from tests.support import task
+from tests.support.script import Call
+
+pytestmark = pytest.mark.usefixtures("npm")
+
+
+@pytest.fixture(autouse=True)
+def script(provider):
+    provider.play(
+        task.model(lambda command: Call("bash", {"command": command, "description": "Make a file"}))
+    )
+
+
+def check(done, desk, provider):
+    assert task.ANSWER in done.stdout and {"first", "second", "third"} == set(desk.files) - {"opencode.jsonc"}
+    assert "2 calls denied" in done.stderr
+    return task.check_history(provider)
+
+
+@pytest.mark.parametrize(
+    ("model", "api"), [("anthropic/claude-sonnet-4-6", "anthropic"), ("openai/gpt-5.5", "responses")]
+)
+def test_it_finishes_after_a_denial(desk, provider, model, api):
+    urls = {"OPENAI_BASE_URL": provider.url, "ANTHROPIC_BASE_URL": provider.url}
+    assert check(desk.run("opencode", "run", "-m", model, "Go.", **urls), desk, provider).api == api
+
+
+@pytest.mark.parametrize("place", ["user", "project", "variable"])
+def test_a_base_url_in_its_config_becomes_the_upstream(desk, provider, place):
+    own = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": "{env:OWN_URL}"}, "models": {"m": {}}}
+    text = json.dumps({"$schema": "https://opencode.ai/config.json", "provider": {"own": own}})
+    path = (desk.project if place == "project" else desk.home / ".config/opencode") / "opencode.jsonc"
+    if place == "variable":
+        desk.env["OPENCODE_CONFIG_CONTENT"] = text
+    else:
+        desk.write(path, f"// Mine\n{text}")
+    done = desk.run("opencode", "run", "-m", "own/m", "Go.", OWN_URL=provider.url)
+    assert check(done, desk, provider).api == "chat"
+    assert place == "variable" or path.read_text() == f"// Mine\n{text}"
+
+
+def test_models_with_addresses_of_their_own_each_keep_theirs(desk, provider):
+    models = {name: {"provider": {"api": f"{provider.origin}/{name}/v1"}} for name in "ab"}
+    config = {"provider": {"own": {"npm": "@ai-sdk/openai-compatible", "models": models}}}
+    desk.write(desk.project / "opencode.jsonc", json.dumps(config))
+    last = check(desk.run("opencode", "run", "-m", "own/b", "Go."), desk, provider)
+    assert last.path == "/b/v1/chat/completions"
+
+
+def test_a_provider_that_cannot_be_routed_is_turned_off(desk):
+    done = desk.run("opencode", "models", GOOGLE_GENERATIVE_AI_API_KEY="dummy")
+    assert "provider google is off" in done.stderr
+    assert "openai/" in done.stdout and "google/" not in done.stdout
