@@ -1,25 +1,12 @@
-"""Finds keys, tokens and passwords in text, in linear time. The log and the `secrets` processor share it.
-
-One pass of an RE2 set tells which patterns occur at all, and only those are run again for their places.
-"""
+"""Finds keys, tokens and passwords in text. The log and the `secrets` processor share it."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import lru_cache
 
+from proxy.scanner import Pattern, Scanner, Span, replace
 
-class Span(NamedTuple):
-    start: int
-    end: int
-    kind: str
-
-
-class Pattern(NamedTuple):
-    kind: str
-    regex: str  # The secret is the one group that matched, or else the whole match.
-    check: Callable[[str], bool]
-
+__all__ = ["ISSUED_KINDS", "SCANNER", "Span", "find", "is_secret_name", "marker", "mask", "replace"]
 
 _REFERENCE = re.compile(
     r"^(\$[A-Za-z_]+$|\$[A-Z_][A-Z0-9_]*$|\$\d$|\$env:|%[(sv]|%\w+%$|\{\w*\}|[<\[].*[>\]]$|#\{|\*+$)"
@@ -169,12 +156,14 @@ _CONTEXTS: dict[tuple[str, Callable[[str], bool]], tuple[str, ...]] = {
     ),
 }
 
-# Where two patterns find the same secret, the earlier one names it.
 PATTERNS = (
     Pattern("private-key", f"-----BEGIN {_PEM}(?:{_PEM_BREAK}{_PEM_LINE})+{_PEM_END}", bool),
     *(Pattern(kind, f"{_START}({regex})", _is_varied) for kind, regex in _VENDORS.items()),
     *(Pattern(kind, regex, check) for (kind, check), regexes in _CONTEXTS.items() for regex in regexes),
 )
+ISSUED_KINDS = frozenset({"private-key", *_VENDORS})  # Known by their own shape, wherever they stand.
+SCANNER = Scanner(PATTERNS, ascii_only=True)
+find = SCANNER.find
 
 _SECRET_NAME = re.compile(
     r"(pass(word|wd|phrase|code)|(^|_)(pass|pin|otp|cvv|cvc)|_pwd|secret|credentials?|authorization|cookie"
@@ -188,66 +177,6 @@ def is_secret_name(name: str) -> bool:
     """Whether a field of this name, such as `db_password` or `apiKey`, holds a secret."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name[-64:]).lower()
     return _SECRET_NAME.search(words) is not None
-
-
-def _options() -> Any:
-    import re2
-
-    options = re2.Options()
-    options.encoding = re2.Options.Encoding.LATIN1
-    options.log_errors = False
-    return options
-
-
-@cache
-def _all_patterns() -> Any:
-    import re2
-
-    patterns = re2.Set.SearchSet(_options())
-    for pattern in PATTERNS:
-        patterns.Add(pattern.regex.encode())
-    patterns.Compile()
-    return patterns
-
-
-@cache
-def _compiled(index: int) -> Any:
-    import re2
-
-    return re2.compile(PATTERNS[index].regex.encode(), _options())
-
-
-def _occurrences(index: int, data: bytes, text: str) -> Iterator[Span]:
-    kind, _, check = PATTERNS[index]
-    for match in _compiled(index).finditer(data):
-        start, end = match.span(match.lastindex or 0)
-        if check(text[start:end]):
-            yield Span(start, end, kind)
-
-
-def find(text: str) -> list[Span]:
-    """The secrets in `text`, in order. Those that overlap are joined."""
-    data = text.encode("ascii", "replace")  # One byte for each character, so that places carry over.
-    hits = _all_patterns().Match(data)
-    if not hits:
-        return []
-    found = [span for index in sorted(hits) for span in _occurrences(index, data, text)]
-    spans: list[Span] = []
-    for span in sorted(found, key=lambda span: span.start):
-        if spans and span.start < spans[-1].end:
-            spans[-1] = spans[-1]._replace(end=max(span.end, spans[-1].end))
-        else:
-            spans.append(span)
-    return spans
-
-
-def replace(text: str, spans: Iterable[Span], substitute: Callable[[Span], str]) -> str:
-    pieces: list[str] = []
-    done = 0
-    for span in spans:
-        pieces += text[done : span.start], substitute(span)
-        done = span.end
-    return "".join(pieces) + text[done:]
 
 
 def marker(span: Span) -> str:

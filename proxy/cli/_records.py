@@ -38,7 +38,7 @@ def as_line(record: Record) -> str:
 def as_block(record: Record, fields: tuple[str, ...] = Record.__struct_fields__) -> str:
     """The fields that are set, each in full."""
     values = msgspec.structs.asdict(record) | {"time": _clock(record.time)}
-    rows = []
+    rows: list[str] = []
     for name in filter(values.get, fields):
         first, *more = _text(values[name], indent=2).split("\n")
         rows += f"{name:13}{printable(first)}", *(f"{'':13}{printable(line)}" for line in more)

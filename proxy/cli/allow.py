@@ -2,16 +2,17 @@
 
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
 from policy import Call, ConfigError, Context, Subject
 from policy.amend import allow_always
-from proxy.cli._policy import load_policy, policy_option
+from proxy.cli._policy import policy_option
 from proxy.cli._records import as_block, as_line
 from proxy.cli._store import local_login, printable, store_option, with_store
-from proxy.paths import default_policy_file
+from proxy.policies import Policies
+from proxy.policies.editor import Conflict, Editor
+from proxy.settings import Settings
 from proxy.store import CannotAnswer, Record, Store
 from proxy.store.approvals import APPROVAL_SECONDS, action_on
 
@@ -51,42 +52,41 @@ def command(
         click.echo(f"{as_block(ask, SHOWN)}\n")
         if not ask.exact:
             click.echo("The arguments are not shown in full: the log masked or cut them.")
-        file = _file_for_exception(ask, policy_path) if always else None
         if not (yes or refuse) and sys.stdin.isatty():
             click.confirm(f"Allow this call {'from now on' if always else 'once'}?", abort=True)
-        if file:
-            with_store(store_url, lambda store: _add_exception(store, ask, file, message))
-            click.echo(f"Added an exception for exactly this call to {file}.")
+        if always:
+            settings = Settings(policy=policy_path, store=store_url)
+            where = with_store(store_url, lambda store: _add_exception(store, settings, ask, message))
+            click.echo(f"Added an exception for exactly this call to the policy in {where}.")
         else:
             with_store(
                 store_url, lambda store: store.approvals.answer(ask.id, not refuse, local_login(), message)
             )
             minutes = APPROVAL_SECONDS // 60
             click.echo("Refused." if refuse else f"Approved for one use within {minutes} minutes.")
-    except (CannotAnswer, ConfigError) as error:
+    except (CannotAnswer, ConfigError, Conflict) as error:
         raise click.ClickException(printable(str(error))) from None
 
 
-def _file_for_exception(ask: Record, given: str | None) -> Path:
+async def _add_exception(store: Store, settings: Settings, ask: Record, message: str) -> str:
+    """Changes the policy where the proxy reads it, and says where that is."""
     if not ask.exact:
         raise CannotAnswer("an exception needs the exact arguments; approve it once, or write a rule by hand")
-    revision = load_policy(given, None).revision  # Also refuses a mistyped name, which would be created.
-    if not given and revision != ask.revision:
+    policies = Policies(settings, store)
+    await policies.load()
+    editor = Editor(policies, store)
+    source = await editor.read()
+    if not settings.policy and policies.current.revision != ask.revision:
         raise CannotAnswer(
-            f"this call was judged by another policy than {default_policy_file()} as it is now; "
-            "name the proxy's policy file with --policy"
+            f"the policy now in {source.where} is not the one that judged this call; name the proxy's "
+            "policy file with --policy, or if the policy has changed, let the agent ask again"
         )
-    return Path(given) if given else default_policy_file()
-
-
-async def _add_exception(store: Store, ask: Record, file: Path, message: str) -> None:
-    context = Context(
-        workspace=ask.workspace or None,
-        agent=ask.agent,
-        team=ask.team,
-        subject=Subject(ask.subject, ask.groups),
-    )
-    allow_always(file, Call(ask.tool, ask.arguments or {}), context, [ask.rule])
-    await store.log.commit([action_on(ask, "policy.exception", local_login(), message)])
+    if source.editable:
+        await editor.add_exception(ask, local_login(), message)
+    else:
+        context = Context(ask.workspace or None, ask.agent, ask.team, Subject(ask.subject, ask.groups))
+        allow_always(policies.home.path, Call(ask.tool, ask.arguments or {}), context, [ask.rule])
+        await store.log.commit([action_on(ask, "policy.exception", local_login(), message)])
     with suppress(CannotAnswer):  # A call that is being held goes ahead too.
         await store.approvals.answer(ask.id, True, local_login(), message)
+    return source.where

@@ -74,7 +74,7 @@ def _describe(report: Report, has_key: bool) -> list[str]:
         lines.append(f"It is signed up to entry {report.signed}{doubt}.")
     if report.signed < report.last:
         first = max(report.signed, report.pruned) + 1
-        lines.append(f"The tail is unsigned: no checkpoint covers entries {first} to {report.last}.")
+        lines.append(f"The tail is unsigned: no checkpoint covers the entries from {first} on.")
     return [*lines, f"To hold the log to this state later: --expect {report.last}:{report.hash.hex()}"]
 
 

@@ -85,7 +85,7 @@ def command(
                     raise
                 click.echo(f"Waiting: {error}", err=True)
                 await asyncio.sleep(2)
-        if not json_lines and after == start:
+        if not json_lines and not after:
             click.echo("No decisions match." if wanted != Filter() else "No decisions yet.", err=True)
         elif not json_lines and start:
             click.echo(f"These are the latest {limit} matches. -n shows more, and --json all.", err=True)

@@ -42,7 +42,7 @@ async def rewrite(store):
 async def test_an_unsigned_tail_passes_and_says_so(store, cli, key):
     output = await cli("audit", "verify", "--key", key)
     assert "intact: entries 1 to 10" in output and "signed up to entry 6." in output
-    assert "unsigned: no checkpoint covers entries 7 to 10" in output
+    assert "unsigned: no checkpoint covers the entries from 7 on" in output
     assert "by whom was not checked" in await cli("audit", "verify")
     await store.upkeep.sign()
     assert "unsigned" not in await cli("audit", "verify", "--key", key)

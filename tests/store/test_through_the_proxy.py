@@ -25,13 +25,16 @@ def test_an_approval_outlives_a_crash_and_is_spent_once(serve, url, is_released)
     proxy.cli("allow", proxy.log("--verdict", "ask")[0]["id"])
     proxy.restart()
     assert [is_released(proxy, ASKED), is_released(proxy, ASKED)] == [True, False]
-    assert [entry["verdict"] for entry in proxy.log()] == ["ask", "", "allow", "ask"]
+    assert [entry["verdict"] for entry in proxy.log("--kind", "call")] == ["ask", "allow", "ask"]
     assert "intact" in proxy.cli("audit", "verify").stdout
 
 
-def test_always_works_with_no_policy_file(serve, is_released):
-    proxy, command = serve(policy=None), "cat .env"
+@pytest.mark.parametrize("in_the_store", [False, True])
+def test_always_changes_the_policy_where_it_is_kept(serve, is_released, tmp_path, in_the_store):
+    proxy = serve(policy=None, store=str(tmp_path / "shared.db") if in_the_store else None)
+    command = "cat .env"
     assert not is_released(proxy, command)
     proxy.cli("allow", "--always", proxy.log("--verdict", "ask")[0]["id"])
     eventually(lambda: is_released(proxy, command) and is_released(proxy, command))
     assert not is_released(proxy, "cat other/.env")
+    assert (proxy.state / "policy.yaml").exists() != in_the_store
