@@ -13,13 +13,18 @@ from policy import yamlfile
 from policy.types import Mode
 from proxy.console.settings import ConsoleSettings, WebhookSettings
 from proxy.fleet.settings import FleetSettings
+from proxy.identity.settings import IdentitySettings, ProviderKeySettings, TeamSettings, TlsSettings
 from proxy.store.records import LogSettings
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Seconds = Annotated[float, Meta(gt=0)]
 
 # The settings that name files, which a config gives from its own folder.
-_FILES = ("policy", "workspace", "ca_bundle", "store", "log.signing_key", "fleet.signing_key", "fleet.bundle")
+_FILES = (
+    *("policy", "workspace", "ca_bundle", "store", "log.signing_key", "fleet.signing_key", "fleet.bundle"),
+    *("provider_keys.file", "teams.provider_keys.file", "teams.policy", "tls.certificate", "tls.key"),
+    *("identity.issuers.jwks_file", "identity.issuers.ca_bundle", "identity.issuers.token_file"),
+)
 
 
 def check_url(url: str) -> str:
@@ -58,6 +63,12 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     console: ConsoleSettings = ConsoleSettings()
     webhooks: tuple[WebhookSettings, ...] = ()
     fleet: FleetSettings = FleetSettings()
+    identity: IdentitySettings = IdentitySettings()
+    provider_keys: dict[str, ProviderKeySettings] = {}
+    teams: dict[str, TeamSettings] = {}
+    tls: TlsSettings | None = None
+    tracing: bool = False
+    shutdown_seconds: Seconds = 120
     max_rounds: Annotated[int, Meta(ge=0, le=20)] = 3
     stop_message: str = "I stopped here, because the next step was not permitted. [callgate:stopped {id}]"
     hold_text: bool = False
