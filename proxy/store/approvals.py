@@ -16,7 +16,7 @@ from policy.arguments import essence
 from policy.types import Call, Json, Mode, Verdict
 from proxy import secrets
 from proxy.store.chain import COLUMNS, label, to_record
-from proxy.store.database import Database, Schema, Transaction
+from proxy.store.database import Database, Row, Schema, Transaction
 from proxy.store.log import Log
 from proxy.store.records import Record
 from proxy.store.search import Search
@@ -190,14 +190,20 @@ class Approvals:
 
     async def pending(self, teams: Sequence[str] | None = None, limit: int = 200) -> list[Record]:
         """The `ask` that opened each unanswered request, the latest asked first."""
-        of_teams, values = ("", []) if teams is None else ("AND team = ANY($3)", [list(map(label, teams))])
-        rows = await self._db.scan(
-            f"""SELECT {COLUMNS} FROM log
-            JOIN (SELECT id, expires FROM approvals WHERE state = 'pending') AS asks USING (id)
-            WHERE expires > $1 {of_teams} ORDER BY expires DESC LIMIT $2""",
-            *(time.time(), limit, *values),
-        )
+        rows = await self._of_pending(COLUMNS, teams, f"ORDER BY expires DESC LIMIT {limit:d}")
         return [to_record(row) for row in rows]
+
+    async def count_pending(self, teams: Sequence[str] | None = None) -> int:
+        [(count,)] = await self._of_pending("count(*)", teams, "")
+        return int(count)
+
+    async def _of_pending(self, columns: str, teams: Sequence[str] | None, rest: str) -> list[Row]:
+        of_teams, values = ("", []) if teams is None else ("AND team = ANY($2)", [list(map(label, teams))])
+        return await self._db.scan(
+            f"""SELECT {columns} FROM (SELECT id, expires FROM approvals WHERE state = 'pending') AS asks
+            JOIN log USING (id) WHERE expires > $1 {of_teams} {rest}""",
+            *(time.time(), *values),
+        )
 
 
 def action_on(ask: Record, action: str, login: str, words: str = "") -> Record:
