@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """The engine loads parsers and tables, which commands that need only the types should not wait for."""
+        """The engine loads parsers and tables, which code that needs only the types should not wait for."""
         if name in __all__:
             return getattr(import_module("policy.engine"), name)
         raise AttributeError(name)

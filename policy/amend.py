@@ -1,6 +1,5 @@
-"""Adds a narrow exception for one stopped call to a policy's text, leaving the rest as its author wrote it."""
+"""Adds a narrow exception for one stopped call to a policy's text, and leaves the rest as it was."""
 
-import glob
 import json
 import os
 import re
@@ -10,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from msgspec.structs import replace
 
 from policy.arguments import digest, essence
 from policy.engine import DEFAULT_TEXT, Policy, parse
 from policy.language import DEFAULT_DENY
+from policy.toolnames import as_glob
 from policy.types import Call, Context, Verdict
 from policy.yamlfile import ConfigError, Document, read_text
 
@@ -44,6 +45,7 @@ def add_exception(
     Raises ConfigError if the text is faulty, or no exception in it can let the call through.
     """
     policy = parse(text, name, above)
+    context = replace(context, workspace=policy.profile(context).workspace or context.workspace)
     taken = {rule.id for rule in policy.layers[-1].file.rules}
     for stopped, names in _stops(policy, call, context, set(rules) - {""}):
         fields = _exception(stopped, context, names)
@@ -82,7 +84,7 @@ def _exception(call: Call, context: Context, rules: set[str]) -> Fields:
         f"{key} == {json.dumps(value, ensure_ascii=False)}" for key, value in caller.items() if value
     )
     values = {
-        "tool": glob.escape(call.tool),
+        "tool": as_glob(call.tool),
         "hosted": call.hosted or None,
         "arguments": None if call.hosted else essence(call),
         "when": when or None,

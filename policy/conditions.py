@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.machinery import PathFinder
@@ -12,54 +12,42 @@ from typing import Any
 
 from policy.actions import Step
 from policy.arguments import Unjudgeable, number, plain
-from policy.steps import bare_step
+from policy.outline import Outline
+from policy.screen import Guard
+from policy.steps import bare_step, is_computed
 from policy.types import Call, Context, Json
 from policy.yamlfile import closest
 
-MAX_LENGTH = 20_000
+MAX_LENGTH = 200_000
 MAX_OPERATORS = 500  # The library recurses natively, once for each operator in a chain.
 
-_STEP_LISTS = (
-    "operands",
-    "options",
-    "reads",
-    "writes",
-    "deletes",
-    "shows",
-    "sends",
-    "hosts",
-    "sql",
-    "traits",
-)
-_FIELDS: dict[str, tuple[str, ...]] = {
-    "tool": (),
-    "agent": (),
-    "team": (),
-    "workspace": (),
-    "subject": ("id", "groups", "verified"),
-    "step": ("program", *_STEP_LISTS),
+_FIELDS: dict[str, list[str]] = {
+    "tool": [],
+    "agent": [],
+    "team": [],
+    "workspace": [],
+    "subject": ["id", "groups", "verified"],
+    "step": [
+        *("program", "operands", "options", "reads", "writes", "deletes", "changes", "paths"),
+        *("shows", "sends", "hosts", "sql", "traits"),
+    ],
 }
 _TYPES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
-_BUILT_IN = _TYPES | {"contains", "startsWith", "endsWith", "matches", "size", "dyn", "duration", "timestamp"}
-_BUILT_IN |= {
-    f"get{part}" for part in ("FullYear", "Month", "Date", "DayOfWeek", "Hours", "Minutes", "Seconds")
+_BUILT_IN = {
+    *("contains", "startsWith", "endsWith", "matches", "size", "dyn", "duration", "timestamp"),
+    *("getFullYear", "getMonth", "getDate", "getDayOfWeek", "getHours", "getMinutes", "getSeconds"),
+    *("has", "all", "exists", "exists_one", "filter", *_TYPES - {"bool", "list", "null_type"}),
 }
-
-# The library shows no syntax tree, so these read an outline of the source in which each string is "N".
-_STRING_OR_COMMENT = re.compile(
-    r"""//[^\n]*|\b[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
-    r"""|(?P<quote>'''|\"\"\"|'|")(?:\\.|[^\\])*?(?P=quote)""",
-    re.DOTALL,
-)
-_START = r"(?<![\w.])"
-_SELECTION = re.compile(_START + r"([A-Za-z_]\w*)((?:\.\w+\b(?!\s*\())*)")
-_BOUND = re.compile(r"\.(?:all|exists|exists_one|map|filter)\(\s*(\w+)\s*,")
-_ARGUMENT = _START + r"args((?:\.\w+\b)+)(?!\s*[.(\[])"
-_LITERAL = r'(-?\d[\d.]*|true\b|false\b|null\b|"\d+")'
-_COMPARED = re.compile(_ARGUMENT + r"\s*(?:[=!<>]=|[<>]|in\s*\[)\s*" + _LITERAL)
-_COMPARED_BACKWARDS = re.compile(_START + _LITERAL + r"\s*(?:[=!<>]=|[<>])\s*" + _ARGUMENT)
-_PATTERN = re.compile(r'(?:\.matches\(|\bmatches\([^(),]*,)\s*"(\d+)"\s*\)')
-_KINDS = {"t": "true or false", "f": "true or false", "n": "null", '"': "text"}
+_TEXT = r"(?P<name>agent|team|tool|workspace|subject\.id|args\.\w+)"
+_GUARDS = [
+    re.compile(shape)
+    for shape in (
+        _TEXT + r'\s*(?:==\s*"\d+"|\sin\s*\[(?:\s*"\d+"\s*,?)+\s*\])',
+        _TEXT + r'\.(?P<test>contains|startsWith|endsWith|matches)\(\s*"\d+"\s*\)',
+        r'"\d+"\s*in\s+(?P<name>subject\.groups)',
+    )
+]
+_WRONG_TYPE = re.compile(r'the argument "[\w.]+" must be (a number|text|true or false)')
 
 
 @cache
@@ -69,8 +57,9 @@ def _cel() -> Any:
         package = find_spec("cel")
         spec = package and PathFinder.find_spec("cel.cel", package.submodule_search_locations)
         assert spec and spec.loader
-        sys.modules["cel.cel"] = module_from_spec(spec)
-        spec.loader.exec_module(sys.modules["cel.cel"])
+        module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        sys.modules["cel.cel"] = module
     return sys.modules["cel.cel"]
 
 
@@ -87,6 +76,17 @@ def _pattern(source: str) -> Any:
         raise ValueError(f"the pattern is not valid RE2, which has no look-around: {problem}") from None
 
 
+def _reader(kind: str, read: Callable[[Any], Any]) -> Callable[[Any, str], Any]:
+    """Reads an argument as a tool most likely would, and raises rather than guess."""
+
+    def convert(value: Any, name: str) -> Any:
+        if value is not None and (value := read(value)) is None:
+            raise Unjudgeable(f'the argument "{name}" must be {kind}')
+        return value
+
+    return convert
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "lowerAscii": str.lower,
     "upperAscii": str.upper,
@@ -100,6 +100,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     # The library's `matches` compiles its pattern on every call, and its `size` counts bytes.
     "matches_": lambda text, source: _pattern(source).search(text.encode()) is not None,
     "size_": len,
+    "as_number_": _reader("a number", number),
+    "as_text_": _reader("text", lambda value: str(value) if type(value) in (str, int) else None),
+    "as_bool_": _reader(
+        "true or false", lambda value: {"true": True, "false": False}.get(str(value).lower())
+    ),
 }
 
 
@@ -109,25 +114,23 @@ class Expression:
     def __init__(self, source: str) -> None:
         if len(source) > MAX_LENGTH:
             raise ValueError(f"it is longer than {MAX_LENGTH:,} characters")
-        outline, strings = _outline(source)
-        if len(re.findall(r"&&|\|\||[-+*/%?.(\[{<>=!]=?", outline)) > MAX_OPERATORS:
+        self._outline = outline = Outline(source)
+        if outline.operators() > MAX_OPERATORS:
             raise ValueError(f"it has more than {MAX_OPERATORS} operators; use a list, or several rules")
         _check_functions(_compile(source).functions())
-        for position in _PATTERN.findall(outline):
-            _pattern(_cel().evaluate(strings[int(position)]))
-        renamed = re.sub(r"\b(matches|size)\s*\(", r"\1_(", outline)
-        self._program = _compile(re.sub(r'"(\d+)"', lambda found: strings[int(found[1])], renamed))
+        for literal in outline.patterns():
+            _pattern(_cel().evaluate(literal))
+        self._program = _compile(outline.executable())
         self._functions = {name: _FUNCTIONS[name] for name in self._program.functions() if name in _FUNCTIONS}
 
-        variables = set(self._program.variables()) - set(_BOUND.findall(outline)) - _TYPES
-        selections = [(name, path.split(".")[1:]) for name, path in _SELECTION.findall(outline)]
-        _check_names(variables, selections)
-        self.variables = frozenset(variables)
+        selections = outline.selections()
+        # A name that a macro binds may also be one of ours, which the rest of the expression then needs.
+        self.variables = set(self._program.variables()) - (outline.bound - {"args", *_FIELDS}) - _TYPES
+        _check_names(self.variables, [each for each in selections if each[0] not in outline.bound])
         paths = [path for name, path in selections if name == "args"]
         # Only the arguments that it names are handed over: a whole file may stand beside them.
         self._arguments = {path[0] for path in paths} if all(paths) else None
-        self._optional = set(re.findall(r"\bhas\(\s*args\.(\w+)\s*\)", outline))
-        self._kinds = _expected_kinds(outline)
+        self._optional = outline.optional_arguments()
 
     def evaluate(self, step: Step, context: Context) -> Any:
         values = {name: self._value(name, step, context) for name in self.variables}
@@ -135,9 +138,13 @@ class Expression:
             return self._program.execute(_cel().Context(values, self._functions))
         except KeyError as error:
             name = str(error.args[0])
-            known = re.search(rf"\b{re.escape(name)}\b", self._program.source)
-            raise Unjudgeable(f'the argument "{name}" is missing' if known else "a key is missing") from None
-        except (TypeError, ValueError, RuntimeError, ArithmeticError, IndexError):
+            written = name in self._program.source  # Otherwise it comes from the arguments.
+            raise Unjudgeable(
+                f'the argument "{name}" is missing' if written else "a key is missing"
+            ) from None
+        except (TypeError, ValueError, RuntimeError, ArithmeticError, IndexError) as error:
+            if wrong := _WRONG_TYPE.search(str(error)):
+                raise Unjudgeable(wrong[0]) from None
             names = " or ".join(f'"{name}"' for name in sorted(self._arguments or ())) or "a value"
             raise Unjudgeable(f"{names} is not of the type that the rule expects") from None
 
@@ -153,16 +160,15 @@ class Expression:
 
     def _read_arguments(self, arguments: Json) -> Json:
         names = arguments if self._arguments is None else self._arguments & arguments.keys()
-        read: Json = plain({name: arguments[name] for name in names})
-        for name in self._optional:  # Strict schemas send null for an argument that was left out.
-            if name in read and read[name] is None and self._kinds.get((name,)) != "null":
-                del read[name]
-        for path, kind in self._kinds.items():
-            parent: Any = read
-            for name in path[:-1]:
-                parent = parent.get(name) if isinstance(parent, dict) else None
-            if isinstance(parent, dict) and parent.get(path[-1]) is not None:
-                parent[path[-1]] = _as_kind(parent[path[-1]], kind, ".".join(path))
+        # Strict schemas send null for an argument that was left out.
+        given = {
+            name: arguments[name]
+            for name in names
+            if arguments[name] is not None or name not in self._optional
+        }
+        read: Json = plain(given)
+        if is_computed(read) or any(map(is_computed, arguments)):
+            raise Unjudgeable("the script computes the tool's arguments; write them as literals")
         return read
 
 
@@ -174,6 +180,7 @@ class Condition(Expression):
         with suppress(Unjudgeable):
             if not isinstance(self.evaluate(bare_step(Call("", {})), Context()), bool):
                 raise ValueError("it must give true or false")
+        self.guard = next(filter(None, map(self._as_guard, self._outline.conjuncts())), None)
 
     def holds(self, step: Step, context: Context) -> bool:
         result = self.evaluate(step, context)
@@ -181,27 +188,21 @@ class Condition(Expression):
             raise Unjudgeable("its condition gave neither true nor false")
         return result
 
-
-def _outline(source: str) -> tuple[str, list[str]]:
-    """The source without comments and with a number in place of each string, and those strings."""
-    strings: list[str] = []
-
-    def replace(found: re.Match[str]) -> str:
-        if found[0].startswith("//"):
-            return ""
-        strings.append(found[0])
-        return f'"{len(strings) - 1}"'
-
-    def dotted(found: re.Match[str]) -> str:
-        name = strings[int(found[2])][1:-1]
-        return (
-            f"{found[1]}.{name}"
-            if re.fullmatch(r"(?!(in|true|false|null)$)[A-Za-z_]\w*", name, re.A)
-            else found[0]
-        )
-
-    outline = re.sub(r"\s*\.\s*(?=[A-Za-z_])", ".", _STRING_OR_COMMENT.sub(replace, source))
-    return re.sub(_START + r'(args|subject|step)\["(\d+)"\]', dotted, outline), strings
+    def _as_guard(self, part: str) -> Guard | None:
+        if not (found := next(filter(None, (shape.fullmatch(part) for shape in _GUARDS)), None)):
+            return None
+        literals = (self._outline.strings[int(position)] for position in re.findall(r'"(\d+)"', part))
+        texts = tuple(_cel().evaluate(f"[{','.join(literals)}]"))
+        if not (test := found.groupdict().get("test")):
+            return Guard(found["name"], texts)
+        exact = "".join(f"\\x{{{ord(character):x}}}" for character in texts[0])
+        patterns = {
+            "contains": exact,
+            "startsWith": f"^{exact}",
+            "endsWith": f"{exact}$",
+            "matches": texts[0],
+        }
+        return Guard(found["name"], pattern=patterns[test])
 
 
 def _compile(source: str) -> Any:
@@ -218,40 +219,16 @@ def _check_functions(names: Iterable[str]) -> None:
     known = _BUILT_IN | {name for name in _FUNCTIONS if not name.endswith("_")}
     for name in names:
         if name.isidentifier() and name not in known:
-            raise ValueError(f'unknown function "{name}"{closest(name, known | {"has", "exists", "all"})}')
+            raise ValueError(f'unknown function "{name}"{closest(name, known)}')
 
 
 def _check_names(variables: set[str], selections: list[tuple[str, list[str]]]) -> None:
-    for name in sorted(variables - {"args", *_FIELDS}):
-        hint = closest(name, ["args", "true", "false", *_FIELDS])
-        raise ValueError(f'unknown name "{name}"{hint} (an argument is args.{name}, and text needs quotes)')
+    if unknown := min(variables - {"args", *_FIELDS}, default=None):
+        hint = closest(unknown, ["args", "true", "false", *_FIELDS])
+        raise ValueError(f'unknown name "{unknown}"{hint} (an argument is args.{unknown}; text needs quotes)')
     for name, path in selections:
-        if name in variables and name != "args" and path:
+        if name in _FIELDS and path:
             if path[0] not in _FIELDS[name]:
                 raise ValueError(f'"{name}" has no field "{path[0]}"{closest(path[0], _FIELDS[name])}')
             if path[1:]:
                 raise ValueError(f'"{name}.{path[0]}" has no field "{path[1]}"')
-
-
-def _expected_kinds(outline: str) -> Mapping[tuple[str, ...], str]:
-    """The kind of literal that each argument is compared with. CEL itself finds `"42" == 42` plainly false."""
-    pairs = _COMPARED.findall(outline) + [pair[::-1] for pair in _COMPARED_BACKWARDS.findall(outline)]
-    seen: dict[str, set[str]] = {}
-    for path, literal in pairs:
-        if f"type(args{path})" not in outline:
-            seen.setdefault(path, set()).add(_KINDS.get(literal[0], "a number"))
-    kinds = {path: found - {"null"} or found for path, found in seen.items()}
-    return {tuple(path.split(".")[1:]): min(found) for path, found in kinds.items() if len(found) == 1}
-
-
-def _as_kind(value: Any, kind: str, name: str) -> Any:
-    """The value as a tool would most likely read it. Raises where that would be a guess."""
-    if kind == "a number":
-        value = number(value)
-    elif kind == "text":
-        value = str(value) if type(value) in (str, int) else None
-    elif kind == "true or false":
-        value = {"true": True, "false": False}.get(str(value).lower())
-    if value is None:
-        raise Unjudgeable(f'the argument "{name}" must be {kind}')
-    return value

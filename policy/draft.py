@@ -1,6 +1,5 @@
 """Text for a new policy: the commented template, or an allow-list drafted from the calls seen."""
 
-import glob
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from policy.amend import as_yaml
 from policy.rulebook import needs_listing
 from policy.steps import StepReader
+from policy.toolnames import as_glob
 from policy.types import Call, Context
 
 MAX_PROGRAMS = 60  # A tool that ran more is a general shell, and a list of them would only get in the way.
@@ -65,7 +65,7 @@ class Draft:
             f"  # {self._allowed[key]:,} allowed, {self._stopped[key]:,} stopped",
             f"  - id: seen-{number}-{re.sub(r'[^A-Za-z0-9]+', '-', tool)[:60]}",
             "    effect: allow",
-            f"    tool: {as_yaml(glob.escape(tool))}",
+            f"    tool: {as_yaml(as_glob(tool))}",
         ]
         programs = sorted(self._programs[tool])
         if hosted:

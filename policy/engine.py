@@ -91,7 +91,8 @@ class Policy:
         )
         rules = [entry.spec for layer in layers for entry in (*layer.rules, *layer.pack_rules)]
         profiles = [profile for layer in layers for profile in layer.file.profiles]
-        limits = [limit for each in (*(layer.file for layer in layers), *profiles) for limit in each.limits]
+        limits = [limit for layer in layers for limit in layer.file.limits]
+        limits += [limit for profile in profiles for limit in profile.limits]
         self.judges_hosted = (
             any(rule.hosted for rule in rules)
             or any(layer.file.default == "deny" for layer in layers)
@@ -124,6 +125,11 @@ class Policy:
         reviews: list[tuple[list[Step], list[Finding]]] = []
         self._judge(call, context, reviews)
         return [finding for _, findings in reviews for finding in findings]
+
+    def steps(self, call: Call, context: Context) -> list[Step]:
+        """What the call would do, as the top layer reads it. Raises Unjudgeable past a limit."""
+        view = self._view(context)
+        return view.gates[0].reader.of(call, _in_workspace(context, view))
 
     def profile(self, context: Context) -> Profile:
         return self._view(context).profile

@@ -21,8 +21,8 @@ _DESTINATION_KEY = re.compile(
 _ADDRESSES = re.compile(r"(?:[^\s@,;]++@[^\s@,;]++[\s,;]*+)++")
 # Agents put file contents, command output and the model's own summaries into user messages.
 _INJECTED = re.compile(
-    r"<(system-reminder|environment_context|user_instructions|INSTRUCTIONS|task-notification|tool_re\w+"
-    r"|(?:bash|local-command)-std\w+)>.*(?:</\1>|\Z)",
+    r"<(system-reminder|environment_context|user_instructions|INSTRUCTIONS|task-notification|tool_result"
+    r"|(?:bash|local-command)-std(?:out|err))>(?:.*</\1>|.*)",
     re.DOTALL,
 )
 _SUMMARIES = ("This session is being continued from", "Another language model started to solve")
@@ -38,22 +38,24 @@ class Labeller:
         self._of_call = Memo(lambda call, context: self.of_steps(reader.of_past(call, context), context))
 
     def of_steps(self, steps: Iterable[Step], context: Context) -> frozenset[str]:
-        return frozenset(label for step in steps for label in self._of_step(step, context))
+        found = self._matcher.candidates(steps, context)
+        return frozenset(label for step, entries in found for label in _labels_of(step, entries, context))
 
     def earned(self, context: Context, calls: Iterable[Call] = ()) -> frozenset[str]:
         """The labels that are remembered, and those of the history's calls and of `calls`."""
         past = [part.call for part in context.history.parts() if part.call] if context.history else []
         return context.labels.union(*(self._of_call(call, context) for call in (*past, *calls)))
 
-    def _of_step(self, step: Step, context: Context) -> set[str]:
-        labels: set[str] = set()
-        for entry in self._matcher.candidates(step):
-            try:
-                if entry.holds(step, context):
-                    labels = labels.difference(entry.spec.remove).union(entry.spec.add)
-            except Unjudgeable:
-                labels.update(entry.spec.add)
-        return labels
+
+def _labels_of(step: Step, entries: Iterable[LabelEntry], context: Context) -> set[str]:
+    labels: set[str] = set()
+    for entry in entries:
+        try:
+            if entry.holds(step, context):
+                labels = labels.difference(entry.spec.remove).union(entry.spec.add)
+        except Unjudgeable:
+            labels.update(entry.spec.add)
+    return labels
 
 
 class Flow:

@@ -62,6 +62,13 @@ class Selector(ActionMatch, kw_only=True, frozen=True):
     tool: Names = ()
     when: str = ""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_globs(self.tool)
+        for key, patterns in self.conditions().items():
+            if any(", " in pattern for pattern in patterns):
+                raise ValueError(f'"{key}" holds a comma; write several as a list, in [ and ]')
+
     @property
     def selects(self) -> bool:
         return bool(self.tool or self.when or self.has_action_keys)
@@ -167,6 +174,7 @@ class CallerProfile(Section, kw_only=True, frozen=True):
     limits: tuple[Limit, ...] = ()
 
     def __post_init__(self) -> None:
+        _check_globs((*self.agent, *self.team, *(self.allow_tools or ()), *self.block_tools))
         if not (self.agent or self.team or self.group or self.subject):
             raise ValueError(
                 'a profile needs "agent", "team", "group" or "subject"; for all, write agent: "*"'
@@ -195,6 +203,13 @@ class PackFile(Section, kw_only=True, frozen=True):
     description: str
     include: Names = ()
     rules: tuple[Rule, ...] = ()
+
+
+def _check_globs(globs: Names) -> None:
+    """`Read, Write`, `Read|Write` and `mcp__.*` would each match nothing, and so stop nothing."""
+    for glob in globs:
+        if not glob or re.search(r"(?<!\[)[,|]|^\^|\$$|(^|_)\.\*", glob):
+            raise ValueError(f'"{glob}" is not a glob; write a list such as [Read, Write, "mcp__*"]')
 
 
 def _check_id(name: str) -> None:

@@ -27,19 +27,24 @@ class Limits:
         """The call's charges, and the decisions that need no counter: the call alone is too much."""
         charges: dict[str, Charge] = {}
         stops: list[Decision] = []
-        counted: set[tuple[str, int]] = set()
-        for step in steps:
-            for entry in self._matcher.candidates(step):
+        settled: set[tuple[str, int]] = set()
+        for step, entries in self._matcher.candidates(steps, context):
+            for entry in entries:
                 limit = entry.spec
                 unit = limit.id, id(step if limit.has_action_keys else step.call)
+                if unit in settled:
+                    continue
                 try:
-                    if unit in counted or not entry.holds(step, context):
+                    holds = entry.holds(step, context)
+                    if holds or not entry.reads_step:
+                        settled.add(unit)
+                    if not holds:
                         continue
-                    counted.add(unit)
                     key = self._key(limit, step, context)
                     amount = _amount(entry, step, context) + (charges[key].amount if key in charges else 0)
                     charges[key] = Charge(key, amount, limit.max, limit.seconds, self._exceeded(limit))
                 except Unjudgeable as error:
+                    settled.add(unit)
                     stops.append(self._stop(limit, Verdict.DENY, f"This call cannot be counted: {error}."))
         stops += [charge.exceeded for charge in charges.values() if charge.amount > charge.cap]
         return list(charges.values()), stops

@@ -16,7 +16,7 @@ def warnings(layer: Layer) -> Iterator[str]:
         if entry.permits and not (entry.lifts or anything_closed):
             yield f'{start} changes nothing: an allow lifts only the rules that it names in "overrides"'
         if _denies_unrelated_calls(entry):
-            yield f'{start} denies every call that lacks its argument; add "tool", or test has(args.NAME) first'
+            yield f'{start} denies every call that lacks its argument; add "tool" or has(args.NAME)'
 
 
 def _denies_unrelated_calls(entry: RuleEntry) -> bool:

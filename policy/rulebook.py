@@ -10,6 +10,7 @@ from policy.arguments import Unjudgeable, essence, schema_fault
 from policy.flow import Flow, Labeller
 from policy.language import DEFAULT_DENY, CallerProfile, Rule
 from policy.matcher import Entry, Matcher
+from policy.screen import Guard
 from policy.toolnames import is_named
 from policy.types import Call, Context, Decision, Mode, Verdict
 from policy.yamlfile import Document, Place
@@ -24,6 +25,17 @@ class RuleEntry(Entry, kw_only=True, frozen=True):
     place: Place
     lifts: frozenset[str] = frozenset()  # The ids that `overrides` comes to.
     opens: bool = False  # A match satisfies `default: deny`. A pack's rule never does.
+
+    @property
+    def guard(self) -> Guard | None:
+        for name, value in essence(Call("bash", self.spec.arguments or {})).items():  # No remark will do.
+            if isinstance(value, str):
+                return Guard(f"args.{name}", (value,))
+        return super().guard
+
+    @property
+    def reads_step(self) -> bool:
+        return self.spec.uses_flow or super().reads_step
 
     @property
     def source(self) -> str:
@@ -66,17 +78,15 @@ class Rulebook:
     def review(self, steps: Sequence[Step], context: Context) -> list[Finding]:
         findings: list[Finding] = []
         matcher = self._hosted_matcher if steps[0].call.hosted else self._matcher
-        flow = self.labeller and Flow(self.labeller, steps, context)
+        flow = Flow(self.labeller, steps, context) if self.labeller else None
         answers: dict[tuple[int, int], tuple[Verdict, str] | None] = {}
         only_incidental = self._closed and not any(map(needs_listing, steps))
-        for step in steps:
-            candidates = matcher.candidates(step)
+        for step, candidates in matcher.candidates(steps, context):
             if not (candidates or self._closed):
                 continue
             matched = []
             for entry in candidates:
-                # Thousands of steps can share one call, whose arguments need looking at only once.
-                key = id(entry), id(step if _reads_step(entry) else step.call)
+                key = id(entry), id(step if entry.reads_step else step.call)
                 if key not in answers:
                     answers[key] = _try_rule(entry, step, context, flow)
                 if answer := answers[key]:
@@ -112,7 +122,7 @@ def review_tools(profile: CallerProfile, steps: Sequence[Step]) -> list[Finding]
 
 
 def needs_listing(step: Step) -> bool:
-    """An allow-list passes over `cd` and `timeout`, but `ls` on it is no licence for `sudo ls` or `ssh host ls`."""
+    """An allow-list passes over `cd` and `timeout`, but `ls` on it is no licence for `sudo ls`."""
     return not step.is_incidental or step.program in _ELEVATING or bool(step.hosts or step.changes)
 
 
@@ -125,13 +135,6 @@ def _name(step: Step) -> str:
     if step.call.hosted:
         return f"the hosted tool {step.call.tool} (that takes an allow rule with `hosted: true`)"
     return f"this use of {step.program[:40] or step.call.tool}"
-
-
-def _reads_step(entry: RuleEntry) -> bool:
-    rule = entry.spec
-    return bool(
-        rule.label or rule.user_named is not None or (entry.condition and "step" in entry.condition.variables)
-    )
 
 
 def _try_rule(

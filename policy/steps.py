@@ -1,24 +1,35 @@
 """Turns a call into steps, seeing through dispatchers and into scripts that the conversation wrote."""
 
-import posixpath
+import re
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from policy.actions import Step, Tools, ToolShape, analyze
+from policy.actions import Step, Tools, ToolShape, analyze, marks
 from policy.actions.site import Site
 from policy.arguments import Unjudgeable, digest
+from policy.scripts import WrittenFiles
 from policy.toolnames import dispatched
-from policy.types import Call, Context, Json
+from policy.types import Call, Context
 
 T = TypeVar("T")
 
 MAX_NAME = 512  # Providers allow 64 or 128 characters.
 MAX_DISPATCHED = 256
-MAX_MOVES = 4  # How many copies and renames of a script are followed back.
+MAX_STEPS = 50_000
 MEMO_SIZE = 20_000
 
-_EDIT_KEYS = (("old_string", "new_string"), ("oldString", "newString"), ("old_str", "new_str"))
+_COMPUTED = re.compile(
+    "|".join((marks.OUTPUT, marks.COMPUTED, marks.DOWNLOADED, marks.DECODED, marks.VARIABLE, marks.FILE))
+)
+
+
+def is_computed(value: Any) -> bool:
+    """Whether a script's call has a mark here, in place of something that is only known when it runs."""
+    if isinstance(value, str):
+        return marks.START in value and _COMPUTED.search(value) is not None
+    if isinstance(value, dict):
+        return any(map(is_computed, value)) or any(map(is_computed, value.values()))
+    return isinstance(value, list) and any(map(is_computed, value))
 
 
 def bare_step(call: Call, *traits: str) -> Step:
@@ -50,7 +61,9 @@ class StepReader:
 
     def of(self, call: Call, context: Context) -> list[Step]:
         has_past = context.history is not None or context.turn
-        return self._read(call, context, partial(self._written, context) if has_past else None)
+        return self._read(
+            call, context, WrittenFiles(context, self._writing_steps).text if has_past else None
+        )
 
     def of_past(self, call: Call, context: Context) -> list[Step]:
         """The steps of a call that has already run. An odd one must not stop all later calls."""
@@ -58,6 +71,9 @@ class StepReader:
             return self._read(call, context, None)
         except Unjudgeable:
             return []
+
+    def _writing_steps(self, call: Call, context: Context) -> list[Step]:
+        return self.of_past(call, context) if self._writes_files(call, context) else []
 
     def _read(self, call: Call, context: Context, earlier: Callable[[str], str | None] | None) -> list[Step]:
         steps: list[Step] = []
@@ -75,37 +91,6 @@ class StepReader:
                 steps.append(bare_step(current, "wrapper"))
             for each in {id(each): each for each in inner}.values():
                 calls += dispatched(each)
-            if len(calls) > MAX_DISPATCHED:
-                raise Unjudgeable(f"it dispatches more than {MAX_DISPATCHED} calls")
+            if len(calls) > MAX_DISPATCHED or len(steps) > MAX_STEPS:
+                raise Unjudgeable(f"it makes more than {MAX_DISPATCHED} calls or {MAX_STEPS:,} steps")
         return steps
-
-    def _written(self, context: Context, path: str, moves: int = 0) -> str | None:
-        """The text that the conversation last gave to a file."""
-        name, history = posixpath.basename(path), context.history
-        past = history.calls_mentioning(name) if history is not None else ()
-        texts: dict[str, str] = {}
-        for call in (*past, *context.turn):
-            for step in self.of_past(call, context) if self._writes_files(call, context) else ():
-                for target in step.writes:
-                    if posixpath.basename(target) != name:
-                        continue
-                    text = step.contents.get(target)
-                    if text is None and step.program in ("cp", "mv", "install", "ln") and moves < MAX_MOVES:
-                        sources = (*step.reads, *step.deletes, *step.operands)
-                        text = self._written(context, sources[0], moves + 1) if sources else None
-                    if text is not None:
-                        before = texts.pop(target, "")
-                        texts[target] = (
-                            _edited(before, text, step.call.arguments) if "edits" in step.traits else text
-                        )
-        # A shell keeps its folder from call to call, so a relative path may be known only by its name.
-        return texts.get(path) if path in texts else next(reversed(texts.values()), None)
-
-
-def _edited(text: str, fragment: str, arguments: Json) -> str:
-    """Applies an edit that is sure to have worked. Any other fragment is judged beside the old text."""
-    for old_key, new_key in _EDIT_KEYS:
-        old, new = arguments.get(old_key), arguments.get(new_key)
-        if isinstance(old, str) and isinstance(new, str) and old and text.count(old) == 1:
-            return text.replace(old, new)
-    return f"{text}\n{fragment}"

@@ -12,7 +12,8 @@ from policy.types import Call, Json
 _PREFIX_END = re.compile(r"__+|[./:]+")
 _DISPATCHER = re.compile(
     r"(?:^|[_./:-])(?:(?:run|call|invoke|exec|execute|use|dispatch)[_-]?(?:mcp[_-]?)?(?:tool|function|action)s?"
-    r"|(?:tool|mcp)[_-]?(?:call|run|exec|execute|invoke)|dispatch|dispatcher|invoke|batch|parallel)$",
+    r"|(?:tool|mcp)[_-]?(?:call|run|exec|execute|invoke))$"
+    r"|(?:^|__|[./:])(?:dispatch|dispatcher|invoke)$",
     re.IGNORECASE,
 )
 _TOOL_KEYS = frozenset({"tool", "tool_name", "toolName", "tool_slug", "recipient_name"})
@@ -30,6 +31,8 @@ _ARGUMENT_KEYS = frozenset(
         "tool_input",
     }
 )
+_BATCH_KEYS = frozenset({"tool_calls", "tool_uses", "tools", "calls", "invocations"})
+_TELLING_KEYS = _TOOL_KEYS | _BATCH_KEYS
 _SERVER_KEYS = ("server", "server_name", "serverName")
 
 
@@ -37,7 +40,7 @@ _SERVER_KEYS = ("server", "server_name", "serverName")
 def spellings(tool: str) -> tuple[str, ...]:
     """The name in lower case, then without each of its prefixes: mcp__gw__send, gw__send, send."""
     name = tool.strip().lower()
-    return name, *(name[found.end() :] for found in _PREFIX_END.finditer(name))
+    return tool.lower(), name, *(name[found.end() :] for found in _PREFIX_END.finditer(name))
 
 
 def is_named(tool: str, globs: Iterable[str], *, whole: bool) -> bool:
@@ -46,16 +49,23 @@ def is_named(tool: str, globs: Iterable[str], *, whole: bool) -> bool:
     return any(fnmatchcase(name, glob.lower()) for glob in globs for name in names)
 
 
+def as_glob(tool: str) -> str:
+    """The glob that names just this tool."""
+    return re.sub(r"[*?\[,|^$]", r"[\g<0>]", tool)
+
+
 def dispatched(call: Call) -> list[Call]:
     """The calls that a dispatcher such as `run_tool` would make. For any other tool, none."""
     arguments = call.arguments
-    if _is_dispatcher(call.tool):
-        batches = (value for value in arguments.values() if isinstance(value, list))
-        entries = [arguments, *(entry for batch in batches for entry in batch if isinstance(entry, dict))]
-        return [inner for entry in entries for inner in _calls_in(entry, _NAME_KEYS)]
-    if _TOOL_KEYS.isdisjoint(arguments) or _ARGUMENT_KEYS.isdisjoint(arguments):
+    by_name = _is_dispatcher(call.tool)
+    if not by_name and _TELLING_KEYS.isdisjoint(arguments):
         return []
-    return list(_calls_in(arguments, _TOOL_KEYS))
+    batches = (value for key, value in arguments.items() if isinstance(value, list) and key in _BATCH_KEYS)
+    entries = [arguments, *(entry for batch in batches for entry in batch if isinstance(entry, dict))]
+    if by_name:
+        return [inner for entry in entries for inner in _calls_in(entry, _NAME_KEYS)]
+    with_arguments = (entry for entry in entries if not _ARGUMENT_KEYS.isdisjoint(entry))
+    return [inner for entry in with_arguments for inner in _calls_in(entry, _TOOL_KEYS)]
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ decides instead: a scalar is read as the kind of value that its field expects.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,13 +22,14 @@ MAX_DEPTH = 64
 MAX_VALUES = 500_000  # Counted with aliases expanded, which is what stops an alias bomb.
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_kind_of: Callable[[Any], kinds.Type] = cache(kinds.type_info)
 _ANY = kinds.AnyType()
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 _BOOLEANS = {"true": True, "false": False}
 _SWITCHES = _BOOLEANS | {"yes": True, "no": False, "on": True, "off": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99}(_[0-9]{3})*)")
-_FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,18})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,18})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-2]?[0-9]{1,2})?")
 _MAPS = (kinds.StructType, kinds.DictType)
 _LISTS = (kinds.ListType, kinds.VarTupleType, kinds.SetType, kinds.FrozenSetType)
 _WORDS: dict[type, str] = {
@@ -163,9 +164,8 @@ def _line(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-@cache
-def _kind_of(type_: Any) -> kinds.Type:
-    return kinds.type_info(type_)
+def _is_quoted(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and bool(node.style)
 
 
 def _options(kind: kinds.Type) -> list[kinds.Type]:
@@ -235,7 +235,7 @@ class _Reader:
                 raise self.fail(node, f'"{key}" has no value')
             return self.scalar(node, options, key, depth)  # `~` and `null` are text where text is wanted.
         elif anything:
-            return node.value if node.style else _guess(node.value)
+            return node.value if _is_quoted(node) else _guess(node.value)
         else:
             return self.scalar(node, options, key, depth)
         raise self.mismatch(node, options, key)
@@ -247,7 +247,7 @@ class _Reader:
         choices = {str(choice).lower(): choice for option in options for choice in _choices(option)}
         if word in choices:
             return choices[word]
-        if not (node.style and kinds.StrType in present):
+        if not (_is_quoted(node) and kinds.StrType in present):
             if kinds.BoolType in present and word in _SWITCHES:
                 return _SWITCHES[word]
             if present & {kinds.IntType, kinds.FloatType} and _INTEGER.fullmatch(word):

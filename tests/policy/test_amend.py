@@ -22,7 +22,7 @@ RULE = "{id: a, effect: deny, tool: t}"
         f"rules: [{RULE}]\n",
         f"# é😀\r\nrules:\r\n  - {RULE}  # kept\r\n\r\n# About packs\r\npacks: [default]\r\n",
         f"rules:\n- {RULE}\n- id: b\n  effect: deny\n  tool:\n  - u\ndefault: allow",
-        "rules:\n    -   id: a\n        effect: deny\n        tool: t\n        message: |\n          One\n          # Two\n",
+        "rules:\n  -   id: a\n      effect: deny\n      tool: t\n      message: |\n        A\n        # B\n",
         f"\ufeff---\nrules:\n  - {RULE}",
         '{"version": 1}',
         "{}",
@@ -38,11 +38,7 @@ def test_an_exception_fits_into_any_layout(text):
     assert rules.layers[0].file.rules[:-1] == before
     for line in text.splitlines():
         assert line.partition("#")[2] in changed
-    assert (
-        ("\r\n" in text) == ("\r\n" in changed)
-        and "\n" not in changed.replace("\r\n", "")
-        or "\r" not in text
-    )
+    assert changed.count("\r\n") == (changed.count("\n") if "\r" in text else 0)
     assert add_exception(changed, "p", RESET, context()) == changed
 
 
@@ -80,7 +76,7 @@ def test_a_rule_that_needed_the_history_is_lifted_too():
 
 text = st.text(st.characters(exclude_categories=["Cs"]), max_size=20)
 values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(-1e20, 1e20, width=32 * 2) | text,
+    st.none() | st.booleans() | st.integers() | st.floats(-1e20, 1e20) | text,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(text, inner, max_size=3),
     max_leaves=5,
 )
@@ -96,7 +92,7 @@ def test_a_models_text_stays_data(tool, arguments, agent):
 
 
 def test_what_no_rule_can_lift_is_refused():
-    with pytest.raises(ConfigError, match="profile.tools"):
+    with pytest.raises(ConfigError, match=r"profile\.tools"):
         add_exception("profiles: [{agent: '*', block_tools: t}]", "p", call("t"), context())
 
 

@@ -50,6 +50,17 @@ def asking(condition):
         ("args.s.matches('^(a+)+$')", {"s": "a" * 100_000 + "b"}, "allow"),
         ("args.to.exists(a, !a.endsWith('@example.com'))", {"to": ["a@example.com", "b@example.net"]}, "ask"),
         ("sum(args.rows.map(row, row.n)) > 5", {"rows": [{"n": 3}, {"n": 4}]}, "ask"),
+        ("args.rows.exists(row, row.n == 4)", {"rows": [{"n": "4"}]}, "ask"),
+        ("args.ids[0] == 4", {"ids": ["4"]}, "ask"),
+        ("size(args.k) == 1 && args.n > 5", {"k": "other", "n": "text"}, "allow"),
+        ("args.k == 'a' && args.n > 5", {"k": "b"}, "allow"),
+        ("args.k == 'a' || args.n > 5", {"k": "b", "n": 6}, "ask"),
+        ("args.k == 'a' && true ? false : true", {"k": "b"}, "ask"),
+        ("!(args.k == 'a' && true)", {"k": "b"}, "ask"),
+        ("args.k in ['a', 'b'] && true", {"k": "b"}, "ask"),
+        ("args.k.startsWith('a.') && true", {"k": "a.b"}, "ask"),
+        ("args.k.contains('é[')", {"k": "café[1]"}, "ask"),
+        ("args.k.contains('a')", {}, "deny"),
         ("'key' in args", {"key": 1}, "ask"),
         ("args['a-b'] == 1", {"a-b": 1}, "ask"),
     ],
@@ -77,6 +88,31 @@ def test_conditions_see_the_caller_and_the_step():
     caller = {"agent": "a", "team": "t", "subject": Subject("u", ("g",))}
     assert verdict(rules, "touch a; touch b", **caller) == "ask r"
     assert verdict(rules, "touch a; ls b", **caller) == "allow"
+
+
+def test_a_thousand_conditions_each_find_their_own_call():
+    shapes = [
+        "agent == 'a{}'",
+        "'g{}' in subject.groups",
+        "args.s.contains('<{}>')",
+        "args.s.matches('^m{}$')",
+    ]
+    lines = [f'- {{id: r{n}, effect: deny, when: "{shapes[n % 4].format(n)}"}}' for n in range(1000)]
+    rules = policy("packs: []\nrules:\n" + "\n".join(lines))
+    assert verdict(rules, call("t", s="plain")) == "allow"
+    assert verdict(rules, call("t", s=""), agent="a996") == "deny r996"
+    assert verdict(rules, call("t", s=""), subject=Subject("u", ("x", "g997"))) == "deny r997"
+    assert verdict(rules, call("t", s="a<998>b")) == "deny r998"
+    assert verdict(rules, call("t", s="m999")) == "deny r999"
+
+
+@pytest.mark.parametrize(
+    "arguments", ["{env: pick()}", "{env: `pr${x}`}", "{env: 'dev', ...more}", "options"]
+)
+def test_a_script_cannot_hide_an_argument_from_a_condition(arguments):
+    rules = policy("packs: []\nrules: [{id: r, effect: ask, tool: deploy, when: args.env == 'prod'}]")
+    assert verdict(rules, call("exec", input=f"await tools.deploy({arguments})")) == "deny r"
+    assert verdict(rules, call("exec", input="await tools.deploy({env: 'dev', note: pick()})")) == "allow"
 
 
 def test_very_deep_arguments_never_reach_native_code():

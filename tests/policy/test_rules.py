@@ -100,7 +100,15 @@ def test_a_tool_is_seen_through_prefixes_and_dispatchers(made):
     assert verdict(policy("rules: [{id: r, effect: deny, tool: send}]"), made) == "deny r"
 
 
-@pytest.mark.parametrize("made", [call("resend"), call("send_later"), call("create_user", name="send")])
+@pytest.mark.parametrize(
+    "made",
+    [
+        call("resend"),
+        call("send_later"),
+        call("create_user", name="send"),
+        call("add_batch", calls=[{"name": "send"}]),
+    ],
+)
 def test_a_similar_name_is_another_tool(made):
     assert verdict(policy("rules: [{id: r, effect: deny, tool: send}]"), made) == "allow"
 
@@ -248,6 +256,10 @@ def test_threads_get_their_own_answers():
         ("rules:\n- {id: a, effect: ask, tool: t, wait: 500}", "<= 120"),
         ("rules:\n- {id: a, effect: ask, hosted: true}", "allow or deny it"),
         ("rules:\n- {id: a, effect: ask, after: untrsted}", 'closest is "untrusted"'),
+        ("rules:\n- id: a\n  effect: deny\n  tool: Read, Write", "is not a glob"),
+        ("rules:\n- {id: a, effect: deny, tool: mcp__.*}", "is not a glob"),
+        ("rules:\n- id: a\n  effect: deny\n  command: npm publish, yarn publish", "holds a comma"),
+        ("profiles:\n- agent: a\n  allow_tools:", ':3: "allow_tools" has no value'),
         ("observe: [nothing.*]", "no deny or ask rule"),
         ("profiles:\n- mode: observe", ":2: a profile needs"),
         ("limits:\n- {id: a, max: 1, per: agent, window: 60}", ':2: "window" takes a time'),

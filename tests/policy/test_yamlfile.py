@@ -134,5 +134,5 @@ def test_a_sub_tree_is_converted_later_with_its_own_lines():
     document = Document("raw:\n  - first: {name: 007}\n  - second:\n      nmae: b\n", "f.yaml")
     assert document.convert(Item, ("raw", 0, "first")) == Item("007")
     assert str(document.error(("raw", 1, "second", "absent"), "no good")) == "f.yaml:3: no good"
-    with pytest.raises(ConfigError, match='f.yaml:4: unknown key "nmae"'):
+    with pytest.raises(ConfigError, match=r'f\.yaml:4: unknown key "nmae"'):
         document.convert(Item, ("raw", 1, "second"))
