@@ -1,12 +1,14 @@
 """The `fleet:` section of the config file."""
 
 import os
+import re
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 AGENT_KEY = "CALLGATE_AGENT_KEY"
+KEY_PREFIX = "ed25519:"
 
 
 class FleetSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
@@ -21,11 +23,18 @@ class FleetSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=Tru
             raise ValueError('a proxy takes its policy from "console" or from "bundle", not both')
         if self.console:
             check_console(self.console)
+        for key in self.public_keys:
+            check_public_key(key)
 
     @property
     def agent_key(self) -> str:
         """Only ever in the environment, so that a config file can be shared."""
         return os.environ.get(AGENT_KEY, "").strip()
+
+    @property
+    def origin(self) -> str:
+        """Where bundles come from."""
+        return (self.console or "").rstrip("/") or self.bundle or ""
 
     @property
     def enrolled(self) -> bool:
@@ -40,6 +49,14 @@ def check_console(url: str) -> str:
     if parts.query or parts.fragment or parts.username:
         raise ValueError("give the console's address alone, not a login link")
     return url
+
+
+def check_public_key(text: str) -> str:
+    if not re.fullmatch(rf"{KEY_PREFIX}[A-Za-z0-9_-]{{43}}", text):
+        raise ValueError(
+            f'a public key is "{KEY_PREFIX}" and 43 characters, as `callgate policy key` prints it'
+        )
+    return text
 
 
 def is_private_channel(url: str) -> bool:

@@ -1,7 +1,7 @@
 """Compiles the organisation's text and the teams' into the policies that judge calls."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -16,8 +16,13 @@ class Lineup(Struct, frozen=True):
     teams: Mapping[str, Policy] = {}  # Each has the organisation's layer first.
 
 
-def compiled(source: Text, above: Policy | None = None, *, trusted: bool = True) -> Policy:
-    """Raises ConfigError. A text that is not `trusted` came over the network, not from this machine's disk."""
+def compiled(
+    source: Text, above: Policy | None = None, *, vouched_by: Iterable[Policy] | None = None
+) -> Policy:
+    """Raises ConfigError. Give `vouched_by` for a text that is not from this machine's disk.
+
+    Such a text may load code, or send text to an address, only as one of those policies does.
+    """
     return parse(source.text, source.name, above)
 
 

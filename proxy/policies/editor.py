@@ -117,7 +117,9 @@ class Editor:
     def _organisation(self, text: str) -> Policy:
         if len(text.encode(errors="replace")) > MAX_BYTES:
             raise ConfigError(f"is larger than {MAX_BYTES >> 20} MiB", DRAFT)
-        return compiled(Text(text, DRAFT), trusted=False)
+        # What was written into the file by hand may stay. A login alone must not be a way to run code.
+        by_hand = [self._policies.own] if self._home.kind != "store" else []
+        return compiled(Text(text, DRAFT), vouched_by=by_hand)
 
     def _checked(self, text: str, team: str) -> Policy:
         organisation = self._organisation(text)
@@ -128,7 +130,7 @@ class Editor:
         try:
             return self._home.read().text
         except ConfigError:  # It is missing or unreadable, which `problems` says.
-            return self._policies.current.text
+            return self._policies.own.text
 
     def _write_file(self, text: str) -> None:
         try:

@@ -13,7 +13,7 @@ class WatchedFile:
         self._seen = self._reported = self._stamp()
 
     def has_changed(self) -> bool:
-        """True once per change, when the file has come to rest: half of a policy may be a valid, weaker one."""
+        """True once per change, when the file is at rest: half of a policy may be a valid, weaker one."""
         previous, self._seen = self._seen, self._stamp()
         if previous != self._seen or self._seen == self._reported:
             return False

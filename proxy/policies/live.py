@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from policy import ConfigError, Policy
 from policy.types import Context, Decision, Mode
@@ -42,13 +43,12 @@ class Policies:
         self._settings, self._store = settings, store
         self.home = home_of(settings.policy, settings.store)
         self.history = Revisions(store.db, self.home.history)
-        teams = getattr(settings, "teams", {})
-        self.team_files = {name: Path(team.policy) for name, team in teams.items() if team.policy}
+        self.team_files = {name: Path(team.policy) for name, team in settings.teams.items() if team.policy}
         self.controls: dict[str, Controls] = {}
-        self.problems: list[str] = []  # Why the newest texts are not in force.
         self.changes = 0  # Grows whenever what `of_caller` answers may have changed.
         self._files = [WatchedFile(path) for path in {self.home.path, *self.team_files.values()}]
         self._lineup: Lineup
+        self._problems: list[str] = []
         self._controls_change = 0
         self._stored: Revision | None = None
         self._stored_text = DEFAULT
@@ -56,8 +56,19 @@ class Policies:
         self._blocking = lru_cache(maxsize=1024)(without_tools)
 
     @property
-    def current(self) -> Policy:
+    def own(self) -> Policy:
+        """That of `home`."""
         return self._lineup.organisation
+
+    @property
+    def current(self) -> Policy:
+        """What judges a caller of no team."""
+        return self.of_team("")
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the newest texts are not in force."""
+        return self._problems
 
     def of_team(self, name: str) -> Policy:
         return self._lineup.teams.get(name, self._lineup.organisation)
@@ -111,14 +122,13 @@ class Policies:
             lineup, problems = await asyncio.to_thread(self._recompiled, before)
             self._install(lineup)
             for problem in problems:
-                if problem not in self.problems:
-                    logger.error(
-                        "policy %s stays in force, as the new one is broken: %s",
-                        self.current.revision,
-                        problem,
-                    )
-            self.problems = problems
+                if problem not in self._problems:
+                    self._say_broken(problem)
+            self._problems = problems
             _announce(before, lineup)
+
+    def _say_broken(self, problem: str) -> None:
+        logger.error("policy %s stays in force, as the new one is broken: %s", self.current.revision, problem)
 
     def _install(self, lineup: Lineup) -> None:
         self._lineup = lineup
@@ -129,8 +139,8 @@ class Policies:
         organisation, teams, problems = before.organisation, {}, []
         try:
             source = self._stored_text if self.home.kind == "store" else self.home.read()
-            if source.text != organisation.text:
-                organisation = compiled(source, trusted=self.home.kind != "store")
+            if source != Text(organisation.text, organisation.layers[0].document.name):
+                organisation = compiled(source, vouched_by=() if self.home.kind == "store" else None)
         except ConfigError as error:
             problems.append(str(error))
         for name, last_good in before.teams.items():
@@ -190,16 +200,33 @@ class Policies:
     async def _newest_that_loads(self) -> Policy:
         """Only the console can mend a stored policy, so a faulty one must not keep it from starting."""
         try:
-            return compiled(self._stored_text, trusted=False)
+            return compiled(self._stored_text, vouched_by=())
         except ConfigError as error:
-            self.problems = [str(error)]
+            self._problems = [str(error)]
             for older in (await self.history.page())[1:]:
                 with suppress(ConfigError):
                     text = Text(await self.history.text(older.number) or "", f"revision {older.number}")
-                    policy = compiled(text, trusted=False)
+                    policy = compiled(text, vouched_by=())
                     logger.error("%s is in force, as the newest is broken: %s", text.name, error)
                     return policy
             raise
+
+
+@asynccontextmanager
+async def running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Runs `work` in the background for as long as the block lasts."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(_report_crash)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+def _report_crash(task: asyncio.Task[None]) -> None:
+    if not task.cancelled() and (error := task.exception()):
+        logger.error("changes are no longer followed; restart the proxy", exc_info=error)
 
 
 def _announce(before: Lineup, after: Lineup) -> None:

@@ -54,7 +54,7 @@ async def put(transaction: Transaction, agent: str, controls: Controls) -> None:
     [(latest,)] = await transaction.fetch("SELECT coalesce(max(change), 0) FROM agent_controls")
     change = max(latest + 1, time.time_ns() // 1000)  # Still grows after a backup is restored.
     await transaction.fetch(
-        """INSERT INTO agent_controls VALUES ($1, $2, $3, $4) ON CONFLICT (agent)
-        DO UPDATE SET change = excluded.change, mode = excluded.mode, blocked_tools = excluded.blocked_tools""",
+        """INSERT INTO agent_controls VALUES ($1, $2, $3, $4) ON CONFLICT (agent) DO UPDATE
+        SET change = excluded.change, mode = excluded.mode, blocked_tools = excluded.blocked_tools""",
         *(agent, change, str(controls.mode or ""), json.dumps(controls.blocked_tools)),
     )

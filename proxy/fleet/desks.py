@@ -1,0 +1,94 @@
+"""Where an enrolled proxy's `ask` is answered. The ask itself reaches the console as a report."""
+
+import asyncio
+import logging
+import secrets
+import time
+from contextlib import suppress
+
+import msgspec
+
+from policy.types import Decision
+from proxy.fleet.link import Link, LinkDown
+from proxy.fleet.messages import ANSWERS_PATH, Question, Reply
+from proxy.fleet.reports import Reporter
+from proxy.fleet.seal import Refused, unseal
+from proxy.fleet.trust import Trust
+from proxy.policies import Desk
+from proxy.store import Record, Store, fleet
+from proxy.store.approvals import Answer
+
+ASK_PAUSE = 0.4  # Seconds.
+ANSWER_SECONDS = 2  # An agent's response waits on this.
+
+logger = logging.getLogger("callgate")
+
+
+class StaffDesk:
+    """Takes only the console's signed answers. Nothing written on this machine approves a call."""
+
+    def __init__(self, store: Store, link: Link, trust: Trust, reporter: Reporter) -> None:
+        self._store, self._link, self._trust, self._reporter = store, link, trust, reporter
+
+    async def spend(self, call: str) -> Answer | None:
+        return await self._answer(call, "")
+
+    async def request(self, ask: Record) -> str:
+        """Returns the ask's own id: it is the console that joins retries into one request."""
+        await self._log(ask)
+        self._reporter.hurry()
+        return ask.id
+
+    async def wait(self, request: str, seconds: float) -> Answer | None:
+        deadline = time.monotonic() + seconds
+        ask = await self._store.search.get(request)
+        while ask and (left := deadline - time.monotonic()) > 0:
+            await asyncio.sleep(min(ASK_PAUSE, left))
+            if answer := await self._answer(ask.fingerprint, ask.id):
+                return answer
+        return None
+
+    async def _log(self, ask: Record) -> None:
+        await self._store.log.commit([ask])
+
+    async def _answer(self, call: str, decision: str) -> Answer | None:
+        question = Question(secrets.token_hex(16), call, decision)
+        with suppress(LinkDown):  # No answer is no approval.
+            data = await self._link.post(ANSWERS_PATH, msgspec.json.encode(question), ANSWER_SECONDS)
+            try:
+                reply, _ = unseal(data or b"", Reply, self._trust.keys or ())
+                if (reply.audience, reply.question) != (self._trust.audience, question):
+                    raise Refused("it answers another question")
+            except Refused as refusal:
+                logger.warning("an answer from the console was refused, because %s", refusal)
+            else:
+                return reply.answer
+        return None
+
+
+class UserDesk(StaffDesk):
+    """Also takes an answer that is given here, with `callgate allow`."""
+
+    async def _log(self, ask: Record) -> None:
+        await self._store.approvals.request(ask)
+
+    async def _answer(self, call: str, decision: str) -> Answer | None:
+        store = self._store
+        if answer := await store.approvals.spend(call) or await fleet.refusal(store.db, decision, call):
+            return answer
+        if answer := await super()._answer(call, decision):
+            state = "spent" if answer.approved else "refused"
+            await fleet.close_request(store.db, call, state, answer.login, answer.words)
+        return answer
+
+
+class Desks:
+    def __init__(self, store: Store, link: Link, trust: Trust, reporter: Reporter) -> None:
+        self._staff, self._user = (kind(store, link, trust, reporter) for kind in (StaffDesk, UserDesk))
+
+    def __call__(self, decision: Decision) -> Desk:
+        # One approval covers a call's limits too, so the user's must not stand in for one that staff give.
+        needs_staff = decision.staff_approves or any(
+            each.exceeded.staff_approves for each in decision.charges
+        )
+        return self._staff if needs_staff else self._user

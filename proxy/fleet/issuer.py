@@ -1,0 +1,94 @@
+"""Makes each agent's bundle at the console, and holds a poll until that bundle changes."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from policy.types import Mode
+from proxy.fleet.messages import HOLD_SECONDS, Bundle, Poll, digest
+from proxy.policies import Controls, Policies
+from proxy.store.keys import Key, Keys, Scope, Suspension
+
+SETTLE_SECONDS = 0.8  # By then every replica knows of a change that one of them has passed on.
+
+
+class Issuer:
+    def __init__(self, policies: Policies, keys: Keys, mode: Mode) -> None:
+        self._policies, self._keys, self._mode = policies, keys, mode
+        self._keys_revision: str | None = None
+        self._policy_changes = policies.changes
+        self._known_keys: dict[str, Key] = {}
+        self._suspensions: dict[tuple[Scope, str], Suspension] = {}
+        self._subjects: frozenset[str] = frozenset()
+        self._subjects_tag = ""
+        self._changed = asyncio.Event()
+        self._released = False
+
+    async def look(self) -> None:
+        """Wakes the held polls if anything has changed. One small read serves any number of them."""
+        if self._policies.changes != self._policy_changes:
+            self._policy_changes = self._policies.changes
+            self._wake()
+        if (revision := await self._keys.revision()) != self._keys_revision:
+            self._known_keys = {key.id: key for key in await self._keys.all()}
+            self._suspensions = await self._keys.suspensions()
+            self._subjects = frozenset(
+                digest(name) for scope, name in self._suspensions if scope == "subject"
+            )
+            self._subjects_tag = digest(sorted(self._subjects))
+            self._keys_revision = revision
+            self._wake()
+
+    def release(self) -> None:
+        self._released = True
+        self._wake()
+
+    async def next_bundle(self, key: Key, poll: Poll) -> Bundle | None:
+        """None if the proxy's bundle is still the present one when the poll's time is up."""
+        deadline = time.monotonic() + HOLD_SECONDS
+        # Or a replica that lags would undo, with a higher serial, what another has just sent.
+        await asyncio.sleep(min(SETTLE_SECONDS, poll.serial / 1000 + SETTLE_SECONDS - time.time()))
+        while (bundle := self._bundle(key)).tag == poll.tag:
+            left = deadline - time.monotonic()
+            if self._released or left <= 0:
+                return None
+            if key.expires is not None and not bundle.key_fault:
+                left = min(left, key.expires - time.time())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await self._changed.wait()
+            key = self._known_keys.get(key.id, key) if key.state == "active" else key
+        # From the clock, so that replicas need no counter, and past the proxy's, in case the clock went back.
+        return replace(bundle, serial=max(round(time.time() * 1000), poll.serial + 1), nonce=poll.nonce)
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _bundle(self, key: Key) -> Bundle:
+        if (state := key.state) != "active":
+            return Bundle(serial=0, policy="", tag=state, agent=key.agent, team=key.team, key_fault=state)
+        organisation, policy = self._policies.current, self._policies.of_team(key.team)
+        controls = self._policies.controls.get(key.agent, Controls())
+        suspension = self._suspension("agent", key.agent) or self._suspension("team", key.team)
+        read_under = policy.layers[-1].above[0].document.text if policy is not organisation else None
+        return Bundle(
+            serial=0,
+            tag=digest(policy.revision, self._mode, controls, suspension, self._subjects_tag),
+            policy=organisation.text,
+            mode=self._mode,
+            agent=key.agent,
+            team=key.team,
+            team_policy=None if policy is organisation else policy.text,
+            team_read_under=None if read_under == organisation.text else read_under,
+            controls=controls,
+            suspension=suspension,
+            suspended_subjects=self._subjects,
+        )
+
+    def _suspension(self, scope: Scope, name: str) -> str:
+        if (found := self._suspensions.get((scope, name))) is None:
+            return ""
+        return f'the {scope} "{name}" is suspended' + (f": {found.reason}" if found.reason else "")
