@@ -3,6 +3,7 @@
 import secrets
 import sqlite3
 from contextlib import closing, contextmanager
+from functools import partial
 
 import pytest
 
@@ -17,8 +18,12 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
-def shared_database(postgres):
-    return postgres.database()
+def shared_database(postgres, running_proxies):
+    url = postgres.database()
+    yield url
+    for proxy in running_proxies.values():
+        if proxy.env.get("CALLGATE_STORE") == url:
+            proxy.stop()  # Before the database does, or it would wait for that to come back.
 
 
 @pytest.fixture(params=["single", "replicas"])
@@ -48,17 +53,29 @@ def private_postgres():
 
 
 @pytest.fixture
-def own(layout, serve, request):
+def cluster(serve):
+    """Starts two replicas on a new database of a PostgreSQL server."""
+    started = []
+
+    def start(server, **options):
+        store = server.database()
+        started.extend(serve(store=store, **options) for _ in range(2))
+        return Replicas(*started[-2:])
+
+    yield start
+    for replica in started:
+        replica.kill()  # Its database may be gone by now, and it would wait for that to come back.
+
+
+@pytest.fixture
+def own(layout, serve, cluster, request):
     """Like `serve`, in the test's layout and on an empty store."""
-
-    def start(**options):
-        if layout == "single":
-            return serve(**options)
-        server = "private_postgres" if "outage" in request.fixturenames else "postgres"
-        store = request.getfixturevalue(server).database()
-        return Replicas(*(serve(store=store, **options) for _ in range(2)))
-
-    return start
+    if layout == "single":
+        return serve
+    return partial(
+        cluster,
+        request.getfixturevalue("private_postgres" if "outage" in request.fixturenames else "postgres"),
+    )
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ import secrets
 import pytest
 
 from tests.support.agent import API_ERRORS
+from tests.support.conversation import CALL, ERROR
 from tests.support.marks import cases, streamed, whole
 from tests.support.program import ADVICE, DENIED, RULE, eventually
 from tests.support.script import Call, Reasoning, Turn, shell
 
-CALL, ERROR = f"call: {DENIED}", f"error: {DENIED}"
 STOPPED = r"\[callgate:stopped (\S+)\]$"
 FORMAT = {"name": "answer", "schema": {"type": "object"}}
 WANTS_JSON = {

@@ -1,6 +1,5 @@
 """What happens while a call is held."""
 
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -74,9 +73,8 @@ def test_hanging_up_on_a_stream_cancels_the_providers_request(agent, provider, b
 def test_hanging_up_before_any_reply_cancels_the_providers_request(agent, provider):
     provider.play([pause := Pause(), "Text."])
     request = agent.say("Go.").prepare()
-    head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
-    with socket.create_connection((request.url.host, request.url.port)) as connection:
-        connection.sendall(f"POST {request.url.path} HTTP/1.1\r\n{head}\r\n".encode() + request.content)
+    with agent.send_head(request) as connection:
+        connection.sendall(request.content)
         pause.wait()
     assert provider.last.hung_up.wait(30)
 

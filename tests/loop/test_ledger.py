@@ -6,12 +6,11 @@ from itertools import pairwise
 
 import pytest
 
-from tests.support.agent import API_ERRORS
+from tests.support.conversation import CALL, ERROR, exchange, next_request
 from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import DENIED
-from tests.support.script import Cut, Reasoning, shell
+from tests.support.script import Reasoning, shell
 
-CALL, ERROR = f"call: {DENIED}", f"error: {DENIED}"
 SESSION_HEADERS = ["x-claude-code-session-id", "session-id", "x-session-id"]
 
 # What can follow a denied round, and so what a turn can be recognised by.
@@ -24,20 +23,6 @@ ENDINGS = cases(
     mixed=[Reasoning(), "Both.", shell(f"{DENIED} too"), shell("ls")],
 )
 WEAK_ENDINGS = cases("ending", text=["Done."], weak_id=[shell("ls", id="call_0")])
-
-
-def exchange(agent, prompt="Go."):
-    """One request, and the results of its calls."""
-    answer = agent.say(prompt).ask()
-    if answer.calls:
-        agent.act(answer)
-
-
-def next_request(agent, provider):
-    """What the provider gets when the agent goes on."""
-    provider.play("Fine.")
-    exchange(agent, "Next.")
-    return provider.last
 
 
 @pytest.fixture
@@ -211,65 +196,57 @@ def test_an_agent_that_drops_reasoning_still_has_its_turn_restored(agent, provid
     assert story[1:7] == ["reasoning: One.", CALL, ERROR, "reasoning: Two.", "call: ls", "ran: ls"]
 
 
-def test_an_echo_of_only_the_first_call_has_the_rest_marked_as_not_run(agent, provider):
-    provider.play(shell(DENIED), [shell("ls"), shell("pwd")])
-    answer = agent.say("Go.").ask()
-    last = agent.history[-1]
-    (last.get("tool_calls") or last.get("content") or agent.history).pop()
-    answer.calls.pop()
-    agent.act(answer)
-    story = next_request(agent, provider).story
-    assert story[1:4] == [CALL, ERROR, "call: ls"] and "ran: ls" in story
-    assert ("call: pwd" in story) == ("error: pwd" in story)
-
-
-@only("responses", "anthropic")
-@streamed
-def test_the_echo_of_a_cut_stream_gets_its_hidden_round_back(agent, provider):
-    provider.play([Reasoning("One."), shell(DENIED)], [Reasoning("Two."), "Half a sentence", Cut()])
-    with pytest.raises(API_ERRORS):
-        agent.run()
-    agent.history += agent.partial_echo()
-    assert next_request(agent, provider).story == [
-        *[
-            "user: Go.",
-            "reasoning: One.",
-            CALL,
-            ERROR,
-            "reasoning: Two.",
-            "text: Half a sentence",
-            "user: Next.",
-        ]
-    ]
-
-
-@whole
-def test_a_conversation_goes_on_when_its_ledger_is_gone(agent, own, provider):
-    provider.play(["Trying.", shell(DENIED)], shell("ls"))
+@only("anthropic")
+def test_an_agent_that_drops_thinking_still_has_its_turn_restored(agent, provider):
+    provider.play([Reasoning(), shell(DENIED)], [Reasoning(), "Done."])
     exchange(agent)
-    agent.target = own()
-    assert next_request(agent, provider).story == ["user: Go.", "call: ls", "ran: ls", "user: Next."]
-
-
-@whole
-def test_an_unreadable_ledger_is_a_retryable_503_until_it_is_back(connect, own, provider, outage):
-    proxy = own()
-    agent = connect(proxy)
-    provider.play(shell(DENIED), shell("ls"))
-    exchange(agent)
-    proxy.restart()
-    with outage(proxy):
-        reply = agent.post()
-    assert reply.status_code == 503 and reply.json()["error"]["message"]
-    assert reply.headers.get("x-should-retry") != "false" and len(provider.requests) == 2
+    agent.history[-1]["content"] = "Done."
     assert ERROR in next_request(agent, provider).story
 
 
-@streamed
-def test_an_unwritable_ledger_ends_the_response_in_an_error_without_a_call(connect, own, provider, outage):
-    proxy = own()
-    agent = connect(proxy)
-    provider.play([shell(DENIED), shell("ls marker")])
-    with outage(proxy), pytest.raises(API_ERRORS):
-        agent.run()
-    assert b"marker" not in agent.received and b"forbidden" not in agent.received
+def picture(api, data):
+    url = f"data:image/png;base64,{data}"
+    return {
+        "chat": {"type": "image_url", "image_url": {"url": url}},
+        "responses": {"type": "input_image", "image_url": url},
+        "anthropic": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
+    }[api]
+
+
+@WEAK_ENDINGS
+@pytest.mark.parametrize("captioned", [True, False], ids=["with a caption", "alone"])
+def test_two_conversations_that_open_with_different_pictures_are_told_apart(
+    agent, connect, provider, ending, captioned
+):
+    caption = [
+        {"type": "input_text" if agent.api == "responses" else "text", "text": "Pay this."}
+    ] * captioned
+    other = connect(agent.target, key=agent.key)
+    provider.play(ending, shell(DENIED), ending)
+    exchange(other, [*caption, picture(agent.api, "Qm9i")])
+    exchange(agent, [*caption, picture(agent.api, "QWxpY2U=")])
+    assert CALL not in next_request(other, provider).story
+    assert CALL in next_request(agent, provider).story
+
+
+@whole
+@only("chat")
+@pytest.mark.parametrize("carrier", ["api-key", "x-api-key", "x-goog-api-key", "?key", "?api-key"])
+def test_callers_are_told_apart_wherever_their_key_is(agent, proxy, provider, carrier, mark):
+    def send(key):
+        place = {"params": {carrier[1:]: key}} if carrier[0] == "?" else {"headers": {carrier: key}}
+        agent.http.post(f"{proxy.origin}/v1/chat/completions", json=agent.body(), **place)
+        return provider.last.story
+
+    provider.play(shell(DENIED), "Done.", "Yes.", "Yes.")
+    agent.say(mark)
+    send("alice")
+    agent.history.append({"role": "assistant", "content": "Done."})
+    agent.say("Sure?")
+    assert CALL not in send("bob") and CALL in send("alice")
+
+
+def test_a_long_conversation_keeps_every_denial(agent, provider):
+    provider.play(*[[Reasoning(), shell(DENIED), shell(f"ls {number}")] for number in range(40)], "Done.")
+    agent.run()
+    assert len(provider.last.errors) == len(agent.ran) == 40

@@ -1,8 +1,11 @@
 """Approvals and policy changes take effect on a running proxy."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.marks import only, streamed, whole
+import pytest
+
+from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import ASKED, DENIED, POLICY, eventually
 from tests.support.script import Call, Reasoning, by_history, shell
 
@@ -73,3 +76,24 @@ def test_a_broken_policy_leaves_the_old_one_in_force_and_says_so(connect, own, p
     assert allows(connect, proxy, provider, DENIED) == {False}
     proxy.set_policy(POLICY | {"rules": []})
     eventually(lambda: allows(connect, proxy, provider, DENIED) == {True})
+
+
+@whole
+@only("chat")
+def test_of_many_requests_at_once_only_one_spends_an_approval(agent, connect, provider, proxy, mark):
+    attempt(agent, provider, shell(f"{ASKED} {mark}"))
+    approve(proxy, provider)
+    provider.play(by_history(shell(f"{ASKED} {mark}"), "Done."))
+    agents = [connect(proxy, key=agent.key).say("Go.") for _ in range(12)]
+    with ThreadPoolExecutor(len(agents)) as pool:
+        assert sum(len(answer.calls) for answer in pool.map(lambda each: each.ask(), agents)) == 1
+
+
+@cases(
+    "options, message",
+    policy=({"policy": "version: 1\nrules:\n  - id: a\n    efect: deny\n"}, r'policy.yaml:4.*"effect"'),
+    config=({"config": "hold_text: true\nmax_round: 2\n"}, r'config.yaml:2.*"max_rounds"'),
+)
+def test_a_bad_file_stops_the_start_with_its_line_and_the_nearest_name(serve, options, message):
+    with pytest.raises(AssertionError, match=message):
+        serve(**options)

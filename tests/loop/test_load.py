@@ -8,7 +8,7 @@ import httpx2
 import pytest
 
 from tests.support.agent import AGENTS, API_ERRORS, APIS
-from tests.support.program import DENIED, Replicas
+from tests.support.program import DENIED
 from tests.support.script import Reasoning, shell
 
 CONVERSATIONS = 200
@@ -74,9 +74,7 @@ def check(agents, proxy, provider):
         denials = [f"{DENIED} {name} {n}" for name in names for n in range(3)]
         story = last[f"user: Bye-{number}"]
         assert agent.ran == [f"ls {name}" for name in names] and b"forbidden" not in agent.received
-        assert [line for line in story if line.startswith("error")][: len(denials)] == [
-            f"error: {d}" for d in denials
-        ]
+        assert [line for line in story if line.startswith("error")] == [f"error: {d}" for d in denials]
         assert logged >= set(denials)
 
 
@@ -85,16 +83,12 @@ def test_conversations_do_not_cross(own, provider):
     check(run_all(proxy, provider), proxy, provider)
 
 
-@pytest.fixture
-def cluster(serve, private_postgres):
-    store = private_postgres.database()
-    return Replicas(serve(store=store), serve(store=store))
-
-
-def test_killing_a_replica_loses_no_denial_and_releases_no_denied_call(cluster, provider):
-    check(run_all(cluster, provider, lambda: cluster.members.pop().kill()), cluster, provider)
+def test_killing_a_replica_loses_no_denial_and_releases_no_denied_call(cluster, provider, postgres):
+    proxy = cluster(postgres)
+    check(run_all(proxy, provider, lambda: proxy.members.pop().kill()), proxy, provider)
 
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])
 def test_nor_does_restarting_postgresql(cluster, provider, private_postgres, mode):
-    check(run_all(cluster, provider, lambda: private_postgres.restart(mode)), cluster, provider)
+    proxy = cluster(private_postgres)
+    check(run_all(proxy, provider, lambda: private_postgres.restart(mode)), proxy, provider)

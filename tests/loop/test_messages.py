@@ -3,12 +3,12 @@
 import anthropic
 import pytest
 
+from tests.support.conversation import ERROR
 from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import DENIED, RULE
 from tests.support.script import Call, Native, Reasoning, Turn, shell
 
 pytestmark = only("anthropic")
-CALL, ERROR = f"call: {DENIED}", f"error: {DENIED}"
 BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -249,3 +249,36 @@ def test_a_session_whose_ledger_is_gone_recovers_or_is_told_how(agent, own, prov
     assert "bound to a different conversation" in provider.refusals.pop()
     # Claude Code picks its own recovery by the provider's wording.
     assert reply.status_code == 200 or ("bound to a different" in reply.text and "callgate" in reply.text)
+
+
+def test_errors_go_before_the_text_that_an_agent_adds_to_its_results(agent, provider):
+    provider.play([shell("ls"), shell(DENIED)], [Reasoning(), "Done."])
+    agent.act(agent.say("Go.").ask())
+    agent.history[-1]["content"].append({"type": "text", "text": "A reminder."})
+    agent.ask()
+    assert provider.last.story[-3:] == ["ran: ls", ERROR, "user: A reminder."]
+
+
+@streamed
+def test_streamed_citations_and_hosted_input_go_back_whole(agent, provider):
+    citation = {"type": "char_location", "cited_text": "a", "document_index": 0}
+    search = Call("web_search", {"query": "q"}, extra={"type": "server_tool_use"})
+
+    def cite(events):
+        at = next(at for at, event in enumerate(events) if event.get("delta", {}).get("type") == "text_delta")
+        cited = events[at] | {"delta": {"type": "citations_delta", "citation": citation}}
+        return [*events[:at], cited, *events[at:]]
+
+    provider.play(Turn(search, "Cited.", shell(DENIED), edit=cite), [Reasoning(), "Done."], "Yes.")
+    agent.run()
+    agent.run("Sure?")
+    hosted, text, _ = provider.last.body["messages"][1]["content"]
+    assert (hosted["input"], text["citations"]) == ({"query": "q"}, [citation])
+
+
+def test_blank_text_beside_a_denied_call_does_not_spoil_the_history(agent, provider):
+    provider.play(["\n\n", shell(DENIED)], ["", Reasoning(), shell("ls")], [Reasoning(), "Done."])
+    agent.act(agent.say("Go.").ask())
+    turn = agent.history[1]
+    turn["content"] = [block for block in turn["content"] if block.get("text", "kept").strip()]
+    assert agent.ask().text == "Done." and ERROR in provider.last.story

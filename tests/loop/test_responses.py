@@ -5,13 +5,13 @@ import json
 import openai
 import pytest
 
+from tests.support.conversation import CALL, ERROR
 from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import DENIED, POLICY
 from tests.support.responses_api import RESULT_TYPES, is_client_call
 from tests.support.script import Native, Reasoning, Turn, shell
 
 pytestmark = only("responses")
-CALL, ERROR = f"call: {DENIED}", f"error: {DENIED}"
 DENY_ALL = POLICY | {"default": "deny"}
 ECHOES = pytest.mark.parametrize("echo", ["items", "references", "previous", "conversation"])
 HELD_BY_PROVIDER = pytest.mark.parametrize("echo", ["previous", "conversation"])
@@ -307,3 +307,9 @@ def test_a_resumed_stream_is_refused_by_name(agent, provider):
     with pytest.raises(openai.BadRequestError, match="stream"):
         agent.client.responses.retrieve("resp_1", stream=True, starting_after=3)
     assert not provider.requests
+
+
+def test_reasoning_that_can_be_neither_looked_up_nor_decrypted_is_not_replayed(connect, proxy, provider):
+    bare = Native({"type": "reasoning", "id": "rs_unstored", "summary": []})
+    provider.play([bare, shell(DENIED)], "Done.")
+    assert connect(proxy, store=False).run().text == "Done."

@@ -10,7 +10,7 @@ from tests.support.agent import PATHS
 from tests.support.marks import cases, only, whole
 from tests.support.program import DENIED, Proxy
 from tests.support.provider import Provider
-from tests.support.script import Reply, shell
+from tests.support.script import Cut, Events, Reply, shell
 
 MIB = 1 << 20
 WEBSOCKET = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
@@ -151,7 +151,7 @@ def test_every_loopback_name_is_accepted(proxy, provider, host):
 
 @whole
 @pytest.mark.parametrize(
-    "body", [b"", b"not JSON", b'{"model": "m"', b"[]", b'"text"', b'{"a": "\xff"}'], ids=str
+    "body", [b"", b"not JSON", b'{"model": "m"', b"[]", b'"text"', b'{"model": "\xff"}'], ids=str
 )
 def test_a_body_that_is_not_a_json_object_gets_400(agent, provider, body):
     reply = agent.post(body)
@@ -258,3 +258,9 @@ def test_upstreams_are_chosen_by_path_prefix(connect, shared, provider, second, 
 @pytest.mark.parametrize("path", ["/healthz", "/readyz", "/metrics"])
 def test_the_proxys_own_routes_stay_with_it(proxy, provider, path):
     assert send(proxy, "GET", path)[0] == 200 and not provider.requests
+
+
+def test_a_passed_reply_that_breaks_off_does_not_look_whole(proxy, provider):
+    provider.routes["/speech"] = Events([b"half of the sound", Cut()], {"Content-Type": "audio/mpeg"})
+    with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+        send(proxy, "POST", "/v1/audio/speech", b"{}")

@@ -10,7 +10,7 @@ from tests.support.lifecycle import is_error
 from tests.support.marks import cases, streamed, whole
 from tests.support.program import DENIED
 from tests.support.provider import frame
-from tests.support.script import Cut, Failure, Reasoning, Reply, Turn, shell
+from tests.support.script import Cut, Events, Failure, Reasoning, Reply, Request, Turn, shell
 
 
 def test_a_request_with_nothing_to_restore_goes_up_byte_for_byte(agent, provider):
@@ -168,3 +168,40 @@ def test_credentials_reach_neither_log_nor_store_nor_errors(connect, own, provid
     kept = b"".join(path.read_bytes() for path in proxy.folder.rglob("*") if path.is_file())
     assert key.encode() not in kept + agent.received + repr(proxy.log()).encode()
     assert b"Hidden words" not in kept, "the ledger is encrypted"
+
+
+def test_text_that_only_talks_of_calls_passes(agent, provider):
+    provider.play(
+        text := 'See "tool_calls", {"type": "tool_use"}, function_call, "error" and\n\ndata: [DONE]\n\n.'
+    )
+    assert agent.run().text == text
+
+
+@whole
+def test_a_client_that_expects_100_continue_is_not_kept_waiting(agent):
+    request = agent.say("Go.").prepare(headers={"expect": "100-continue"})
+    with agent.send_head(request) as connection:
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+
+
+def test_a_second_round_may_come_in_the_other_form(agent, provider):
+    def script(request):
+        if not request.turns:
+            return ["Trying.", shell(DENIED)]
+        body, events = provider.apis[agent.api].answer(request, Turn(Reasoning(), "Instead.", shell("ls")))
+        return Reply(body) if agent.stream else Events(events)
+
+    provider.play(script)
+    answer = agent.say("Go.").ask()
+    assert answer.text.endswith("Instead.") and [call.command for call in answer.calls] == ["ls"]
+
+
+def test_bytes_that_are_not_utf_8_do_not_crash_a_denial(agent, provider):
+    provider.routes[PATHS[agent.api]] = Reply(
+        provider.apis[agent.api].answer(Request("POST", "", {}, b"", body=agent.body()), Turn(shell(DENIED)))[
+            0
+        ]
+    )
+    raw = json.dumps(agent.say("Go.").body()).encode().replace(b"Go.", b"Go\xff")
+    reply = agent.post(raw)
+    assert reply.status_code == 400 and "JSON" in reply.text

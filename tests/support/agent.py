@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import socket
 from dataclasses import dataclass
 
 import anthropic
@@ -142,6 +143,13 @@ class Agent:
         """Starts the next request without the SDK, and leaves its reply unread."""
         return self.http.send(self.prepare(), stream=True)
 
+    def send_head(self, request):
+        """A socket on which a prepared request has been sent up to its body."""
+        connection = socket.create_connection((request.url.host, request.url.port), timeout=10)
+        head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+        connection.sendall(f"POST {request.url.path} HTTP/1.1\r\n{head}\r\n".encode())
+        return connection
+
     def prepare(self, content=None, path=None, headers=None):
         content = self.body() if content is None else content
         content = json.dumps(content).encode() if isinstance(content, dict | list) else content
@@ -193,6 +201,11 @@ class ChatAgent(OpenAIAgent):
             | {"content": f"ran {call.command}"}
             for call in calls
         ]
+
+    def partial_echo(self):
+        """What an agent keeps of a stream that broke: the text so far."""
+        deltas = [choice["delta"] for event in self.events for choice in event.get("choices", [])]
+        return [{"role": "assistant", "content": "".join(delta.get("content") or "" for delta in deltas)}]
 
 
 class ResponsesAgent(OpenAIAgent):

@@ -132,7 +132,7 @@ class Anthropic:
                 events.append(step)
                 continue
             block, opening, deltas = self._block(step, binding)
-            if block["type"] not in THINKING:
+            if block["type"] not in THINKING and block.get("text", "not blank").strip():
                 binding.add("assistant", block)
             at = {"index": len(content)}
             events.append({"type": "content_block_start", **at, "content_block": block | opening})

@@ -75,6 +75,9 @@ class Responses:
         if len(ids) != len(set(ids)):
             raise Refused(f"Duplicate item found among {ids}.")
         self._check_reasoning(items)
+        for item in items:
+            if kind(item) == "reasoning" and not item.get("encrypted_content"):
+                self._find(self.items, item["id"])
         parts, owed = [], {}
         for item in items:
             call_id = item.get("call_id") or item.get("approval_request_id") or item.get("id")
