@@ -38,7 +38,7 @@ _TABLE: list[tuple[str, str, Kind, Api | None]] = [
     ("GET|HEAD", r"|api/(hello|tags|version|ps)|health|usage", Kind.PASSED, None),
     (
         "POST",
-        r"completions|embeddings|moderations|rerank|tokenize|detokenize|api/(show|embed)",
+        r"completions|embeddings|moderations|rerank|tokenize|detokenize|api/(show|embed|pull)",
         Kind.PASSED,
         None,
     ),
