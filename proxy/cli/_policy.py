@@ -1,12 +1,18 @@
 """What the commands that read a policy have in common."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from policy import ConfigError, Policy, load
-from proxy.cli._store import printable
-from proxy.paths import policy_file
+from policy import ConfigError, Context, Policy, load
+from proxy.cli._store import printable, with_store
+from proxy.paths import policy_file, state_dir
+
+if TYPE_CHECKING:
+    from proxy.settings import Settings
+    from proxy.store import Store
 
 policy_option = click.option(
     "--policy",
@@ -34,4 +40,40 @@ def load_policy(given: str | None, above: Path | None) -> Policy:
     try:
         return load(policy_file(given), load(above) if above else None)
     except ConfigError as error:
+        raise BadInput(printable(str(error))) from None
+
+
+def settings_of(policy_path: str | None, store_url: str | None) -> "Settings":
+    """What `serve` would have in this shell, for a command with `store_option`."""
+    from proxy import settings
+
+    options = {
+        "policy": policy_path,
+        "store": store_url,
+        "fleet.console": os.environ.get("CALLGATE_ENROL") or None,
+        "fleet.public_keys": tuple(os.environ.get("CALLGATE_TRUST", "").split()),
+    }
+    try:
+        return settings.load(click.get_current_context().meta.get("config"), **options)
+    except (ConfigError, ValueError) as error:
+        raise BadInput(printable(str(error))) from None
+
+
+def policy_served(policy_path: str | None, store_url: str | None, context: Context) -> tuple[Policy, Context]:
+    """What `serve` would judge this caller by, and the caller as it would name them."""
+    is_set_up = store_url or "config" in click.get_current_context().meta or os.environ.get("CALLGATE_ENROL")
+    if not (is_set_up or (state_dir() / "callgate.db").exists()):  # Spares the imports, and makes no store.
+        return load_policy(policy_path, None), context
+    from proxy.policies import loaded
+
+    settings = settings_of(policy_path, store_url)
+
+    async def find(store: "Store") -> tuple[Policy, Context]:
+        policies = await loaded(settings, store)
+        named = policies.named(context)
+        return policies.of_caller(named)[0], named
+
+    try:
+        return with_store(store_url, find, create=bool(settings.policy))
+    except (ConfigError, click.ClickException) as error:
         raise BadInput(printable(str(error))) from None

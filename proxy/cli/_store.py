@@ -23,6 +23,7 @@ def _read_config(context: click.Context, option: click.Parameter, file: Path | N
             settings = load(file)
         except ConfigError as error:
             raise click.ClickException(printable(str(error))) from None
+        context.meta["config"] = file
         context.default_map = {"store_url": settings.store, "policy_path": settings.policy}
 
 

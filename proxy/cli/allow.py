@@ -7,14 +7,16 @@ import click
 
 from policy import Call, ConfigError, Context, Subject
 from policy.amend import allow_always
-from proxy.cli._policy import policy_option
+from policy.types import Mode
+from proxy.cli._policy import policy_option, settings_of
 from proxy.cli._records import as_block, as_line
 from proxy.cli._store import local_login, printable, store_option, with_store
-from proxy.policies import Policies
+from proxy.policies import loaded
 from proxy.policies.editor import Conflict, Editor
 from proxy.settings import Settings
 from proxy.store import CannotAnswer, Record, Store
 from proxy.store.approvals import APPROVAL_SECONDS, action_on
+from proxy.store.fleet import Cursor
 
 SHOWN = ("time", "agent", "team", "subject", "workspace", "tool", "arguments", "rule", "reason")
 
@@ -48,14 +50,14 @@ def command(
         click.echo("\n".join(map(as_line, reversed(pending))) or "No call waits for an answer.")
         return
     try:
-        ask = with_store(store_url, lambda store: store.approvals.asked(decision_id.strip().lower()))
+        ask = with_store(store_url, lambda store: _answerable(store, decision_id.strip().lower()))
         click.echo(f"{as_block(ask, SHOWN)}\n")
         if not ask.exact:
             click.echo("The arguments are not shown in full: the log masked or cut them.")
         if not (yes or refuse) and sys.stdin.isatty():
             click.confirm(f"Allow this call {'from now on' if always else 'once'}?", abort=True)
         if always:
-            settings = Settings(policy=policy_path, store=store_url)
+            settings = settings_of(policy_path, store_url)
             where = with_store(store_url, lambda store: _add_exception(store, settings, ask, message))
             click.echo(f"Added an exception for exactly this call to the policy in {where}.")
         else:
@@ -68,15 +70,28 @@ def command(
         raise click.ClickException(printable(str(error))) from None
 
 
+async def _answerable(store: Store, decision_id: str) -> Record:
+    ask = await store.approvals.asked(decision_id)
+    console = await Cursor(store.db, ask.agent).console()
+    if console and ask.mode == Mode.ENFORCE and not await store.approvals.state(ask.id):
+        raise CannotAnswer(f"decision {ask.id} cannot be answered here; staff answer it at {console}")
+    return ask
+
+
 async def _add_exception(store: Store, settings: Settings, ask: Record, message: str) -> str:
     """Changes the policy where the proxy reads it, and says where that is."""
     if not ask.exact:
         raise CannotAnswer("an exception needs the exact arguments; approve it once, or write a rule by hand")
-    policies = Policies(settings, store)
-    await policies.load()
+    policies = await loaded(settings, store)
+    context = Context(ask.workspace or None, ask.agent, ask.team, Subject(ask.subject, ask.groups))
     editor = Editor(policies, store)
     source = await editor.read()
-    if not settings.policy and policies.current.revision != ask.revision:
+    if policies.enrolled or await Cursor(store.db, ask.agent).console():
+        if ask.rule not in {rule.id for rule in policies.own.layers[0].file.rules}:
+            raise CannotAnswer(
+                f'only the organisation can make an exception to "{ask.rule}"; approve it once'
+            )
+    elif not settings.policy and policies.of_caller(context)[0].revision != ask.revision:
         raise CannotAnswer(
             f"the policy now in {source.where} is not the one that judged this call; name the proxy's "
             "policy file with --policy, or if the policy has changed, let the agent ask again"
@@ -84,7 +99,6 @@ async def _add_exception(store: Store, settings: Settings, ask: Record, message:
     if source.editable:
         await editor.add_exception(ask, local_login(), message)
     else:
-        context = Context(ask.workspace or None, ask.agent, ask.team, Subject(ask.subject, ask.groups))
         allow_always(policies.home.path, Call(ask.tool, ask.arguments or {}), context, [ask.rule])
         await store.log.commit([action_on(ask, "policy.exception", local_login(), message)])
     with suppress(CannotAnswer):  # A call that is being held goes ahead too.

@@ -13,8 +13,8 @@ from policy import Call, Context, Decision, Policy, Subject, Verdict
 from policy.arguments import parse_object
 from policy.examples import SHELL
 from policy.explanation import Explanation
-from proxy.cli._policy import BadInput, above_option, load_policy, policy_option
-from proxy.cli._store import printable
+from proxy.cli._policy import BadInput, above_option, load_policy, policy_option, policy_served
+from proxy.cli._store import printable, store_option
 from proxy.paths import policy_file, state_dir
 
 EXIT_CODES = {Verdict.ALLOW: 0, Verdict.DENY: 1, Verdict.ASK: 3}
@@ -30,6 +30,7 @@ MAX_SHOWN = 40  # Actions that no rule matched are left out beyond this many.
 @click.option("--batch", type=click.File("rb"), help='Lines of {"tool", "arguments"}; - is standard input.')
 @policy_option
 @above_option
+@store_option
 @click.option(
     "--workspace", metavar="DIR", envvar="CALLGATE_WORKSPACE", show_envvar=True, help="Where the agent works."
 )
@@ -47,6 +48,7 @@ def command(
     batch: IO[bytes] | None,
     policy_path: str | None,
     above: Path | None,
+    store_url: str | None,
     as_json: bool,
     **caller: Any,
 ) -> None:
@@ -57,8 +59,11 @@ def command(
     """
     if [shell_command, tool, batch].count(None) != 2 or (tool is None and (arguments is not None or hosted)):
         raise click.UsageError("Give one of: 'COMMAND' in quotes, --tool NAME [--args JSON], --batch FILE.")
-    policy = load_policy(policy_path, above)
     context = _context(policy_file(policy_path), **caller)
+    if above:
+        policy = load_policy(policy_path, above)
+    else:
+        policy, context = policy_served(policy_path, store_url, context)
     if batch:
         sys.exit(_judge_lines(policy, context, batch))
     try:

@@ -10,13 +10,14 @@ from policy.examples import run_examples
 from policy.lint import warnings
 from policy.reference import json_schema
 from proxy.cli._policy import above_option, load_policy, policy_option
+from proxy.cli._signing import key, keygen, sign
 from proxy.cli._store import printable
 from proxy.paths import policy_file
 
 
-@click.group()
+@click.group(commands=[sign, keygen, key])
 def command() -> None:
-    """Check, test and describe policy files."""
+    """Check, test, sign and describe policy files."""
 
 
 @command.command()

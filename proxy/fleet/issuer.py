@@ -6,9 +6,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from policy import Policy
 from policy.types import Mode
 from proxy.fleet.messages import HOLD_SECONDS, Bundle, Poll, digest
-from proxy.policies import Controls, Policies
+from proxy.policies.live import NO_CONTROLS, Policies
 from proxy.store.keys import Key, Keys, Scope, Suspension
 
 SETTLE_SECONDS = 0.8  # By then every replica knows of a change that one of them has passed on.
@@ -69,20 +70,20 @@ class Issuer:
 
     def _bundle(self, key: Key) -> Bundle:
         if (state := key.state) != "active":
-            return Bundle(serial=0, policy="", tag=state, agent=key.agent, team=key.team, key_fault=state)
-        organisation, policy = self._policies.current, self._policies.of_team(key.team)
-        controls = self._policies.controls.get(key.agent, Controls())
+            return Bundle(serial=0, tag=state, agent=key.agent, team=key.team, key_fault=state)
+        policy = self._policies.of_team(key.team) if self._policies.can_issue(key.team) else None
+        text, team_text, read_under = _texts(policy) if policy else (None, None, None)
+        controls = self._policies.controls.get(key.agent, NO_CONTROLS)
         suspension = self._suspension("agent", key.agent) or self._suspension("team", key.team)
-        read_under = policy.layers[-1].above[0].document.text if policy is not organisation else None
         return Bundle(
             serial=0,
-            tag=digest(policy.revision, self._mode, controls, suspension, self._subjects_tag),
-            policy=organisation.text,
+            tag=digest(policy and policy.revision, self._mode, controls, suspension, self._subjects_tag),
+            policy=text,
             mode=self._mode,
             agent=key.agent,
             team=key.team,
-            team_policy=None if policy is organisation else policy.text,
-            team_read_under=None if read_under == organisation.text else read_under,
+            team_policy=team_text,
+            team_read_under=read_under,
             controls=controls,
             suspension=suspension,
             suspended_subjects=self._subjects,
@@ -92,3 +93,11 @@ class Issuer:
         if (found := self._suspensions.get((scope, name))) is None:
             return ""
         return f'the {scope} "{name}" is suspended' + (f": {found.reason}" if found.reason else "")
+
+
+def _texts(policy: Policy) -> tuple[str, str | None, str | None]:
+    organisation, *of_team = policy.layers
+    if not of_team:
+        return policy.text, None, None
+    [above] = of_team[0].above
+    return organisation.document.text, policy.text, None if above is organisation else above.document.text

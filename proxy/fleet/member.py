@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
@@ -15,10 +16,12 @@ from proxy.fleet.messages import Bundle
 from proxy.fleet.reports import Reporter
 from proxy.fleet.settings import AGENT_KEY, is_private_channel
 from proxy.fleet.steered import SteeredPolicies
-from proxy.policies.live import running
+from proxy.policies.files import WatchedFile
+from proxy.policies.live import FILE_PAUSE, running
 from proxy.settings import Settings
 from proxy.store import Store
 from proxy.store.fleet import Cursor
+from proxy.workspace import usable_workspace
 
 FRESH_SECONDS = 1.5  # With a bundle on disk, the start waits this long for a newer one.
 
@@ -43,6 +46,11 @@ def check_settings(settings: Settings) -> None:
         )
     if settings.pass_routes:
         raise StartupError("pass_routes would let calls past the organisation's policy; remove it")
+    if settings.workspace and not usable_workspace(os.path.realpath(os.path.expanduser(settings.workspace))):
+        raise StartupError(
+            f"the workspace {settings.workspace} would make a home or a system folder the agent's own; "
+            "name a project's folder with --workspace"
+        )
 
 
 def usable_bundle(policies: SteeredPolicies) -> Bundle:
@@ -87,4 +95,23 @@ async def membership(settings: Settings, store: Store) -> AsyncIterator[SteeredP
             logger.info("enrolled at %s as %s (signed by %s)", link.name, bundle.agent, policies.trust.signer)
         if settings.mode is Mode.OBSERVE:
             logger.warning("the mode observe is ignored: the organisation sets the mode here")
+        yield policies
+
+
+@asynccontextmanager
+async def onlooking(settings: Settings, store: Store) -> AsyncIterator[SteeredPolicies]:
+    """For this machine's own console, which follows the bundle that its proxy keeps on disk."""
+    policies = SteeredPolicies(settings, store)
+    files = [WatchedFile(path) for path in policies.trust.files]
+    await policies.load(viewing=True)
+    if not policies.orders:
+        raise StartupError("there is no policy from the organisation yet; start the proxy first")
+
+    async def follow() -> None:
+        while True:
+            await asyncio.sleep(FILE_PAUSE)
+            if [file for file in files if file.has_changed()]:
+                policies.recall()
+
+    async with running(follow()):
         yield policies

@@ -32,7 +32,7 @@ class Bundle(
     """All that a proxy takes from above. An unknown field may be a restriction, so it is never skipped."""
 
     serial: Count  # Only ever grows.
-    policy: str
+    policy: str | None = None  # None leaves the one in force.
     mode: Mode = Mode.ENFORCE
     # The rest comes only from a console.
     audience: str = ""  # The digest of the agent key that asked.

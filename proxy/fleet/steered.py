@@ -15,7 +15,7 @@ from proxy.errors import Failure
 from proxy.fleet.messages import Bundle, digest
 from proxy.fleet.trust import Trust
 from proxy.policies.compose import compiled, without_tools
-from proxy.policies.live import NO_CONTROLS, Desk, Policies
+from proxy.policies.live import NO_CONTROLS, Desk, Policies, Who, say_broken
 from proxy.policies.source import DEFAULT, Text
 from proxy.settings import Settings
 from proxy.store import Store
@@ -64,6 +64,10 @@ class SteeredPolicies(Policies):
             return policy, Mode.ENFORCE
         return policy, mode
 
+    def named(self, caller: Who) -> Who:
+        bundle = self._orders().bundle
+        return replace(caller, agent=bundle.agent, team=bundle.team) if bundle.agent else caller
+
     def admit(self, caller: Caller) -> Caller:
         bundle = self._orders().bundle
         if bundle.key_fault:
@@ -74,14 +78,17 @@ class SteeredPolicies(Policies):
             raise Failure(403, "suspended", bundle.suspension)
         if bundle.suspended_subjects and digest(caller.subject.id) in bundle.suspended_subjects:
             raise Failure(403, "suspended", f'the subject "{caller.subject.id}" is suspended')
-        return replace(caller, agent=bundle.agent, team=bundle.team) if bundle.agent else caller
+        return self.named(caller)
 
     def desk(self, decision: Decision) -> Desk:
         return self.desks(decision)
 
-    async def load(self) -> None:
-        """Also takes up the bundle that is on disk, if there is one."""
-        await super().load()
+    async def load(self, *, viewing: bool = False) -> None:
+        await super().load(viewing=viewing)
+        self.recall()
+
+    def recall(self) -> None:
+        """Takes up the bundle that is on disk, if there is one."""
         for bundle in self.trust.recall():
             self._obey(bundle, self._compile(bundle))
 
@@ -104,7 +111,8 @@ class SteeredPolicies(Policies):
 
     def _compile(self, bundle: Bundle) -> Policy | None:
         self.bundle_fault = ""
-        if bundle.key_fault:
+        if bundle.policy is None:
+            self.bundle_fault = "" if bundle.key_fault else "the console has no policy that loads"
             return None
         if self.orders and self.orders.texts == _texts(bundle):
             return self.orders.policy
@@ -132,7 +140,7 @@ class SteeredPolicies(Policies):
 
     def _announce_change(self, before: Orders, after: Orders) -> None:
         if self.bundle_fault:
-            self._say_broken(self.bundle_fault)
+            say_broken(self.current, self.bundle_fault)
         elif after.policy.revision != before.policy.revision:
             logger.info("policy %s is now in force", self.current.revision)
         if (stop := _stop(after.bundle)) != _stop(before.bundle):

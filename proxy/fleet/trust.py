@@ -16,11 +16,16 @@ NEWEST = "newest.json"  # Authentic, but without a policy that loads. Its suspen
 logger = logging.getLogger("callgate")
 
 
+class Stale(Refused):
+    """Authentic, but overtaken."""
+
+
 class Trust:
     def __init__(self, settings: FleetSettings) -> None:
         self._named_keys = settings.public_keys
         self.audience = digest(settings.agent_key) if settings.console else ""
         self.folder: Path = state_dir() / "fleet" / digest(settings.origin, self.audience)[:16]
+        self.files = self.folder / GOOD, self.folder / NEWEST
         self.newest: Bundle | None = None
         self.signer = ""
 
@@ -36,7 +41,7 @@ class Trust:
             raise Refused("it was issued to another agent")
         if self.newest and bundle.serial <= self.newest.serial and bundle != self.newest:
             age = "older" if bundle.serial < self.newest.serial else "no newer"
-            raise Refused(
+            raise Stale(
                 f"it is {age} than the one in force (serial {bundle.serial}, not past {self.newest.serial})"
             )
         if nonce is not None and bundle.nonce != nonce:
@@ -46,16 +51,13 @@ class Trust:
 
     def recall(self) -> Iterator[Bundle]:
         """Adopts what is on disk, oldest first. It is checked like a bundle that has just arrived."""
-        for path in self.folder / GOOD, self.folder / NEWEST:
+        for path in self.files:
             try:
                 yield self.adopt(path.read_bytes(), None)
-            except FileNotFoundError:
+            except (FileNotFoundError, Stale):
                 continue
             except (OSError, Refused) as error:
-                if (
-                    path.name == GOOD or not self.newest
-                ):  # NEWEST is older, if a kill came before its removal.
-                    logger.warning("%s is ignored, because %s", path, error)
+                logger.warning("%s is ignored, because %s", path, error)
 
     def keep(self, data: bytes, *, is_good: bool) -> None:
         try:

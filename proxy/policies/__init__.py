@@ -32,18 +32,23 @@ async def loaded(settings: Settings, store: Store) -> Policies:
 
 
 @asynccontextmanager
-async def in_force(settings: Settings, store: Store) -> AsyncIterator[Policies]:
-    """The policies, kept up to date. Raises ConfigError or StartupError if there is none to start with."""
-    async with AsyncExitStack() as stack:
-        if settings.fleet.enrolled:
-            from proxy.fleet.member import membership
+async def in_force(settings: Settings, store: Store, *, viewing: bool = False) -> AsyncIterator[Policies]:
+    """The policies, kept up to date. Raises ConfigError or StartupError if there is none to start with.
 
-            policies: Policies = await stack.enter_async_context(membership(settings, store))
+    A console is only `viewing`: it starts with a broken policy too, and leaves enrolment to the proxy.
+    """
+    async with AsyncExitStack() as stack:
+        policies: Policies
+        if settings.fleet.enrolled:
+            from proxy.fleet.member import membership, onlooking
+
+            policies = await stack.enter_async_context(
+                (onlooking if viewing else membership)(settings, store)
+            )
         else:
-            policies = await loaded(settings, store)
-            if settings.fleet.console:
-                logger.warning(
-                    "%s is not set, so local policy is enforced and nothing is reported", AGENT_KEY
-                )
+            policies = Policies(settings, store)
+            await policies.load(viewing=viewing)
+        if settings.fleet.console and not (policies.enrolled or viewing):
+            logger.warning("%s is not set, so local policy is enforced and nothing is reported", AGENT_KEY)
         await stack.enter_async_context(running(policies.watch()))
         yield policies

@@ -14,6 +14,7 @@ BLOCKED_TOOLS = "the agent's blocked tools"
 class Lineup(Struct, frozen=True):
     organisation: Policy
     teams: Mapping[str, Policy] = {}  # Each has the organisation's layer first.
+    stands_in: bool = False  # For a text that has never loaded in this process.
 
 
 def compiled(
@@ -26,15 +27,19 @@ def compiled(
     return parse(source.text, source.name, above)
 
 
+def text_of(policy: Policy) -> Text:
+    document = policy.layers[-1].document
+    return Text(document.text, document.name)
+
+
 def carried_over(team: Policy, organisation: Policy) -> Policy:
     """A team's last good rules under a new policy: a team's fault must never hold up the organisation."""
-    layer = team.layers[-1]
     try:
-        return parse(layer.document.text, layer.document.name, organisation)
+        return compiled(text_of(team), organisation)
     except (
         ConfigError
     ):  # It lifts a rule that is no longer liftable. Its layer as compiled then lifts nothing.
-        return Policy((*organisation.layers, layer))
+        return Policy((*organisation.layers, team.layers[-1]))
 
 
 def without_tools(policy: Policy, tools: tuple[str, ...]) -> Policy:

@@ -28,13 +28,13 @@ class WatchedFile:
         return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Writes in one step, through a symbolic link and keeping the mode. Raises OSError."""
+def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """Writes in one step, through a symbolic link and keeping any mode that it has. Raises OSError."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
         draft = Path(folder, path.name)
-        draft.touch(0o600)
+        draft.touch(mode)
         with draft.open("wb") as file:
             file.write(content)
             file.flush()

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from policy import ConfigError, Policy
 from policy.types import Context, Decision, Mode
 from proxy.caller import Caller
-from proxy.policies.compose import Lineup, carried_over, compiled, without_tools
+from proxy.policies.compose import Lineup, carried_over, compiled, text_of, without_tools
 from proxy.policies.files import WatchedFile
 from proxy.policies.source import DEFAULT, Text, home_of, read_file
 from proxy.settings import Settings
@@ -19,6 +19,8 @@ from proxy.store import Record, Store, StoreUnavailable, Transaction, controls, 
 from proxy.store.approvals import Answer
 from proxy.store.controls import Controls
 from proxy.store.revisions import Revision, Revisions
+
+Who = TypeVar("Who", Caller, Context)
 
 FILE_PAUSE = 0.2  # Seconds between looks.
 STORE_PAUSE = 0.4
@@ -73,14 +75,25 @@ class Policies:
     def of_team(self, name: str) -> Policy:
         return self._lineup.teams.get(name, self._lineup.organisation)
 
+    def can_issue(self, team: str) -> bool:
+        """Whether `of_team` is a policy to hand to enrolled proxies, and no stand-in for a broken one."""
+        lineup = self._lineup
+        return not (self.enrolled or lineup.stands_in) and (
+            team in lineup.teams or team not in self.team_files
+        )
+
     def of_caller(self, context: Context) -> tuple[Policy, Mode]:
         policy, set_here = self.of_team(context.team), self.controls.get(context.agent, NO_CONTROLS)
         if set_here.blocked_tools:
             policy = self._blocking(policy, set_here.blocked_tools)
         return policy, set_here.mode or policy.profile(context).mode or self._settings.mode
 
-    def admit(self, caller: Caller) -> Caller:
+    def named(self, caller: Who) -> Who:
         """The caller as the policy's owner knows it."""
+        return caller
+
+    def admit(self, caller: Caller) -> Caller:
+        """`named`, but raises Failure if the policy's owner has suspended the caller."""
         return caller
 
     def desk(self, decision: Decision) -> Desk:
@@ -94,17 +107,20 @@ class Policies:
         await self._store.log.commit_with([action], lambda transaction: controls.put(transaction, agent, new))
         await self._fetch_controls()
 
-    async def load(self) -> None:
-        """Raises ConfigError if a file is faulty."""
+    async def load(self, *, viewing: bool = False) -> None:
+        """Raises ConfigError if a text is faulty, unless `viewing`: the console is where one mends it."""
         await self._store.db.migrate(controls.SCHEMA, revisions.SCHEMA)
         await self._fetch_controls()
+        start = None
         if self.home.kind == "store":
             await self._fetch_stored_text()
-            organisation = await self._newest_that_loads()
-        else:
-            organisation = compiled(self.home.read())
-        teams = {name: compiled(read_file(path), organisation) for name, path in self.team_files.items()}
-        self._install(Lineup(organisation, teams))
+            start = await self._newest_that_loads()
+        if start is None and not viewing:
+            start = self._compiled(self._source())
+        lineup, faults = self._recompiled(Lineup(start or compiled(DEFAULT), stands_in=start is None))
+        if not viewing and len(lineup.teams) < len(self.team_files):
+            raise faults[-1]
+        self._install(lineup, faults)
 
     async def watch(self) -> None:
         # Apart, so that a store which is down does not hold up a change to a file.
@@ -119,39 +135,48 @@ class Policies:
         """Puts in force what can be, and notes why the rest cannot."""
         async with self._loading:
             before = self._lineup
-            lineup, problems = await asyncio.to_thread(self._recompiled, before)
-            self._install(lineup)
-            for problem in problems:
-                if problem not in self._problems:
-                    self._say_broken(problem)
-            self._problems = problems
-            _announce(before, lineup)
+            self._install(*await asyncio.to_thread(self._recompiled, before))
+            _announce(before, self._lineup)
 
-    def _say_broken(self, problem: str) -> None:
-        logger.error("policy %s stays in force, as the new one is broken: %s", self.current.revision, problem)
-
-    def _install(self, lineup: Lineup) -> None:
+    def _install(self, lineup: Lineup, faults: list[ConfigError]) -> None:
+        known, self._problems = self._problems, [str(fault) for fault in faults]
         self._lineup = lineup
         self._blocking.cache_clear()
         self.changes += 1
+        for problem in self._problems:
+            if problem not in known:
+                say_broken(lineup.organisation, problem)
 
-    def _recompiled(self, before: Lineup) -> tuple[Lineup, list[str]]:
-        organisation, teams, problems = before.organisation, {}, []
+    def _source(self) -> Text:
+        return self._stored_text if self.home.kind == "store" else self.home.read()
+
+    def _compiled(self, source: Text) -> Policy:
+        return compiled(source, vouched_by=() if self.home.kind == "store" else None)
+
+    def _recompiled(self, before: Lineup) -> tuple[Lineup, list[ConfigError]]:
+        organisation, stands_in, teams, faults = before.organisation, before.stands_in, {}, []
         try:
-            source = self._stored_text if self.home.kind == "store" else self.home.read()
-            if source != Text(organisation.text, organisation.layers[0].document.name):
-                organisation = compiled(source, vouched_by=() if self.home.kind == "store" else None)
+            if (source := self._source()) != text_of(organisation):
+                organisation = self._compiled(source)
+            stands_in = False
         except ConfigError as error:
-            problems.append(str(error))
-        for name, last_good in before.teams.items():
+            faults.append(error)
+        for name, path in self.team_files.items():
+            last_good = before.teams.get(name)
             try:
-                source = read_file(self.team_files[name])
-                is_same = source.text == last_good.text and last_good.layers[-1].above == organisation.layers
-                teams[name] = last_good if is_same else compiled(source, organisation)
+                source = read_file(path)
+                if last_good and (text_of(last_good), last_good.layers[-1].above) == (
+                    source,
+                    organisation.layers,
+                ):
+                    teams[name] = last_good
+                else:
+                    teams[name] = compiled(source, organisation)
             except ConfigError as error:
-                problems.append(str(error))
-                teams[name] = carried_over(last_good, organisation)
-        return Lineup(organisation, teams), problems
+                faults.append(error)
+                if last_good:
+                    teams[name] = carried_over(last_good, organisation)
+        return Lineup(organisation, teams, stands_in), faults
 
     async def _watch_files(self) -> None:
         while True:
@@ -197,19 +222,17 @@ class Policies:
                 return True
         return False
 
-    async def _newest_that_loads(self) -> Policy:
-        """Only the console can mend a stored policy, so a faulty one must not keep it from starting."""
-        try:
-            return compiled(self._stored_text, vouched_by=())
-        except ConfigError as error:
-            self._problems = [str(error)]
-            for older in (await self.history.page())[1:]:
-                with suppress(ConfigError):
-                    text = Text(await self.history.text(older.number) or "", f"revision {older.number}")
-                    policy = compiled(text, vouched_by=())
-                    logger.error("%s is in force, as the newest is broken: %s", text.name, error)
-                    return policy
-            raise
+    async def _newest_that_loads(self) -> Policy | None:
+        """A stored policy may have been saved by another version. Running replicas keep an older one too."""
+        for revision in await self.history.page():
+            with suppress(ConfigError):
+                if (text := await self.history.text(revision.number)) is not None:
+                    return self._compiled(Text(text, f"revision {revision.number}"))
+        return None
+
+
+def say_broken(in_force: Policy, problem: str) -> None:
+    logger.error("policy %s stays in force, as the new one is broken: %s", in_force.revision, problem)
 
 
 @asynccontextmanager
@@ -233,5 +256,5 @@ def _announce(before: Lineup, after: Lineup) -> None:
     if after.organisation.revision != before.organisation.revision:
         logger.info("policy %s is now in force", after.organisation.revision)
     for name, policy in after.teams.items():
-        if policy.text != before.teams[name].text:
+        if name not in before.teams or policy.text != before.teams[name].text:
             logger.info("policy %s is now in force for the team %s", policy.revision, name)

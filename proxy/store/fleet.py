@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from proxy.store.approvals import Answer
-from proxy.store.database import Database, Schema, Transaction, parameters
+from proxy.store.database import Database, MissingTable, Schema, Transaction, parameters
 
 LISTED_SECONDS = 7 * 24 * 3600  # After a proxy was last heard.
 MAX_INSTANCES = 2000  # Listed per agent.
@@ -128,6 +128,14 @@ class Cursor:
             *(self._agent, console, signer),
         )
         return bool(claimed)
+
+    async def console(self) -> str | None:
+        """The address that the workload reports to, if it is enrolled."""
+        try:
+            rows = await self._db.fetch("SELECT console FROM report_cursors WHERE agent = $1", self._agent)
+        except MissingTable:
+            return None
+        return rows[0][0] if rows else None
 
     async def read(self) -> int:
         [(seq,)] = await self._db.fetch("SELECT seq FROM report_cursors WHERE agent = $1", self._agent)
