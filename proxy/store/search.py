@@ -107,6 +107,10 @@ class Search:
                 break
         return Page(records, top + 1 if top > floor else None)
 
+    async def following(self, wanted: Filter, after: int, limit: int, within: int = WINDOW) -> list[Record]:
+        """The first matches in the entries after a place. Widen `within` only for an indexed, rare value."""
+        return await self._select(wanted, after, after + within, "ASC", limit)
+
     async def stream(
         self, wanted: Filter, after: int = 0, follow: bool = False
     ) -> AsyncIterator[list[Record]]:
