@@ -52,6 +52,10 @@ class Counts(Struct, frozen=True):
     ask: int = 0
     deny: int = 0
 
+    @property
+    def calls(self) -> int:
+        return self.allow + self.ask + self.deny
+
 
 class Sighting(Struct, frozen=True):
     agent: str
