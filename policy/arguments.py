@@ -25,7 +25,7 @@ _IGNORED = dict.fromkeys(_SHELL_TOOLS, _REMARKS) | {"webfetch": {"timeout"}}
 
 
 class Unjudgeable(Exception):
-    """A rule cannot be evaluated on a call. The text is logged, so it quotes no argument's value."""
+    """A rule cannot be evaluated on a call. The text is logged, so it quotes no value."""
 
 
 def parse_object(text: str) -> Json:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from policy.actions import Step
 from policy.arguments import Unjudgeable
-from policy.explanation import Explanation, describe
+from policy.explanation import Explanation, Review, describe
 from policy.flow import Labeller
 from policy.language import DEFAULT_DENY, CallerProfile
 from policy.layer import Layer, pack
@@ -96,7 +96,7 @@ class Policy:
         self.judges_hosted = (
             any(rule.hosted for rule in rules)
             or any(layer.file.default == "deny" for layer in layers)
-            or any(profile.block_tools or profile.allow_tools is not None for profile in profiles)
+            or any(profile.lists_tools for profile in profiles)
         )
         self.needs_labels = any(rule.after for rule in rules)
         self.needs_conversation = self.needs_labels or any(limit.per == "conversation" for limit in limits)
@@ -104,6 +104,7 @@ class Policy:
         self._allowed = Decision(Verdict.ALLOW, revision=self.revision)
         self._reader = cache(self._make_reader)
         self._rulebook = cache(self._make_rulebook)
+        self._gate = lru_cache(maxsize=4096)(self._make_gate)
         self._view_of = lru_cache(maxsize=16_384)(self._make_view)
         without_profiles = self._view_of("", "", Subject())
         self._only_view = None if profiles else without_profiles
@@ -117,12 +118,12 @@ class Policy:
         return self._judge(call, context, None)
 
     def explain(self, call: Call, context: Context) -> Explanation:
-        reviews: list[tuple[list[Step], list[Finding]]] = []
+        reviews: list[Review] = []
         return describe(self._judge(call, context, reviews), reviews)
 
     def findings(self, call: Call, context: Context) -> list[Finding]:
         """Every rule that matches a step of the call."""
-        reviews: list[tuple[list[Step], list[Finding]]] = []
+        reviews: list[Review] = []
         self._judge(call, context, reviews)
         return [finding for _, findings in reviews for finding in findings]
 
@@ -141,9 +142,7 @@ class Policy:
         labellers = [gate.rulebook.labeller for gate in view.gates if gate.rulebook.labeller]
         return context.labels.union(*(labeller.earned(context, calls) for labeller in labellers))
 
-    def _judge(
-        self, call: Call, context: Context, reviews: list[tuple[list[Step], list[Finding]]] | None
-    ) -> Decision:
+    def _judge(self, call: Call, context: Context, reviews: list[Review] | None) -> Decision:
         try:
             view = self._view(context)
             context = _in_workspace(context, view)
@@ -172,7 +171,9 @@ class Policy:
             problem = str(error)
         except RecursionError:
             problem = "it is nested too deeply"
-        except Exception:
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException:  # A panic in a Rust library is no Exception.
             log.exception("The policy engine failed, so the call is denied")
             problem = "the policy engine failed on it"
         reason = f"This call cannot be judged: {problem}. Make it simpler and try again."
@@ -197,24 +198,27 @@ class Policy:
         gates = []
         matching: list[list[CallerProfile]] = []
         for depth, layer in enumerate(self.layers):
-            active = [
-                at for at, each in enumerate(layer.file.profiles) if applies(each, agent, team, subject)
-            ]
-            matching.append([layer.file.profiles[at] for at in active])
-            packs = tuple(sorted({name for at in active for name in layer.profile_packs[at]}))
-            limits = [*layer.limits, *(entry for at in active for entry in layer.profile_limits[at])]
-            gates.append(
-                _Gate(
-                    self._reader(depth),
-                    self._rulebook(depth, packs),
-                    tuple(each for each in matching[-1] if each.block_tools or each.allow_tools is not None),
-                    Limits(limits, self.revision, shared=depth == 0) if limits else None,
-                )
-            )
+            written = layer.file.profiles
+            active = tuple(at for at, each in enumerate(written) if applies(each, agent, team, subject))
+            matching.append([written[at] for at in active])
+            gates.append(self._gate(depth, active))
         profiles = [each for of_layer in matching for each in of_layer]
         wait = max((each.wait for each in profiles), default=0)
         staff = any(each.approver == "staff" for each in profiles)
         return _View(tuple(gates), combine(matching, subject), wait, staff)
+
+    def _make_gate(self, depth: int, active: tuple[int, ...]) -> _Gate:
+        """`active` holds the positions of the layer's profiles that apply."""
+        layer = self.layers[depth]
+        profiles = [layer.file.profiles[at] for at in active]
+        packs = tuple(sorted({name for at in active for name in layer.profile_packs[at]}))
+        limits = [*layer.limits, *(entry for at in active for entry in layer.profile_limits[at])]
+        return _Gate(
+            self._reader(depth),
+            self._rulebook(depth, packs),
+            tuple(each for each in profiles if each.lists_tools),
+            Limits(limits, self.revision, shared=depth == 0) if limits else None,
+        )
 
     def _make_reader(self, depth: int) -> StepReader:
         """A lower layer knows the tools above it, but what it says of them counts only for its own rules."""
@@ -223,7 +227,7 @@ class Policy:
         shapes = {
             name: shape for layer in self.layers[: depth + 1] for name, shape in layer.file.tools.items()
         }
-        return StepReader(shapes)
+        return StepReader(shapes, rereads=any(layer.rereads_arguments for layer in self.layers))
 
     def _make_rulebook(self, depth: int, extra_packs: tuple[str, ...]) -> Rulebook:
         above, layer, below = self.layers[:depth], self.layers[depth], self.layers[depth + 1 :]

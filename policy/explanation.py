@@ -9,6 +9,8 @@ from policy.actions import Step
 from policy.rulebook import Finding
 from policy.types import Decision, Verdict
 
+Review = tuple[list[Step], list[Finding]]  # What one layer saw and found.
+
 
 class Match(Struct, frozen=True):
     rule: str
@@ -31,8 +33,8 @@ class Explanation(Struct, frozen=True):
     actions: list[Action]
 
 
-def describe(decision: Decision, reviews: Sequence[tuple[list[Step], list[Finding]]]) -> Explanation:
-    """`reviews` has each layer's steps and findings. Layers that see the same steps share their actions."""
+def describe(decision: Decision, reviews: Sequence[Review]) -> Explanation:
+    """Layers that see the same steps share their actions."""
     actions: dict[int, Action] = {}
     for steps, findings in reviews:
         for step in steps:

@@ -182,6 +182,10 @@ class CallerProfile(Section, kw_only=True, frozen=True):
         if self.workspace is not None and not re.match(r"(/|[A-Za-z]:[/\\])[^/\\]", self.workspace):
             raise ValueError('"workspace" takes the absolute path of a folder below the root')
 
+    @property
+    def lists_tools(self) -> bool:
+        return bool(self.block_tools) or self.allow_tools is not None
+
 
 class PolicyFile(Section, kw_only=True, frozen=True):
     """A callgate policy."""

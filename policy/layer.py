@@ -12,6 +12,7 @@ from policy.conditions import Condition, Expression
 from policy.flow import LabelEntry
 from policy.language import DEFAULT_DENY, Labelling, Limit, PackFile, PolicyFile, Rule, Selector
 from policy.limits import LimitEntry
+from policy.matcher import Entry
 from policy.rulebook import RuleEntry
 from policy.types import Verdict
 from policy.yamlfile import Document, Place, closest
@@ -23,7 +24,6 @@ _MAY_BE_EMPTY = ("overrides", "add", "remove", "message")
 
 
 class Pack(Struct, frozen=True):
-    name: str
     file: PackFile
     rules: tuple[RuleEntry, ...]
 
@@ -36,7 +36,7 @@ def pack_names() -> list[str]:
 def pack(name: str) -> Pack:
     document = Document((PACKS / f"{name}.yaml").read_text(encoding="utf-8"), f"packs/{name}.yaml")
     file = document.convert(PackFile)
-    return Pack(name, file, _compile_rules(document, file.rules, {rule.id for rule in file.rules}, own=False))
+    return Pack(file, _compile_rules(document, file.rules, {rule.id for rule in file.rules}, own=False))
 
 
 def with_included(names: Iterable[str]) -> list[str]:
@@ -67,9 +67,8 @@ class Layer:
         self._check_ids_differ()
 
         stopping = [*file.rules, *(entry.spec for entry in self.pack_rules)]
-        self.stopping_ids = {rule.id for rule in stopping if rule.effect is not Verdict.ALLOW} | {
-            DEFAULT_DENY
-        }
+        self.stopping_ids = {rule.id for rule in stopping if rule.effect is not Verdict.ALLOW}
+        self.stopping_ids.add(DEFAULT_DENY)
         known = self.stopping_ids.union(*(layer.stopping_ids for layer in above))
         self.rules = _compile_rules(document, file.rules, known, own=True)
         self.observed = _resolve(document, ("observe",), file.observe, self.stopping_ids)
@@ -83,6 +82,13 @@ class Layer:
             self._limits(profile.limits, ("profiles", at, "limits"))
             for at, profile in enumerate(file.profiles)
         ]
+
+    @property
+    def rereads_arguments(self) -> bool:
+        limits = [entry for entries in (self.limits, *self.profile_limits) for entry in entries]
+        per_step: list[Entry] = [entry for entry in (*self.rules, *limits) if entry.reads_step]
+        per_step += [*self.labels, *(entry for entry in limits if entry.spec.has_action_keys)]
+        return any(entry.condition and "args" in entry.condition.variables for entry in per_step)
 
     def all_labels(self, above: Sequence["Layer"]) -> list[LabelEntry]:
         return [*_default_labels(), *(entry for layer in (*above, self) for entry in layer.labels)]
@@ -129,9 +135,8 @@ class Layer:
                 for key in ("label", "after")
                 for label in getattr(entry.spec, key)
             ]
-        known = (
-            {label for entry in self.all_labels(self.above) for label in entry.spec.add} if used else set()
-        )
+        labellings = self.all_labels(self.above) if used else []
+        known = {label for entry in labellings for label in entry.spec.add}
         for place, label in used:
             if label not in known:
                 raise self.document.error(place, f'nothing has the label "{label}"{closest(label, known)}')
@@ -193,9 +198,7 @@ def _resolve(document: Document, place: Place, globs: Sequence[str], ids: Collec
     found: set[str] = set()
     for at, glob in enumerate(globs):
         if not (named := [glob] if glob in ids else [name for name in ids if fnmatchcase(name, glob)]):
-            message = (
-                f'no deny or ask rule in this policy or its packs has the id "{glob}"{closest(glob, ids)}'
-            )
+            message = f'no deny or ask rule here or in the packs has the id "{glob}"{closest(glob, ids)}'
             raise document.error((*place, at), message)
         found.update(named)
     return frozenset(found)

@@ -16,6 +16,7 @@ T = TypeVar("T")
 MAX_NAME = 512  # Providers allow 64 or 128 characters.
 MAX_DISPATCHED = 256
 MAX_STEPS = 50_000
+MAX_REREAD = 200_000_000  # Steps times characters: about half a second for a condition.
 MEMO_SIZE = 20_000
 
 _COMPUTED = re.compile(
@@ -55,7 +56,8 @@ class Memo(Generic[T]):
 
 
 class StepReader:
-    def __init__(self, shapes: Mapping[str, ToolShape]) -> None:
+    def __init__(self, shapes: Mapping[str, ToolShape], *, rereads: bool = False) -> None:
+        self._rereads = rereads  # Some condition takes the arguments anew for every step.
         self._tools = Tools(shapes)
         self._writes_files = Memo(lambda call, context: any(s.writes for s in self.of_past(call, context)))
 
@@ -93,4 +95,6 @@ class StepReader:
                 calls += dispatched(each)
             if len(calls) > MAX_DISPATCHED or len(steps) > MAX_STEPS:
                 raise Unjudgeable(f"it makes more than {MAX_DISPATCHED} calls or {MAX_STEPS:,} steps")
+        if self._rereads and len(steps) > 8 and len(steps) * len(str(call.arguments)) > MAX_REREAD:
+            raise Unjudgeable("it has too many steps for its size; send large data in a call of its own")
         return steps

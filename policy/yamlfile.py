@@ -155,6 +155,10 @@ def _hint(text: str, line: int) -> str:
     source = "".join(text.splitlines()[line - 1 : line])
     if re.match(r" *\t", source):
         return "; indent with spaces, not tabs"
+    if source.startswith("```"):
+        return "; remove the Markdown fence"
+    if space := text.count("\n", 0, text.find("\xa0") + 1) + ("\xa0" in text):
+        return f"; line {space} has a no-break space, which YAML does not take for a space"
     if re.search(r":\s+([*!@%`\"']|\[\s*\*|.*: )|-\s+\*", source):
         return "; put the whole value in single quotes"
     return ""
@@ -241,7 +245,9 @@ class _Reader:
         raise self.mismatch(node, options, key)
 
     def scalar(self, node: yaml.Node, options: list[kinds.Type], key: str, depth: int) -> Any:
-        text: str = node.value
+        text: str = node.value if _is_quoted(node) else node.value.strip()  # Pasted no-break spaces.
+        if not _is_quoted(node) and re.fullmatch("[“„‘][^“”]*[”“’]", text):
+            raise self.fail(node, f'"{key}" is in curly quotes, which YAML keeps as text; use straight ones')
         word = text.strip().lower()
         present = {type(option) for option in options}
         choices = {str(choice).lower(): choice for option in options for choice in _choices(option)}

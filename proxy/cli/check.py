@@ -11,6 +11,7 @@ import msgspec
 
 from policy import Call, Context, Decision, Policy, Subject, Verdict
 from policy.arguments import parse_object
+from policy.engine import UNJUDGEABLE
 from policy.examples import SHELL
 from policy.explanation import Explanation
 from proxy.cli._policy import BadInput, above_option, load_policy, policy_option, policy_served
@@ -107,7 +108,7 @@ def _judge_lines(policy: Policy, context: Context, lines: IO[bytes]) -> int:
         try:
             decision = policy.judge(_read_call(line.decode("utf-8-sig")), context)
         except ValueError as error:
-            decision = Decision(Verdict.DENY, "callgate.unreadable", f"line {number}: {error}")
+            decision = Decision(Verdict.DENY, UNJUDGEABLE, f"line {number}: {error}")
             click.echo(printable(f"Error: {decision.reason}"), err=True)
             status = BadInput.exit_code
         print(

@@ -61,6 +61,11 @@ def asking(condition):
         ("args.k.startsWith('a.') && true", {"k": "a.b"}, "ask"),
         ("args.k.contains('é[')", {"k": "café[1]"}, "ask"),
         ("args.k.contains('a')", {}, "deny"),
+        ("args.n * args.n > 5", {"n": 2**62}, "deny"),
+        ("5 / args.n > 5", {"n": 0}, "deny"),
+        ("args.a[args.n] == 1", {"a": [], "n": -1}, "deny"),
+        ("duration(args.s) > duration('1h')", {"s": "2h"}, "ask"),
+        ("timestamp(args.s).getHours() > 5", {"s": "soon"}, "deny"),
         ("'key' in args", {"key": 1}, "ask"),
         ("args['a-b'] == 1", {"a-b": 1}, "ask"),
     ],
@@ -120,6 +125,15 @@ def test_very_deep_arguments_never_reach_native_code():
     for _ in range(100_000):
         deep = [deep]
     assert verdict(asking("size(args.a) > 5"), call("t", a=deep)).startswith("deny")
+
+
+def test_a_condition_on_each_step_and_the_arguments_has_a_bound():
+    command = "ls;" * 200 + "#" + "x" * 2_000_000
+    assert (
+        verdict(asking("step.program == 'id' && size(args.command) > 5"), command)
+        == "deny callgate.unjudgeable"
+    )
+    assert verdict(asking("size(args.command) < 5"), command) == "allow"
 
 
 def test_judging_leaves_the_arguments_alone():
