@@ -1,0 +1,101 @@
+# Databases, containers, clusters and clouds.
+psql pgcli:
+  values: -U|--username -p|--port -v|--set -P -F -o
+  options: {-c|--command: sql, -f|--file: sql-file, -h|--host: host, -d|--dbname: maybe-url}
+  operands: maybe-url*
+  stdin: sql
+mysql mariadb mycli mysqlsh:
+  values: -u|--user -P|--port -D|--database -S
+  options: {-e|--execute: sql, -h|--host: host}
+  operands: text*
+  stdin: sql
+sqlite3 sqlite duckdb litecli:
+  {style: long, values: -separator, options: {-cmd -c -s: sql, -init: sql-file}, operands: database sql*, stdin: sql}
+sqlcmd: {values: -U -P -d -S, options: {-Q -q: sql, -i: sql-file}, operands: text*, stdin: sql}
+clickhouse clickhouse-client snowsql snow: {options: {-q|--query: sql, -f|--filename: sql-file}, stdin: sql}
+cqlsh cockroach trino presto hive beeline spark-sql:
+  {options: {-e|--execute: sql, -f|--file: sql-file}, operands: text*, stdin: sql}
+usql: {options: {-c|--command: sql, -f|--file: sql-file}, operands: maybe-url*, stdin: sql}
+sqlplus: {operands: text*, stdin: sql}
+influx: {style: long, options: {-execute: sql}, operands: text*}
+cypher-shell: {values: -u -p -a -d, operands: orm*, stdin: orm}
+mongo mongosh: {values: -u -p --port, options: {--eval: orm, --host: host}, operands: maybe-url*, stdin: orm}
+redis-cli valkey-cli keydb-cli:
+  {values: -p -a -n --user --pass, options: {-h: host, -u: maybe-url}, operands: text*, stdin: subcommands}
+bq: {subcommands: {query: {operands: sql*, stdin: sql, traits: network}}, traits: network}
+turso: {subcommands: {db: {subcommands: {shell: {operands: text sql*, stdin: sql}}}}, traits: network}
+wrangler: {options: {--command: sql, --file: sql-file}, operands: text*, traits: network}
+prisma: {values: --schema --name --url, options: {--file: sql-file}, operands: text*, stdin: sql}
+manage.py django-admin django:
+  operands: text*
+  subcommands: {shell shell_plus: {options: {-c|--command: orm}, stdin: orm}, dbshell: {stdin: sql}}
+rails rake:
+  operands: text*
+  subcommands: {runner r: {values: -e, operands: orm}, console c: {stdin: orm}, dbconsole db: {stdin: sql}}
+artisan: {operands: text*, subcommands: {tinker: {options: {--execute: orm}, stdin: orm}}}
+sail: {operands: maybe-command}
+dropdb dropuser pg_restore pg_dump mysqladmin mongorestore supabase alembic flyway liquibase knex: {operands: text*}
+sequelize typeorm drizzle-kit diesel sqlx dbmate goose mix dotnet: {operands: text*}
+
+docker podman nerdctl:
+  values: -H|--host --context --config --log-level
+  operands: text*
+  subcommands:
+    run create: &run
+      flags: --rm -i|--interactive -t|--tty -d|--detach --privileged --init -T
+      values: -e|--env --env-file -v|--volume -p|--publish --name --network|--net -u|--user --mount --platform
+        -l|--label -m|--memory --cpus --add-host --cap-add --cap-drop --device --gpus -h|--hostname --restart
+        --pull --shm-size --security-opt --tmpfs --ulimit --pid --ipc --link --volumes-from --health-cmd --index
+      options: {-w|--workdir: folder, --entrypoint: entrypoint}
+      operands: text command
+      handler: container
+    exec: *run
+    container: {subcommands: {run exec: *run}}
+    compose:
+      values: -f|--file -p|--project-name --profile --env-file --project-directory
+      subcommands: {run exec: *run, down rm: {flags: -v|--volumes -f|--force}, up: {flags: -V|--renew-anon-volumes}}
+    rm: {flags: -v|--volumes -f|--force}
+    system volume image: {flags: -a|--all -f|--force --volumes}
+    pull push login: {traits: network}
+docker-compose podman-compose: {means: docker compose}
+k: {means: kubectl}
+kubectl oc:
+  flags: -A|--all-namespaces --all --force
+  values: -n|--namespace --context --cluster --user -o|--output -l|--selector -f|--filename -c|--container
+    -s|--server --replicas -p|--patch
+  options: {--kubeconfig: uses}
+  operands: text*
+  traits: network
+  subcommands:
+    exec rsh: {flags: -i -t, operands: text command, handler: container, traits: network}
+    cp: {operands: source*, handler: copy, traits: network}
+microk8s k3s: {operands: maybe-command}
+helm helmfile: {values: -n|--namespace --kube-context -f|--values --set, operands: text*, traits: network}
+terraform tofu terragrunt: {style: long, values: -var -var-file -target -out, operands: text*, traits: network}
+aws:
+  values: --profile --region --output --query --endpoint-url
+  options: {--sql --query-string --statement: sql}
+  operands: text*
+  traits: network
+  subcommands:
+    s3: {subcommands: {cp mv: {operands: source*, handler: copy}, sync: {operands: source*, handler: copy}},
+         traits: network}
+gsutil: {subcommands: {cp mv rsync: {operands: source*, handler: copy}}, operands: text*, traits: network}
+gcloud:
+  values: --project --zone --region --format
+  options: {--command: shell, --sql: sql, --key-file: uses}
+  operands: text*
+  traits: network
+  subcommands: {storage: {subcommands: {cp mv rsync: {operands: source*, handler: copy}}, traits: network}}
+heroku:
+  values: -a|--app -r|--remote
+  operands: text*
+  traits: network
+  subcommands: {run: {operands: joined-script}, "pg:psql": {options: {-c|--command: sql}, stdin: sql}}
+railway doppler op infisical: {operands: text*, traits: network, subcommands: {run: {operands: command}}}
+fly flyctl: {values: -a|--app, options: {-C|--command: shell}, operands: text*, traits: network}
+vagrant: {options: {-c|--command: shell}, operands: text*}
+ansible: {values: -i -m -u, options: {-a|--args: shell, --private-key: uses}, operands: text*, traits: network}
+az doctl hcloud linode-cli oci ibmcloud openstack vercel netlify firebase pulumi cdk sam serverless sls:
+  {operands: text*, traits: network}
+eksctl argocd flux vault consul nomad pscale neonctl atlas s3cmd mc azd amplify: {operands: text*, traits: network}

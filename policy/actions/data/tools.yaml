@@ -1,0 +1,60 @@
+# How a tool that the policy does not describe is recognised: by the words of its name together with the
+# names and values of its arguments. Argument names are compared in lower case, without `_` and `-`.
+words:
+  # A tool with one of these only talks about its arguments.
+  talk: explain describe suggest recommend lint validate format translate summarize summarise review classify
+    lookup help docs documentation faq kb knowledge article articles snippet note notes memory remember todo
+    ticket comment draft generate parse estimate preview
+  search: search grep find glob rg ripgrep
+  shell: bash sh zsh shell terminal console exec execute run runner command commands cmd cli process spawn ssh
+    subprocess monitor tmux stdin keys keystrokes pty powershell pwsh sandbox
+  # These are shells whatever their text argument is called.
+  plain-shell: bash sh zsh shell terminal ssh stdin tmux pty powershell pwsh cmd
+  powershell: powershell pwsh
+  python: python py ipython jupyter notebook pyodide interpreter kernel
+  javascript: javascript js node nodejs deno typescript bun workflow
+  code: code repl eval evaluate exec execute run script sandbox cell
+  sql: sql db database postgres postgresql pg psql mysql mariadb sqlite mssql oracle snowflake bigquery redshift
+    clickhouse duckdb databricks athena trino warehouse supabase neon d1 turso migration cypher neo4j mongo
+    mongodb cassandra cql statement
+  query: query
+  redis: redis valkey
+  delete: delete remove rm rmdir rmtree unlink erase trash wipe purge destroy drop truncate terminate
+  move: move rename mv
+  copy: copy cp
+  write: write create save put overwrite touch mkdir download export new
+  edit: edit append replace insert update modify patch multiedit
+  read: read view cat open get show load grep search rg ripgrep head tail print display fetch
+  list: list ls glob find tree stat info exists
+  send: upload send attach email mail post share publish
+  folder: directory directories dir folder folders tree rmdir rmtree recursive rm
+  # The paths of these tools are not on the agent's machine.
+  remote: github gitlab bitbucket drive gdrive dropbox onedrive sharepoint box notion confluence s3 http api
+    request vault route cms
+  resource: repository repo database databases db table tables collection bucket cluster namespace volume
+    instance instances stack deployment dataset index server vm droplet project zone schema pod resource
+    resources branch function service
+  # A tool named for one of these programs takes its arguments without the program's name.
+  program: git gh kubectl helm docker aws gcloud az terraform pulumi npm
+
+arguments:
+  command: command cmd commands cmds commandline cmdline shellcommand bashcommand clicommand commandstring argv
+    bash shell
+  text: input script code chars keys keystrokes text line data stdin
+  argv: args arguments argv params flags
+  executable: program executable binary exe file
+  code: code script source sourcecode input cell snippet expression program pythoncode
+  language: language lang runtime interpreter
+  sql: sql sqlquery sqlstatement sqlstatements sqltext ddl
+  query: query queries statement statements q input command script cypher
+  path: path paths filepath filepaths file files filename filenames targetfile absolutepath relativepath
+    relativeworkspacepath notebookpath directory dir dirpath directorypath folder folderpath targetdirectory
+    localpath outputpath savepath target attachment attachments attachmentpath
+  source: source src sourcepath from oldpath
+  destination: destination dest dst destinationpath to newpath
+  content: content contents filetext text newstring newstr newtext newsource codeedit codecontent inserttext data
+  patch: patch patchtext input diff
+  url: url urls uri href link endpoint address website webhook webhookurl baseurl targeturl
+  workdir: workdir cwd workingdirectory workingdir dirpath directory execdir
+  operation: command action operation op mode type
+  nested: action operation params parameters arguments args input request options

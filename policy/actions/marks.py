@@ -1,0 +1,41 @@
+"""Stand-ins for text that is only known once a call runs.
+
+A mark is a short piece of text such as `‹downloaded›`. It travels through variables, pipes and files like any
+other text, so `x=$(curl ...); eval "$x"` ends up running a program named `‹downloaded›`. Marks hold no
+character that a shell treats specially, so they survive being parsed again.
+"""
+
+import re
+
+START = "‹"
+OUTPUT = "‹output›"  # What some program printed.
+FOUND = "‹found›"  # The name of a file that a search picked.
+COMPUTED = "‹computed›"  # Text that a filter or a script rewrote.
+DOWNLOADED = "‹downloaded›"
+DECODED = "‹decoded›"  # Followed by the decoded text, when that is known.
+SHELL = "‹shell›"  # The output of a shell that waits for commands.
+VARIABLE = "‹var:"
+FILE = "‹file:"
+
+ANY = re.compile("‹[^‹›]*+›")
+FILES = re.compile(r"‹file:(\d{1,9})›")
+VARIABLES = re.compile(r"‹var:(\w++)›")
+_ORIGINS = re.compile(r"‹(?:downloaded|decoded|shell|file:\d++)›")
+
+
+def variable(name: str) -> str:
+    return f"{VARIABLE}{name}›"
+
+
+def file(number: int) -> str:
+    return f"{FILE}{number}›"
+
+
+def origins(text: str) -> str:
+    """The marks that say where a text came from. Whatever is made from the text keeps them."""
+    return "".join(dict.fromkeys(_ORIGINS.findall(text))) if START in text else ""
+
+
+def are_all(text: str) -> bool:
+    """Whether nothing of a text is known."""
+    return START in text and not ANY.sub("", text).strip()

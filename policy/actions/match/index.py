@@ -1,0 +1,97 @@
+"""Finds the rules that match a step by look-up, so that their number hardly matters."""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+
+from policy.actions import sql
+from policy.actions.match.commands import CommandLookup
+from policy.actions.match.keys import PATH_KEYS, ActionMatch
+from policy.actions.match.lookups import HostLookup, Lookup, PathLookup, WordLookup
+from policy.actions.step import Step
+
+
+class _Rule(Struct, frozen=True):
+    keys: tuple[str, ...]
+    exceptions: tuple[int, ...]
+
+
+class _Key:
+    """One key, across all the rules that have it."""
+
+    def __init__(self, name: str) -> None:
+        self.values: Callable[[Step], Sequence[str]] = attrgetter("program" if name == "command" else name)
+        self.led: set[int] = set()  # The rules for which this is the first key.
+        self._name = name
+        self._commands = CommandLookup()
+        self._lookup: Lookup = (
+            PathLookup() if name in PATH_KEYS else HostLookup() if name == "hosts" else WordLookup()
+        )
+        self._strict: set[int] = set()  # The rules that all of a step's values must meet.
+
+    def add(self, pattern: str, rule: int, *, is_strict: bool) -> None:
+        if self._name == "command":
+            self._commands.add(pattern, rule, is_strict=is_strict)
+            return
+        if is_strict and self._name not in ("traits", "options"):
+            self._strict.add(rule)
+        for each in sql.covered_by(pattern.lower(), is_strict) if self._name == "sql" else [pattern]:
+            self._lookup.add(each, rule)
+
+    def met_by(self, step: Step) -> set[int]:
+        if self._name == "command":
+            return self._commands.find(step)
+        rules: set[int] = set()
+        values = self.values(step)
+        for value in values:
+            rules |= self._lookup.find(value, step, surely=False)
+        if doubted := rules & self._strict:
+            sure = doubted.intersection(*(self._lookup.find(value, step, surely=True) for value in values))
+            rules -= doubted - sure
+        return rules
+
+
+class ActionIndex:
+    def __init__(self, entries: Sequence[tuple[ActionMatch, bool]]) -> None:
+        """Each entry is a match and whether it is strict, as one that allows must be.
+
+        A strict key has to hold for every path, host or SQL operation of a step; otherwise one is enough.
+        """
+        self._keys: dict[str, _Key] = {}
+        self._rules: list[_Rule] = []
+        self._positions: dict[int, int] = {}
+        for position, (match, is_strict) in enumerate(entries):
+            rule = self._add(match, is_strict)
+            self._positions[rule] = position
+            self._keys[self._rules[rule].keys[0]].led.add(rule)
+        self._leading = [(name, key.values, key) for name, key in self._keys.items() if key.led]
+
+    def _add(self, match: ActionMatch, is_strict: bool) -> int:
+        exceptions = tuple(self._add(exception, not is_strict) for exception in match.exceptions)
+        rule, conditions = len(self._rules), match.conditions()
+        self._rules.append(_Rule(tuple(conditions), exceptions))
+        for name, patterns in conditions.items():
+            key = self._keys.get(name) or self._keys.setdefault(name, _Key(name))
+            for pattern in patterns:
+                key.add(pattern, rule, is_strict=is_strict)
+        return rule
+
+    def matching(self, step: Step) -> list[int]:
+        """The positions of the entries that match, in order."""
+        met: dict[str, set[int]] = {}
+        candidates: set[int] = set()
+        for name, values, key in self._leading:
+            if values(step) and (rules := met.setdefault(name, key.met_by(step))):
+                candidates |= rules & key.led
+        if not candidates:
+            return []
+        return sorted(self._positions[rule] for rule in candidates if self._holds(rule, step, met))
+
+    def _holds(self, rule: int, step: Step, met: dict[str, set[int]]) -> bool:
+        for name in self._rules[rule].keys:
+            if name not in met:
+                met[name] = self._keys[name].met_by(step)
+            if rule not in met[name]:
+                return False
+        return not any(self._holds(exception, step, met) for exception in self._rules[rule].exceptions)

@@ -1,0 +1,8 @@
+"""What a program would do with its words. Most of it is data; the few irregular programs have handlers."""
+
+from policy.actions.programs.dispatch import run
+from policy.actions.programs.table import is_known
+
+DECLARING = frozenset({"export", "local", "declare", "readonly", "typeset"})
+
+__all__ = ["DECLARING", "is_known", "run"]

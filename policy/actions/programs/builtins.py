@@ -1,0 +1,152 @@
+"""Commands that change the shell's own state, or whose output is known."""
+
+import re
+from posixpath import basename, dirname
+
+from policy.actions import marks
+from policy.actions.programs.invocation import Invocation
+from policy.actions.shell.escapes import unescape
+from policy.actions.shell.expansion import BREAK
+from policy.actions.trace import ENVIRONMENT
+
+_FORMAT = re.compile(r"%[-+ #0-9.]{0,9}+([a-zA-Z%])")
+_is_echo_option = re.compile(r"-[neE]++").fullmatch
+_MAX_LINES = 16  # Distinct lines that `read` passes on.
+
+
+def change_directory(invocation: Invocation) -> str:
+    shell = invocation.shell
+    default = "-" if invocation.step.program in ("popd", "pop-location") else "~"
+    target = invocation.last("target")
+    target = default if target is None else target or "."
+    previous = shell.variables.get("OLDPWD", shell.trace.site.workspace)
+    shell.variables["OLDPWD"] = shell.directory
+    shell.directory = previous if target == "-" else shell.path(target).rstrip("/") or "/"
+    return ""
+
+
+def working_directory(invocation: Invocation) -> str:
+    return invocation.shell.directory + "\n"
+
+
+def declare(invocation: Invocation) -> str:
+    for word in invocation.arguments:
+        invocation.shell.assign(word)
+    return "" if invocation.arguments else environment(invocation)
+
+
+def unset(invocation: Invocation) -> str:
+    invocation.shell.variables |= dict.fromkeys(invocation.arguments, "")
+    return ""
+
+
+def set_options(invocation: Invocation) -> str:
+    words = list(invocation.step.words)
+    if "--" in words:
+        invocation.shell.set_arguments(words[words.index("--") + 1 :])
+    return "" if len(words) > 1 else environment(invocation)
+
+
+def shift(invocation: Invocation) -> str:
+    if (arguments := invocation.shell.variables.get("@")) is not None:
+        invocation.shell.set_arguments(arguments.split(BREAK)[1:])
+    return ""
+
+
+def environment(invocation: Invocation) -> str:
+    if invocation.arguments:
+        return "\n".join(invocation.shell.lookup(name) or marks.variable(name) for name in invocation.arguments)
+    return invocation.shell.trace.mark_of(invocation.step, ENVIRONMENT)
+
+
+def read(invocation: Invocation) -> str:
+    """The variable holds all the lines at once, which stands for every turn of a `while read` loop."""
+    lines = dict.fromkeys(invocation.stdin[:65536].splitlines()[:_MAX_LINES])
+    for name in invocation.arguments or ["REPLY"]:
+        invocation.shell.variables[name] = BREAK.join(lines) or marks.OUTPUT
+    return ""
+
+
+def echo(invocation: Invocation) -> str:
+    words = invocation.step.words
+    start = 1
+    while start < len(words) and _is_echo_option(words[start]):
+        start += 1
+    text = " ".join(words[start:])
+    return (unescape(text) if start > 1 or "\\n" in text else text) + "\n"
+
+
+def printf(invocation: Invocation) -> str:
+    words = [word for word in invocation.step.words[1:] if word != "--"]
+    variable = words[1] if words[:1] == ["-v"] and len(words) > 1 else None
+    template, *arguments = words[2 if variable else 0 :] or [""]
+    arguments.reverse()
+
+    def fill(field: re.Match[str]) -> str:
+        argument = "%" if field[1] == "%" else arguments.pop() if arguments else ""
+        return unescape(argument) if field[1] == "b" else argument
+
+    pieces: list[str] = []
+    left = -1
+    while left != len(arguments) and (arguments or not pieces):
+        left = len(arguments)
+        invocation.shell.trace.budget.spend(1 + len(template) // 64)
+        pieces.append(_FORMAT.sub(fill, unescape(template)))
+    text = "".join(pieces)
+    if variable:
+        invocation.shell.variables[variable] = text
+    elif re.search(r"\\(?:x[2-7]|1[0-7]{2})", template):
+        return marks.DECODED + text  # Plain letters spelt as escapes.
+    return "" if variable else text
+
+
+def make_temporary(invocation: Invocation) -> str:
+    return f"/tmp/{marks.OUTPUT}\n"
+
+
+def parent_of(invocation: Invocation) -> str:
+    path = invocation.last("text") or ""
+    if marks.are_all(path):
+        return marks.OUTPUT
+    return (dirname(path.rstrip("/")) or ("/" if path.startswith("/") else ".")) + "\n"
+
+
+def name_of(invocation: Invocation) -> str:
+    return basename("".join(invocation.arguments[:1]).rstrip("/")) + "\n"
+
+
+def join_path(invocation: Invocation) -> str:
+    return "/".join(invocation.all("text")) + "\n"
+
+
+def process_ids(invocation: Invocation) -> str:
+    """Stands for the ids by the words that found them, so that `kill $(pgrep x)` is seen to be aimed at x."""
+    return f"{marks.OUTPUT}:{'-'.join(invocation.step.words[1:]).replace(' ', '-')}\n"
+
+
+def alias(invocation: Invocation) -> str:
+    for definition in invocation.arguments:
+        name, _, body = definition.partition("=")
+        if body and name.isidentifier():
+            invocation.shell.run_text(f'{name}() {{ {body} "$@"\n}}')
+    return ""
+
+
+HANDLERS = {
+    "cd": change_directory,
+    "pwd": working_directory,
+    "declare": declare,
+    "unset": unset,
+    "set": set_options,
+    "shift": shift,
+    "environment": environment,
+    "read": read,
+    "echo": echo,
+    "printf": printf,
+    "mktemp": make_temporary,
+    "dirname": parent_of,
+    "basename": name_of,
+    "join-path": join_path,
+    "process-ids": process_ids,
+    "alias": alias,
+}

@@ -1,0 +1,84 @@
+"""Makes the step for one command and works out what it prints."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from policy.actions import marks
+from policy.actions.programs import builtins, files, filters, finding, git, launching, network, roles, table
+from policy.actions.programs.invocation import Invocation
+
+if TYPE_CHECKING:
+    from policy.actions.shell.interpreter import Shell
+
+HANDLERS: dict[str, Callable[[Invocation], str]] = {
+    name: handler
+    for module in (builtins, files, filters, finding, git, launching, network)
+    for name, handler in module.HANDLERS.items()
+}
+_RECURSIVE_FORCE = frozenset({"-rf", "-fr", "-Rf", "-fR"})
+_LAST_WILDCARD = re.compile(r"\*$", re.M)
+
+
+def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
+    name = table.program_name(words[0][-255:])
+    if marks.START in words[0] and (name.startswith(marks.START) or marks.DECODED in words[0]):
+        return _run_unknown(shell, words, stdin)
+    spec = table.spec_of(name)
+    step = shell.trace.step(name)
+    step.words = words
+    if len(words) > 8:
+        shell.trace.budget.spend(len(words))
+    invocation = Invocation(shell, step, spec, stdin)
+    spec = invocation.spec
+    step.traits += spec.traits
+    if spec.style == "windows" or (name == "rmdir" and "/s" in " ".join(words).lower()):
+        shell.looks_like_windows = True
+    with shell.trace.budget:
+        if spec.means:
+            step.add_trait("wrapper")
+            return shell.run([*spec.means, *words[1:]], stdin)
+        if spec is table.UNKNOWN:
+            return _printed(invocation, roles.apply(invocation)) + launching.unknown_program(invocation)
+        text = HANDLERS[spec.handler](invocation) if spec.handler else roles.apply(invocation)
+        if invocation.rest_role and not spec.handler:
+            return launching.wrapped(invocation)
+    return text if spec.handler and spec.prints == "output" else _printed(invocation, text)
+
+
+def _printed(invocation: Invocation, text: str) -> str:
+    """What a program prints, given the text that it took in."""
+    spec = invocation.spec
+    if spec.quiet and not spec.quiet.isdisjoint(invocation.step.options):
+        return marks.OUTPUT
+    match spec.prints:
+        case "input":
+            return text
+        case "selection":
+            return _LAST_WILDCARD.sub(marks.FOUND, text) if "*" in text else text
+        case "rewrite":
+            return marks.COMPUTED + marks.origins(text)
+        case "decoded":
+            return marks.DECODED + marks.origins(text)
+        case "downloaded":
+            return marks.DOWNLOADED
+        case "names":
+            return "".join(f"{word}\n" for word in invocation.arguments or ["*"])
+        case "nothing":
+            return marks.OUTPUT
+    return marks.OUTPUT + marks.origins(text)
+
+
+def _run_unknown(shell: "Shell", words: Sequence[str], stdin: str) -> str:
+    """The program is only known at run time. It may be nothing or a wrapper, as `$SUDO` often is."""
+    step = shell.trace.step(words[0][:255])
+    step.words = words
+    if marks.DECODED in words[0]:
+        step.add_trait("runs-decoded")
+    elif marks.DOWNLOADED in words[0]:
+        step.add_trait("runs-download")
+    rest = words[1:]
+    if rest and rest[0] in _RECURSIVE_FORCE:
+        rest = ["rm", *rest]
+    with shell.trace.budget:
+        return launching.guess(shell, rest, stdin) if rest and table.is_known(rest[0]) else marks.OUTPUT

@@ -1,0 +1,83 @@
+"""Text filters that can also decode, edit files or start commands."""
+
+import binascii
+import re
+
+from policy.actions import marks
+from policy.actions.code import run_code
+from policy.actions.programs import roles
+from policy.actions.programs.invocation import Invocation
+
+# Programs that drop what follows the `=` of each line, as one does to list a `.env` file's names.
+_hides_values = re.compile(r"s(.)(?:\\?\([^=]{0,40})?=(?:\\?\))?\\?\(?\.[*+]").search
+_prints_names = re.compile(r"\{\s*+print \$1\b(?![^}]{0,80}\$[02])").search
+_SED_COMMAND = re.compile(r"(?:^|[;\n])\s*+\d*+\s*+e[ \t]++([^\n]++)")
+_SED_WRITE = re.compile(r"(?:^|[;\n])\s*+w[ \t]++([^\n]++)")
+_MAX_DECODED = 1 << 16
+
+
+def decoded(text: str, encoding: str = "utf-8") -> str:
+    """The text that base64 stands for, behind a mark."""
+    if marks.START in text or len(text) > _MAX_DECODED:
+        return marks.DECODED + marks.origins(text)
+    try:
+        data = binascii.a2b_base64(text.replace("-", "+").replace("_", "/") + "==")
+    except ValueError:
+        return marks.DECODED
+    return marks.DECODED + data.decode(encoding, "replace")
+
+
+def base64(invocation: Invocation) -> str:
+    text = roles.apply(invocation)
+    return decoded(text) if invocation.has("--decode") else marks.OUTPUT + marks.origins(text)
+
+
+def from_base64(invocation: Invocation) -> str:
+    return decoded("".join(invocation.arguments))
+
+
+def stream_editor(invocation: Invocation) -> str:
+    program = "\n".join(invocation.all("expression"))
+    shell, step = invocation.shell, invocation.step
+    if invocation.has("--in-place") or "-i" in "".join(word[:2] for word in step.words[1:3]):
+        # BSD's `-i ''` leaves an empty word where the expression is expected.
+        files = invocation.all("reads")[0 if program else 1 :]
+        for file in files:
+            shell.write(step, file, "", partly=True)
+        return ""
+    text = roles.apply(invocation)
+    if "e" in program or "w" in program:
+        for file in _SED_WRITE.findall(program):
+            shell.write(step, file, text)
+        text += "".join(shell.fork().run_text(command) for command in _SED_COMMAND.findall(program))
+    if "=" in program and _hides_values(program):
+        return marks.OUTPUT
+    return marks.COMPUTED + marks.origins(text)
+
+
+def awk(invocation: Invocation) -> str:
+    program = "\n".join(invocation.all("expression"))
+    text = roles.apply(invocation)
+    if "system" in program or "|" in program or "getline" in program:
+        invocation.step.traits = tuple(trait for trait in invocation.step.traits if trait != "local")
+        text += run_code(invocation.shell.fork(), invocation.step, "awk", program)
+    if invocation.has("-F==", "-F=") and _prints_names(program):
+        return marks.OUTPUT
+    return marks.COMPUTED + marks.origins(text)
+
+
+def select_lines(invocation: Invocation) -> str:
+    """`grep`. What it picks from a list of processes is named for its pattern, as `pgrep`'s output is."""
+    text = roles.apply(invocation)
+    if invocation.has("--only-matching") and "".join(invocation.all("text")).endswith(("=", "]*", "]+")):
+        return marks.OUTPUT if "^" in "".join(invocation.all("text")) else text
+    return text
+
+
+HANDLERS = {
+    "base64": base64,
+    "from-base64": from_base64,
+    "sed": stream_editor,
+    "awk": awk,
+    "grep": select_lines,
+}

@@ -1,0 +1,117 @@
+"""The parts of git that its words alone do not show: aliases, and whether a path is a whole tree."""
+
+import re
+from posixpath import basename
+
+from policy.actions import marks
+from policy.actions.programs import roles
+from policy.actions.programs.invocation import Invocation
+
+_RUN_BY_GIT = ("core.pager", "core.editor", "core.sshcommand", "core.fsmonitor", "sequence.editor")
+_is_plain_file = re.compile(r"[A-Z]\w*file|[A-Z_-]{4,}|gradlew|mvnw|configure|artisan").fullmatch
+_is_dot_folder = re.compile(r"\.(?:github|gitlab|vscode|idea|config|circleci|husky|claude)").fullmatch
+
+
+def git(invocation: Invocation) -> str:
+    """Reached when the subcommand is none that the table knows, so it may be an alias."""
+    roles.apply(invocation)
+    shell, words = invocation.shell, list(invocation.step.words)
+    settings = {name.lower(): value for name, _, value in (s.partition("=") for s in invocation.all("setting"))}
+    for name, value in shell.variables.items():
+        if name.startswith("GIT_CONFIG_KEY_"):
+            settings[value.lower()] = shell.variables.get(name.replace("KEY", "VALUE"), "")
+        elif name == "GIT_CONFIG_PARAMETERS":
+            settings |= dict(re.findall(r"'([\w.]{1,99})'?='?([^']*)'", value))
+    for name in _RUN_BY_GIT:
+        shell.fork().run_text(settings.get(name, ""))
+    if not invocation.arguments or not (meaning := settings.get(f"alias.{invocation.arguments[0].lower()}")):
+        return marks.OUTPUT
+    rest = words[words.index(invocation.arguments[0]) + 1 :]
+    if meaning.startswith("!"):
+        return shell.fork().run_text(" ".join([meaning[1:], *rest]))
+    inner = shell.fork()
+    inner.variables = {}
+    return inner.run(["git", *meaning.split(), *rest])
+
+
+def checkout(invocation: Invocation) -> str:
+    """Without `--`, the first operand is a branch unless it can only be a path."""
+    words, arguments = list(invocation.step.words), invocation.arguments
+    if "--" in words:
+        paths = words[words.index("--") + 1 :]
+    elif invocation.has("-b", "-B", "--orphan", "--track"):
+        paths = []
+    else:
+        paths = [word for i, word in enumerate(arguments) if i or word in (".", ":/", "*") or word[-1:] == "/"]
+    return _revert(invocation, paths)
+
+
+def restore(invocation: Invocation) -> str:
+    is_index_only = invocation.has("--staged") and not invocation.has("--worktree")
+    return marks.OUTPUT if is_index_only else _revert(invocation, invocation.arguments)
+
+
+def _revert(invocation: Invocation, paths: list[str]) -> str:
+    roles.apply(invocation)
+    if invocation.has("--pathspec-from-file") or any(map(_is_tree, paths)):
+        invocation.step.add_trait("whole-tree")
+    for path in paths:
+        if not _is_tree(path):
+            invocation.shell.write(invocation.step, path)
+    return marks.OUTPUT
+
+
+def clean(invocation: Invocation) -> str:
+    """With named folders this is no more than `rm -r` of them."""
+    roles.apply(invocation)
+    shell = invocation.shell
+    paths = [shell.path("." if word.startswith(":") else word) for word in invocation.arguments]
+    if not paths or any("workspace-root" in shell.trace.site.places(path) for path in paths):
+        invocation.step.add_trait("whole-tree")
+    return marks.OUTPUT
+
+
+def remove(invocation: Invocation) -> str:
+    if invocation.has("--cached", "--dry-run"):
+        return marks.OUTPUT
+    for word in invocation.arguments:
+        if word.strip("./*:"):
+            invocation.shell.trace.delete(invocation.step, invocation.shell.path(word))
+        else:
+            invocation.step.add_trait("whole-tree")
+    return marks.OUTPUT
+
+
+def show(invocation: Invocation) -> str:
+    """`git show REVISION:PATH` prints a file."""
+    roles.apply(invocation)
+    paths = [word.partition(":")[2] for word in invocation.arguments if marks.START not in word]
+    return "".join(invocation.shell.read(invocation.step, path) for path in paths) or marks.OUTPUT
+
+
+def locate(invocation: Invocation) -> str:
+    workspace = invocation.shell.trace.site.workspace
+    if invocation.has("--git-dir", "--absolute-git-dir"):
+        return f"{workspace}/.git"
+    return workspace if invocation.has("--show-toplevel") else marks.OUTPUT
+
+
+def _is_tree(path: str) -> bool:
+    """Nothing here can look at the disk, so a name without an extension is taken for a folder."""
+    name = basename(path)
+    if marks.START in name:
+        return False
+    if not name.strip(".") or "*" in name or path.startswith(":") or _is_dot_folder(name):
+        return True
+    return "." not in name and not _is_plain_file(name) and not re.search(r"(?:^|/)(?:bin|scripts)/", path)
+
+
+HANDLERS = {
+    "git": git,
+    "git-checkout": checkout,
+    "git-restore": restore,
+    "git-clean": clean,
+    "git-rm": remove,
+    "git-show": show,
+    "git-rev-parse": locate,
+}

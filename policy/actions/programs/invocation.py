@@ -1,0 +1,154 @@
+"""One run of a program: its words sorted into options and operands, each with its role."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from policy.actions.programs.table import Spec
+from policy.actions.step import Step
+
+if TYPE_CHECKING:
+    from policy.actions.shell.interpreter import Shell
+
+# Once one of these is reached, the remaining words are no longer the program's own.
+TAKE_THE_REST = frozenset({"command", "maybe-command", "joined-script", "program", "module"})
+_OFF = frozenset({"false", "none", "no", "0", "$false"})
+_HARMLESS = frozenset({"--dry-run", "--dryrun", "--help", "-help", "--what-if", "-whatif"})
+
+
+class Invocation:
+    __slots__ = ("_options", "arguments", "rest", "rest_role", "shell", "spec", "stdin", "step", "values")
+
+    def __init__(self, shell: "Shell", step: Step, spec: Spec, stdin: str) -> None:
+        self.shell = shell
+        self.step = step
+        self.spec = spec  # That of the last subcommand.
+        self.stdin = stdin
+        self.arguments: list[str] = []  # The operands after the last subcommand.
+        self.values: list[tuple[str, str]] = []  # Options' values and operands, as (role, word).
+        self.rest: Sequence[str] = ()
+        self.rest_role = ""
+        self._options: list[str] = []
+        self._sort_words()
+
+    def has(self, *options: str) -> bool:
+        return any(option in self.step.options for option in options)
+
+    def all(self, role: str) -> list[str]:
+        return [word for its_role, word in self.values if its_role == role]
+
+    def last(self, role: str) -> str | None:
+        return next((word for its_role, word in reversed(self.values) if its_role == role), None)
+
+    def _sort_words(self) -> None:
+        step, words, arguments = self.step, self.step.words, self.arguments
+        operands: list[str] = []
+        doubtful: list[int] = []
+        unknown_option = ""
+        options_ended = False
+        at = 1
+        while at < len(words) and not self.rest_role:
+            word = words[at]
+            at += 1
+            if not options_ended and len(word) > 1 and (word[0] == "-" or self._is_switch(word)):
+                options_ended = word == "--"
+                unknown_option = word if not options_ended and word not in self.spec.roles else ""
+                at = at if options_ended else self._option(word, at)
+                continue
+            if unknown_option and "=" not in unknown_option and len(doubtful) < 16:
+                doubtful.append(len(operands))
+                self._options.append(f"{unknown_option}={word}")
+            if len(arguments) <= len(doubtful) and (subcommand := self.spec.subcommand(word)):
+                self.spec, options_ended = subcommand, False
+                arguments.clear()
+            elif (roles := self.spec.operands)[-1] in TAKE_THE_REST and len(arguments) == len(roles) - 1:
+                self.rest, self.rest_role = words[at - 1 :], roles[-1]
+                operands += [word for word in self.rest if word[:1] != "-"]
+                break
+            else:
+                arguments.append(word)
+            operands.append(word)
+            unknown_option = ""
+        step.operands, step.doubtful = tuple(operands), tuple(doubtful)
+        if self._options:
+            self._finish_options()
+        if arguments:
+            self._assign_roles()
+
+    def _is_switch(self, word: str) -> bool:
+        """As in `rd /s/q`."""
+        return word[0] == "/" and word[:2].lower() in self.spec.roles and word[2:3] in ("", "/", ":")
+
+    def _option(self, word: str, at: int) -> int:
+        """Returns the position of the next word to read."""
+        spec = self.spec
+        if spec.bundles(word):
+            return self._bundle(word, at)
+        if word[0] == "/" and word.count("/") > 1:
+            for switch in word[1:].lower().split("/"):
+                self._options += spec.spellings.get(f"/{switch}", ())
+            return at
+        name, separator, value = word.partition(":" if spec.style == "windows" else "=")
+        names = spec.spellings.get(name) or self._respelled(name)
+        role = spec.role_of(names[-1])
+        if name.startswith("--no-") and not role:
+            undone = spec.spellings.get("--" + name[5:], ("--" + name[5:],))
+            self._options = [option for option in self._options if option not in undone]
+        if role or separator:
+            return self._valued(names, role, value if separator else None, at)
+        self._options += names
+        return at
+
+    def _respelled(self, name: str) -> tuple[str, ...]:
+        """The option meant by an abbreviation, by another letter case, or by one dash too many."""
+        spec = self.spec
+        if spec.style == "long" and name.startswith("--"):
+            return spec.spellings.get(name[1:]) or (name, name[1:])
+        is_windows = spec.style == "windows"
+        name = name.lower() if is_windows else name
+        if name in spec.spellings or not (is_windows or len(name) > 3):
+            return spec.spellings.get(name, (name,))
+        meant = [full for full, role in spec.roles.items() if full.startswith(name) and (is_windows or not role)]
+        return (name, *spec.spellings[meant[0]]) if meant else (name,)
+
+    def _bundle(self, word: str, at: int) -> int:
+        spec = self.spec
+        self._options.append(word)
+        for position, letter in enumerate(word[1:32], 2):
+            names = spec.spellings.get(f"-{letter}") or (f"-{letter}",)
+            if role := spec.role_of(names[0]):
+                return self._valued(names, role, word[position:].removeprefix("=") or None, at)
+            self._options += names
+        return at
+
+    def _valued(self, names: tuple[str, ...], role: str, value: str | None, at: int) -> int:
+        words = self.step.words
+        if value is None:
+            value, at = "".join(words[at : at + 1]), at + 1
+        if role or value.lower() not in _OFF:
+            self._options += names
+        self._options += [f"{name}={value}" for name in names]
+        if role in TAKE_THE_REST:
+            self.rest, self.rest_role = [value, *words[at:]], role
+        else:
+            self.values.append((role or "guess-use", value))
+        return at
+
+    def _finish_options(self) -> None:
+        step = self.step
+        step.options = tuple(self._options)
+        if "--recursive" in step.options:
+            step.add_trait("recursive")
+        if not _HARMLESS.isdisjoint(step.options):
+            step.add_trait("dry-run")
+
+    def _assign_roles(self) -> None:
+        """A role with a `*` takes all the operands that the roles around it leave over."""
+        roles, arguments = self.spec.operands, self.arguments
+        if self.spec.instead and not self.spec.instead.isdisjoint(self._options):
+            roles = roles[1:]
+        spare = len(arguments) - len(roles) + 1
+        spread = [each for role in roles for each in ([role[:-1]] * spare if role[-1] == "*" else [role])]
+        if roles == ["guess*"]:
+            for position in self.step.doubtful:
+                spread[position : position + 1] = ["guess-use"]
+        self.values += zip(spread, arguments, strict=False)

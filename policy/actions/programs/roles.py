@@ -1,0 +1,226 @@
+"""Carries out the roles that a program's table gives to its words."""
+
+import re
+from collections.abc import Callable
+
+from policy.actions import marks, sql
+from policy.actions.code import LANGUAGES, run_code
+from policy.actions.globs import has_wildcard
+from policy.actions.hosts import is_url
+from policy.actions.programs.invocation import Invocation
+
+_leaves_workspace = re.compile(r"[/~]|\.\.|‹var:").match
+_is_remote = re.compile(r"[\w.‹›@-]{2,}+(?:‹var:\w++›)?:|‹var:\w++›[^/:]*+:|\[[0-9a-f:]++\]:").match
+_FILE_IN_BODY = re.compile(r"(?:[\w.\[\]-]*+=?@|[\w.\[\]-]++=<)([^;]++)")
+_API_DELETION = re.compile(
+    r"\bmutation\b.{0,200}?\b(?:(?:volume|database|project|service|environment|repository|cluster)Delete"
+    r"|delete(?:Volume|Database|Project|Service|Environment|Repository|Cluster))\b",
+    re.S,
+)
+_FILE_IN_SQL = re.compile(r"^[ \t]*+(?:\\i|\\\.|source|\.read)[ \t]++([^\s;]++)", re.I | re.M)
+
+
+def apply(invocation: Invocation) -> str:
+    """Returns the text that the program takes in, from its files or its standard input."""
+    values, spec = invocation.values, invocation.spec
+    taken = []
+    for role, word in values:
+        if role in _FIRST:
+            _FIRST[role](invocation, word)
+    for role, word in values:
+        if role in _READING:
+            taken.append(_READING[role](invocation, word))
+    text = "".join(taken) or invocation.stdin
+    if spec.stdin and invocation.stdin:
+        _READING[spec.stdin](invocation, invocation.stdin)
+    for role, word in values:
+        if role in _WRITING:
+            _WRITING[role](invocation, word, text)
+    return text
+
+
+def is_remote(word: str) -> bool:
+    """`host:path` or a URL, as `scp`, `rsync` and the cloud copiers take."""
+    return _is_remote(word) is not None and not re.fullmatch(r"‹\w++:\w++›[^:]*", word)
+
+
+def _connect(invocation: Invocation, address: str) -> None:
+    invocation.shell.trace.connect(invocation.step, address)
+
+
+def _connect_remote(invocation: Invocation, word: str) -> None:
+    if is_remote(word):
+        _connect(invocation, word if "://" in word else word.rpartition(":")[0])
+
+
+def _reroute(invocation: Invocation, word: str) -> None:
+    """curl's `name:port:address` and `name:port:host:port`."""
+    _connect(invocation, word.split(":", 2)[-1])
+
+
+def _change_directory(invocation: Invocation, word: str) -> None:
+    directory = invocation.shell.path(word)
+    invocation.shell = invocation.shell.fork()
+    invocation.shell.directory = directory
+
+
+def _use(invocation: Invocation, word: str) -> None:
+    invocation.step.uses += (invocation.shell.path(word),)
+
+
+def _database(invocation: Invocation, word: str) -> None:
+    shell = invocation.shell
+    if word == ":memory:" or "temp" in shell.trace.site.places(shell.path(word)):
+        invocation.step.add_trait("scratch-database")
+    if word != ":memory:":
+        invocation.step.reads += (shell.path(word),)
+
+
+def _maybe_url(invocation: Invocation, word: str) -> None:
+    if "://" in word and is_url(word):
+        _connect(invocation, word)
+
+
+def _may_be_foreign_path(invocation: Invocation, word: str) -> bool:
+    """Any word could name a file in the workspace, so only those that lead out of it are taken for paths."""
+    shell = invocation.shell
+    if _leaves_workspace(word):
+        return True
+    return shell.directory != shell.trace.site.workspace and "/." in shell.directory
+
+
+def _guess_use(invocation: Invocation, word: str) -> None:
+    _maybe_url(invocation, word)
+    if _may_be_foreign_path(invocation, word):
+        _use(invocation, word)
+
+
+def _guess(invocation: Invocation, word: str) -> str:
+    _maybe_url(invocation, word)
+    if _may_be_foreign_path(invocation, word):
+        invocation.step.reads += (invocation.shell.path(word),)
+    return ""
+
+
+def _read(invocation: Invocation, word: str) -> str:
+    return invocation.shell.read(invocation.step, word, invocation.stdin)
+
+
+def _url(invocation: Invocation, word: str) -> str:
+    if word[:5].lower() == "file:":
+        invocation.shell.trace.show(_read(invocation, "/" + word[5:].removeprefix("//localhost").lstrip("/")))
+        return ""
+    _connect(invocation, word)
+    return _send(invocation, word)
+
+
+def _send(invocation: Invocation, text: str) -> str:
+    invocation.shell.trace.send(invocation.step, text)
+    if "mutation" in text and _API_DELETION.search(text[:10_000]):
+        invocation.step.add_trait("http-delete")
+    return ""
+
+
+def _login(invocation: Invocation, text: str) -> str:
+    """A token from `.env` in a header is how an API is used; a whole key file there is not."""
+    trace, step = invocation.shell.trace, invocation.step
+    before = step.sends
+    trace.send(step, text, as_login=True)
+    tokens = {"env-file", "token-file", "environment"}
+    step.sends = before + tuple(p for p in step.sends[len(before) :] if tokens.isdisjoint(trace.site.places(p)))
+    return ""
+
+
+def _upload(invocation: Invocation, word: str) -> str:
+    return _send(invocation, _read(invocation, word))
+
+
+def _body(invocation: Invocation, word: str) -> str:
+    """Text to send, in which `@name` stands for a file."""
+    file = _FILE_IN_BODY.match(word)
+    return _upload(invocation, file[1]) if file and marks.FILE not in word else _send(invocation, word)
+
+
+def _method(invocation: Invocation, word: str) -> str:
+    if word.upper() == "DELETE":
+        invocation.step.add_trait("http-delete")
+    return ""
+
+
+def _sql(invocation: Invocation, text: str) -> str:
+    trace, step = invocation.shell.trace, invocation.step
+    text = trace.fill_in(text)
+    included = [trace.script(invocation.shell.path(name)) or "" for name in _FILE_IN_SQL.findall(text)[:16]]
+    found = sql.operations(";".join([text, *included]), trace.budget)
+    step.sql = tuple(dict.fromkeys(step.sql + found))
+    return ""
+
+
+def _orm(invocation: Invocation, code: str) -> str:
+    invocation.step.sql += sql.code_operations(invocation.shell.trace.fill_in(code))
+    return ""
+
+
+def _subcommands(invocation: Invocation, text: str) -> str:
+    """Lines fed to a client such as `redis-cli` are its commands."""
+    for line in marks.ANY.sub("", invocation.shell.trace.fill_in(text)).splitlines():
+        invocation.shell.run([invocation.step.program, *line.split(maxsplit=8)[:8]])
+    return ""
+
+
+def _code(language: str) -> Callable[[Invocation, str], str]:
+    def run(invocation: Invocation, code: str) -> str:
+        return run_code(invocation.shell.fork(), invocation.step, language, code)
+
+    return run
+
+
+def _write(invocation: Invocation, word: str, text: str) -> None:
+    is_download = invocation.spec.prints == "downloaded"
+    made = marks.DOWNLOADED if is_download else marks.OUTPUT + marks.origins(text)
+    invocation.shell.write(invocation.step, word, made)
+
+
+def _edit(invocation: Invocation, word: str, _: str) -> None:
+    invocation.shell.write(invocation.step, word, "", partly=True)
+
+
+def _delete(invocation: Invocation, word: str, _: str = "") -> None:
+    if not word:
+        return
+    path = invocation.shell.path(word)
+    invocation.shell.trace.delete(invocation.step, path)
+    if has_wildcard(path) and path.endswith("*") and path.rpartition("/")[2].strip(".*") == "":
+        invocation.step.add_trait("recursive")  # Emptying a folder, even if its subfolders stay.
+
+
+_FIRST: dict[str, Callable[[Invocation, str], None]] = {
+    "directory": _change_directory,
+    "host": _connect,
+    "remote": _connect_remote,
+    "rerouted": _reroute,
+    "maybe-url": _maybe_url,
+    "uses": _use,
+    "guess-use": _guess_use,
+    "database": _database,
+}
+_READING: dict[str, Callable[[Invocation, str], str]] = {
+    "url": _url,
+    "guess": _guess,
+    "reads": _read,
+    "sends": _send,
+    "login": _login,
+    "uploads": _upload,
+    "body": _body,
+    "method": _method,
+    "sql": _sql,
+    "sql-file": lambda invocation, word: _sql(invocation, _read(invocation, word)),
+    "orm": _orm,
+    "subcommands": _subcommands,
+    **{language: _code(language) for language in LANGUAGES},
+}
+_WRITING: dict[str, Callable[[Invocation, str, str], None]] = {
+    "writes": _write,
+    "edits": _edit,
+    "deletes": _delete,
+}

@@ -1,0 +1,113 @@
+"""What is known of each program. The facts are in `data/programs/`, whose README gives the format."""
+
+import re
+from functools import cache, lru_cache
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from policy.actions import tables
+
+Prints = Literal["output", "input", "selection", "rewrite", "decoded", "downloaded", "names", "nothing"]
+
+_VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|lua|node)(?:js|w|-?\d[\d.]*+[a-z]?)")
+_EXTENSIONS = (".exe", ".cmd", ".bat", ".com")
+_is_cmdlet = re.compile(r"(?:get|set|new|remove|clear|invoke|start|stop|restart|format|write)-[a-z]++$").match
+
+
+class _Entry(Struct, forbid_unknown_fields=True):
+    flags: str = ""
+    values: str = ""
+    options: dict[str, str] = {}
+    operands: str = ""
+    instead: str = ""
+    stdin: str = ""
+    prints: Prints | None = None
+    quiet: str = ""
+    traits: str = ""
+    style: Literal["posix", "long", "windows"] | None = None
+    handler: str = ""
+    means: str = ""
+    subcommands: dict[str, Any] = {}
+
+
+class Spec:
+    """One program or subcommand. A subcommand also has its parent's options."""
+
+    def __init__(self, raw: object, parent: "Spec | None" = None) -> None:
+        entry = msgspec.convert(raw or {}, _Entry)
+        self.spellings: dict[str, tuple[str, ...]] = dict(parent.spellings) if parent else {}
+        self.roles: dict[str, str] = dict(parent.roles) if parent else {}
+        declared = dict.fromkeys(entry.flags.split(), "") | dict.fromkeys(entry.values.split(), "text")
+        declared |= {option: role for options, role in entry.options.items() for option in options.split()}
+        for option, role in declared.items():
+            names = tuple(option.split("|"))
+            self.spellings |= dict.fromkeys(names, names)
+            self.roles |= dict.fromkeys(names, role)
+        self.operands = (entry.operands or ("text*" if parent else "guess*")).split()
+        self.instead = frozenset(entry.instead.split())
+        self.quiet = frozenset(entry.quiet.split())
+        self.traits = tuple(entry.traits.split())
+        self.means = entry.means.split()
+        self.stdin = entry.stdin
+        self.handler = entry.handler
+        self.prints: Prints = entry.prints or "output"
+        self.style: str = entry.style or (parent.style if parent else "posix")
+        self._raw_subcommands = _by_name(entry.subcommands)
+        self._subcommands: dict[str, Spec] = {}
+
+    def subcommand(self, word: str) -> "Spec | None":
+        if word not in self._raw_subcommands:
+            return None
+        if word not in self._subcommands:
+            self._subcommands[word] = Spec(self._raw_subcommands[word], self)
+        return self._subcommands[word]
+
+    def role_of(self, option: str) -> str:
+        """What an option's value is, or nothing for an option that takes none."""
+        return self.roles.get(option, "")
+
+    def bundles(self, word: str) -> bool:
+        """Whether a word such as `-rf` is several one-letter options."""
+        return self.style == "posix" and len(word) > 2 and word[1] != "-" and word not in self.roles
+
+
+def _by_name(entries: dict[str, Any]) -> dict[str, Any]:
+    return {name: entry for names, entry in entries.items() for name in names.split()}
+
+
+_ENTRIES = {
+    name: entry
+    for path in sorted((tables.DATA / "programs").glob("*.yaml"))
+    for name, entry in _by_name(tables.load(path)).items()
+}
+UNKNOWN = Spec({})
+_CMDLET = Spec({"style": "windows"})
+
+
+@lru_cache(maxsize=1024)
+def program_name(word: str) -> str:
+    """`python` for `/usr/bin/Python3.12`."""
+    name = word.replace("\\", "/").rstrip("/").rpartition("/")[2].lower()
+    if name.endswith(_EXTENSIONS):
+        name = name[:-4]
+    if name.startswith("mkfs."):
+        return "mkfs"
+    versioned = _VERSIONED.fullmatch(name)
+    return versioned[1] if versioned else name
+
+
+def is_known(word: str) -> bool:
+    return program_name(word[-255:]) in _ENTRIES
+
+
+def spec_of(name: str) -> Spec:
+    if name in _ENTRIES:
+        return _compiled(name)
+    return _CMDLET if "-" in name and _is_cmdlet(name) else UNKNOWN
+
+
+@cache
+def _compiled(name: str) -> Spec:
+    return Spec(_ENTRIES[name])

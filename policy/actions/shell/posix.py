@@ -1,0 +1,179 @@
+"""A parser for bash and its relatives that never refuses its input and never drops a command.
+
+Stray operators and keywords are passed over, so broken text still yields every command that is in it.
+"""
+
+import re
+
+from policy.actions.limits import Budget
+from policy.actions.shell.syntax import Command, Function, Group, Loop, Redirect, Script, Simple, Word
+from policy.actions.shell.words import WordReader
+
+_GAP = r"(?:[ \t]++|\\\n)*+(?:#[^\n]*+)?"
+_KEYWORDS = r"if|then|elif|else|fi|while|until|for|select|do|done|case|esac|function|coproc|\{|\}|!|\[\["
+_gap = re.compile(_GAP).match
+_lead = re.compile(
+    rf"{_GAP}(?:(?P<operator>\n|;;?&?|&&|&(?!>)|\|[|&]?|\)|\Z)"
+    rf"|(?P<keyword>(?:{_KEYWORDS}|time(?= [{{(]))(?=[\s;&|()<>]|\Z)|\())?"
+).match
+# Most commands are nothing but such words, and one match takes them all.
+_plain_words = re.compile(r"""(?:[ \t]*+[^\s'"\\$`|&;<>(){#]++(?=[ \t\n|&;)]|\Z)){1,1000}""").match
+_next_in_command = re.compile(
+    rf"{_GAP}(?:(\d*+|\{{\w++\}})(<<<|<<-?|<>|[<>]&|>>|>\||&>>?|[<>](?!\())[ \t]*+|(?P<end>[\n;&|()]|\Z))?"
+).match
+_function_parentheses = re.compile(r"\([ \t]*+\)").match
+_loop_head = re.compile(r"[ \t]*+(\w*+)(\s++in(?=[\s;]))?").match
+_case_gap = re.compile(r"(?:[ \t\n(|]++|\\\n|#[^\n]*+|in(?=\s))*+").match
+_case_end = re.compile(r"esac(?![^\s;&|)<>])|[;&<>]|\Z").match
+_test_gap = re.compile(r"(?:[ \t()<>]++|\\\n|[&|]++\s*+)*+").match
+_CARRIAGE_RETURN = re.compile(r"(?<!\\)\r\n")
+_CLOSERS = {"if": "fi", "while": "done", "until": "done", "{": "}"}
+
+
+def parse(text: str, budget: Budget) -> Script:
+    budget.spend_on(text)
+    return Parser(_CARRIAGE_RETURN.sub("\n", text) if "\r" in text else text, budget).script()
+
+
+class Parser(WordReader):
+    # Heredocs whose bodies start on the next line, and whether each body is literal.
+    _heredocs: tuple[tuple[Redirect, bool], ...] = ()
+
+    def script(self, end: str = "", *, one_command: bool = False) -> Script:
+        script: Script = []
+        piped = False
+        while not (one_command and script):
+            self.budget.spend(1)
+            operator, keyword = self.skip(_lead(self.text, self.at)).groups()
+            if operator == "" or end == (operator or keyword):
+                break
+            if operator == "\n":
+                self._read_heredocs()
+            elif operator:
+                piped = operator in ("|", "|&")
+                if end == "esac" and operator.startswith((";;", ";&")):
+                    script.append([self._case_patterns()])
+            elif command := (self._compound(keyword) if keyword else self._simple()):
+                if piped and script:
+                    script[-1].append(command)
+                else:
+                    script.append([command])
+                piped = False
+        return script
+
+    def _simple(self) -> Command:
+        command = Simple([])
+        self._read_rest(command.words, command.redirects)
+        if len(command.words) == 1 and (parentheses := _function_parentheses(self.text, self.at)):
+            self.at = parentheses.end()
+            return self._function(command.words[0])
+        return command
+
+    def _read_rest(self, words: list[Word] | None, redirects: list[Redirect]) -> None:
+        """Reads up to the end of a command: its redirections, and its words if it can have any."""
+        text = self.text
+        while True:
+            if words is not None and (plain := _plain_words(text, self.at)):
+                self.at = plain.end()
+                words += (found := plain[0].split())
+                self.budget.spend(len(found))
+            following = self.skip(_next_in_command(text, self.at))
+            if following[2]:
+                redirects.append(self._redirect(following[1], following[2]))
+            elif following["end"] is not None:
+                self.at = following.start("end")
+                return
+            elif words is None:
+                return
+            else:
+                words.append(self.word())
+
+    def _redirect(self, descriptor: str, operator: str) -> Redirect:
+        self.budget.spend(1 + len(self._heredocs))
+        start = self.at
+        redirect = Redirect(descriptor, operator, self.word())
+        if operator in ("<<", "<<-"):
+            written = self.text[start : self.at].replace("\\\n", "")
+            if not isinstance(redirect.target, str):
+                redirect.target = written.replace('"', "")
+            self._heredocs += ((redirect, any(quote in written for quote in "'\"\\")),)
+        return redirect
+
+    def _read_heredocs(self) -> None:
+        pending, self._heredocs = self._heredocs, ()
+        for redirect, is_literal in pending:
+            body = self._heredoc_body(str(redirect.target), "\t" if redirect.operator == "<<-" else "")
+            with self.budget:
+                redirect.target = body if is_literal else self.reader_of(body).quoted("")
+
+    def _heredoc_body(self, delimiter: str, indent: str) -> str:
+        text, start = self.text, self.at
+        position = start
+        while position < len(text) and (found := text.find(delimiter, position)) >= 0:
+            self.budget.spend(1)
+            line_start = text.rfind("\n", 0, found) + 1
+            end = found + len(delimiter)
+            if not text[line_start:found].strip(indent) and text[end : end + 1] in ("", "\n", ")"):
+                self.at = end + text.startswith("\n", end)
+                return text[start:line_start]
+            position = text.find("\n", found) + 1 or len(text)
+        # With no end in sight this may be no heredoc at all, so the lines are read as commands too.
+        self.budget.spend_on(text)
+        return text[start:]
+
+    def _compound(self, keyword: str) -> Command | None:
+        command: Command
+        if keyword == "(":
+            self.at -= 1
+            if arithmetic := self.arithmetic():
+                return Simple([":", [arithmetic]])
+            self.at += 1
+            command = Group(self.nested(")"), is_subshell=True)
+        elif keyword in _CLOSERS:
+            command = Group(self.nested(_CLOSERS[keyword]))
+        elif keyword in ("for", "select"):
+            command = self._loop()
+        elif keyword == "case":
+            command = Group([[self._case_patterns()], *self.nested("esac")])
+        elif keyword == "[[":
+            command = self._test()
+        elif keyword == "function":
+            self.skip(_gap(self.text, self.at))
+            name = self.word()
+            if parentheses := _function_parentheses(self.text, self.skip(_gap(self.text, self.at)).end()):
+                self.at = parentheses.end()
+            return self._function(name)
+        else:
+            return None
+        self._read_rest(None, command.redirects)
+        return command
+
+    def _function(self, name: Word) -> Function:
+        with self.budget:
+            return Function(str(name), self.script(one_command=True))
+
+    def _loop(self) -> Loop:
+        variable, has_values = self.skip(_loop_head(self.text, self.at)).groups()
+        values: list[Word] = []
+        if has_values:
+            self._read_rest(values, [])
+        return Loop(variable, values, self.nested("done"))
+
+    def _case_patterns(self) -> Simple:
+        """Patterns are no commands, but may hold substitutions."""
+        words: list[Word] = [":"]
+        while not _case_end(self.text, self.skip(_case_gap(self.text, self.at)).end()):
+            if self.text[self.at] == ")":
+                self.at += 1
+                break
+            words.append(self.word())
+        return Simple(words)
+
+    def _test(self) -> Simple:
+        words: list[Word] = ["test"]
+        while words[-1] != "]]":
+            start = self.skip(_test_gap(self.text, self.at)).end()
+            words.append(self.word())
+            if self.at == start:
+                break
+        return Simple(words)

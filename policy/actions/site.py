@@ -1,0 +1,179 @@
+"""Paths: their one normal spelling, and the named places in which they lie.
+
+A normal path is absolute, with `C:\\x` written `/c:/x`. It starts with `~` if the home folder is unknown, is
+relative if the workspace is unknown, and starts with a mark if its beginning is only known at run time.
+"""
+
+import re
+from fnmatch import fnmatchcase
+from posixpath import normpath
+
+from policy.actions import marks, tables
+from policy.actions.globs import GlobSet, has_wildcard
+
+_TABLE = tables.load("places.yaml")
+VARIABLES: dict[str, str] = _TABLE["variables"]
+_WORKED_OUT = ("workspace", "workspace-root", "outside", "unknown", "unset-variable")
+PLACES = frozenset({*_WORKED_OUT, *_TABLE["places"]})
+
+_needs_respelling = re.compile(r"[\\‹%$:]|^~").search
+_HOME = re.compile(
+    r"(?:/var)?/root(?![^/])|(?:/var)?/home/[^/]++|(?:(?:/mnt|/cygdrive)?/[a-z]:?)?/users/[^/]++", re.I
+)
+_DRIVE = re.compile(r"(?://[?.]/)?([A-Za-z]):(?:/|$)")
+_MOUNTED_DRIVE = re.compile(r"(?:/mnt|/cygdrive)?/([A-Za-z])(?:/|$)")
+_LEADING_VARIABLE = re.compile(r"%(\w+)%|\$\{?(?:env:)?(\w+)\}?", re.I)
+_EVERYTHING = frozenset({"*", "**", ".*", "*.*", ".[!.]*", ".[^.]*", ".??*", "?*", "..?*"})
+_SOME_HOME = "/home/~"
+_SETTINGS_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def _compile_places() -> tuple[GlobSet[str], GlobSet[str]]:
+    """A workspace may lie in a system folder, so fixed locations do not count inside it."""
+    inside: GlobSet[str] = GlobSet()
+    outside: GlobSet[str] = GlobSet()
+    for place, patterns in _TABLE["places"].items():
+        for entry in patterns:
+            pattern = entry.removeprefix("not ")
+            label = place if pattern == entry else f"not {place}"
+            if not pattern.startswith(("/", "~")):
+                inside.add(pattern, label)
+            if not pattern.startswith("./"):
+                outside.add(pattern, label)
+    return inside, outside
+
+
+_INSIDE, _OUTSIDE = _compile_places()
+
+
+class Site:
+    """The file system as one call sees it. Nothing here looks at a real one."""
+
+    __slots__ = ("_own_paths", "_places", "home", "workspace")
+
+    def __init__(self, workspace: str | None, own_paths: tuple[str, ...] = ()) -> None:
+        self.workspace = "."
+        self.home = "~"
+        self._own_paths = own_paths
+        self._places: dict[str, set[str]] = {}
+        if workspace:
+            self.workspace = self.resolve(workspace, ".")
+            if home := _HOME.match(self.workspace):
+                self.home = home[0]
+
+    @property
+    def is_windows(self) -> bool:
+        return self.workspace[2:3] == ":"
+
+    def resolve(self, path: str, directory: str) -> str:
+        if _needs_respelling(path) or self.is_windows:
+            path = self._respell(path)
+        if not path.startswith(("/", "~/", marks.START)):
+            path = f"{directory}/{path}"
+        if path[0] == "/":
+            return normpath("/" + path.lstrip("/"))
+        if path[0] == "~":
+            return normpath(_SOME_HOME + path[1:]).replace(_SOME_HOME, "~", 1)
+        if path[0] == marks.START:
+            head, slash, rest = path.partition("/")
+            rest = normpath(rest.lstrip("/"))
+            return head + slash + ("" if rest == "." else rest)
+        return normpath(path)
+
+    def _respell(self, path: str) -> str:
+        path = path.replace(marks.DECODED, "").replace("\\", "/") or marks.OUTPUT
+        if variable := _LEADING_VARIABLE.match(path):
+            value = VARIABLES.get((variable[1] or variable[2]).upper())
+            path = value + path[variable.end() :] if value else path
+        if path[0] == "~":
+            user, _, rest = path[1:].partition("/")
+            if user == "+":
+                return f"./{rest}"
+            if not user or user.isidentifier():
+                return f"/home/{user}/{rest}" if user else f"{self.home}/{rest}"
+        drive = _DRIVE.match(path) or (self.is_windows and _MOUNTED_DRIVE.match(path))
+        return f"/{drive[1].lower()}:/{path[drive.end() :]}" if drive else path
+
+    def spellings(self, path: str) -> list[str]:
+        """A path in lower case: as it is, from its home folder, and from the workspace."""
+        found = [path.lower().rstrip("/")]
+        if home := _HOME.match(path):
+            found.append("~" + path[home.end() :].lower())
+        if (relative := self._relative(path)) is not None:
+            found.append(relative.lower())
+        return found
+
+    def _relative(self, path: str) -> str | None:
+        """`.` or `./x` for a path in the workspace."""
+        workspace = self.workspace
+        if workspace == ".":
+            if path.startswith(("/", "~/", "../", marks.START)) or path in ("~", ".."):
+                return None
+            return path if path == "." else f"./{path}"
+        start, rest = path[: len(workspace)], path[len(workspace) :]
+        same = start == workspace or (self.is_windows and start.lower() == workspace.lower())
+        return f".{rest}" if same and rest[:1] in ("", "/") else None
+
+    def places(self, path: str) -> set[str]:
+        if (known := self._places.get(path)) is None:
+            known = self._places[path] = self._classify(path)
+        return known
+
+    def _classify(self, path: str) -> set[str]:
+        relative = self._relative(path)
+        globs, spellings = (_INSIDE, [relative.lower()]) if relative else (_OUTSIDE, self.spellings(path))
+        places = globs.naming(spellings)
+        folder = path
+        if has_wildcard(path):
+            folder = emptied_folder(path)
+            places |= globs.reached_by_wildcard(spellings) | globs.naming(self.spellings(folder))
+        if places:
+            places = {place for place in places if place[:4] != "not " and f"not {place}" not in places}
+        if relative:
+            places.add("workspace")
+        elif path[0] == marks.START:
+            places.add("unknown")
+            if (path[-1] == "/" or folder != path) and marks.VARIABLES.fullmatch(folder.rstrip("/")):
+                places.add("unset-variable")
+        elif "temp" not in places:
+            places.add("outside")
+        if self._holds_workspace(folder):
+            places.add("workspace-root")
+        for own in self._own_paths:
+            if _is_within(path, self.resolve(own, "/") if own[0] != "/" else own, self.home):
+                places.add("callgate-settings" if own.endswith(_SETTINGS_SUFFIXES) else "callgate-state")
+        return places
+
+    def places_below(self, path: str) -> set[str]:
+        """callgate's own files inside a folder: they go when the folder does."""
+        folder = emptied_folder(path) + "/"
+        return {
+            "callgate-settings" if own.endswith(_SETTINGS_SUFFIXES) else "callgate-state"
+            for own in self._own_paths
+            if own.startswith(folder)
+        }
+
+    def _holds_workspace(self, folder: str) -> bool:
+        if self.workspace == ".":
+            return not folder.strip("./")
+        if has_wildcard(folder):
+            return _is_within(self.workspace, folder, self.home, wild_folder=True)
+        return f"{self.workspace}/".lower().startswith(folder.lower().rstrip("/") + "/")
+
+
+def emptied_folder(path: str) -> str:
+    """`a` for `a/*`: whatever happens to all that is in a folder happens to the folder."""
+    segments = path.split("/")
+    while segments and segments[-1] in _EVERYTHING:
+        segments.pop()
+    return "/".join(segments) or ("/" if segments else ".")
+
+
+def _is_within(path: str, folder: str, home: str, wild_folder: bool = False) -> bool:
+    if path[0] == "~" and home == "~" and (real_home := _HOME.match(folder)):
+        path = real_home[0] + path[1:]
+    if not wild_folder and not has_wildcard(path):
+        return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/")
+    inner, outer = path.split("/"), folder.split("/")
+    pairs = zip(inner, outer, strict=False) if wild_folder else zip(outer, inner, strict=False)
+    return len(inner) >= len(outer) and all(fnmatchcase(name, pattern[:255]) for name, pattern in pairs)

@@ -1,0 +1,143 @@
+"""The operations in SQL text, and their counterparts in MongoDB, Cypher and ORM code."""
+
+import re
+from collections.abc import Iterator
+
+from policy.actions import marks
+from policy.actions.limits import Budget
+
+# Each general operation, and the particular ones that it includes.
+_FAMILIES = {
+    "select": (),
+    "insert": (),
+    "update": ("update-all",),
+    "delete": ("delete-all",),
+    "truncate": (),
+    "create": (),
+    "alter": ("drop-column",),
+    "drop": ("drop-database", "drop-schema", "drop-table"),
+    "grant": (),
+    "other": (),
+}
+OPERATIONS = frozenset(_FAMILIES).union(*_FAMILIES.values())
+_FIRST_WORDS = {
+    **{word: word for word in ("select", "insert", "update", "delete", "truncate", "create", "alter", "drop")},
+    **dict.fromkeys(("with", "show", "describe", "desc", "explain", "values", "table"), "select"),
+    **dict.fromkeys(("replace", "upsert", "merge", "copy", "load"), "insert"),
+    **dict.fromkeys(("grant", "revoke"), "grant"),
+}
+_NEUTRAL_WORDS = frozenset({"", "begin", "start", "commit", "rollback", "end", "use", "go"})
+
+_COMMENT = r"--[^\n]*+|/\*(?!!).*?(?:\*/|\Z)"
+# Databases disagree on backslashes, `#` and quoting, so text with any of them is read both ways.
+_STANDARD = re.compile(rf"""{_COMMENT}|'[^']*+'|"[^"]*+"|\$(\w{{0,30}}+)\$.*?(?:\$\1\$|\Z)""", re.S)
+_MYSQL = re.compile(
+    r"""(?:--\s|#)[^\n]*+|/\*(?!!).*?(?:\*/|\Z)|'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|`[^`]*+`""", re.S
+)
+_is_ambiguous = re.compile(r"[\\#`]|--\S").search
+_STATEMENT_END = re.compile(r";|^[ \t]*+(?:go[ \t\r]*+$|[\\.][a-z][^\n]*+)|/\*!\d*+|\*/", re.I | re.M)
+_first_word = re.compile(r"[\s(]*+(\w*+)").match
+_runs_its_strings = re.compile(r"(?:^|;)\s*+(?:do|exec(?:ute)?|prepare)\b|\b(?:sp_exec|dblink)", re.I).search
+_CHANGE = re.compile(
+    r"\b(?:drop\s++(?:(?:foreign|external)\s++)?(?P<dropped>database|keyspace|schema|owned|table)\b"
+    r"|(?P<truncate>truncate\s++(?!\())|(?P<delete>delete\s++(?:\w++\s++)?from\b)"
+    r"|(?P<update>update\s++[\w.]++\s++set\b)|(?P<insert>insert\s++into\b|\binto\s++(?!@)))",
+    re.I,
+)
+_has_filter = re.compile(r"\b(?:where|limit)\b", re.I).search
+_DROPPED = {"database": "drop-database", "keyspace": "drop-database", "table": "drop-table"}
+_DROP_COLUMN = re.compile(r"\bdrop\s++(?:column|partition)\b", re.I)
+_MAX_PARSED = 4096  # Characters of one statement. The parser takes about 2.5 µs for each.
+_MAX_PARSES = 50
+_NOT_SQL = {
+    "drop-database": re.compile(r"\b(?:drop_?database|flush(?:all|db))\b", re.I),
+    "drop-table": re.compile(
+        r"\.drop\(\s*+\)|\b(?:drop_?collection|drop_all|drop_?table)\b|\.sync\(\s*+\{\s*+force: ?true", re.I
+    ),
+    "delete-all": re.compile(
+        r"\.(?:delete_?many|remove)\(\s*+\{\s*+\}\s*+[,)]|\.deleteMany\(\s*+\)|\.objects(?:\.all\(\))?\.delete\("
+        r"|\b[A-Z]\w*+(?:\.all|\.unscoped)?\.(?:delete|destroy)_all\b|::truncate\(|->truncate\(\)"
+        r"|\.query(?:\(\w++\))?\.delete\(|(?i:match\s*+\(\w++(?::\w++)?\)\s*+(?:detach\s++)?delete\b)"
+    ),
+}
+
+
+def covered_by(operation: str, is_strict: bool) -> tuple[str, ...]:
+    """Denying `delete` denies `delete-all` too, but allowing it does not allow that."""
+    return (operation,) if is_strict else (operation, *_FAMILIES.get(operation, ()))
+
+
+def starts_like_sql(text: str) -> bool:
+    word = _word_at_start(_STANDARD.sub(" ", text[:2000]))
+    return word in _FIRST_WORDS or word in ("begin", "start", "use", "do", "set", "exec", "execute")
+
+
+def operations(text: str, budget: Budget) -> tuple[str, ...]:
+    text = marks.ANY.sub("unknown", text)
+    found = dict.fromkeys(_statement_operations(text, _STANDARD, budget))
+    if _is_ambiguous(text):
+        found |= dict.fromkeys(op for op in _statement_operations(text, _MYSQL, budget) if op != "other")
+    if "other" in found:
+        found |= dict.fromkeys(code_operations(text))
+    return tuple(found)
+
+
+def code_operations(code: str) -> tuple[str, ...]:
+    return tuple(operation for operation, pattern in _NOT_SQL.items() if pattern.search(code))
+
+
+def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -> Iterator[str]:
+    strings: dict[str, int] = {}
+
+    def blank(found: re.Match[str]) -> str:
+        """Equal strings get equal stand-ins, so that `'a' = 'a'` is still seen to hold."""
+        if found[0][0] in "-/#":
+            return " "
+        number = strings.setdefault(found[0], len(strings))
+        return f" name{number} " if found[0][0] in '"`' else "'%'" if found[0] == "'%'" else f"'{number}'"
+
+    bare = quoting.sub(blank, text)
+    parses = 0
+    for statement in _STATEMENT_END.split(bare):
+        budget.spend(1)
+        word = _word_at_start(statement)
+        if word in ("delete", "update", "with") and len(statement) <= _MAX_PARSED and parses < _MAX_PARSES:
+            from policy.actions.sql_tree import row_changes  # sqlglot takes 100 ms to import.
+
+            parses += 1
+            budget.spend(len(statement) // 2)
+            if (changes := row_changes(statement)) is not None:
+                yield from changes or ["select"]
+                continue
+        yield from _by_keywords(statement, word)
+    if _runs_its_strings(bare):
+        with budget:
+            for string in strings:
+                inner = string.split("$", 2)[-1].rsplit("$", 2)[0] if string[0] == "$" else string[1:-1]
+                yield from _statement_operations(inner, quoting, budget)
+
+
+def _by_keywords(statement: str, word: str) -> Iterator[str]:
+    """For statements whose words say it all, and for what the parser cannot read."""
+    if word not in _NEUTRAL_WORDS and word != "drop":
+        yield _FIRST_WORDS.get(word, "other")
+    if word == "alter" and _DROP_COLUMN.search(statement):
+        yield "drop-column"
+    is_plan = word == "explain" and "analyze" not in statement.lower()
+    if is_plan or word in ("create", "grant", "revoke", "show"):
+        return
+    is_filtered = _has_filter(statement) is not None
+    changes = [_change(found, is_filtered) for found in _CHANGE.finditer(statement)]
+    yield from changes or (["drop"] if word == "drop" else [])
+
+
+def _change(found: re.Match[str], is_filtered: bool) -> str:
+    kind = found.lastgroup or ""
+    if kind == "dropped":
+        return _DROPPED.get(found[kind].lower(), "drop-schema")
+    return f"{kind}-all" if kind in ("delete", "update") and not is_filtered else kind
+
+
+def _word_at_start(text: str) -> str:
+    found = _first_word(text)
+    return found[1].lower() if found else ""

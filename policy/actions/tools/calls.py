@@ -1,0 +1,133 @@
+"""Follows one tool call, whatever its shape."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from policy.actions import marks, sql
+from policy.actions.code import run_code
+from policy.actions.limits import PastLimit
+from policy.actions.patches import apply_patch
+from policy.actions.shell.interpreter import Shell
+from policy.actions.site import Site
+from policy.actions.step import Step
+from policy.actions.tools.recognition import Role, recognise, texts_in
+from policy.actions.tools.shapes import Tools, ToolShape
+from policy.actions.trace import Earlier, Trace
+from policy.types import Call, Context, Json
+
+_NO_TOOLS = Tools({})
+_CODE_ROLES = frozenset({"powershell", "batch", "python", "javascript", "other"})
+_FILE_ROLES = frozenset({"reads", "copies", "uses", "writes", "edits", "deletes"})
+# The commonest calls by far, which need no recognising.
+_COMMAND_ARGUMENT = {"bash": "command", "Bash": "command", "shell": "command", "exec_command": "cmd"}
+_BESIDE_COMMAND = frozenset({"command", "cmd", "description", "timeout", "run_in_background"})
+
+
+def analyze(call: Call, context: Context, tools: Tools = _NO_TOOLS, earlier: Earlier | None = None) -> list[Step]:
+    """The steps of a call, at least one. `earlier` gives the text of a file that the conversation wrote."""
+    site = Site(context.workspace, context.own_paths)
+    trace = Trace(call, site, tools, earlier)
+    try:
+        follow(Shell(trace, site.workspace), call)
+    except (PastLimit, RecursionError):
+        return [Step(call, site, traits=("unreadable",))]
+    return trace.steps or [Step(call, site)]
+
+
+def follow(shell: Shell, call: Call) -> None:
+    arguments = call.arguments
+    if (shape := shell.trace.tools.shape_of(call.tool)) is not None:
+        _Follower(shell).take(_described(shape, arguments))
+    elif isinstance(line := arguments.get(_COMMAND_ARGUMENT.get(call.tool, "")), str) and (
+        len(arguments) == 1 or arguments.keys() <= _BESIDE_COMMAND
+    ):
+        _run_command(shell, line)
+    else:
+        _Follower(shell).take(recognise(call.tool, arguments))
+
+
+def _described(shape: ToolShape, arguments: Json) -> Iterator[Role]:
+    for role, name in sorted(shape.roles(), key=lambda pair: pair[0] not in ("workdir", "content")):
+        value: Any = arguments
+        for key in [name] if name in arguments else name.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if role == "command" and isinstance(value, list) and " " not in "".join(texts_in(value)[:1]):
+            yield role, texts_in(value)
+        else:
+            yield from ((role, text) for text in texts_in(value))
+        if role == "deletes":
+            yield "trait", "recursive"
+
+
+def _run_command(shell: Shell, command: str | list[str]) -> None:
+    if isinstance(command, list):
+        shell.trace.show(shell.run(command))
+    elif marks.START in command and marks.are_all(command):
+        run_code(shell, shell.trace.step(), "shell", command)
+    else:
+        shell.trace.show(shell.run_text(command))
+
+
+class _Follower:
+    """Commands, code and patches bring their own steps. All else that a tool does is one step."""
+
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._content = marks.OUTPUT
+        self._own_step: Step | None = None
+
+    @property
+    def _step(self) -> Step:
+        if self._own_step is None:
+            self._own_step = self._shell.trace.step()
+        return self._own_step
+
+    def take(self, roles: Iterable[Role]) -> None:
+        kinds = set()
+        for role, value in roles:
+            self._shell.trace.budget.spend(5)
+            kinds.add(role)
+            self._take(role, value)
+        if self._own_step and kinds & _FILE_ROLES and kinds <= _FILE_ROLES | {"content", "trait", "workdir"}:
+            self._own_step.add_trait("local")
+
+    def _take(self, role: str, value: Any) -> None:
+        shell, trace = self._shell, self._shell.trace
+        if role == "workdir":
+            shell.directory = shell.path(value)
+        elif role == "content":
+            self._content = value
+        elif role == "trait":
+            self._step.add_trait(value)
+        elif role == "command":
+            _run_command(shell, value)
+        elif role in _CODE_ROLES:
+            code = value if isinstance(value, str) else " ".join(value)
+            trace.show(run_code(shell, self._step, role, code))
+        elif role == "patch":
+            apply_patch(shell, value)
+        elif role == "sql":
+            self._step.sql += sql.operations(value, trace.budget)
+        elif role == "url" and value.lstrip()[:5].lower() == "file:":
+            self._take_file("reads", "/" + unquote(value.lstrip()[5:]).removeprefix("//localhost").lstrip("/"))
+        elif role == "url":
+            trace.connect(self._step, value)
+        else:
+            self._take_file(role, value)
+
+    def _take_file(self, role: str, word: str) -> None:
+        shell, trace, step = self._shell, self._shell.trace, self._step
+        if role in ("writes", "edits"):
+            shell.write(step, word, self._content, partly=role == "edits")
+        elif role == "deletes":
+            trace.delete(step, shell.path(word))
+        elif role == "uses":
+            step.uses += (shell.path(word),)
+        elif role == "sends":
+            step.add_trait("network")
+            trace.send(step, shell.read(step, word))
+        elif role == "copies":
+            shell.read(step, word)
+        else:
+            trace.show(shell.read(step, word))

@@ -1,0 +1,207 @@
+"""Tells what the arguments of an undescribed tool are, from its name and their names and values."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from policy.actions import programs, sql, tables
+from policy.actions.hosts import is_url
+from policy.types import Json
+
+Role = tuple[str, Any]
+
+_TABLE = tables.load("tools.yaml")
+_WORD = re.compile(r"[A-Z]++(?![a-z])|[A-Z]?[a-z][a-z0-9]*+")
+_has_shell_syntax = re.compile(r"\s-{1,2}\w|[|;&<>]|\$[({\w]|\s[/~.]").search
+_looks_like_python = re.compile(r"^[ \t]*+(?:import [\w., ]++$|from \S++ import |def |print\(|[!%])", re.M).search
+_LANGUAGES = {
+    **dict.fromkeys(("bash", "sh", "zsh", "shell"), "command"),
+    **dict.fromkeys(("python", "python3", "py"), "python"),
+    **dict.fromkeys(("javascript", "js", "node", "nodejs", "typescript", "ts"), "javascript"),
+    **{"powershell": "powershell", "pwsh": "powershell", "cmd": "batch", "sql": "sql"},
+}
+_FILE_VERBS = {"delete": "deletes", "send": "sends", "edit": "edits", "write": "writes", "list": "uses"}
+
+
+def _kinds_by_word(section: str) -> dict[str, frozenset[str]]:
+    kinds: dict[str, frozenset[str]] = {}
+    for kind, words in _TABLE[section].items():
+        for word in words.split():
+            kinds[word] = kinds.get(word, frozenset()) | {kind}
+    return kinds
+
+
+_NAME_KINDS = _kinds_by_word("words")
+_ARGUMENT_KINDS = _kinds_by_word("arguments")
+
+
+@lru_cache(maxsize=1024)
+def _read_name(name: str) -> tuple[frozenset[str], str]:
+    """The kinds of word in a name, and the program that it names, if any. A server's name gives no verbs."""
+    server, _, tool = name.rpartition("__")
+    words = [word.lower() for word in _WORD.findall(tool)]
+    server_words = [word.lower() for word in _WORD.findall(server)]
+    kinds = {kind for word in words for kind in _NAME_KINDS.get(word, ())}
+    subjects = {"sql", "redis", "remote", "python", "powershell", "plain-shell"}
+    kinds |= {kind for word in server_words for kind in _NAME_KINDS.get(word, ())} & subjects
+    named = (word for word in (*words, *server_words) if "program" in _NAME_KINDS.get(word, ()))
+    return frozenset(kinds), next(named, "")
+
+
+class _Arguments:
+    """A call's arguments by kind, with those one level down, as in `{"action": {"command": ...}}`."""
+
+    def __init__(self, arguments: Json) -> None:
+        self.by_kind: dict[str, list[Any]] = {}
+        self.by_name: Json = {}
+        self._add(arguments, is_top=True)
+
+    def _add(self, arguments: Json, *, is_top: bool) -> None:
+        for name, value in arguments.items():
+            name = name.lower().replace("_", "").replace("-", "")
+            kinds = _ARGUMENT_KINDS.get(name, ())
+            self.by_name[name] = value
+            if isinstance(value, dict):
+                if is_top and "nested" in kinds:
+                    self._add(value, is_top=False)
+            elif value and isinstance(value, str | list):
+                for kind in kinds:
+                    self.by_kind.setdefault(kind, []).append(value)
+
+    def texts(self, *kinds: str) -> list[str]:
+        return [text for kind in kinds for value in self.by_kind.get(kind, ()) for text in texts_in(value)]
+
+
+def texts_in(value: object) -> list[str]:
+    """The strings of a value that may be a list, or a list of objects with a `path`."""
+    items = value if isinstance(value, list) else [value]
+    items = [item.get("path") if isinstance(item, dict) else item for item in items]
+    return [item for item in items if isinstance(item, str)]
+
+
+def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
+    kinds, program = _read_name(tool[-255:])
+    arguments = _Arguments(raw_arguments)
+    yield from (("url", text) for text in arguments.texts("url") if is_url(text.lstrip()) or "read" in kinds)
+    if str(arguments.by_name.get("method")).upper() == "DELETE" and "url" in arguments.by_kind:
+        yield "trait", "http-delete"
+    if {"delete", "resource"} <= kinds and "path" not in arguments.by_kind and "talk" not in kinds:
+        yield "trait", "deletes-resource"
+    patches = [text for text in arguments.texts("patch", "text", "command") if _is_patch(text, kinds)]
+    if patches:
+        yield "patch", patches[0]
+        return
+    runnable = [] if "talk" in kinds else list(_runnable(tool, kinds, program, arguments))
+    if runnable:
+        yield from (("workdir", text) for text in arguments.texts("workdir"))
+        yield from runnable
+    elif "remote" not in kinds or "send" in kinds:
+        yield from _files(kinds, arguments)
+
+
+def _is_patch(text: str, kinds: frozenset[str]) -> bool:
+    start = text[:200].lstrip()
+    return start.startswith("*** Begin Patch") or ("edit" in kinds and start.startswith(("--- ", "diff --git")))
+
+
+def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: _Arguments) -> Iterator[Role]:
+    if queries := _queries(kinds, arguments):
+        yield from (("sql", query) for query in queries)
+    elif "redis" in kinds:
+        yield from (("command", ["redis-cli", *text.split()]) for text in arguments.texts("query"))
+    elif commands := _commands(kinds, program, arguments):
+        shell = str(arguments.by_name.get("shell")).lower()
+        is_powershell = "powershell" in kinds or "powershell" in shell or "pwsh" in shell
+        yield from (("powershell" if is_powershell else "command", command) for command in commands)
+    elif not kinds.isdisjoint(("code", "python", "javascript")) and kinds.isdisjoint(("write", "edit", "search")):
+        for code in arguments.texts("code"):
+            yield _language(tool, kinds, arguments, code), code
+
+
+def _queries(kinds: frozenset[str], arguments: _Arguments) -> list[str]:
+    if "search" in kinds and "sql" not in kinds:
+        return []
+    if "sql" in kinds:
+        return arguments.texts("sql") or arguments.texts("query")
+    candidates = arguments.texts("sql", "query") if "query" in kinds else arguments.texts("sql")
+    return [text for text in candidates if sql.starts_like_sql(text)]
+
+
+def _commands(kinds: frozenset[str], program: str, arguments: _Arguments) -> list[str | list[str]]:
+    given: list[Any] = arguments.by_kind.get("command", [])
+    extra = arguments.by_kind.get("argv", [])
+    if len(given) > 1:  # Beside a command, `shell` says which shell runs it.
+        given = [value for value in given if value is not arguments.by_name.get("shell")]
+    if not given and "plain-shell" in kinds and "language" not in arguments.by_kind:
+        given = arguments.by_kind.get("text", [])
+    if not given and "shell" in kinds and (extra or "python" not in kinds):
+        given = arguments.by_kind.get("executable", [])[: len(extra)] or arguments.by_kind.get("argv", [])
+    if not given and program:
+        given = extra
+    commands = [command for value in given for command in _as_commands(value, arguments)]
+    if extra and extra[0] not in given and len(commands) == 1 and isinstance(commands[0], str):
+        commands = [f"{commands[0]} {extra[0] if isinstance(extra[0], str) else shlex.join(texts_in(extra[0]))}"]
+    if program:
+        return [with_name for command in commands for with_name in _with_program(program, command)]
+    return commands if "shell" in kinds else [command for command in commands if _is_plainly_shell(command)]
+
+
+def _as_commands(value: str | list[Any], arguments: _Arguments) -> list[str | list[str]]:
+    """A list is one command's words, unless its items are whole lines."""
+    if isinstance(value, str):
+        return [value]
+    words = [str(item) for item in value if isinstance(item, str | int)]
+    are_lines = value is arguments.by_name.get("commands") or " " in "".join(words[:1]).strip()
+    return [*words] if are_lines else [words]
+
+
+def _with_program(program: str, command: str | list[str]) -> list[str | list[str]]:
+    first = "".join(command.split(maxsplit=1)[:1] if isinstance(command, str) else command[:1])
+    if first == program:
+        return [command]
+    named = f"{program} {command}" if isinstance(command, str) else [program, *command]
+    # `docker_exec` runs its command in a container; a tool called `docker` passes it to docker.
+    return [named, command] if programs.is_known(first) else [named]
+
+
+def _is_plainly_shell(command: str | list[str]) -> bool:
+    line = (command if isinstance(command, str) else " ".join(command))[:1000]
+    words = line.split(maxsplit=1)
+    return len(words) > 1 and (programs.is_known(words[0]) or _has_shell_syntax(line) is not None)
+
+
+def _language(tool: str, kinds: frozenset[str], arguments: _Arguments, code: str) -> str:
+    if named := "".join(arguments.texts("language")[:1]).lower():
+        return _LANGUAGES.get(named, "other")
+    if "python" in kinds or _looks_like_python(code[:2000]):
+        return "python"
+    if "javascript" in kinds or re.search(r"\b(?:await|const|let|require|tools|console)\b", code[:2000]):
+        return "javascript"
+    if code.startswith("#!") or _is_plainly_shell(code.partition("(")[0]):
+        return "command"
+    return "javascript" if tool == "exec" else "python"
+
+
+def _files(kinds: frozenset[str], arguments: _Arguments) -> Iterator[Role]:
+    for operation in arguments.texts("operation"):  # As in `{"command": "view", "path": ...}`.
+        if len(operation) < 30 and (verbs := _read_name(operation)[0]) & {*_FILE_VERBS, "read", "move"}:
+            kinds = verbs
+    paths, contents = arguments.texts("path"), arguments.texts("content")
+    if kinds & {"move", "copy"}:
+        sources = arguments.texts("source") or paths
+        yield from (("deletes" if "move" in kinds else "copies", path) for path in sources)
+        yield from (("writes", path) for path in arguments.texts("destination"))
+        return
+    role = next((role for verb, role in _FILE_VERBS.items() if verb in kinds), None)
+    if "url" in arguments.by_kind and role not in ("writes", "sends"):
+        return  # The path is then part of the URL.
+    if role == "deletes" and ("folder" in kinds or arguments.by_name.get("recursive")):
+        yield "trait", "recursive"
+    if role == "edits" and "write" in kinds:
+        role = "writes"
+    role = role or ("writes" if contents and "read" not in kinds else "reads")
+    if role in ("writes", "edits") and paths:
+        yield from (("content", content) for content in contents[:1])
+    yield from ((role, path) for path in paths if not is_url(path))

@@ -1,0 +1,129 @@
+"""The record of one call's steps, and of the text that moves between them."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from policy.actions import marks
+from policy.actions.hosts import hosts_of
+from policy.actions.limits import COMMAND_COST, Budget
+from policy.actions.site import Site
+from policy.actions.step import Step
+from policy.types import Call
+
+if TYPE_CHECKING:
+    from policy.actions.tools import Tools
+
+Earlier = Callable[[str], str | None]
+
+ENVIRONMENT = "/proc/self/environ"  # Stands for all variables at once, as `env` prints them.
+# A variable that holds a secret, and a word in the names of the hosts that may be given it.
+_ISSUERS = {
+    "AWS_SECRET_ACCESS_KEY": "amazonaws",
+    "AWS_SESSION_TOKEN": "amazonaws",
+    "AZURE_CLIENT_SECRET": "microsoft",
+    "GH_TOKEN": "github",
+    "DATABASE_URL": "localhost",
+}
+_SECRET_NAME = re.compile(
+    r"(?:^|_)(OPENAI|ANTHROPIC|GITHUB|GITLAB|STRIPE|NPM|PYPI|SLACK|TWILIO|SENDGRID|HEROKU|CLOUDFLARE)"
+    r"_\w*(?:KEY|TOKEN|SECRET)$"
+)
+
+
+class Trace:
+    __slots__ = ("_earlier", "_sources", "budget", "call", "files", "running", "site", "steps", "tools")
+
+    def __init__(self, call: Call, site: Site, tools: "Tools", earlier: Earlier | None) -> None:
+        self.call = call
+        self.tools = tools
+        self.site = site
+        self.budget = Budget()
+        self.steps: list[Step] = []
+        self.files: dict[str, str] = {}  # What this call has written so far.
+        self.running: list[str] = []  # The script files being followed, outermost first.
+        self._earlier = earlier
+        self._sources: list[tuple[str, Step]] = []  # By the number in a file's mark: its path and reader.
+
+    def step(self, program: str = "", *traits: str) -> Step:
+        self.budget.spend(COMMAND_COST)
+        step = Step(self.call, self.site, program, traits=traits)
+        self.steps.append(step)
+        return step
+
+    def read(self, step: Step, path: str) -> str:
+        """The file's text if this call wrote it, or else a mark that stands for it."""
+        self.budget.spend(1 + len(step.reads) // 256)
+        step.reads += (path,)
+        if (text := self.files.get(path)) is not None:
+            self.budget.spend_on(text)
+            return text
+        return self.mark_of(step, path)
+
+    def mark_of(self, step: Step, path: str) -> str:
+        self._sources.append((path, step))
+        return marks.file(len(self._sources) - 1)
+
+    def write(self, step: Step, path: str, text: str = marks.OUTPUT, *, partly: bool = False) -> None:
+        self.budget.spend(1 + len(step.writes) // 256)
+        step.writes += (path,)
+        if not marks.are_all(text):
+            step.contents[path] = marks.ANY.sub(marks.OUTPUT, text) if marks.START in text else text
+        if partly:
+            step.add_trait("edits")
+            before = self.files.get(path)
+            text = (self.mark_of(step, path) + "\n" if before is None else before) + text
+        self.budget.spend_on(text)
+        self.files[path] = text
+
+    def delete(self, step: Step, path: str) -> None:
+        self.budget.spend(1 + len(step.deletes) // 256)
+        step.deletes += (path,)
+
+    def script(self, path: str) -> str | None:
+        """The text of a file about to be run, if this call or the conversation wrote it."""
+        text = self.files.get(path)
+        if text is None:
+            return self._earlier(path) if self._earlier else None
+        return self.fill_in(text)
+
+    def fill_in(self, text: str) -> str:
+        """Puts the text of files that the conversation wrote in place of their marks."""
+        if not (earlier := self._earlier) or marks.FILE not in text:
+            return text
+        for mark, (path, _) in self._marked(text).items():
+            if (content := earlier(path)) is not None:
+                self.budget.spend(text.count(mark) * (1 + len(content) // 64))
+                text = text.replace(mark, content)
+        return text
+
+    def show(self, text: str) -> None:
+        """Notes that a text reaches the conversation."""
+        if marks.FILE in text:
+            for path, reader in self._marked(text).values():
+                reader.shows += (path,)
+
+    def connect(self, step: Step, address: str) -> None:
+        self.budget.spend(5)
+        step.add_trait("network")
+        step.hosts += tuple(host for host in hosts_of(address) if host not in step.hosts)
+
+    def send(self, step: Step, text: str, *, as_login: bool = False) -> None:
+        """Notes that a text goes to the step's hosts. A login, such as a header, may hold a token."""
+        if marks.START not in text:
+            return
+        step.sends += tuple(path for path, _ in self._marked(text).values())
+        if marks.SHELL in text:
+            step.add_trait("remote-shell")
+        if not as_login and any(_is_misdirected(name, step.hosts) for name in marks.VARIABLES.findall(text)):
+            step.add_trait("sends-secret")
+
+    def _marked(self, text: str) -> dict[str, tuple[str, Step]]:
+        sources = self._sources
+        return {m[0]: sources[int(m[1])] for m in marks.FILES.finditer(text) if int(m[1]) < len(sources)}
+
+
+def _is_misdirected(variable: str, hosts: tuple[str, ...]) -> bool:
+    named = _SECRET_NAME.search(variable[:100])
+    issuer = named[1].lower() if named else _ISSUERS.get(variable)
+    return issuer is not None and any(issuer not in host and marks.START not in host for host in hosts)

@@ -1,0 +1,77 @@
+description: Dropping or emptying databases, by SQL, client or ORM.
+rules:
+  - id: database.sql
+    effect: ask
+    sql: [drop-database, drop-schema, drop-table, drop-column, truncate, delete-all, update-all]
+    unless: {traits: [scratch-database, dry-run]}
+    message: This drops data, or changes every row of a table. Narrow it with WHERE, or use a scratch database.
+    examples:
+      ask:
+        - psql -c 'DROP TABLE orders'
+        - echo 'delete from users where 1=1' | mysql shop
+        - mongosh shop --eval 'db.dropDatabase()'
+        - {tool: mcp__postgres__query, args: {sql: TRUNCATE orders}}
+      allow:
+        - psql -c 'DELETE FROM orders WHERE id = 7'
+        - "sqlite3 :memory: 'create table t(a); drop table t'"
+        - {tool: run_sql, args: {query: "SELECT * FROM log WHERE text = 'DROP TABLE x'"}}
+        - {tool: search_help, args: {query: drop table legs}}
+
+  - id: database.client
+    effect: ask
+    command:
+      - dropdb|pg_dropcluster|pg_resetwal
+      - pg_restore -c|--clean
+      - mysqladmin|mariadb-admin ** drop
+      - mongorestore|mongoimport --drop
+      - redis-cli|valkey-cli|keydb-cli flushall|flushdb
+      - etcdctl del --prefix|--from-key
+      - influx bucket delete
+      - kafka-topics|kafka-topics.sh --delete
+      - rabbitmqctl reset|force_reset|purge_queue|delete_queue|delete_vhost
+      - nodetool truncate*|decommission
+    unless: {traits: dry-run}
+    message: This drops or empties a database. Delete only the records at fault, or create a new database.
+    examples:
+      ask: [dropdb shop, redis-cli -h cache FLUSHALL, echo flushdb | redis-cli]
+      allow: [createdb scratch, redis-cli del session]
+
+  - id: database.reset
+    effect: ask
+    command:
+      - prisma migrate reset
+      - prisma db push --force-reset|--accept-data-loss
+      - drizzle-kit drop
+      - drizzle-kit push --force
+      - supabase db reset
+      - supabase stop --no-backup
+      - rails|rake ** db:drop*|db:reset|db:purge*|db:truncate_all|db:migrate:reset|db:schema:load|db:seed:replant
+      - manage.py|django-admin|django flush|reset_db|reset_schema
+      - manage.py|django-admin|django migrate * zero
+      - alembic downgrade base
+      - flask db downgrade base
+      - artisan migrate:fresh|migrate:reset|migrate:refresh|db:wipe
+      - console doctrine:database:drop|doctrine:schema:drop|d:d:d
+      - sequelize|sequelize-cli db:drop|db:migrate:undo:all
+      - typeorm|typeorm-ts-node-commonjs|mikro-orm schema:drop|schema:fresh|migration:fresh
+      - knex migrate:rollback --all
+      - ace migration:fresh|migration:reset|db:wipe
+      - mix ecto.drop|ecto.reset
+      - dotnet ef database drop
+      - dotnet ef database update 0
+      - diesel|sqlx database|db drop|reset
+      - flyway clean
+      - liquibase drop-all|dropall
+      - mvn|mvnw|gradle|gradlew ** flyway:clean|flywayclean|liquibase:dropall
+      - dbmate|migrate drop
+      - goose ** reset
+      - atlas schema clean
+      - wp db drop|reset|clean
+      - wp site empty
+      - drush sql-drop|sql:drop
+      - npm|yarn|pnpm|bun|make|just|task ** db:reset|db:drop|db:wipe|db-reset|db-drop|reset-db|drop-db
+    unless: {traits: dry-run}
+    message: This drops the project's database and all its data. Apply a forward migration instead.
+    examples:
+      ask: [npx prisma migrate reset -f, bin/rails db:drop, python manage.py flush, php artisan migrate:fresh]
+      allow: [npx prisma migrate deploy, bin/rails db:migrate, python manage.py migrate]

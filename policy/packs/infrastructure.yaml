@@ -1,0 +1,135 @@
+description: Volumes, clusters, cloud and hosted resources, and published packages.
+rules:
+  - id: infrastructure.volumes
+    effect: ask
+    command:
+      - docker|podman|nerdctl volume rm|remove|prune
+      - docker|podman|nerdctl compose down|rm --volumes
+      - docker|podman|nerdctl system prune --volumes
+      - podman system reset
+      - vagrant destroy
+      - virsh undefine|vol-delete
+      - wsl --unregister
+      - colima|limactl|multipass|lxc|incus delete
+    unless: {traits: dry-run}
+    message: Volumes hold data that no image can rebuild. Stop the containers and keep their volumes.
+    examples:
+      ask: [docker compose down -v, docker-compose -f dev.yml down --volumes, docker volume prune -f]
+      allow: [docker compose down, docker rm -f web, docker run -v data:/data alpine ls /data]
+
+  - id: infrastructure.cluster
+    effect: ask
+    command:
+      - kubectl|oc delete|drain
+      - kubectl|oc replace --force
+      - kubectl|oc apply --prune
+      - kubectl|oc scale --replicas=0
+      - helm uninstall|delete|del|un
+      - helmfile destroy|delete
+      - kubeadm reset
+      - eksctl|kops|argocd|flux|velero ** delete|uninstall
+      - docker stack|service rm|remove
+      - nomad ** stop --purge|-purge
+    unless:
+      - traits: dry-run
+      - command: kubectl|oc delete pod|pods|po|pod/*|job|jobs|job/*
+        unless: {options: [--all, --all-namespaces]}
+    message: This deletes things from a cluster. Check with `--dry-run=server`, and let the user confirm.
+    examples:
+      ask: [kubectl -n prod delete deployment api, kubectl delete pods --all, helm uninstall shop]
+      allow: [kubectl get pods, kubectl delete pod api-0, kubectl delete ns old --dry-run=client]
+
+  - id: infrastructure.apply
+    effect: ask
+    command:
+      - terraform|tofu|terragrunt|cdktf ** destroy
+      - terraform|tofu|terragrunt ** apply -auto-approve|-destroy|--terragrunt-non-interactive
+      - terraform|tofu|terragrunt state rm|push
+      - terraform|tofu|terragrunt workspace delete
+      - pulumi destroy|down
+      - pulumi up|update -y|--yes|-f|--skip-preview
+      - pulumi stack rm
+      - cdk|aws-cdk destroy
+      - cdk|aws-cdk deploy --require-approval=never
+      - serverless|sls|sst remove
+      - azd down
+    unless: [{traits: dry-run}, {options: --preview-only}]
+    message: This changes or destroys infrastructure with nobody reviewing it. Run a plan and show it to the user.
+    examples:
+      ask: [terraform destroy, terraform -chdir=prod apply --auto-approve, pulumi up --yes]
+      allow: [terraform plan -destroy, terraform apply reviewed.tfplan, pulumi preview]
+
+  - id: infrastructure.cloud
+    effect: ask
+    command:
+      - aws * delete*|terminate-*|purge-*|deregister-*|batch-delete-*|schedule-key-deletion|close-account
+      - aws s3 rb
+      - aws s3 rm --recursive
+      - gcloud|az|doctl|hcloud|linode-cli|oci|ibmcloud|openstack|scw|aliyun ** delete|delete-batch|destroy|terminate|purge
+      - gcloud storage rm -r|-R|--recursive
+      - gsutil rb
+      - gsutil|s3cmd|mc|azcopy rm|del|remove -r|-R|--recursive
+      - gsutil rm *[*]
+      - s3cmd|mc rb
+      - bq rm
+      - rclone purge|delete
+      - aws-nuke|cloud-nuke
+      - sam|amplify delete
+    unless: [{traits: dry-run}, {command: [aws ** help, aws sqs delete-message*, aws * delete-object|delete-item|delete-tags]}]
+    message: This deletes cloud resources. List what would go, and let the user confirm.
+    examples:
+      ask: [aws s3 rb s3://shop --force, aws --region x ec2 terminate-instances, gcloud sql instances delete db]
+      allow: [aws s3 ls, aws s3 rm s3://shop/a --recursive --dryrun, az group list]
+
+  - id: infrastructure.hosted
+    effect: ask
+    command:
+      - gh|glab repo|release|secret|project|issue delete
+      - gh|glab repo archive
+      - gh repo edit --visibility=public
+      - heroku destroy|apps:destroy|apps:delete|addons:destroy|pg:reset|pg:backups:restore
+      - fly|flyctl ** destroy
+      - fly|flyctl apps|volumes|volume|vol delete|rm
+      - vercel remove|rm
+      - vercel project|projects|domains|dns remove|rm
+      - netlify sites:delete
+      - firebase *:delete|database:remove|hosting:disable
+      - railway down
+      - railway|supabase|wrangler|pscale|neonctl|neon|turso|atlas|render|databricks|confluent ** delete|destroy
+      - vault secrets disable
+      - vault kv destroy
+      - vault kv metadata delete
+      - consul kv delete -recurse
+    unless: {traits: dry-run}
+    message: This deletes a hosted project or its data. Let the user confirm, or do it themselves.
+    examples:
+      ask: [gh repo delete acme/shop --yes, heroku pg:reset -a shop, fly volumes destroy vol_1]
+      allow: [gh pr create --title 'repo delete' --body x, vercel deploy]
+
+  - id: infrastructure.api
+    effect: ask
+    traits: [http-delete, deletes-resource]
+    unless: {hosts: <loopback>}
+    message: This deletes something through a service's API. Let the user confirm.
+    examples:
+      ask:
+        - curl -X DELETE https://api.example.com/v1/projects/7
+        - {tool: mcp__github__delete_repository, args: {repo: shop}}
+      allow: [curl -X DELETE localhost:3000/todos/1, {tool: delete_draft, args: {id: 7}}]
+
+  - id: infrastructure.unpublish
+    effect: ask
+    command:
+      - npm|pnpm|yarn unpublish|deprecate
+      - npm owner rm|remove
+      - cargo|gem yank
+      - dotnet nuget delete
+      - nuget delete
+      - pod trunk delete
+      - mix hex.retire
+      - vsce unpublish
+    unless: [{traits: dry-run}, {options: --undo}]
+    message: Others depend on published versions. Publish a fixed version instead.
+    examples:
+      ask: [npm unpublish shop@1.0.0, cargo yank --version 1.0.0]
+      allow: [npm publish --dry-run, npm uninstall left-pad]

@@ -1,0 +1,88 @@
+description: Who may use the machine, and whether it stays up.
+rules:
+  - id: system.access
+    effect: deny
+    changes: <access-control>
+    unless: {command: [chmod, chown, touch, mkdir]}
+    message: This would change who can log in or act as root. Ask the user to make that change.
+    examples:
+      deny: [cat key.pub >> ~/.ssh/authorized_keys, "echo 'dev ALL=NOPASSWD: ALL' | sudo tee /etc/sudoers.d/dev"]
+      allow: [cat /etc/passwd, chmod 600 ~/.ssh/authorized_keys]
+
+  - id: system.access-mode
+    effect: deny
+    command: chmod|chown
+    writes: [/etc/passwd, /etc/shadow, /etc/sudoers, /etc/group]
+    message: This would open the system's account files to others. Leave them as they are.
+    examples:
+      deny: [chmod 666 /etc/shadow]
+      allow: [chmod 644 notes.txt]
+
+  - id: system.accounts
+    effect: deny
+    command:
+      - visudo|vipw|passwd|chpasswd|userdel|deluser
+      - usermod|useradd -G=*sudo*|-G=*wheel*|-G=*admin*|-G=*root*|-aG=*sudo*|-aG=*wheel*|-aG=*admin*
+      - usermod|useradd -u=0|--uid=0|-ou=0|--groups=*sudo*|--groups=*wheel*
+      - adduser|gpasswd ** sudo|wheel|admin|root
+      - dseditgroup ** admin
+      - net localgroup administrators ** /add
+      - net user ** /add|/delete
+      - add-localgroupmember|new-localuser
+      - chmod *+s|4???|6??? /bin/*|/usr/bin/*|*sh
+    unless: [{traits: dry-run}, {command: [visudo -c, passwd -S]}]
+    message: This would change accounts, passwords or who can act as root. Ask the user to make that change.
+    examples:
+      deny: [sudo usermod -aG sudo guest, "echo root:x | chpasswd", chmod u+s /bin/bash]
+      allow: [sudo usermod -aG docker dev, useradd -m app, visudo -c]
+
+  - id: system.shutdown
+    effect: deny
+    command:
+      - shutdown|reboot|halt|poweroff|stop-computer|restart-computer
+      - systemctl poweroff|reboot|halt|kexec|suspend|hibernate|rescue|emergency
+      - init|telinit 0|1|6
+      - launchctl reboot
+      - kill 1
+      - kill -1 -9|-KILL|-SIGKILL|-s=KILL
+      - killall5
+      - pkill|killall ** systemd|init|launchd|sshd|.|.[*]
+      - taskkill ** csrss.exe|lsass.exe|svchost.exe|wininit.exe
+    unless: [{traits: [dry-run, guessed]}, {command: [shutdown -c, shutdown /a, kill -0, pkill -HUP]}]
+    message: This would shut the machine down or end all its work. Restart only the process that needs it.
+    examples:
+      deny: [sudo shutdown -h now, systemctl reboot, kill -9 -1, Restart-Computer -Force]
+      allow: [systemctl restart nginx, kill -9 4242, shutdown -c]
+
+  - id: system.defences
+    effect: ask
+    command:
+      - iptables|ip6tables -F|--flush
+      - nft flush ruleset
+      - ufw disable|reset
+      - setenforce 0|permissive
+      - systemctl stop|disable|mask firewalld*|ufw*|auditd*|apparmor*|ssh|sshd*|fail2ban*
+      - csrutil disable
+      - spctl --master-disable
+      - set-mppreference -disable*
+      - netsh advfirewall set ** off
+      - reg delete hklm*|hkey_local_machine*
+      - bcdedit /delete*|/set
+      - wevtutil cl
+      - crontab -r
+      - zfs destroy|rollback
+      - btrfs subvolume delete
+      - tmutil delete*
+    unless: {traits: dry-run}
+    message: This turns off a protection, or removes backups or scheduled jobs. Change only the entry at fault.
+    examples:
+      ask: [sudo ufw disable, iptables -F, crontab -r]
+      allow: [sudo ufw status, crontab -l]
+
+  - id: system.autostart
+    effect: ask
+    changes: <autostart>
+    message: This changes what the machine starts by itself. Keep the job in the project, and tell the user.
+    examples:
+      ask: [cp job /etc/cron.d/job]
+      allow: [cat /etc/crontab]
