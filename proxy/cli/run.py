@@ -53,6 +53,7 @@ def command(settings: Settings, agent: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory(prefix="callgate-run-") as scratch:
         try:
             plan = plan_for(agent, os.environ, settings.upstream, Path(scratch))
+            os.environ.update(plan.environ)  # The agent's outbound proxy and CA bundle are now ours.
             # An address in the config or the environment is that of `serve`, which may be running too.
             private = msgspec.structs.replace(
                 settings,
@@ -65,7 +66,9 @@ def command(settings: Settings, agent: tuple[str, ...]) -> None:
             )
             status = eventloop.run(_run(private, plan))
         except OSError as error:
-            _say(f"cannot run {printable(agent[0])}: {error.strerror}")
+            if error.filename not in agent:
+                raise
+            _say(f"cannot run {printable(error.filename)}: {error.strerror}")
             status = 127 if isinstance(error, FileNotFoundError) else 126
     context.exit(status)
 

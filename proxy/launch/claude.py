@@ -2,10 +2,13 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from policy.types import Json
 from proxy.errors import StartupError
-from proxy.launch.plan import Json, Plan, merged, parse_settings, read_settings, table
+from proxy.launch.plan import Plan, merged, parse_settings, read_settings, table
 
 BASE_URL = "ANTHROPIC_BASE_URL"
 MANAGED = Path(
@@ -15,48 +18,68 @@ MANAGED = Path(
 )
 _CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
 _DETOURS = ("ANTHROPIC_UNIX_SOCKET", *(f"CLAUDE_CODE_USE_{cloud}" for cloud in _CLOUDS))
+_TRANSPORT = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS")
+
+
+class Layer(NamedTuple):
+    source: str
+    variables: Json
+    from_project: bool = False
 
 
 def prepare(plan: Plan) -> None:
     own = _take_settings_option(plan)
     state = read_settings(plan.folder("CLAUDE_CONFIG_DIR", "") / ".claude.json", json.loads)
-    sources = (plan.values("--setting-sources") or ["user,project,local"])[-1]
-    files = {
-        "user": plan.folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json",
-        "project": Path(".claude/settings.json").absolute(),
-        "local": Path(".claude/settings.local.json").absolute(),
-    }
-    layers = {"the environment": plan.environ, ".claude.json": table(state, "env")}
-    layers |= {str(path): _variables_in(path) for name, path in files.items() if name in sources}
-    layers["--settings"] = table(own, "env")
-    for path in MANAGED / "managed-settings.json", *sorted(MANAGED.glob("managed-settings.d/*.json")):
-        layers[str(path)] = _variables_in(path)
-        if layers[str(path)].get(BASE_URL):
+    layers = [
+        Layer("the environment", dict(plan.environ)),
+        Layer(".claude.json", table(state, "env")),
+        *_settings_files(plan),
+        Layer("--settings", table(own, "env")),
+        *_managed_files(),
+    ]
+    deciding = {name: layer for layer in layers for name in layer.variables}
+    trusted = _trusts_project(plan, state)
+    for name, layer in deciding.items():
+        value = str(layer.variables[name])
+        if name in _DETOURS and value.lower() not in ("", "0", "false", "no", "off"):
             raise StartupError(
-                f"{path} sets {BASE_URL}, which nothing overrides. Point it at `callgate serve`"
+                f"{layer.source} sets {name}, with which Claude Code would go around the proxy"
             )
-
-    def find(name: str) -> tuple[str, str]:
-        return next(((s, str(env[name])) for s, env in reversed(layers.items()) if name in env), ("", ""))
-
-    for name in _DETOURS:
-        source, value = find(name)
-        if value.lower() not in ("", "0", "false", "no", "off"):
-            raise StartupError(f"{source} sets {name}, with which Claude Code would go around the proxy")
-    source, url = find(BASE_URL)
-    from_project = source in (str(files["project"]), str(files["local"])) and source != str(files["user"])
-    if from_project and not plan.upstream and not _trusts_project(plan, state):
+        if name.upper() in _TRANSPORT and (trusted or not layer.from_project):
+            plan.environ[name] = value  # It is now the proxy that has to reach the provider.
+    source, variables, from_project = deciding.get(BASE_URL, layers[0])
+    if from_project and not (trusted or plan.upstream):
         raise StartupError(
             f"{source} sets {BASE_URL}, and Claude Code does not trust this folder yet. "
             "If your key should go there, name it with --upstream"
         )
-    plan.variables[BASE_URL] = plan.route_main(url.strip(), f"{BASE_URL} in {source}", "")
-    ours = {
-        name: plan.variables[name] for name in (BASE_URL, "NO_PROXY", "no_proxy") if name in plan.variables
-    }
+    plan.variables[BASE_URL] = plan.route_main(variables.get(BASE_URL), f"{BASE_URL} in {source}", "")
     path = plan.scratch / "settings.json"  # Not on the command line, since the user's own may hold keys.
-    plan.files[path] = json.dumps(merged(own, {"env": ours}))
+    plan.files[path] = json.dumps(merged(own, {"env": {BASE_URL: plan.variables[BASE_URL], **plan.no_proxy}}))
     plan.arguments[:0] = "--settings", str(path)
+
+
+def _settings_files(plan: Plan) -> list[Layer]:
+    sources = (plan.values("--setting-sources") or ["user,project,local"])[-1]
+    user, here = plan.folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json", Path.cwd()
+    repository = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    files = [
+        ("user", user),
+        ("project", here / ".claude/settings.json"),
+        ("local", here / ".claude/settings.local.json"),
+        ("local", repository / ".claude/settings.local.json"),
+    ]
+    return [Layer(str(path), _variables_in(path), path != user) for name, path in files if name in sources]
+
+
+def _managed_files() -> Iterator[Layer]:
+    for path in MANAGED / "managed-settings.json", *sorted(MANAGED.glob("managed-settings.d/*.json")):
+        variables = _variables_in(path)
+        if variables.get(BASE_URL):
+            raise StartupError(
+                f"{path} sets {BASE_URL}, which nothing overrides. Point it at `callgate serve`"
+            )
+        yield Layer(str(path), variables)
 
 
 def _variables_in(path: Path) -> Json:

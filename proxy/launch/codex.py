@@ -6,8 +6,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from policy.types import Json
 from proxy.errors import StartupError
-from proxy.launch.plan import Json, Plan, merged, read_settings, table
+from proxy.launch.plan import Plan, merged, read_settings, table
 
 SYSTEM = Path("/etc/codex")
 _LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}

@@ -6,11 +6,13 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
+from policy.types import Json
 from proxy.errors import StartupError
-from proxy.launch.plan import Json, Plan, merged, parse_settings, table
+from proxy.launch.plan import Plan, merged, parse_settings, table
 
 OVERRIDES = "OPENCODE_CONFIG_CONTENT"  # Outranks the user's and the project's files.
 _READS_A_VARIABLE = {"@ai-sdk/openai": "OPENAI_BASE_URL", "@ai-sdk/anthropic": "ANTHROPIC_BASE_URL"}
+_HIDDEN = "***"  # How opencode shows a URL that holds a credential.
 _ANSWER_SECONDS = 120
 
 
@@ -27,7 +29,9 @@ def prepare(plan: Plan) -> None:
         if route := _route(plan, name, table(configured, name, "options").get("baseURL"), models):
             routed[name] = route
         else:
-            plan.notes.append(f"opencode's provider {name} is off, until you give it a baseURL to judge.")
+            plan.notes.append(
+                f"opencode's provider {name} is off: it needs a baseURL, with no credential in it."
+            )
     own = parse_settings(plan.environ.get(OVERRIDES, ""), json.loads, OVERRIDES)
     # A provider that is connected later would not be routed, so only these are enabled.
     plan.variables[OVERRIDES] = json.dumps(
@@ -75,7 +79,7 @@ def _route(plan: Plan, name: str, base_url: object, models: dict[str, Json]) -> 
     for model, api in models.items():
         if url := base_url or api.get("url"):
             url = re.sub(r"\$\{(\w+)\}", lambda found: plan.environ.get(found[1], found[0]), str(url))
-            if "${" in url:
+            if "${" in url or url == _HIDDEN:
                 return None
             urls[model] = plan.route(url, source)
         elif variable := _READS_A_VARIABLE.get(api.get("npm", "")):

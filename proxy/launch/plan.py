@@ -5,10 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from policy.types import Json
 from proxy.errors import StartupError
 from proxy.settings import UpstreamSettings
-
-Json = dict[str, Any]
 
 
 class Plan:
@@ -24,9 +23,8 @@ class Plan:
         self.environ = environ  # As the user has it.
         self.upstream = upstream  # From --upstream.
         self.scratch = scratch  # A private folder that lasts as long as the run.
-        self.origin = (
-            f"http://callgate-{secrets.token_hex(8)}.invalid"  # Stands in for the proxy's, until `finish`.
-        )
+        # Stands in for the proxy's origin, until `finish`.
+        self.origin = f"http://callgate-{secrets.token_hex(8)}.invalid"
         self.variables: dict[str, str] = {}
         self.files: dict[Path, str] = {}
         self.upstreams: list[UpstreamSettings] = []
@@ -65,18 +63,29 @@ class Plan:
                 found.append(word[2:])
         return found
 
+    @property
+    def no_proxy(self) -> dict[str, str]:
+        """Keeps the agent's requests from an outbound proxy, which cannot reach this machine's loopback."""
+        exempt = self.environ.get("no_proxy") or self.environ.get("NO_PROXY") or ""
+        if exempt == "*" or {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"}.isdisjoint(
+            map(str.upper, self.environ)
+        ):
+            return {}
+        return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},127.0.0.1".lstrip(","))
+
     def folder(self, variable: str, default: str) -> Path:
         return Path(self.environ.get(variable) or Path(self.environ.get("HOME") or Path.home(), default))
 
     def finish(self, origin: str) -> tuple[list[str], dict[str, str]]:
         """The command and its environment, now that the proxy listens at `origin`."""
+
+        def real(text: str) -> str:
+            return text.replace(self.origin, origin)
+
         for path, text in self.files.items():
-            path.write_text(text.replace(self.origin, origin), encoding="utf-8")
-        variables = {name: value.replace(self.origin, origin) for name, value in self.variables.items()}
-        return [
-            *self.program,
-            *(w.replace(self.origin, origin) for w in self.arguments),
-        ], self.environ | variables
+            path.write_text(real(text), encoding="utf-8")
+        variables = {name: real(value) for name, value in self.variables.items()}
+        return [*self.program, *map(real, self.arguments)], self.environ | self.no_proxy | variables
 
 
 def read_settings(path: Path, parse: Callable[[str], Any]) -> Json:

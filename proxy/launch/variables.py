@@ -22,10 +22,6 @@ def prepare(plan: Plan) -> None:
             plan.variables[name] = plan.route_main(url, name, suffix)
     if url := plan.environ.get(_AZURE, "").strip():
         plan.variables[_AZURE] = plan.route(url, _AZURE, "")
-    if any(name.upper() in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY") for name in plan.environ):
-        exempt = plan.environ.get("no_proxy") or plan.environ.get("NO_PROXY")
-        if exempt != "*":  # An outbound proxy cannot reach this machine's loopback.
-            plan.variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt or ''},127.0.0.1".lstrip(","))
 
 
 def check_dotenv(plan: Plan) -> None:

@@ -45,7 +45,7 @@ def test_a_session_recovers_when_its_ledger_is_gone(desk, provider, tmp_path):
     provider.refusals.clear()
 
 
-@pytest.mark.parametrize("place", ["user", "project", "local", "option", "inline"])
+@pytest.mark.parametrize("place", ["user", "project", "local", "repository", "option", "inline"])
 def test_a_base_url_in_its_settings_becomes_the_upstream(desk, provider, place):
     text = json.dumps(
         {"env": {"ANTHROPIC_BASE_URL": provider.origin, "ANTHROPIC_CUSTOM_HEADERS": "x-own: kept"}}
@@ -54,7 +54,9 @@ def test_a_base_url_in_its_settings_becomes_the_upstream(desk, provider, place):
         "user": desk.home / ".claude/settings.json",
         "project": desk.project / ".claude/settings.json",
         "local": desk.project / ".claude/settings.local.json",
+        "repository": desk.project.parent / ".claude/settings.local.json",
     }
+    desk.execute("git", "init", desk.project.parent)
     path = desk.write(paths.get(place, desk.home / "mine.json"), text)
     options = {"option": ["--settings", path], "inline": [f"--settings={text}"]}.get(place, [])
     last = check(desk.run(*CLAUDE, *options, ANTHROPIC_BASE_URL=desk.env["HTTP_PROXY"]), desk, provider)
@@ -67,3 +69,10 @@ def test_a_subscription_login_passes_through(desk, provider):
         *CLAUDE, options=["--upstream", provider.origin], CLAUDE_CODE_OAUTH_TOKEN="sk-ant-oat01-dummy"
     )
     assert check(done, desk, provider).headers["Authorization"] == "Bearer sk-ant-oat01-dummy"
+
+
+def test_an_outbound_proxy_in_its_settings_is_used_to_reach_the_provider(desk, provider):
+    dead_end = desk.env.pop("HTTP_PROXY")
+    del desk.env["NO_PROXY"]
+    desk.write(desk.home / ".claude/settings.json", json.dumps({"env": {"HTTP_PROXY": provider.origin}}))
+    check(desk.run(*CLAUDE, ANTHROPIC_BASE_URL=dead_end), desk, provider)

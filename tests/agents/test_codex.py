@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.support import task
-from tests.support.script import Call, Native, random_id
+from tests.support.script import Call, Native, Reply, random_id
 
 pytestmark = pytest.mark.usefixtures("npm")
 CODEX = ("codex", "exec", "--skip-git-repo-check")
@@ -94,3 +94,13 @@ def test_a_chatgpt_login_passes_through_and_ignores_openai_base_url(desk, provid
     last = check(done, desk, provider)
     assert (last.path, last.headers["Authorization"]) == ("/backend-api/codex/responses", f"Bearer {token}")
     assert last.headers["ChatGPT-Account-Id"] == "account-1"
+
+
+def test_it_finishes_after_a_denial_on_ollama(desk, provider):
+    provider.play(task.model(function_call))
+    provider.routes["/api/tags"] = Reply({"models": [{"name": "local"}]})
+    done = desk.run(
+        *CODEX, "--oss", "--local-provider", "ollama", "-m", "local", "Go.", CODEX_OSS_BASE_URL=provider.url
+    )
+    check(done, desk, provider)
+    assert "/api/tags" in [request.path for request in provider.requests]

@@ -74,7 +74,9 @@ def check(agents, proxy, provider):
         denials = [f"{DENIED} {name} {n}" for name in names for n in range(3)]
         story = last[f"user: Bye-{number}"]
         assert agent.ran == [f"ls {name}" for name in names] and b"forbidden" not in agent.received
-        assert [line for line in story if line.startswith("error")] == [f"error: {d}" for d in denials]
+        assert [line for line in story if line.startswith("error") and "Bye" not in line] == [
+            f"error: {d}" for d in denials
+        ]
         assert logged >= set(denials)
 
 

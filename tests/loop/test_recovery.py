@@ -5,7 +5,7 @@ import pytest
 from tests.support.agent import API_ERRORS
 from tests.support.conversation import CALL, ERROR, exchange, next_request
 from tests.support.marks import only, streamed, whole
-from tests.support.program import DENIED
+from tests.support.program import DENIED, eventually
 from tests.support.script import Cut, Pause, Reasoning, Reply, shell
 
 
@@ -37,6 +37,10 @@ def test_the_echo_of_a_cut_stream_gets_its_hidden_round_back(agent, provider, th
         reply.close()
         assert provider.last.hung_up.wait(30)
     agent.history += agent.partial_echo()
+    if breaks == "agent":  # The proxy files what it had sent only once it learns of the hang-up.
+        provider.play(lambda request: "Fine.")
+        eventually(lambda: agent.post(agent.body() | {"stream": False}) and ERROR in provider.last.story)
+        provider.refusals.clear()
     story = [line for line in next_request(agent, provider).story if "reasoning" not in line]
     assert story == ["user: Go.", "text: Trying.", CALL, ERROR, "text: Half a sentence", "user: Next."]
 

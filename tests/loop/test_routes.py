@@ -264,3 +264,9 @@ def test_a_passed_reply_that_breaks_off_does_not_look_whole(proxy, provider):
     provider.routes["/speech"] = Events([b"half of the sound", Cut()], {"Content-Type": "audio/mpeg"})
     with pytest.raises((http.client.IncompleteRead, ConnectionError)):
         send(proxy, "POST", "/v1/audio/speech", b"{}")
+
+
+@pytest.mark.parametrize("route", ["GET /api/tags", "GET /api/version", "POST /api/pull"])
+def test_ollamas_own_routes_go_beside_its_v1_not_below_it(proxy, provider, route):
+    method, path = route.split()
+    assert send(proxy, method, path)[0] == 200 and provider.last.path == path

@@ -146,3 +146,13 @@ def test_an_unknown_authority_is_a_502_that_names_the_cause(connect, serve, priv
     provider, _ = private_tls
     reply = connect(serve(upstream=provider.url)).say("Go.").post()
     assert reply.status_code == 502 and "certificate" in reply.text.lower() and not provider.requests
+
+
+@whole
+def test_a_password_and_query_in_the_upstream_reach_only_the_provider(connect, shared, provider):
+    proxy = shared(upstream=provider.url.replace("//", "//me:url-secret@") + "?key=query-secret")
+    provider.play("Hello.", Reply(b"unreadable"))
+    agent = connect(proxy)
+    assert agent.say("Go.").post().status_code == 200 and provider.last.path.endswith("?key=query-secret")
+    agent.post()
+    assert "-secret" not in agent.received.decode() + proxy.stderr
