@@ -29,7 +29,7 @@ class Unjudgeable(Exception):
 
 
 def parse_object(text: str) -> Json:
-    """One JSON object, or ValueError. Empty text is `{}`. Parsers disagree on duplicate keys, so none pass."""
+    """One JSON object, or ValueError. Empty text is `{}`. Duplicate keys are ambiguous, so none pass."""
     try:
         value = json.loads(text.strip() or "{}", object_pairs_hook=_without_duplicates)
     except json.JSONDecodeError as error:
@@ -59,7 +59,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         return [plain(item, depth + 1) for item in value]
     if isinstance(value, int | float) and not -1e300 < value < 1e300:
         raise Unjudgeable("an argument is not a finite number")
-    return value
+    return float(value) if isinstance(value, int) and abs(value) >= 2**63 else value  # -(-2**63) would wrap.
 
 
 def number(value: Any) -> int | float | None:

@@ -14,7 +14,7 @@ from policy.actions import Step
 from policy.arguments import Unjudgeable, number, plain
 from policy.outline import Outline
 from policy.screen import Guard
-from policy.steps import bare_step, is_computed
+from policy.steps import bare_step, hides_arguments, is_computed
 from policy.types import Call, Context, Json
 from policy.yamlfile import closest
 
@@ -167,7 +167,7 @@ class Expression:
             if arguments[name] is not None or name not in self._optional
         }
         read: Json = plain(given)
-        if is_computed(read) or any(map(is_computed, arguments)):
+        if is_computed(read) or hides_arguments(arguments):
             raise Unjudgeable("the script computes the tool's arguments; write them as literals")
         return read
 

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import Struct
 
 from policy.arguments import plain
-from policy.steps import is_computed
+from policy.steps import hides_arguments, is_computed
 from policy.types import Call, Context
 
 
@@ -46,7 +46,7 @@ class Screen:
         if self._name == "subject.groups":
             return [at for group in context.subject.groups for at in self._by_text.get(plain(group), ())]
         if self._name.startswith("args."):
-            value = call.arguments.get(self._name[5:])
+            value = None if hides_arguments(call.arguments) else call.arguments.get(self._name[5:])
         else:
             value = call.tool if self._name == "tool" else attrgetter(self._name)(context) or ""
         if not isinstance(value, str) or is_computed(value):

@@ -9,7 +9,7 @@ from policy.actions.site import Site
 from policy.arguments import Unjudgeable, digest
 from policy.scripts import WrittenFiles
 from policy.toolnames import dispatched
-from policy.types import Call, Context
+from policy.types import Call, Context, Json
 
 T = TypeVar("T")
 
@@ -33,9 +33,15 @@ def is_computed(value: Any) -> bool:
     return isinstance(value, list) and any(map(is_computed, value))
 
 
-def bare_step(call: Call, *traits: str) -> Step:
+def hides_arguments(arguments: Json) -> bool:
+    """Whether a script's call may have any argument at all, as `tools.f(options)` and `{...more}` do."""
+    text = arguments.get("input")
+    return any(map(is_computed, arguments)) or (isinstance(text, str) and text == marks.OUTPUT)
+
+
+def bare_step(call: Call) -> Step:
     """A step that says nothing but which call it belongs to."""
-    return Step(call, Site(None), traits=traits)
+    return Step(call, Site(None))
 
 
 class Memo(Generic[T]):
@@ -87,11 +93,7 @@ class StepReader:
                 return [bare_step(current)]
             found = analyze(current, context, self._tools, earlier)
             steps += found
-            calls += dispatched(current)
-            inner = [step.call for step in found if step.call is not current]
-            if len(inner) == len(found):  # A script that only calls tools. Rules can still name its own.
-                steps.append(bare_step(current, "wrapper"))
-            for each in {id(each): each for each in inner}.values():
+            for each in {id(step.call): step.call for step in found}.values():
                 calls += dispatched(each)
             if len(calls) > MAX_DISPATCHED or len(steps) > MAX_STEPS:
                 raise Unjudgeable(f"it makes more than {MAX_DISPATCHED} calls or {MAX_STEPS:,} steps")

@@ -45,7 +45,7 @@ class Part(Struct, frozen=True):
     text: str = ""
     call_id: str = ""  # Pairs a call with its result.
     call: Call | None = None
-    place: tuple[str | int, ...] = ()  # Where `text` stands in the request's JSON.
+    place: tuple[str | int, ...] = ()  # Where `text` or `call` stands in the request's JSON.
 
 
 class History(Protocol):

@@ -141,7 +141,10 @@ def _render(explanation: Explanation) -> str:
     actions = [action for at, action in enumerate(explanation.actions) if at < MAX_SHOWN or action.matches]
     lines += ["", "Actions:"] if actions else []
     for action in actions:
-        lines.append(printable(f"  {action.tool}: {action.description}"))
+        named = action.description.startswith(action.tool)
+        lines.append(
+            printable(f"  {action.description}" if named else f"  {action.tool}: {action.description}")
+        )
         for match in action.matches:
             outcome = f"lifted by {match.lifted_by}" if match.lifted_by else match.outcome
             lines.append(

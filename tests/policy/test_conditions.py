@@ -62,6 +62,7 @@ def asking(condition):
         ("args.k.contains('é[')", {"k": "café[1]"}, "ask"),
         ("args.k.contains('a')", {}, "deny"),
         ("args.n * args.n > 5", {"n": 2**62}, "deny"),
+        ("-args.n > 5", {"n": -(2**63)}, "ask"),
         ("5 / args.n > 5", {"n": 0}, "deny"),
         ("args.a[args.n] == 1", {"a": [], "n": -1}, "deny"),
         ("duration(args.s) > duration('1h')", {"s": "2h"}, "ask"),
@@ -116,6 +117,8 @@ def test_a_thousand_conditions_each_find_their_own_call():
 )
 def test_a_script_cannot_hide_an_argument_from_a_condition(arguments):
     rules = policy("packs: []\nrules: [{id: r, effect: ask, tool: deploy, when: args.env == 'prod'}]")
+    optional = policy("packs: []\nrules: [{id: r, effect: ask, tool: deploy, when: has(args.env)}]")
+    assert verdict(optional, call("exec", input=f"await tools.deploy({arguments})")) == "deny r"
     assert verdict(rules, call("exec", input=f"await tools.deploy({arguments})")) == "deny r"
     assert verdict(rules, call("exec", input="await tools.deploy({env: 'dev', note: pick()})")) == "allow"
 

@@ -46,7 +46,7 @@ ALLOW_LIST = """
     default: deny
     rules:
       - {id: look, effect: allow, command: [ls, git status]}
-      - {id: orders, effect: allow, tool: get_order}
+      - {id: orders, effect: allow, tool: [get_order, exec]}
       - {id: refunds, effect: ask, tool: refund}
       - {id: trial, effect: ask, tool: cancel, mode: observe}
 """
@@ -67,6 +67,7 @@ ALLOW_LIST = """
         (call("get_order"), "allow"),
         (call("mcp__other__get_order"), "deny default.deny"),
         (call("run_tool", name="refund"), "deny default.deny"),
+        (call("run_js", code='tools.exec_command({cmd: "ls"}); more()'), "deny default.deny"),
         (call("refund"), "ask refunds"),
         (call("cancel"), "deny default.deny"),
         (call("exec", input='await tools.exec_command({cmd: "ls"})'), "allow"),
