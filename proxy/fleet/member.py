@@ -41,7 +41,7 @@ def check_settings(settings: Settings) -> None:
         and not (fleet.plain_http and fleet.public_keys)
     ):
         raise StartupError(
-            "over http the agent key and the reports could be read on the way. Use an https address, or, "
+            "over http the agent key and the reports could be read on the way; use an https address, or, "
             "on a network that encrypts by itself, set fleet.plain_http and give its key with --trust"
         )
     if settings.pass_routes:

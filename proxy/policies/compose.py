@@ -24,7 +24,14 @@ def compiled(
 
     Such a text may load code, or send text to an address, only as one of those policies does.
     """
-    return parse(source.text, source.name, above)
+    policy = parse(source.text, source.name, above)
+    if policy.processors:
+        from proxy.processors.loading import check_remote, processors_of
+
+        if vouched_by is not None:
+            check_remote(policy, vouched_by)
+        processors_of(policy)
+    return policy
 
 
 def text_of(policy: Policy) -> Text:

@@ -118,8 +118,9 @@ class Editor:
         if len(text.encode(errors="replace")) > MAX_BYTES:
             raise ConfigError(f"is larger than {MAX_BYTES >> 20} MiB", DRAFT)
         # What was written into the file by hand may stay. A login alone must not be a way to run code.
-        by_hand = [self._policies.own] if self._home.kind != "store" else []
-        return compiled(Text(text, DRAFT), vouched_by=by_hand)
+        if self._home.kind == "store":
+            return compiled(Text(text, DRAFT), vouched_by=())
+        return compiled(Text(text, str(self._home.path)), vouched_by=[self._policies.own])
 
     def _checked(self, text: str, team: str) -> Policy:
         organisation = self._organisation(text)

@@ -50,7 +50,7 @@ class Policies:
         self.changes = 0  # Grows whenever what `of_caller` answers may have changed.
         self._files = [WatchedFile(path) for path in {self.home.path, *self.team_files.values()}]
         self._lineup: Lineup
-        self._problems: list[str] = []
+        self.faults: list[ConfigError] = []
         self._controls_change = 0
         self._stored: Revision | None = None
         self._stored_text = DEFAULT
@@ -70,7 +70,7 @@ class Policies:
     @property
     def problems(self) -> list[str]:
         """Why the newest texts are not in force."""
-        return self._problems
+        return [str(fault) for fault in self.faults]
 
     def of_team(self, name: str) -> Policy:
         return self._lineup.teams.get(name, self._lineup.organisation)
@@ -139,11 +139,11 @@ class Policies:
             _announce(before, self._lineup)
 
     def _install(self, lineup: Lineup, faults: list[ConfigError]) -> None:
-        known, self._problems = self._problems, [str(fault) for fault in faults]
+        known, self.faults = set(map(str, self.faults)), faults
         self._lineup = lineup
         self._blocking.cache_clear()
         self.changes += 1
-        for problem in self._problems:
+        for problem in map(str, faults):
             if problem not in known:
                 say_broken(lineup.organisation, problem)
 
