@@ -1,6 +1,7 @@
 """Generated descriptions of the language. `python -m policy.reference > docs/rules.md` renews that page."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -17,13 +18,18 @@ Generated from `policy/packs/` by `python -m policy.reference > docs/rules.md`. 
 """
 
 
-def json_schema() -> Json:
-    """The policy file's JSON Schema, for editors."""
-    schema = msgspec.json.schema(PolicyFile)
-    for definition in schema["$defs"].values():
+def json_schema(processors: Mapping[str, type] = {}) -> Json:
+    """The policy file's JSON Schema, for editors. `processors` has each known name's options."""
+    (schema, *options), definitions = msgspec.json.schema_components([PolicyFile, *processors.values()])
+    named = {
+        name: {"anyOf": [each, {"type": "null"}]} for name, each in zip(processors, options, strict=True)
+    }
+    entry = {"type": ["string", "object"], "properties": named, "minProperties": 1, "maxProperties": 1}
+    definitions["PolicyFile"]["properties"]["processors"] = {"type": ["array", "null"], "items": entry}
+    for definition in definitions.values():
         for name, field in definition.get("properties", {}).items():
             definition["properties"][name] = _or_single(field)
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "$defs": definitions}
 
 
 def _or_single(field: Any) -> Any:

@@ -4,18 +4,23 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from policy.types import Call, Context, Decision, Mode, Verdict
 from proxy import wording
-from proxy.dialects.turn import Proposal
+from proxy.dialects.turn import Proposal, Turn
 from proxy.errors import Failure
+from proxy.markup import call_in_text
 from proxy.scene import Scene
 from proxy.store import Record, Store
 from proxy.store.approvals import Answer, fingerprint
 from proxy.store.counters import Receipt
+
+if TYPE_CHECKING:
+    from proxy.policies import Desk
 
 INLINE_CHARACTERS = 2048  # Larger calls are judged on a thread, so that other streams keep moving.
 MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
@@ -31,10 +36,44 @@ class Ruling(Struct):
 
 
 class Gate:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, desk: "Callable[[Decision], Desk] | None" = None) -> None:
+        self._store, self._desk = store, desk
         self.listeners: list[Callable[[Record], None]] = []  # Hear of every record, as it is logged.
         self.on_request: list[Callable[[Record], None]] = []  # Hear of each new request for approval.
+
+    async def judge_turn(
+        self, scene: Scene, turn: Turn, size: int, review: Review | None, blocks_text_calls: bool
+    ) -> list[Ruling]:
+        """Judges a turn's calls, unless its text has been objected to: then none of them runs."""
+        for call in turn.hosted:
+            self.add(
+                scene.record(kind="hosted", tool=call.tool, arguments=call.arguments, verdict=Verdict.ALLOW)
+            )
+        rulings = await self._judge_text(scene, turn, blocks_text_calls) if turn.passages else []
+        if not turn.objection:
+            return await self.judge(scene, turn.proposals, size=size, review=review)
+        for proposal in turn.proposals:
+            proposal.error = wording.TURN_REFUSED
+        return rulings
+
+    async def _judge_text(self, scene: Scene, turn: Turn, blocks: bool) -> list[Ruling]:
+        rulings = []
+        tools_offered = bool(scene.request and scene.request.offers_tools)
+        for passage in turn.passages:
+            if call := call_in_text(passage.text, tools_offered=tools_offered):
+                verdict = Verdict.DENY if blocks else Verdict.ALLOW
+                decision = Decision(verdict, wording.TEXT_CALL, "The model wrote a tool call as text.")
+                record = scene.record(
+                    kind="unjudged", tool=call.tool, arguments=call.arguments, verdict=verdict
+                )
+                record.rule, record.reason = decision.rule, decision.reason
+                if blocks and scene.mode is Mode.ENFORCE:
+                    turn.objection = record.told = wording.CALL_IN_TEXT
+                    await self.commit(record)
+                else:
+                    self.add(record)
+                rulings.append(Ruling(decision, record))
+        return rulings
 
     async def judge(
         self, scene: Scene, proposals: list[Proposal], *, size: int = 0, review: Review | None = None
@@ -68,7 +107,7 @@ class Gate:
         while True:
             if decision.verdict is Verdict.ASK and scene.mode is Mode.ENFORCE:
                 asked = _record(scene, proposal, decision)
-                approval = approval or await self._approval(scene, asked, decision.wait)
+                approval = approval or await self._approval(scene, asked, decision)
                 if not (approval and approval.approved):
                     proposal.error = wording.refused(asked.rule, approval.words) if approval else asked.told
                     return Ruling(decision, asked)
@@ -95,14 +134,14 @@ class Gate:
             self.add(record)
         return Ruling(decision, record, receipt)
 
-    async def _approval(self, scene: Scene, asked: Record, wait: float) -> Answer | None:
-        approvals = self._store.approvals
+    async def _approval(self, scene: Scene, asked: Record, decision: Decision) -> Answer | None:
+        approvals = self._desk(decision) if self._desk else self._store.approvals
         if answer := await approvals.spend(asked.fingerprint):
             return answer
         request = await approvals.request(asked)
         for listener in self.listeners + (self.on_request if request == asked.id else []):
             listener(asked)
-        if (wait := min(wait, MAX_WAIT_SECONDS - scene.waited)) <= 0:
+        if (wait := min(decision.wait, MAX_WAIT_SECONDS - scene.waited)) <= 0:
             return None
         started = time.monotonic()
         answer = await approvals.wait(request, wait)
@@ -130,6 +169,16 @@ class Gate:
             await self.commit(record)
             message = f'the policy rule "{decision.rule}" does not allow the provider-run tool {offer.tool}.'
             raise Failure(403, "hosted_tool_denied", f"{message} {decision.reason} (Decision {record.id})")
+
+    def log_spend(self, scene: Scene, turns: list[Turn]) -> None:
+        """The agent is told of the last round's input only."""
+        if len(turns) > 1:
+            spend = {
+                "rounds": len(turns),
+                "input_tokens": sum(turn.input_tokens for turn in turns),
+                "output_tokens": sum(turn.output_tokens for turn in turns),
+            }
+            self.add(scene.record(kind="spend", detail=spend))
 
     def add(self, record: Record) -> None:
         """Logs within a second."""
@@ -162,6 +211,8 @@ def _record(scene: Scene, proposal: Proposal, decision: Decision) -> Record:
     if decision.observed:
         record.detail = {"observed": list(decision.observed)}
     if decision.verdict is Verdict.ASK:
+        if decision.staff_approves:
+            record.detail = {**(record.detail or {}), "approver": "staff"}
         who = scene.caller
         record.fingerprint = fingerprint(
             record.caller, record.workspace, call.tool, call.arguments, who.agent, who.subject.id

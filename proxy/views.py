@@ -28,13 +28,19 @@ class Views:
 
     def refuse(self, turn: Turn, *, shown: bool) -> None:
         request = self._request
-        errors = [(proposal, proposal.error or wording.TURN_REFUSED) for proposal in turn.proposals]
+        proposals = [] if turn.aborted else turn.proposals
+        errors = [(proposal, proposal.error or wording.TURN_REFUSED) for proposal in proposals]
         self.owed = request.result_messages(
             [item for error in errors for item in request.error_result(*error)]
         )
         if turn.objection:
             self.owed.append(request.user_message(turn.objection))
-        self.hidden += self._reply.model_turn(turn) + self.owed
+        if not turn.aborted:
+            self.hidden += self._reply.model_turn(turn)
+        elif text := "".join(passage.text for passage in turn.passages).strip():
+            # Its blocks are unfinished, and the provider knows none of their ids.
+            self.owed.insert(0, request.assistant_message(text))
+        self.hidden += self.owed
         self._withheld += turn.proposals
         self._shown += _shown_text(turn.passages) if shown else ""
 

@@ -6,12 +6,14 @@ from policy.types import Decision, Verdict
 UNJUDGEABLE = "callgate.unjudgeable"
 SEQUENCE = "callgate.sequence"
 TEXT_CALL = "callgate.text-call"
+PLACEHOLDER = "callgate.placeholder"
 
 CALL_IN_TEXT = (
     "callgate withheld your last message, because it held a tool call written as text. Nothing ran. "
     "Make tool calls only through the tool-calling interface."
 )
 TURN_REFUSED = "This call was not run: the message that held it was withheld."
+REPLY_CUT = "callgate cut your last message at its length limit. No call in it was run."
 NOT_RUN = "This call was not run: the response was interrupted. Make it again if you still need it."
 _NO_DETOUR = (
     "Do not try to get the same effect another way, such as with other commands, tools or encodings. "
@@ -40,6 +42,24 @@ def told(decision: Decision, decision_id: str) -> str:
             "and then make exactly the same call again. You cannot run that command yourself."
         )
     return f"{opening} {reason}\n{approval} {_NO_DETOUR}"
+
+
+def blocked(what: str, reason: str, processor: str, decision_id: str) -> str:
+    """For the agent, when a processor aborts."""
+    return f"callgate blocked this {what}. {reason} [callgate:blocked {processor} {decision_id}]"
+
+
+def reply_withheld(reason: str) -> str:
+    return (
+        f"callgate withheld your last message, and no call in it was run. {reason} Do not repeat the fault."
+    )
+
+
+def placeholder_lost(placeholder: str) -> str:
+    return (
+        f"It holds the placeholder {placeholder}, whose value is no longer in the conversation. "
+        "Read its source again, or ask the user for it, and then make the call."
+    )
 
 
 def refused(rule: str, words: str) -> str:

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import click
 
+from policy import ConfigError
 from policy.examples import run_examples
 from policy.lint import warnings
 from policy.reference import json_schema
-from proxy.cli._policy import above_option, load_policy, policy_option
+from proxy.cli._policy import BadInput, above_option, load_policy, policy_option
 from proxy.cli._signing import key, keygen, sign
 from proxy.cli._store import printable
 from proxy.paths import policy_file
+from proxy.processors.loading import built_in_classes, processors_of
 
 
 @click.group(commands=[sign, keygen, key])
@@ -27,6 +29,10 @@ def command() -> None:
 def validate(file: str | None, policy_path: str | None, above: Path | None) -> None:
     """Load a policy as the proxy would. Exits with 2 and names the line if it is faulty."""
     policy = load_policy(file or policy_path, above)
+    try:
+        processors_of(policy)
+    except ConfigError as error:
+        raise BadInput(printable(str(error))) from None
     layer = policy.layers[-1]
     for warning in warnings(layer):
         click.echo(printable(f"Warning: {warning}"), err=True)
@@ -60,4 +66,4 @@ def test(file: str | None, policy_path: str | None, above: Path | None) -> None:
 @command.command()
 def schema() -> None:
     """Print the policy file's JSON Schema, for editors."""
-    click.echo(json.dumps(json_schema(), indent=2))
+    click.echo(json.dumps(json_schema(built_in_classes()), indent=2))

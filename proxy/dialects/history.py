@@ -34,6 +34,8 @@ class Thread(Struct):
     round_ids: list[str]  # The provider's id for each round. The last one has the whole history.
     owed: list[Json]  # Errors that the provider has not been sent yet.
     output: list[Json] | None = None  # The agent's view, for when it retrieves the response.
+    # If the provider has no record of the response, the id that it followed, or "". Its input is owed too.
+    follows: str | None = None
 
 
 class Echo(Struct):

@@ -3,6 +3,7 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from typing import Literal
 
 from policy.types import Json
 from proxy.dialects.history import Thread
@@ -12,6 +13,7 @@ from proxy.errors import Failure, ProviderFailure, unreadable
 from proxy.jsontext import loads, loads_marked
 
 Piece = bytes | Text
+Interruption = Literal["blocked", "length"] | None  # The stop reason of a reply that a processor ends.
 
 
 class Reply(ABC):
@@ -42,7 +44,7 @@ class Reply(ABC):
         self.held = 0
         self.passages = []
 
-    def feed(self, payloads: list[bytes]) -> Iterator[Piece]:
+    def feed(self, payloads: Iterable[bytes]) -> Iterator[Piece]:
         for data in payloads:
             if self.ended:
                 return
@@ -99,6 +101,10 @@ class Reply(ABC):
     def take_whole(self, document: Json) -> Iterable[Piece]: ...
 
     @abstractmethod
+    def blank(self) -> Iterable[Piece]:
+        """In place of `feed`, for a request that the provider is not sent."""
+
+    @abstractmethod
     def close_passages(self) -> Iterable[Piece]:
         """Ends what the provider left open. Comes before `end`."""
 
@@ -115,10 +121,12 @@ class Reply(ABC):
         """Sends on live text, and adds it to `passage.shown`."""
 
     @abstractmethod
-    def finish(self, turn: Turn, notice: str = "", *, show: bool = True, blocked: bool = False) -> bytes:
+    def finish(
+        self, turn: Turn, notice: str = "", *, show: bool = True, interruption: Interruption = None
+    ) -> bytes:
         """The rest of the response: the round's text if it was held, `notice`, released calls, the end.
 
-        Without `show`, held text is left out. `blocked` gives the API's stop reason for a content filter.
+        Without `show`, held text is left out.
         """
 
     @abstractmethod

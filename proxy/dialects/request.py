@@ -38,6 +38,7 @@ class Request(ABC):
     wants_json: bool
     wants_call: bool
     thread: str = ""  # Names the history, where the provider holds it.
+    can_be_cancelled = True  # False if we could not tell whether a round that we hung up on was kept.
     unsupported: str = ""  # Why the calls of this request could not be judged.
 
     def __init__(self, body: bytes) -> None:
@@ -46,7 +47,7 @@ class Request(ABC):
         self.anchors: list[str] = []  # Ids and signatures that the history echoes.
         self.preamble: list[tuple[Role, str]] = []  # Each text block of the system and user messages.
         self.first_message = ""  # The user's.
-        self.rewrites: dict[Place, str] = {}  # New text by `Part.place`.
+        self.rewrites: dict[Place, Any] = {}  # New values by `Part.place`.
         self.restorations: list[tuple[Echo, Entry, bool]] = []  # True where the echo is the whole turn.
         self.resumed: Thread | None = None
         self.instructions: list[tuple[str, bool]] = []  # System text, and whether it replaces the agent's.

@@ -58,6 +58,7 @@ class Turn(Struct):
     passages: list[Passage]
     hosted: list[Call] = field(default_factory=list)  # The provider has already run these.
     cut: bool = False  # Ended by a limit or a filter, and so not to be asked again.
+    aborted: bool = False  # We hung up on it, or never asked, so the provider has no record of it.
     forked: bool = False  # Several choices, which one further request cannot serve.
     reordered: bool = False  # Something followed a call, and the agent gets calls last.
     objection: str = ""  # Set to refuse the turn's text: what the model is told.

@@ -1,5 +1,7 @@
 """A Chat Completions reply: chunks in, one response out."""
 
+import secrets
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,13 +11,14 @@ from policy.types import Json
 from proxy.dialects.chat.choice import CUT_REASONS, Choice, combined, other_blocks
 from proxy.dialects.chat.routine import decode_routine
 from proxy.dialects.openai_errors import error_body
-from proxy.dialects.reply import Piece, Reply
+from proxy.dialects.reply import Interruption, Piece, Reply
 from proxy.dialects.turn import Passage, Text, Turn, token_count
 from proxy.errors import Failure, ProviderFailure, unreadable
 from proxy.jsontext import dumps, loads_marked, member, objects, string
 
 _CHUNK = "chat.completion.chunk"
 _NOT_ENVELOPE = ("choices", "usage", "obfuscation")
+_INTERRUPTIONS = {"blocked": "content_filter", "length": "length"}
 
 
 class ChatReply(Reply):
@@ -32,7 +35,7 @@ class ChatReply(Reply):
         self._usage: Json | None = None
         self._usage_chunk: Json | None = None
 
-    def feed(self, payloads: list[bytes]) -> Iterator[Piece]:
+    def feed(self, payloads: Iterable[bytes]) -> Iterator[Piece]:
         for data in payloads:
             piece = self._take_routine(data) if 0 in self._choices and not self.ended else None
             if piece is None:
@@ -40,7 +43,7 @@ class ChatReply(Reply):
             elif piece:
                 yield piece
 
-    def _take_routine(self, data: bytes) -> bytes | None:
+    def _take_routine(self, data: bytes) -> Piece | None:
         """What to send for a routine chunk of the first choice, or None for any other."""
         try:
             chunk = decode_routine(data)
@@ -54,6 +57,9 @@ class ChatReply(Reply):
                 return None
             self.held += draft.add_arguments(fragment.function.arguments)
             return b""
+        if self.filtered and delta.content and not delta.reasoning_content:
+            choice.passage.pieces.append(delta.content)
+            return Text(choice.passage, delta.content)
         # With a key named twice, another parser could find a call where ours finds none.
         if chunk.id != self.id or not self.live or self.filtered or b"_call" in data:
             return None
@@ -161,13 +167,22 @@ class ChatReply(Reply):
             self._read_choice({**sent, "index": position}, document)
         return ()
 
+    def blank(self) -> Iterable[Piece]:
+        head = {
+            "id": f"chatcmpl-{secrets.token_hex(12)}",
+            "created": int(time.time()),
+            "model": self.request.model,
+        }
+        usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+        return self.take({**head, "choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage}, b"")
+
     def close_passages(self) -> Iterable[Piece]:
         return [Text(passage, "", last=True) for passage in self.passages] if self.filtered else ()
 
     def end(self, *, aborted: bool = False) -> Turn:
         if not (self._choices or self.ended or aborted):
             raise unreadable("the stream ended before its first choice")
-        turn = Turn([], self.passages, forked=len(self._choices) > 1)
+        turn = Turn([], self.passages, aborted=aborted, forked=len(self._choices) > 1)
         for choice in self._choices.values():
             cut = choice.reason in CUT_REASONS
             choice.proposals = choice.drafts.proposals(cut)
@@ -189,10 +204,12 @@ class ChatReply(Reply):
         passage.shown.append(text)
         return self._chunk(passage.place[0], {"content": text})
 
-    def finish(self, turn: Turn, notice: str = "", *, show: bool = True, blocked: bool = False) -> bytes:
+    def finish(
+        self, turn: Turn, notice: str = "", *, show: bool = True, interruption: Interruption = None
+    ) -> bytes:
         if not self._choices and (notice or self.streamed):
             self._choices[0] = Choice(0, Passage(0))
-        endings = [self._ending(choice, notice, show, blocked) for choice in self._choices.values()]
+        endings = [self._ending(choice, notice, show, interruption) for choice in self._choices.values()]
         usage = self._total_usage()
         if not self.streamed:
             document = {**self._envelope, **self._closing, "choices": endings}
@@ -212,17 +229,17 @@ class ChatReply(Reply):
             frames.append(_frame({**self._usage_chunk, **identity, "choices": [], "usage": usage}))
         return b"".join(frames) + b"data: [DONE]\n\n"
 
-    def _ending(self, choice: Choice, notice: str, show: bool, blocked: bool) -> Json:
+    def _ending(self, choice: Choice, notice: str, show: bool, interruption: Interruption) -> Json:
         """The choice with a message of all that the agent has not been sent."""
         in_vain = len(self._choices) > 1 and choice.proposals and all(p.error for p in choice.proposals)
-        unsent = show and not self.live and not in_vain
+        unsent = show and not self.live and not (in_vain and not interruption)
         text = choice.passage.shown_text if unsent else ""
-        if notice and (blocked or len(self._choices) == 1 or any(p.error for p in choice.proposals)):
+        if notice and (interruption or len(self._choices) == 1 or any(p.error for p in choice.proposals)):
             follows_text = text or (self.live and (choice.passage.shown or choice.index in self._spoken))
             text += f"\n\n{notice}" if follows_text else notice
         message = choice.message(text) if unsent else {"role": "assistant", "content": text or None}
         calls = choice.released_calls()
-        reason = "content_filter" if blocked else choice.finish_reason(calls)
+        reason = _INTERRUPTIONS[interruption] if interruption else choice.finish_reason(calls)
         ending = {**choice.rest, "index": choice.index, "message": message | calls, "finish_reason": reason}
         if choice.logprobs or ending.get("logprobs"):
             true_to_text = unsent and choice.logprobs and text == choice.passage.text

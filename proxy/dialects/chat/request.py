@@ -100,15 +100,22 @@ class ChatRequest(Request):
                 yield Part("result", role, text, _answered_call(message), place=place)
             else:
                 yield Part("text", role, text, place=place)
-        for call in objects(message.get("tool_calls")):
+        for position, call in enumerate(message.get("tool_calls") or ()):
             if isinstance(custom := call.get("custom"), dict):
                 echoed = Call(string(custom.get("name")), {"input": custom.get("input")})
             else:
                 function = call.get("function")
                 echoed = echoed_call(member(function, "name"), member(function, "arguments"))
-            yield Part("call", role, call_id=string(call.get("id")), call=echoed)
+            yield Part(
+                "call",
+                role,
+                call_id=string(call.get("id")),
+                call=echoed,
+                place=("messages", at, "tool_calls", position),
+            )
         if isinstance(legacy := message.get("function_call"), dict):
-            yield Part("call", role, call=echoed_call(legacy.get("name"), legacy.get("arguments")))
+            echoed = echoed_call(legacy.get("name"), legacy.get("arguments"))
+            yield Part("call", role, call=echoed, place=("messages", at, "function_call"))
 
     def anchors_of(self, item: Json) -> list[str]:
         return []

@@ -1,5 +1,6 @@
 """A Messages reply: events in, one message out."""
 
+import secrets
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -7,7 +8,7 @@ from policy.types import Call, Json
 from proxy.dialects.messages.blocks import DELTAS, HOSTED, Block, block_events
 from proxy.dialects.messages.errors import error_body
 from proxy.dialects.messages.request import block_anchor
-from proxy.dialects.reply import Piece, Reply
+from proxy.dialects.reply import Interruption, Piece, Reply
 from proxy.dialects.sse import named_event
 from proxy.dialects.turn import Passage, Proposal, Text, Turn, token_count
 from proxy.errors import Failure, ProviderFailure, unreadable
@@ -15,6 +16,7 @@ from proxy.jsontext import dumps, loads_marked, member, string
 
 _CUT = ("max_tokens", "model_context_window_exceeded", "server_timeout")
 _VOIDING = ("refusal", "schema_enforcement_failed")  # The provider itself says not to run the calls.
+_INTERRUPTIONS = {"blocked": "refusal", "length": "max_tokens"}
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _NOT_IN_DELTA = ("id", "type", "role", "model", "content", "usage")
 
@@ -70,6 +72,13 @@ class MessagesReply(Reply):
         self.ended = True
         self._closing = {"delta": {key: value for key, value in document.items() if key not in _NOT_IN_DELTA}}
         return self._take_message({"message": document})
+
+    def blank(self) -> Iterable[Piece]:
+        head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
+        usage = {"input_tokens": 0, "output_tokens": 0}
+        return self.take_whole(
+            {**head, "model": self.request.model, "content": [], "stop_sequence": None, "usage": usage}
+        )
 
     def _take_message(self, event: Json) -> Iterator[Piece]:
         self._message = message = event["message"]
@@ -165,7 +174,7 @@ class MessagesReply(Reply):
         reason = self._stop_reason
         if not aborted and not (self._message and (reason or self.ended)):
             raise unreadable("the stream ended before the message did")
-        turn = Turn([], self.passages, cut=reason in _CUT + _VOIDING)
+        turn = Turn([], self.passages, cut=reason in _CUT + _VOIDING, aborted=aborted)
         taken_ids: set[str] = set()
         for block in self._blocks:
             if block.is_held:
@@ -199,7 +208,9 @@ class MessagesReply(Reply):
         delta = {"type": "text_delta", "text": text}
         return _event({"type": "content_block_delta", "index": passage.place[0], "delta": delta})
 
-    def finish(self, turn: Turn, notice: str = "", *, show: bool = True, blocked: bool = False) -> bytes:
+    def finish(
+        self, turn: Turn, notice: str = "", *, show: bool = True, interruption: Interruption = None
+    ) -> bytes:
         content = [b.whole(shown=True) for b in self._blocks if show and not self.live and not b.is_held]
         self.anchors += filter(None, map(block_anchor, content))
         if notice:
@@ -207,8 +218,8 @@ class MessagesReply(Reply):
         released = turn.released
         content += [{**proposal.wire, "input": proposal.call.arguments} for proposal in released]
         reason = self._stop_reason
-        if blocked:
-            reason = "refusal"
+        if interruption:
+            reason = _INTERRUPTIONS[interruption]
         elif not turn.cut and (released or notice or reason in ("", "tool_use")):
             reason = "tool_use" if released else "end_turn"
         stop = {**self._closing.get("delta", {}), "stop_reason": reason}

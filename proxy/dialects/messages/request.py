@@ -122,7 +122,7 @@ class MessagesRequest(Request):
             kind, place = block.get("type"), ("messages", at, "content", position)
             if kind == "tool_use":
                 call = echoed_call(block.get("name"), block.get("input"))
-                yield Part("call", role, call_id=string(block.get("id")), call=call)
+                yield Part("call", role, call_id=string(block.get("id")), call=call, place=place)
             elif kind == "thinking":
                 yield Part("reasoning", role, string(block.get("thinking")))
             elif kind == "tool_result":

@@ -1,13 +1,14 @@
 """A Responses reply: events in, one response out."""
 
 import secrets
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policy.types import Json
 from proxy.dialects.history import Thread
 from proxy.dialects.openai_errors import error_body
-from proxy.dialects.reply import Piece, Reply
+from proxy.dialects.reply import Interruption, Piece, Reply
 from proxy.dialects.responses.items import as_judged, nature, proposal_of, read_call
 from proxy.dialects.responses.request import ResponsesRequest, item_anchors
 from proxy.dialects.responses.slots import STREAMED_CALLS, Slot, item_events, text_part
@@ -18,6 +19,7 @@ from proxy.jsontext import dumps, loads_marked, member, objects, string
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _CLOSING = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_INTERRUPTIONS = {"blocked": "content_filter", "length": "max_output_tokens"}
 _CALL_EVENTS = tuple(prefix for prefix, _ in STREAMED_CALLS.values())
 
 
@@ -31,6 +33,7 @@ class ResponsesReply(Reply):
         self._sent: list[Slot] = []  # The items in the agent's stream, over all rounds.
         self._output: list[Json] | None = None  # The agent's view, once finished.
         self._round_ids: list[str] = []
+        self._aborted = False
 
     def begin(self) -> None:
         super().begin()
@@ -212,6 +215,16 @@ class ResponsesReply(Reply):
         for index, item in enumerate(document["output"] or ()):
             yield from self._take_item({"item": item, "output_index": index}, done=True)
 
+    def blank(self) -> Iterator[Piece]:
+        head = {"id": f"resp_{secrets.token_hex(24)}", "object": "response", "created_at": int(time.time())}
+        asked = {"model": self.request.model, "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+        usage: Json = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+        usage |= {
+            "input_tokens_details": {"cached_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        }
+        return self.take_whole({**head, **asked, "status": "completed", "output": [], "usage": usage})
+
     def close_passages(self) -> Iterator[Piece]:
         for slot in self._slots if self.ended else ():
             if slot.relayed and not slot.done:
@@ -223,7 +236,8 @@ class ResponsesReply(Reply):
         self._round_ids.append(string(self._response.get("id")) or self.id)
         if not self.streamed:
             self.id = self._round_ids[-1]  # The agent has seen no id yet, and this one needs no mapping.
-        turn = Turn([], self.passages, cut=self._response.get("status") == "incomplete")
+        self._aborted = aborted
+        turn = Turn([], self.passages, cut=self._response.get("status") == "incomplete", aborted=aborted)
         taken_ids: set[str] = set()
         for slot in self._slots:
             item = slot.model_item()
@@ -262,7 +276,12 @@ class ResponsesReply(Reply):
         address = {"item_id": self._sent[index].item.get("id"), "output_index": index, "content_index": at}
         return self._event({"type": "response.output_text.delta", **address, "delta": text, "logprobs": []})
 
-    def finish(self, turn: Turn, notice: str = "", *, show: bool = True, blocked: bool = False) -> bytes:
+    def finish(
+        self, turn: Turn, notice: str = "", *, show: bool = True, interruption: Interruption = None
+    ) -> bytes:
+        for slot in self._sent:
+            if not slot.done and "status" in slot.item:
+                slot.item = {**slot.item, "status": "incomplete"}
         rest = [slot.shown_item() for slot in self._slots if show and not self.live and slot.relayed]
         if notice:
             message = {"type": "message", "id": f"msg_{secrets.token_hex(24)}", "role": "assistant"}
@@ -273,8 +292,11 @@ class ResponsesReply(Reply):
         closing_items = self._output[-max(len(turn.released), 1) :]
         self.closing_anchors = [item["id"] for item in closing_items if isinstance(item.get("id"), str)]
         response = self._as_seen(self._response or self._opening, output=self._output)
-        if blocked:
-            response |= {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}
+        if interruption:
+            response |= {
+                "status": "incomplete",
+                "incomplete_details": {"reason": _INTERRUPTIONS[interruption]},
+            }
         if self.earlier_output_tokens and isinstance(usage := response.get("usage"), dict):
             summed = ("output_tokens", "total_tokens")
             response["usage"] = usage | {
@@ -290,10 +312,14 @@ class ResponsesReply(Reply):
         return b"".join(map(self._event, [*events, {**self._closing, "type": kind, "response": response}]))
 
     def threads(self, owed: list[Json]) -> dict[str, Thread]:
-        names = filter(None, (self.id, self.request.conversation))
-        return (
-            dict.fromkeys(names, Thread(self._round_ids, owed, self._output)) if self.request.stored else {}
-        )
+        request, thread = self.request, Thread(self._round_ids, owed, self._output)
+        if not request.stored:
+            return {}
+        if self._aborted:
+            asked = request.last_asked()
+            thread.owed = request.items_of(asked) + owed
+            thread.follows = string(asked.get("previous_response_id"))
+        return dict.fromkeys(filter(None, (self.id, request.conversation)), thread)
 
     def failed_body(self, failure: ProviderFailure) -> bytes:
         return dumps({**self._response, "output": []} if self._response else error_body(failure))

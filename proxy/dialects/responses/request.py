@@ -12,7 +12,7 @@ from proxy.dialects.history import Entry, ShownText, answered
 from proxy.dialects.request import NULL, Request, Side, block_texts, holds_items, texts_in
 from proxy.dialects.responses.items import call_id_of, error_items, is_result, nature, read_call
 from proxy.dialects.turn import Proposal
-from proxy.jsontext import dumps, member, objects, string
+from proxy.jsontext import dumps, loads, member, objects, string
 
 _CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "video")
 _MESSAGE_SIDES: dict[str, Side] = {"assistant": "model", "system": "system", "developer": "system"}
@@ -76,6 +76,8 @@ class ResponsesRequest(Request):
         conversation = outline.conversation
         self.conversation = conversation.id if isinstance(conversation, _Conversation) else conversation or ""
         self.thread = self.conversation or outline.previous_response_id or ""
+        self.can_be_cancelled = not self.conversation
+        self._follow_up = b""
         if outline.background:
             self.unsupported = (
                 "background mode is refused: its calls are fetched later, when the model can no longer be "
@@ -153,7 +155,9 @@ class ResponsesRequest(Request):
                 "reasoning", "assistant", "\n".join(text for text, _ in texts_in(item.get("summary"), ()))
             )
         elif nature(item) == "call":
-            yield Part("call", "assistant", call_id=call_id_of(item), call=read_call(item)[0])
+            yield Part(
+                "call", "assistant", call_id=call_id_of(item), call=read_call(item)[0], place=("input", at)
+            )
         else:
             role: Role = "assistant" if side == "model" else side
             for text, place in texts_in(item.get("content"), ("input", at, "content")):
@@ -198,7 +202,12 @@ class ResponsesRequest(Request):
 
     def outgoing(self) -> Json:
         document = super().outgoing()
-        if self.resumed:
+        if self.resumed and self.resumed.follows is not None:
+            document["input"] = self.resumed.owed + self.items_of(document)
+            document.pop("previous_response_id", None)
+            if self.resumed.follows:
+                document["previous_response_id"] = self.resumed.follows
+        elif self.resumed:
             items = self.items_of(document)
             settled = {call_id_of(item) for item in items if is_result(item)}
             owed = [
@@ -214,7 +223,11 @@ class ResponsesRequest(Request):
     def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
         if self.conversation:  # The provider has already added the input and the denied round to it.
             return dumps({**self.outgoing(), "input": latest})
-        return super().follow_up(hidden, latest, carried)
+        self._follow_up = super().follow_up(hidden, latest, carried)
+        return self._follow_up
+
+    def last_asked(self) -> Json:
+        return loads(self._follow_up) if self._follow_up else self.outgoing()
 
 
 def item_anchors(item: Json) -> list[str]:

@@ -1,0 +1,53 @@
+"""Observe mode: the provider's bytes go to the agent as they come, and are read on the side."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from multidict import CIMultiDict
+
+from policy.types import Verdict
+from proxy.errors import Failure, ProviderFailure
+from proxy.gate import Gate
+from proxy.rounds import Rounds, is_whole
+from proxy.scene import Scene
+from proxy.store import StoreUnavailable
+
+
+class ObservedRounds(Rounds):
+    @asynccontextmanager
+    async def on_the_side(self, gate: Gate, scene: Scene) -> AsyncIterator[None]:
+        """Whatever goes wrong in reading or judging is logged, and the agent still gets the whole reply."""
+        try:
+            yield
+        except (Failure, StoreUnavailable) as failure:
+            if not self._outlet.started or self._provider.broke:
+                raise
+            if not isinstance(failure, ProviderFailure):
+                gate.add(scene.record(kind="unjudged", verdict=Verdict.ALLOW, reason=str(failure)))
+        while await self._read():
+            pass
+        self._provider.done()
+
+    def _begin_round(self, headers: CIMultiDict[str], *, streamed: bool) -> None:
+        super()._begin_round(headers, streamed=False)  # Such a reply yields nothing to send while it is read.
+        self._outlet.use(self._provider.headers())
+
+    async def _ask(self, body: bytes | None) -> bytes:
+        chunk = await self._provider.ask(body, redirects_pass=True)
+        if not is_whole(chunk):
+            self._outlet.use(self._provider.headers())
+            await self._outlet.send(chunk)
+        return chunk
+
+    async def _read(self) -> bytes:
+        if chunk := await self._provider.read():
+            await self._outlet.send(chunk)
+        return chunk
+
+    async def _read_rest(self, start: bytes) -> bytes:
+        body = await self._provider.read_rest(start)
+        await self._outlet.send(body)
+        return body
+
+    def _hang_up(self, aborted: bool) -> None:
+        """Not yet: what follows the end marker passes too."""

@@ -1,0 +1,151 @@
+"""Takes a request's system, user and tool-result text through the processors."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import cached_property, partial, reduce
+from operator import getitem
+from typing import Any
+
+from msgspec.structs import replace
+
+from policy.types import Part
+from proxy.dialects.request import Place, Request
+from proxy.processors.base import Abort
+from proxy.processors.placeholders import Placeholders, strings_in, with_strings
+from proxy.processors.stage import AT_ONCE, INLINE_CHARACTERS, Breakdown, Outcome, Stage, Stopped
+
+WITHHELD = "[callgate withheld this text.]"
+
+
+class Inputs:
+    def __init__(self, request: Request, placeholders: Placeholders) -> None:
+        self.request, self._placeholders = request, placeholders
+        self.rewrites: dict[Place, Any] = {}
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return list(self.request.parts())
+
+    async def process(self, stages: Sequence[Stage]) -> None:
+        """Raises Stopped. What the processors had not finished with by then is withheld."""
+        earlier, latest = self._split()
+        waiting = earlier + latest
+        try:
+            await self._run(stages, earlier, is_latest=False)
+            waiting = latest
+            await self._run(stages, latest, is_latest=True)
+        except Stopped:
+            for at in waiting:
+                self._rewrite(at, WITHHELD)
+            raise
+        finally:
+            if self._placeholders.recognises_values:
+                await self._off_the_loop_if_large(self._conceal_calls)
+
+    def _split(self) -> tuple[list[int], list[int]]:
+        """The positions of the texts before what the user or a tool has just added, and of the rest."""
+        request = self.request
+        sides = [request.side(item) for item in request.items]
+        while sides and sides[-1] in ("model", "system"):  # The start of the reply can be given.
+            sides.pop()
+        first_item = next((at + 1 for at in reversed(range(len(sides))) if sides[at] == "model"), 0)
+        earlier: list[int] = []
+        latest: list[int] = []
+        for at, part in enumerate(self.parts):
+            if part.role != "assistant":
+                item = part.place[1] if len(part.place) > 1 else 0
+                is_latest = latest or (part.role != "system" and int(item) >= first_item)
+                (latest if is_latest else earlier).append(at)
+        return earlier, latest
+
+    async def _run(self, stages: Sequence[Stage], positions: list[int], *, is_latest: bool) -> None:
+        unconcealed = False
+        for stage in stages:
+            if unconcealed and not stage.processor.inline:
+                unconcealed = False
+                await self._off_the_loop_if_large(partial(self._conceal, positions))
+            parts = {at: self.parts[at] for at in positions if "input" in stage.hooks}
+            if stage.is_detached:
+                stage.spawn(self._run_detached(stage, parts, is_latest))
+            else:
+                await self._run_one(stage, parts, is_latest)
+                unconcealed = self._placeholders.recognises_values
+        if unconcealed:
+            await self._off_the_loop_if_large(partial(self._conceal, positions))
+
+    async def _run_detached(self, stage: Stage, parts: dict[int, Part], is_latest: bool) -> None:
+        try:
+            await self._run_one(stage, parts if self._is_news(is_latest) else {}, is_latest)
+        except Stopped as stopped:
+            stage.report("input", stopped.abort)
+
+    def _is_news(self, is_latest: bool) -> bool:
+        """History comes back on every turn, and is logged on its first."""
+        return is_latest or not self.request.has_turns
+
+    async def _run_one(self, stage: Stage, parts: dict[int, Part], is_latest: bool) -> None:
+        processor, talk = stage.processor, stage.talk
+        asks_first = "request" in stage.hooks and not is_latest
+        if asks_first and isinstance(abort := await stage.attempt(processor.request), Abort):
+            raise Stopped(stage, abort)
+        stage.report("input")
+        for at, outcome in zip(parts, await _outcomes(stage, parts), strict=False):
+            if isinstance(outcome, Abort):
+                # A text that was blocked stays in the agent's history, and must not end the conversation.
+                if is_latest or parts[at].role == "system" or isinstance(outcome, Breakdown):
+                    raise Stopped(stage, outcome)
+                self._rewrite(at, WITHHELD)
+            elif outcome is not None and outcome != parts[at].text:
+                talk.found.update(() if processor.inline else ["text"])
+                if not stage.is_passive:
+                    self._rewrite(at, outcome)
+        if not self._is_news(is_latest):
+            talk.found.clear()
+            talk.warnings.clear()
+        stage.report("input")
+
+    def _rewrite(self, at: int, text: str) -> None:
+        part = self.parts[at] = replace(self.parts[at], text=text)
+        self.rewrites[part.place] = text
+
+    def _conceal(self, positions: list[int]) -> None:
+        """A password found by its name stays hidden when a command later prints it alone."""
+        for at in positions:
+            if (text := self._placeholders.conceal(self.parts[at].text, at)) != self.parts[at].text:
+                self._rewrite(at, text)
+
+    def _conceal_calls(self) -> None:
+        """The agent echoes calls with their real values. The ledger has the model's, unless it was lost."""
+        for at, part in enumerate(self.parts):
+            if part.call and part.place:
+                sent: Any = reduce(getitem, part.place, self.request.document)  # type: ignore[arg-type]
+                conceal = partial(self._placeholders.conceal, position=at)
+                if conceal(joined := "\n".join(strings_in(sent))) != joined:
+                    self.rewrites[part.place] = with_strings(sent, conceal)
+
+    async def _off_the_loop_if_large(self, work: Any) -> None:
+        if len(self.request.body) > INLINE_CHARACTERS:
+            await asyncio.to_thread(work)
+        else:
+            work()
+
+
+async def _outcomes(stage: Stage, parts: dict[int, Part]) -> list[Outcome]:
+    """One for each part, unless the processor breaks down."""
+    hook, outcomes, unbroken = stage.processor.input, [], 0
+    if stage.processor.concurrent:
+        waiting = list(parts.values())
+        for at in range(0, len(waiting), AT_ONCE):
+            outcomes += await stage.attempt_together(hook, waiting[at : at + AT_ONCE])
+            if any(isinstance(outcome, Breakdown) for outcome in outcomes[at:]):
+                break
+        return outcomes
+    for at, part in parts.items():
+        stage.talk.placeholders.position = at
+        outcomes.append(await stage.attempt(hook, part, size=len(part.text)))
+        if isinstance(outcomes[-1], Breakdown):
+            break
+        if (unbroken := unbroken + len(part.text)) > INLINE_CHARACTERS:
+            unbroken = 0
+            await asyncio.sleep(0)  # Lets other streams move.
+    return outcomes

@@ -1,0 +1,93 @@
+"""Replaces text in a reply so that, if the reply is JSON, it still is."""
+
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from string import ascii_letters, digits
+from typing import Literal
+
+from proxy.jsontext import dumps
+from proxy.scanner import Span, replace
+
+Place = Literal["start", "between", "string", "number", "prose"]
+
+_OPENERS = tuple('{["`')
+_TOKEN_CHARACTERS = ascii_letters + digits + ".+-\\"
+_BETWEEN = re.compile(r'[\s\[\]{},:`]++|"|json\b|(-?\d[\d.eE+-]*+|true|false|null)(?![\w.+\\-])')
+_STRING = re.compile(r'(?:[^"\\]++|\\.?)*+', re.DOTALL)
+_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)", re.DOTALL)
+
+
+class JsonFollower:
+    """Follows one passage for as long as it reads as JSON, bare or in a code fence."""
+
+    def __init__(self) -> None:
+        self._place: Place = "start"
+
+    def token_start(self, text: str, start: int, cut: int) -> int:
+        """`cut`, moved back so that it splits no number and no escape."""
+        if self._place == "prose" or (
+            self._place == "start" and not text[start:].lstrip().startswith(_OPENERS)
+        ):
+            return cut
+        while cut > start and text[cut - 1] in _TOKEN_CHARACTERS:
+            cut -= 1
+        return cut
+
+    def edited(self, text: str, start: int, end: int, edits: Sequence[Span]) -> str:
+        """`text[start:end]` with the edits made. One that spans values leaves the structure between them."""
+        if self._place == "prose" and not edits:
+            return text[start:end]
+        waiting, made = deque(edits), []
+        for first, last, place in self._values(text, start, end):
+            inside = []
+            while waiting and waiting[0].start < last:
+                edit = waiting.popleft()
+                if edit.end > first:
+                    inside.append(
+                        Span(max(edit.start, first) - first, min(edit.end, last) - first, edit.kind)
+                    )
+                if edit.end > last:
+                    waiting.appendleft(Span(last, edit.end, ""))
+                    break
+            if inside:
+                made.append(Span(first - start, last - start, _edited_value(text[first:last], place, inside)))
+        return replace(text[start:end], made, _new_text)
+
+    def _values(self, text: str, at: int, end: int) -> Iterator[tuple[int, int, Place]]:
+        if self._place == "start" and (opening := text[at:end].lstrip()):
+            self._place = "between" if opening.startswith(_OPENERS) else "prose"
+        while at < end:
+            if self._place == "string" and (content := _STRING.match(text, at, end)):
+                if content.end() > at:
+                    yield at, content.end(), "string"
+                at = content.end() + 1
+                self._place = "between" if content.end() < end else "string"
+            elif self._place != "prose" and (token := _BETWEEN.match(text, at, end)):
+                if token[1]:
+                    yield at, token.end(), "number"
+                self._place = "string" if token[0] == '"' else self._place
+                at = token.end()
+            else:
+                self._place = "prose"
+                yield at, end, "prose"
+                return
+
+
+def _edited_value(value: str, place: Place, edits: list[Span]) -> str:
+    if place == "string":
+        around = {
+            at: found.span()
+            for found in _ESCAPE.finditer(value)
+            for at in range(found.start() + 1, found.end())
+        }
+        edits = [
+            Span(around.get(start, (start,))[0], around.get(end, (end,))[-1], dumps(new)[1:-1].decode())
+            for start, end, new in edits
+        ]
+    edited = replace(value, edits, _new_text)
+    return dumps(edited).decode() if place == "number" else edited
+
+
+def _new_text(edit: Span) -> str:
+    return edit.kind

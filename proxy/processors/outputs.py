@@ -1,0 +1,110 @@
+"""Takes the model's text through the processors, piece by piece or all at once."""
+
+import re
+from collections.abc import Sequence
+
+from proxy.dialects.turn import Passage
+from proxy.processors.base import Abort, Per
+from proxy.processors.stage import Stage, Stopped
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s|[\n。！？]")
+
+
+class Cutter:
+    """Cuts a stream into chunks, sentences or one whole, wherever the network cut it."""
+
+    def __init__(self, per: Per) -> None:
+        self._per = per
+        self._held: list[str] = []
+
+    def feed(self, text: str, last: bool) -> list[str]:
+        pieces, done = [], 0
+        if self._per == "sentence":
+            before = self._held[-1][-1] if self._held else ""
+            for found in _SENTENCE_END.finditer(before + text, len(before)):
+                end = found.end() - len(before)
+                pieces.append("".join(self._held) + text[done:end])
+                self._held, done = [], end
+        if text[done:]:
+            self._held.append(text[done:])
+        if self._held and (last or self._per == "chunk"):
+            pieces.append("".join(self._held))
+            self._held = []
+        return pieces
+
+
+class Link:
+    """One processor on one passage."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self._filter = stage.processor.filter(stage.talk)
+        self._cutter = Cutter(stage.processor.per)
+        self._watched: list[str] = []
+
+    async def feed(self, text: str, last: bool) -> str:
+        """The text to pass on. Raises Stopped."""
+        stage = self.stage
+        if not stage.is_passive:
+            return await self._process(text, last)
+        self._watched.append(text)
+        if last:
+            whole, self._watched = "".join(self._watched), []
+            if stage.is_detached:
+                stage.spawn(self._process_detached(whole))
+            else:
+                await self._process(whole, True)
+        return text
+
+    async def _process_detached(self, text: str) -> None:
+        try:
+            await self._process(text, True)
+        except Stopped as stopped:
+            self.stage.report("output", stopped.abort)
+        else:
+            self.stage.report("output")
+
+    async def _process(self, text: str, last: bool) -> str:
+        stage = self.stage
+        if self._filter:
+            pieces, outcomes = [text], [await stage.attempt(self._filter.feed, text, last, size=len(text))]
+        else:
+            pieces = self._cutter.feed(text, last)
+            outcomes = await stage.attempt_each(stage.processor.output, pieces)
+        passed = []
+        for piece, outcome in zip(pieces, outcomes, strict=False):
+            if isinstance(outcome, Abort):
+                raise Stopped(stage, outcome)
+            if not self._filter and outcome not in (None, piece):
+                stage.talk.found["text"] += 1
+            passed.append(piece if outcome is None else outcome)
+        return "".join(passed)
+
+
+class Chain:
+    """All processors on one passage that streams."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._links = [Link(stage) for stage in stages]
+
+    async def feed(self, text: str, last: bool) -> str:
+        for link in self._links:
+            talk = link.stage.talk
+            if text or last or talk.due:
+                text = await link.feed(text, last)
+                last = last or (talk.has_enough and not link.stage.is_passive)
+        return text
+
+
+async def process_whole(stages: Sequence[Stage], passages: Sequence[Passage]) -> None:
+    """Sets what the agent is shown of one reply. Raises Stopped."""
+    texts = [passage.text for passage in passages]
+    for stage in stages:
+        if stage.processor.per == "reply" and "output" in stage.hooks and len(texts) > 1:
+            whole = "\n\n".join(texts)
+            if (passed := await Link(stage).feed(whole, True)) != whole:
+                texts = [passed, *[""] * (len(texts) - 1)]
+        else:
+            texts = [await Link(stage).feed(text, True) for text in texts]
+    for passage, text in zip(passages, texts, strict=True):
+        passage.shown = [text]

@@ -1,0 +1,244 @@
+"""A policy's processors at work on one request. This is all that the loop knows of them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from itertools import product
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from policy.types import Call, Decision, Mode, Verdict
+from proxy import wording
+from proxy.dialects.request import Request
+from proxy.dialects.turn import Passage, Proposal, Text, Turn
+from proxy.errors import Failure
+from proxy.gate import Review
+from proxy.processors.base import Abort, Side
+from proxy.processors.inputs import Inputs
+from proxy.processors.loading import processors_of
+from proxy.processors.outputs import Chain, process_whole
+from proxy.processors.placeholders import Placeholders, strings_in, with_strings
+from proxy.processors.stage import Breakdown, Stage, Stopped
+from proxy.processors.talk import Talk
+from proxy.store import StoreUnavailable
+from proxy.store.placeholder_key import placeholder_key
+
+if TYPE_CHECKING:
+    from proxy.scene import Scene
+    from proxy.services import Services
+
+
+class Stop(Struct, frozen=True):
+    """Why a round is not released. Without a `notice`, its text is shown and was only cut short."""
+
+    notice: str = ""  # For the agent.
+    told: str = ""  # For the model.
+    may_retry: bool = False
+
+    def failure(self) -> Failure:
+        """For a caller that has no use for a sentence."""
+        return Failure(400, "callgate_blocked", self.notice.removeprefix("callgate "))
+
+
+class Pipeline:
+    stop: Stop | None = None
+    reviewer: Review | None = None  # For the gate.
+    reads_text = False
+    holds_text = False  # It must have the whole reply before any of it is sent.
+    may_wait = False  # Checking live text can take a while.
+    _stages: Sequence[Stage] = ()
+
+    def __init__(self, services: "Services", scene: "Scene", request: Request) -> None:
+        self.request = request
+        if not scene.policy.processors:
+            return
+        self._services, self._scene = services, scene
+        self._placeholders = Placeholders()
+        self._inputs = Inputs(request, self._placeholders)
+        self._stages = [
+            Stage(
+                processor, Talk(scene, self._inputs, self._placeholders, services.upstreams), services, scene
+            )
+            for processor in processors_of(scene.policy)
+        ]
+        for stage in self._stages:
+            if stage.is_passive:
+                stage.talk.placeholders = Placeholders()  # Thrown away.
+        self._uses_placeholders = any(
+            stage.processor.needs_key and not stage.is_passive for stage in self._stages
+        )
+        self._outputs = self._with("output", "filter")
+        self._chains: dict[Passage, Chain] = {}
+        self.reviewer = self._review if scene.mode is Mode.ENFORCE else None
+        self.reads_text = bool(self._outputs)
+        self.holds_text = any(map(_holds_text, self._outputs))
+        self.may_wait = not all(stage.processor.inline or stage.is_detached for stage in self._outputs)
+
+    def _with(self, *hooks: str) -> list[Stage]:
+        return [stage for stage in self._stages if not stage.hooks.isdisjoint(hooks)]
+
+    async def check_request(self) -> None:
+        """Edits the request, or sets `stop`."""
+        if self._uses_placeholders:
+            # One team cannot use the proxy to test guesses at another's placeholders.
+            team, key = (
+                self._scene.caller.team.encode(errors="replace"),
+                await placeholder_key(self._services.store.db),
+            )
+            self._placeholders.key = blake2b(team, key=key).digest()
+        if stages := self._with("request", "input"):
+            try:
+                await self._inputs.process(stages)
+            except Stopped as stopped:
+                await self._abort("input", stopped)
+        if self._scene.mode is Mode.ENFORCE:
+            self.request.rewrites |= self._inputs.rewrites
+            for stage in stages:
+                self.request.instructions += () if stage.is_passive else stage.talk.instructions
+
+    async def check(self, turn: Turn, *, was_live: bool) -> Stop | None:
+        """Ends a round: checks its text if that was held, and makes its calls ready to be judged."""
+        if not self._stages:
+            return None
+        if not was_live:
+            await self._check_held(turn)
+        self._report()
+        for stage in self._outputs:
+            stage.talk.state, stage.talk.has_enough = {}, False
+        stop, self.stop = self.stop, None
+        if stop:
+            turn.objection = stop.told
+        elif self._uses_placeholders:
+            self._reveal(turn.proposals)
+        return stop
+
+    def close(self, turns: Sequence[Turn]) -> None:
+        if self._stages and self._scene.mode is Mode.OBSERVE:
+            self._services.in_background(self._rehearse(turns))
+        elif self._stages:
+            self._report()  # Of a round that broke off.
+
+    async def check_live(self, piece: Text) -> str:
+        """What may be said of live text now. Nothing, once `stop` is set."""
+        if self.stop:
+            return ""
+        if piece.passage not in self._chains:
+            self._chains[piece.passage] = Chain(self._outputs)
+        chain = self._chains.pop(piece.passage) if piece.last else self._chains[piece.passage]
+        try:
+            text = await chain.feed(piece.text, piece.last)
+        except Stopped as stopped:
+            await self._abort("output", stopped)
+            return ""
+        self._stop_if_enough()
+        return text
+
+    @property
+    def due(self) -> float | None:
+        """When `nudges` are to be checked, if the provider stays silent so long."""
+        dues = [stage.talk.due for stage in self._outputs if stage.talk.due]
+        return min(dues) if dues and not self.stop else None
+
+    def nudges(self) -> list[Text]:
+        return [Text(passage, "") for passage in self._chains]
+
+    async def _check_held(self, turn: Turn) -> None:
+        """Sets what is shown of text that was not live, or sets `stop`."""
+        try:
+            for reply in [[passage] for passage in turn.passages] if turn.forked else [turn.passages]:
+                await process_whole(self._outputs, reply)
+        except Stopped as stopped:
+            await self._abort("output", stopped)
+        else:
+            self._stop_if_enough()
+
+    def _stop_if_enough(self) -> None:
+        for stage in self._outputs:
+            if stage.talk.has_enough and not stage.is_passive:
+                self.stop = Stop(told=wording.REPLY_CUT)
+
+    async def _abort(self, side: Side, stopped: Stopped) -> None:
+        stage, abort = stopped.stage, stopped.abort
+        may_retry = side == "output" and stage.processor.retry and not isinstance(abort, Breakdown)
+        record = stage.record_of(side, abort, "retry" if may_retry else "abort")
+        told = wording.reply_withheld(stage.explanation(abort)) if side == "output" else ""
+        if self._scene.mode is Mode.ENFORCE:
+            record.told = told
+        what = "request" if side == "input" else "reply"
+        self.stop = Stop(
+            wording.blocked(what, stage.reason(abort), stage.processor.id, record.id), told, may_retry
+        )
+        await self._services.gate.commit(record)
+
+    def _report(self) -> None:
+        """Logs what was done to the text."""
+        for stage in self._outputs:
+            if not stage.is_detached:
+                stage.report("output")
+
+    def _reveal(self, proposals: Sequence[Proposal]) -> None:
+        """Puts real values into calls. The log and the ledger get the `original`, with its placeholders."""
+        for proposal in proposals:
+            call, placeholders = proposal.call, self._placeholders
+            text = "\n".join(strings_in(call.arguments))
+            # A value that the model wrote out itself is filed too, or its echo would be concealed.
+            if placeholders.named_in(text) or placeholders.conceal(text) != text:
+                proposal.original = Call(call.tool, with_strings(call.arguments, placeholders.conceal))
+                proposal.call = Call(call.tool, with_strings(call.arguments, placeholders.reveal))
+
+    async def _review(self, proposal: Proposal, decision: Decision) -> Decision:
+        """Tightens the rules' decision on a call, and never loosens it."""
+        call = proposal.original or proposal.call
+        if self._uses_placeholders:
+            text = "\n".join(strings_in(call.arguments))
+            if decision.verdict is not Verdict.DENY and (lost := self._placeholders.lost_in(text)):
+                return Decision(Verdict.DENY, wording.PLACEHOLDER, wording.placeholder_lost(lost[0]))
+            decision = replace(decision, reason=self._without_values(decision.reason, text))
+        for stage in self._with("call"):
+            if decision.verdict is Verdict.DENY:
+                break
+            if stage.is_detached:
+                stage.spawn(_check_detached(stage, call))
+            elif isinstance(abort := await stage.attempt(stage.processor.call, call), Abort):
+                decision = _tightened(decision, stage, abort)
+            stage.report("calls", call=call)
+        return decision
+
+    def _without_values(self, reason: str, arguments: str) -> str:
+        placeholders = self._placeholders
+        for name in set(placeholders.named_in(arguments)) if reason else ():
+            reason = reason.replace(placeholders.value_of(name), f"[{name}]")
+        return placeholders.conceal(reason)
+
+    async def _rehearse(self, turns: Sequence[Turn]) -> None:
+        """Observe mode: logs what would have been done, after the reply has passed untouched."""
+        with suppress(StoreUnavailable):  # The store has said so itself.
+            await self.check_request()
+            for turn in () if self.stop else turns:
+                stop = await self.check(turn, was_live=False)
+                for proposal, stage in () if stop else product(turn.proposals, self._with("call")):
+                    await _check_detached(stage, proposal.original or proposal.call)
+
+
+def _holds_text(stage: Stage) -> bool:
+    """Text cannot be taken back, so it waits for a verdict on the whole, or for a second try."""
+    judges_whole = "output" in stage.hooks and stage.processor.per == "reply"
+    return not stage.is_passive and (judges_whole or stage.processor.retry)
+
+
+async def _check_detached(stage: Stage, call: Call) -> None:
+    stage.report("calls", await stage.attempt(stage.processor.call, call), call)
+
+
+def _tightened(decision: Decision, stage: Stage, abort: Abort) -> Decision:
+    reason = stage.explanation(abort)
+    if isinstance(abort, Breakdown):
+        stage.talk.warn(f"{abort.reason} {abort.detail}")
+    elif approver := getattr(stage.processor, "approver", None):
+        if decision.verdict is Verdict.ASK:
+            return replace(decision, staff_approves=decision.staff_approves or approver == "staff")
+        staff = approver == "staff"
+        return replace(decision, verdict=Verdict.ASK, rule=stage.rule, reason=reason, staff_approves=staff)
+    return Decision(Verdict.DENY, stage.rule, reason, decision.revision, decision.observed)

@@ -1,0 +1,131 @@
+"""One processor in one request: runs its hooks under its settings, and logs what comes of them."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from inspect import iscoroutinefunction
+from typing import TYPE_CHECKING, Any
+
+from policy.types import Call, Mode, Verdict
+from proxy.processors.base import Abort, Processor, Side
+from proxy.processors.talk import Talk
+from proxy.store import Record
+
+if TYPE_CHECKING:
+    from proxy.scene import Scene
+    from proxy.services import Services
+
+INLINE_CHARACTERS = 256 << 10  # More goes to a thread, so that other streams keep moving.
+AT_ONCE = 8  # Texts that a `concurrent` processor works on, per request.
+
+logger = logging.getLogger("callgate")
+# Hooks that hang use up these threads, and none that judging needs.
+_threads = ThreadPoolExecutor(32, "processor")
+
+Outcome = str | Abort | None
+
+
+class Breakdown(Abort):
+    """The processor failed or ran out of time."""
+
+
+class Stage:
+    def __init__(self, processor: Processor, talk: Talk, services: "Services", scene: "Scene") -> None:
+        self.processor, self.talk, self.hooks = processor, talk, processor.hooks
+        self.rule = f"callgate.processor.{processor.id}"
+        self.spawn = services.in_background
+        self.is_detached = processor.background or processor.mode is Mode.OBSERVE  # Nothing waits for it.
+        self.is_passive = self.is_detached or processor.strategy == "warn"  # It changes no text.
+        self._gate, self._scene = services.gate, scene
+
+    async def attempt(self, hook: Callable[..., Any], *values: Any, size: int = 0) -> Outcome:
+        processor = self.processor
+        try:
+            if processor.inline and size < INLINE_CHARACTERS:
+                result = hook(*values, self.talk)
+            else:
+                async with asyncio.timeout(processor.timeout):
+                    if iscoroutinefunction(hook):
+                        result = await hook(*values, self.talk)
+                    else:
+                        result = await asyncio.wrap_future(_threads.submit(hook, *values, self.talk))
+            if result is not None and not isinstance(result, str):
+                raise TypeError(f"a hook returned {type(result).__name__}, not text or None")
+        except Abort as abort:
+            if processor.strategy != "warn":
+                return abort
+            self.talk.warn(f"{abort.reason} {abort.detail}".strip())
+            return None
+        except (Exception, SystemExit) as error:  # noqa: BLE001  Users' code can raise anything.
+            return self._broke_down(error)
+        return result
+
+    async def attempt_each(self, hook: Callable[..., Any], values: Sequence[Any]) -> list[Outcome]:
+        """The outcomes up to the first abort."""
+        outcomes: list[Outcome] = []
+        step = AT_ONCE if self.processor.concurrent else 1
+        for at in range(0, len(values), step):
+            outcomes += await self.attempt_together(hook, values[at : at + step])
+            if any(isinstance(outcome, Abort) for outcome in outcomes[at:]):
+                break
+        return outcomes
+
+    async def attempt_together(self, hook: Callable[..., Any], values: Sequence[Any]) -> list[Outcome]:
+        if len(values) == 1:
+            return [await self.attempt(hook, values[0])]
+        return await asyncio.gather(*(self.attempt(hook, value) for value in values))
+
+    def _broke_down(self, error: BaseException) -> Outcome:
+        timed_out = isinstance(error, TimeoutError)
+        cause = (
+            f"It took over {self.processor.timeout:g} s." if timed_out else f"{type(error).__name__}: {error}"
+        )
+        cause = self.talk.placeholders.conceal(cause)
+        # The error's own words can quote the text, so they go only to the log, which masks secrets.
+        logger.warning('the processor "%s" failed with %s', self.processor.id, type(error).__name__)
+        if self.processor.fail_open:
+            self.talk.warn(f"The check failed, and is set to fail open. {cause}")
+            return None
+        return Breakdown(f"The check {'timed out' if timed_out else 'failed'}.", cause)
+
+    def reason(self, abort: Abort) -> str:
+        """For the agent."""
+        return abort.reason if isinstance(abort, Breakdown) else self.processor.message or abort.reason
+
+    def explanation(self, abort: Abort) -> str:
+        """For the model."""
+        return f"{self.reason(abort)} {'' if isinstance(abort, Breakdown) else abort.detail}".strip()
+
+    def record_of(self, side: Side, abort: Abort, action: str = "abort", call: Call | None = None) -> Record:
+        action = "failure" if isinstance(abort, Breakdown) else action
+        return self._record(side, action, f"{self.reason(abort)} {abort.detail}".strip(), Verdict.DENY, call)
+
+    def report(self, side: Side, abort: Outcome = None, call: Call | None = None) -> None:
+        """Logs what the processor has done since it last reported, and an `abort` that stops nothing."""
+        talk = self.talk
+        if talk.found:
+            counts = ", ".join(f"{count} {kind}" for kind, count in talk.found.items())
+            self._gate.add(self._record(side, "rewrite", f"Replaced: {counts}.", Verdict.ALLOW, call))
+        if talk.warnings:
+            self._gate.add(self._record(side, "warn", " ".join(talk.warnings), Verdict.ALLOW, call))
+        if isinstance(abort, Abort):
+            self._gate.add(self.record_of(side, abort, call=call))
+        talk.found.clear()
+        talk.warnings.clear()
+
+    def _record(self, side: Side, action: str, reason: str, verdict: Verdict, call: Call | None) -> Record:
+        record = self._scene.record(kind="processor", rule=self.rule, verdict=verdict, reason=reason)
+        record.detail = {"on": side, "action": action}
+        if call:
+            record.tool, record.arguments = call.tool, call.arguments
+        if self.is_detached:
+            record.mode = Mode.OBSERVE
+        return record
+
+
+class Stopped(Exception):
+    """An abort on its way out of the pipeline."""
+
+    def __init__(self, stage: Stage, abort: Abort) -> None:
+        self.stage, self.abort = stage, abort

@@ -1,0 +1,197 @@
+"""Reads the provider's answers one round at a time, passing text on and holding calls."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import takewhile
+
+from multidict import CIMultiDict
+
+from proxy.dialects import Dialect
+from proxy.dialects.reply import Piece, Reply
+from proxy.dialects.sse import EventReader
+from proxy.dialects.turn import Text, Turn
+from proxy.errors import Failure, ProviderFailure, unreadable
+from proxy.ledger.turns import Ledger
+from proxy.outlet import Outlet
+from proxy.processors.pipeline import Pipeline
+from proxy.provider import Provider, ProviderRefusal
+from proxy.views import Views
+
+MAX_HELD = 16 << 20  # Characters of one round's calls. Whole files arrive as arguments.
+MAX_REPLY_BYTES = 256 << 20  # Of one round, calls aside: about a million streamed tokens.
+
+# What reading a reply raises when its values have the wrong types.
+_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
+
+
+def is_whole(first_bytes: bytes) -> bool:
+    """What the provider sent counts, not what was asked for."""
+    return first_bytes.lstrip().startswith(b"{")
+
+
+class Rounds:
+    reply: Reply  # These two exist from the first answer on, which decides whether the response streams.
+    views: Views
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        provider: Provider,
+        outlet: Outlet,
+        ledger: Ledger,
+        pipeline: Pipeline,
+        *,
+        holds_text: bool,
+    ) -> None:
+        self._dialect, self._provider, self._outlet = dialect, provider, outlet
+        self._ledger, self._pipeline = ledger, pipeline
+        self._holds_text = holds_text or pipeline.holds_text
+        self.turns: list[Turn] = []
+        self.held_since = self.read_until = 0.0  # By `time.monotonic`, for the metrics.
+
+    async def read(self, body: bytes | None) -> Turn:
+        """Sends `body`, or else the agent's own bytes, and reads the answer until it ends or is aborted."""
+        chunk = await self._ask(body)
+        self._begin_round(self._provider.headers(), streamed=not is_whole(chunk))
+        reply = self.reply
+        try:
+            await (self._read_whole(chunk) if is_whole(chunk) else self._read_stream(chunk))
+            if not (aborted := self._is_aborting()):
+                await self._pass_on(reply.close_passages())
+            turn = reply.end(aborted=aborted)
+        except _MISSHAPEN as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise unreadable(f"it does not have this API's shape ({cause})") from error
+        self._hang_up(aborted)
+        self.read_until = time.monotonic()
+        self.turns.append(turn)
+        return turn
+
+    async def skip(self) -> Turn:
+        """A round in which the provider is not asked, and says nothing."""
+        self._begin_round(CIMultiDict(), streamed=self._pipeline.request.document.get("stream") is True)
+        await self._pass_on(self.reply.blank())
+        return self.reply.end(aborted=True)
+
+    async def save_if_cut(self) -> None:
+        """The agent may keep the text of a round that broke off, and echo it."""
+        if self.turns and self.views.hidden and self.reply.live and self.reply.rounds > len(self.turns):
+            with suppress(Failure):
+                await self.views.save_unfinished(self.reply.passages)
+
+    def _begin_round(self, headers: CIMultiDict[str], *, streamed: bool) -> None:
+        if not self.turns:
+            live, filtered = streamed and not self._holds_text, self._pipeline.reads_text
+            request = self._pipeline.request
+            self.reply = self._dialect.reply(request, streamed=streamed, live=live, filtered=filtered)
+            self.views = Views(self._ledger, self.reply)
+            self._outlet.keepalive = self._keepalive if streamed else None
+        if not self._outlet.started:
+            kind = "text/event-stream" if self.reply.streamed else "application/json"
+            if not headers.get("Content-Type", "").startswith(kind):
+                headers["Content-Type"] = kind
+            self._outlet.use(headers)
+        self.reply.begin()
+
+    def _keepalive(self) -> bytes:
+        reply = self.reply
+        return reply.keepalive() if reply.held or self.turns or reply.filtered or not reply.live else b""
+
+    async def _read_stream(self, chunk: bytes) -> None:
+        reply, events = self.reply, EventReader()
+        received = 0
+        while True:
+            held = reply.held
+            payloads: Iterable[bytes] = events.feed(chunk) if chunk else events.close()
+            if reply.filtered:
+                payloads = takewhile(lambda _: not self._is_aborting(), payloads)
+            await self._pass_on(reply.feed(payloads))
+            if reply.held == held:
+                received += len(chunk)
+            if reply.held or received > MAX_REPLY_BYTES:
+                self._check_size(received)
+            if not chunk or reply.ended or (reply.filtered and self._is_aborting()):
+                return  # What is queued goes out with the ending, in one write.
+            await self._outlet.flush()
+            chunk = await (self._read_or_nudge() if reply.filtered else self._read())
+
+    async def _read_or_nudge(self) -> bytes:
+        """While the provider is silent, text that a processor holds only for a time still goes out."""
+        while due := self._pipeline.due:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(due - time.monotonic()):
+                    return await self._read()
+            await self._pass_on(self._pipeline.nudges())
+            await self._outlet.flush()
+        return await self._read()
+
+    async def _read_whole(self, chunk: bytes) -> None:
+        body = await self._read_rest(chunk)
+        try:
+            await self._pass_on(self.reply.feed_whole(body))
+        except ProviderFailure as failure:
+            if self._outlet.started or self.reply.streamed:
+                raise
+            raise ProviderRefusal(200, self._provider.headers(), self.reply.failed_body(failure)) from None
+        if self.reply.held:
+            self._check_size(0)
+
+    async def _pass_on(self, pieces: Iterable[Piece]) -> None:
+        """Queues what the agent may have now."""
+        outgoing: list[bytes] = []
+        try:
+            for piece in pieces:
+                if isinstance(piece, Text):
+                    await self._queue(outgoing)
+                    outgoing.append(await self._checked(piece))
+                else:
+                    outgoing.append(piece)
+        except Failure:
+            if not self.views.has_unsaved_anchors:
+                self._outlet.queue(b"".join(outgoing))  # What came before a failure still arrives.
+            raise
+        await self._queue(outgoing)
+
+    async def _queue(self, outgoing: list[bytes]) -> None:
+        if self.views.has_unsaved_anchors and self.reply.live:
+            await self.views.save_unfinished(self.reply.passages)
+        self._outlet.queue(b"".join(outgoing))
+        outgoing.clear()
+
+    async def _checked(self, piece: Text) -> bytes:
+        if self._pipeline.may_wait:
+            await self._outlet.flush()
+        text = await self._pipeline.check_live(piece)
+        return self.reply.say(piece.passage, text) if text else b""
+
+    def _is_aborting(self) -> bool:
+        """Whether a processor has stopped a round that the provider is still writing."""
+        return bool(self._pipeline.stop) and not self.reply.ended and self.reply.request.can_be_cancelled
+
+    def _check_size(self, received: int) -> None:
+        self.held_since = self.held_since or time.monotonic()
+        if self.reply.held > MAX_HELD or received > MAX_REPLY_BYTES:
+            what, limit = (
+                ("reply is", MAX_REPLY_BYTES) if self.reply.held <= MAX_HELD else ("tool calls are", MAX_HELD)
+            )
+            message = f"the model's {what} over the limit of {limit >> 20} MiB"
+            raise Failure(502, "reply_too_large", message, retry=False)
+
+    # The provider's side, which observe mode taps.
+
+    async def _ask(self, body: bytes | None) -> bytes:
+        return await self._provider.ask(body)
+
+    async def _read(self) -> bytes:
+        return await self._provider.read()
+
+    async def _read_rest(self, start: bytes) -> bytes:
+        return await self._provider.read_rest(start)
+
+    def _hang_up(self, aborted: bool) -> None:
+        if aborted:
+            self._provider.close()
+        else:
+            self._provider.done()

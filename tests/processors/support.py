@@ -1,0 +1,99 @@
+"""What the tests of processors share. Every key and number here is made up."""
+
+import json
+import re
+from pathlib import Path
+
+from tests.support.program import eventually
+
+CUSTOM = Path(__file__).with_name("custom.py")
+EMAIL = "ann.lee@example.com"
+CARD = "4111 1111 1111 1111"
+TOKEN = "ghp_" + "R4nd0mT0k3nV4lu3F0rT3st1ngOnly7391xq"
+BLOCKED = ("content_filter", "refusal")
+NOTICE = re.compile(r"callgate blocked this (request|reply)\. (.*) \[callgate:blocked ([\w.-]+) (\w{16})\]$")
+
+
+def custom(name, **options):
+    return {f"{CUSTOM}:{name}": options}
+
+
+def placeholder(label, request):
+    """The first placeholder of a kind that the provider was sent."""
+    return re.search(rf"\[{label}_[0-9a-f]{{12}}\]", request.raw.decode())[0]
+
+
+def said(request, kind):
+    return [part.text for part in request.history if part.kind == kind]
+
+
+def answer_with(agent, answer, text):
+    """Gives the answer's one call the result `text`."""
+    [result] = agent.results(answer.calls)
+    holder = result["content"][0] if agent.api == "anthropic" else result
+    holder["output" if agent.api == "responses" else "content"] = text
+    agent.history.append(result)
+
+
+def arguments(answer):
+    [call] = answer.calls
+    return json.loads(call.text)
+
+
+def with_system(agent, text):
+    if agent.api == "chat":
+        agent.history.append({"role": "system", "content": text})
+    else:
+        agent.params["instructions" if agent.api == "responses" else "system"] = text
+    return agent
+
+
+def wanting_json(agent):
+    schema = {"type": "json_schema", "schema": {"type": "object"}}
+    agent.params |= {
+        "chat": {"response_format": {"type": "json_object"}},
+        "responses": {"text": {"format": {"type": "json_object"}}},
+        "anthropic": {"output_config": {"format": schema}},
+    }[agent.api]
+    del agent.params["tools"]
+    return agent
+
+
+def system_of(request):
+    body = request.body
+    top = body.get("instructions") or body.get("system") or ""
+    return "\n".join(
+        [top if isinstance(top, str) else "\n".join(b["text"] for b in top), *said(request, "system")]
+    )
+
+
+def logged(proxy, model, count=1):
+    """The processors' entries for the requests that named `model`."""
+
+    def entries():
+        found = [entry for entry in proxy.log(containing=model) if entry["kind"] == "processor"]
+        return len(found) >= count and sorted(found, key=lambda entry: entry["seq"])
+
+    return eventually(entries)
+
+
+def streamed_text(event):
+    """The text in one line of a stream, on any API."""
+    if not event.startswith("data: {"):
+        return ""
+    data = json.loads(event[5:])
+    if data.get("choices"):
+        return data["choices"][0]["delta"].get("content") or ""
+    if data.get("type") == "response.output_text.delta":
+        return data["delta"]
+    return data["delta"].get("text", "") if data.get("type") == "content_block_delta" else ""
+
+
+def read_until(lines, wanted):
+    """Reads a stream until its text holds `wanted`, and returns the text."""
+    text = ""
+    for line in lines:
+        text += streamed_text(line)
+        if wanted in text:
+            return text
+    raise AssertionError(f"the stream ended after {text!r}")
