@@ -22,7 +22,7 @@ def prepare(plan: Plan) -> None:
     if managed.keys() & {"openai_base_url", "model_provider", "model_providers"}:
         raise StartupError(f"{SYSTEM}/managed_config.toml sets a provider. Point it at `callgate serve`")
     home = plan.folder("CODEX_HOME", ".codex")
-    config = _config(plan, home)
+    config = effective_config(plan, home)
     url = config.get("openai_base_url")
     if not url and not _may_use_chatgpt(plan, home, config):  # That login is for its own backend alone.
         url = plan.environ.get("OPENAI_BASE_URL")
@@ -42,7 +42,7 @@ def prepare(plan: Plan) -> None:
     plan.arguments[at:at] = [word for key, url in urls.items() for word in ("-c", f'{key}="{url}"')]
 
 
-def _config(plan: Plan, home: Path) -> Json:
+def effective_config(plan: Plan, home: Path) -> Json:
     """A project's own config cannot name a provider, so it is not read."""
     files = [
         SYSTEM / "config.toml",

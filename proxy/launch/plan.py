@@ -7,6 +7,7 @@ from typing import Any
 
 from policy.types import Json
 from proxy.errors import StartupError
+from proxy.fleet.settings import AGENT_KEY
 from proxy.settings import UpstreamSettings
 
 
@@ -85,7 +86,9 @@ class Plan:
         for path, text in self.files.items():
             path.write_text(real(text), encoding="utf-8")
         variables = {name: real(value) for name, value in self.variables.items()}
-        return [*self.program, *map(real, self.arguments)], self.environ | self.no_proxy | variables
+        environ = self.environ | self.no_proxy | variables
+        environ.pop(AGENT_KEY, None)  # With it, the agent could speak to the console as its own proxy.
+        return [*self.program, *map(real, self.arguments)], environ
 
 
 def read_settings(path: Path, parse: Callable[[str], Any]) -> Json:

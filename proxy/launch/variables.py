@@ -7,7 +7,7 @@ from proxy.errors import StartupError
 from proxy.launch.plan import Plan
 
 # Each row is one API's variables, the usual one first, and what its clients expect after the origin.
-_BASE_URLS = (
+BASE_URLS = (
     (("OPENAI_BASE_URL", "OPENAI_API_BASE"), "/v1"),
     (("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"), ""),
 )
@@ -15,7 +15,7 @@ _AZURE = "AZURE_OPENAI_ENDPOINT"
 
 
 def prepare(plan: Plan) -> None:
-    for names, suffix in _BASE_URLS:
+    for names, suffix in BASE_URLS:
         given = {name: url for name in names if (url := plan.environ.get(name, "").strip())}
         # The usual variable outranks the others in some clients, so it must not lead somewhere new.
         for name, url in ({names[0]: next(iter(given.values()), "")} | given).items():
@@ -36,7 +36,7 @@ def check_dotenv(plan: Plan) -> None:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError:
         return  # The agent cannot read it either.
-    for names, _ in _BASE_URLS:
+    for names, _ in BASE_URLS:
         named = re.search(
             rf"""^[ \t]*(?:export[ \t]+)?({"|".join(names)})[ \t]*=[ \t"']*http""", text, re.MULTILINE
         )

@@ -117,7 +117,9 @@ def redact(record: Record, rules: Sequence[ArgumentRule], destination: Destinati
             if rule.omit:
                 kept.arguments, kept.masked = None, True
     if kept.arguments:
-        copier = _Copier(ALLOWED_TEXT if record.verdict == "allow" else STOPPED_TEXT, names)
+        limit = ALLOWED_TEXT if record.verdict == "allow" else STOPPED_TEXT
+        # A record from another log was cut there, and its note of how much must not be cut in turn.
+        copier = _Copier(limit + SHORT_TEXT if record.cut else limit, names)
         kept.arguments = copier.mapping(kept.arguments, 1)
         kept.masked |= copier.masked
         kept.cut |= copier.cut
