@@ -8,7 +8,11 @@ from msgspec import Struct
 
 from policy.types import Subject
 
-CREDENTIAL_HEADERS = ("Authorization", "X-Api-Key", "Api-Key")
+CREDENTIAL_HEADERS = ("Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key")
+KEY_HEADER = "X-Callgate-Key"  # For an agent whose usual header holds a provider key of its own.
+SUBJECT_HEADER = "X-Callgate-Subject"
+GROUPS_HEADER = "X-Callgate-Groups"
+CREDENTIAL_PARAMETERS = ("key", "api-key", "api_key")
 
 
 class Caller(Struct, frozen=True):

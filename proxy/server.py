@@ -1,56 +1,88 @@
 """The proxy's HTTP front: admits a request, finds its route, and hands it to the code for that kind."""
 
 import asyncio
+import re
+import time
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
 from policy.types import Mode
+from proxy import operations
 from proxy.bodies import decoded, read_body
 from proxy.browsers import refuse_web_pages
-from proxy.caller import Caller, credential_in
 from proxy.errors import Failure, store_failure
+from proxy.evaluate import evaluate
+from proxy.identity.assembly import Identity
+from proxy.identity.badge import Badge
+from proxy.identity.guarded import GuardedTarget
+from proxy.identity.listing import own_entries
+from proxy.identity.tenant import calls_a_model
 from proxy.jsontext import dumps
 from proxy.ledger.vault import Vault
 from proxy.loop import Exchange
 from proxy.outlet import Outlet
-from proxy.passthrough import relay
+from proxy.passthrough import relay, tokens_in
 from proxy.provider import Provider
 from proxy.routes import Kind, Route, Router
+from proxy.scene import session_in
 from proxy.services import Services
 from proxy.store import StoreUnavailable
 from proxy.stored import Stored
+from proxy.streams import Streams
 from proxy.upstream import VIA, Target
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+Handler = Callable[[web.BaseRequest, Route], Awaitable[web.StreamResponse]]
+
+_BULK_UPLOAD = re.compile(r"files|uploads/[^/]+/parts|skills(/[^/]+/versions)?")  # These name nothing else.
 
 
 class Server:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, identity: Identity) -> None:
         self.services, self.policies, self._settings = services, services.policies, services.settings
+        self.door, self._access, self._usage = identity
         self._router = Router(services.settings)
-        self._open: dict[Outlet, Provider] = {}
-        self.own_routes: dict[str, Handler] = {}
-        self.origin = ""
-        self.requests_seen = 0
+        self.streams = Streams(services, identity)
+        self.serve_agent: Handler = self._serve_agent  # Tracing wraps it.
+        self.origin = self.console = ""
+        self.requests_seen = self.requests_open = 0
+        self.is_draining = self.is_hurried = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        headers = request.headers
-        route = self._router.find(request.method, request.raw_path, "anthropic-version" in headers)
+        route = self._router.find(request.method, request.raw_path, "anthropic-version" in request.headers)
+        if route.name in operations.ROUTES and not route.prefix:
+            try:
+                return await operations.answer(request, route.name, self.services, self.is_draining)
+            except Failure as failure:
+                return error_response(route, failure)
+        self.requests_open += 1
         try:
-            refuse_web_pages(headers, self._settings)
-            if own := self.own_routes.get(request.raw_path):
-                return await own(request)
+            response = await self.serve_agent(request, route)
+        finally:
+            self.requests_open -= 1
+        self.services.metrics.count(
+            "requests", "evaluate" if route.name == "evaluate" else route.api, response.status
+        )
+        if self.is_draining:
+            response.force_close()
+        return response
+
+    async def _serve_agent(self, request: web.BaseRequest, route: Route) -> web.StreamResponse:
+        try:
+            refuse_web_pages(request.headers, self._settings)
             self.requests_seen += 1
-            return await self._proxy(request, route)
-        except StoreUnavailable as error:
-            return error_response(route, store_failure(error))
-        except Failure as failure:
+            badge = await self.door.admit(request)
+            if route.name == "evaluate" and not route.prefix:
+                return await evaluate(request, badge, self.door, self.services)
+            return await self._proxy(request, route, badge)
+        except (Failure, StoreUnavailable) as error:
+            failure = error if isinstance(error, Failure) else store_failure(error)
+            self.services.metrics.count("refusals", failure.code)
             return error_response(route, failure)
         except ConnectionError:  # The agent has left.
             return web.Response(status=499)
 
-    async def _proxy(self, request: web.BaseRequest, route: Route) -> web.StreamResponse:
+    async def _proxy(self, request: web.BaseRequest, route: Route, badge: Badge) -> web.StreamResponse:
         headers, services = request.headers, self.services
         if "Via" in headers and VIA in ",".join(headers.getall("Via")):
             raise Failure(508, "upstream_loop", "the upstream points back at this proxy. Check --upstream")
@@ -58,16 +90,16 @@ class Server:
             raise Failure(426, "websocket", "WebSockets are not judged, and so are refused. Use HTTP")
         if route.kind is Kind.MALFORMED:
             raise Failure(400, "invalid_path", "the path has a dot segment or a character that no route has")
-        caller = Caller(credential_in(headers))
-        target = services.upstreams.target(route, headers)
+        target = await self._access.target(request.method, route, headers, badge)
         if route.kind in (Kind.JUDGED, Kind.HISTORY):
-            return await self._exchange(request, route, caller, target)
-        scene = services.scene(caller, headers)
+            return await self._exchange(request, route, badge, target)
+        scene = services.scene(badge.caller, session_in(headers))
         if route.kind is Kind.PASSED or scene.mode is Mode.OBSERVE:
-            return await relay(request, target, self._settings.provider_timeout)
+            return await self._pass(request, route, badge, target)
         if route.kind is Kind.STORED:
-            return await Stored(Vault(services.store, caller), scene, target).serve(
-                request, route, await read_body(request)
+            body, _ = await _read(request, target)
+            return await Stored(Vault(services.store, scene.caller), scene, target).serve(
+                request, route, body
             )
         raise Failure(
             403,
@@ -77,39 +109,57 @@ class Server:
         )
 
     async def _exchange(
-        self, request: web.BaseRequest, route: Route, caller: Caller, target: Target
+        self, request: web.BaseRequest, route: Route, badge: Badge, target: Target
     ) -> web.StreamResponse:
-        body = plain = await read_body(request)
-        if encoding := request.headers.get("Content-Encoding"):
-            plain = await asyncio.to_thread(decoded, body, encoding)
-        scene = self.services.scene(caller, request.headers, route.dialect.request(plain))
-        provider, outlet = Provider(target, body), Outlet(request)
-        exchange = Exchange(self.services, scene, route.dialect, provider, outlet)
-        if route.kind is Kind.HISTORY:
-            if (restored := await exchange.prepare()) is not None:
-                target.headers.popall("Content-Encoding", None)
-            if route.name.endswith("compact") and scene.mode is Mode.ENFORCE:  # Its output is a history.
-                return await Stored(Vault(self.services.store, caller), scene, target).relay(
-                    "POST", restored or body
-                )
-            return await relay(request, target, self._settings.provider_timeout, restored or body)
-        self._open[outlet] = provider
-        try:
-            return await exchange.run()
-        finally:
-            del self._open[outlet]
+        body, plain = await _read(request, target)
+        received, asked = time.monotonic(), route.dialect.request(plain)
+        if (
+            badge.secrets and asked.user
+        ):  # Without keys it is mostly a session's id, which would split the ledger.
+            badge = self.door.acting_for(badge, asked.user, badge.caller.subject.groups)
+        scene = self.services.scene(badge.caller, session_in(request.headers), asked)
+        if route.kind is Kind.JUDGED:
+            return await self.streams.run(request, route.dialect, scene, badge, target, body, received)
+        exchange = Exchange(self.services, scene, route.dialect, Provider(target, body), Outlet(request))
+        if (restored := await exchange.prepare()) is not None:
+            target.headers.popall("Content-Encoding", None)
+        if route.name.endswith("compact") and scene.mode is Mode.ENFORCE:  # Its output is a history.
+            return await Stored(Vault(self.services.store, scene.caller), scene, target).relay(
+                "POST", restored or body
+            )
+        return await relay(request, target, self._settings.provider_timeout, restored or body)
 
-    async def keep_time(self) -> None:
-        """One clock for all open exchanges, which is far cheaper than timers for each."""
-        interval, timeout = self._settings.keepalive_seconds, self._settings.provider_timeout
-        step = min(0.5, interval / 4, timeout / 4)
-        while True:
-            await asyncio.sleep(step)
-            for outlet, provider in self._open.items():
-                outlet.tick(step, interval - step)
-                provider.tick(step, timeout)
+    async def _pass(
+        self, request: web.BaseRequest, route: Route, badge: Badge, target: Target
+    ) -> web.StreamResponse:
+        if not isinstance(target, GuardedTarget):
+            return await relay(request, target, self._settings.provider_timeout)
+        if request.method == "GET" and target.is_filtered_list:
+            return await own_entries(target)
+        body = None if _BULK_UPLOAD.fullmatch(route.name) else (await _read(request, target))[0]
+        caller = badge.caller
+
+        def count(tail: bytes) -> None:
+            if caller.agent and calls_a_model(route):
+                self._usage.count(caller.team, caller.agent, *tokens_in(tail))
+
+        return await relay(request, target, self._settings.provider_timeout, body, count)
+
+
+async def _read(request: web.BaseRequest, target: Target) -> tuple[bytes, bytes]:
+    """The body as it is to go up, and decoded."""
+    body = await read_body(request)
+    if not (encoding := request.headers.get("Content-Encoding")):
+        return body, body
+    plain = await asyncio.to_thread(decoded, body, encoding)
+    if not target.reads_bodies:
+        return body, plain
+    target.headers.popall("Content-Encoding")
+    return plain, plain
 
 
 def error_response(route: Route, failure: Failure) -> web.Response:
     headers = {"Content-Type": "application/json", "X-Should-Retry": str(failure.retry).lower()}
+    if failure.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
     return web.Response(status=failure.status, headers=headers, body=dumps(route.dialect.error_body(failure)))

@@ -35,7 +35,7 @@ class Stored:
             for round_id in set(thread.round_ids) - {name}:
                 self._target.url = url.with_name(round_id, keep_query=True)
                 with suppress(ProviderRefusal):
-                    await self._fetch("DELETE", b"")
+                    await fetch_object(self._target, "DELETE", b"")
             self._target.url, thread = url, None
         elif thread:
             self._target.url = url.with_name(thread.round_ids[-1], keep_query=True)
@@ -45,7 +45,7 @@ class Stored:
         self, method: str, body: bytes, seen_as: tuple[str, Thread] | None = None
     ) -> web.Response:
         try:
-            document, response = await self._fetch(method, body)
+            document, response = await fetch_object(self._target, method, body)
         except ProviderRefusal as refusal:
             return refusal.response()
         if seen_as:
@@ -67,19 +67,6 @@ class Stored:
         found = await self._vault.get([key])
         return unseal(key, found[key], Thread) if found else None
 
-    async def _fetch(self, method: str, body: bytes) -> tuple[Json, web.Response]:
-        provider = Provider(self._target, body, method=method)
-        try:
-            answer = await provider.read_rest(await provider.ask())
-            document = loads_marked(answer.decode() or "{}")
-            if not isinstance(document, dict):
-                raise ValueError("it is not an object")
-            return document, web.Response(headers=provider.headers())
-        except ValueError as error:
-            raise unreadable(f"the body is not valid JSON ({error})") from None
-        finally:
-            provider.close()
-
     async def _visible(self, items: list[Json]) -> list[Json]:
         """The ledger knows what was withheld. Policy covers what was stored some other way."""
         calls = [(item, *read_call(item)) for item in items if nature(item) in ("call", "unknown")]
@@ -96,3 +83,17 @@ class Stored:
         return [
             i for i in items if id(i) not in hidden and not (is_result(i) and call_id_of(i) in hidden_ids)
         ]
+
+
+async def fetch_object(target: Target, method: str, body: bytes) -> tuple[Json, web.Response]:
+    provider = Provider(target, body, method=method)
+    try:
+        answer = await provider.read_rest(await provider.ask())
+        document = loads_marked(answer.decode() or "{}")
+        if not isinstance(document, dict):
+            raise ValueError("it is not an object")
+        return document, web.Response(headers=provider.headers())
+    except ValueError as error:
+        raise unreadable(f"the body is not valid JSON ({error})") from None
+    finally:
+        provider.close()

@@ -3,21 +3,24 @@
 import os
 import secrets
 import ssl
+import time
 import urllib.request
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from proxy.caller import GROUPS_HEADER, SUBJECT_HEADER
 from proxy.errors import Failure, StartupError
 from proxy.routes import Route
 from proxy.settings import Settings
 
 VENDORS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 CHATGPT = "https://chatgpt.com/backend-api/codex"
+SHARED = "default"  # Names the upstream that serves every API, such as --upstream.
 MAX_HEADER_BYTES = 64 << 10  # Tokens with many groups, and Codex's metadata, pass aiohttp's 8 KiB.
 VIA = f"1.1 callgate-{secrets.token_hex(4)}"  # Lets this process know a request that it sent itself.
 
@@ -40,24 +43,55 @@ def end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
     return kept
 
 
+class Body(Protocol):
+    async def readany(self) -> bytes: ...
+    def at_eof(self) -> bool: ...
+    def is_eof(self) -> bool: ...
+
+
+class Answer(Protocol):
+    """What is used of aiohttp's response."""
+
+    @property
+    def status(self) -> int: ...
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+    @property
+    def content(self) -> Body: ...
+    @property
+    def content_length(self) -> int | None: ...
+    def close(self) -> None: ...
+
+
+class Choice(NamedTuple):
+    url: str | None  # None is the API's own vendor.
+    names: tuple[str, ...]  # Under which a provider key may be given for it, the closest first.
+
+
 class Target:
     """Where one request goes, and with which headers."""
+
+    reads_bodies = False  # Whether `send` needs a body whole and decoded.
+    first_sent = 0.0  # By `time.monotonic`.
 
     def __init__(
         self, session: aiohttp.ClientSession, url: URL, proxy: str | None, headers: CIMultiDict[str]
     ) -> None:
-        self._session, self._proxy = session, proxy
-        self.url, self.headers = url, headers
+        self.session, self.url, self.proxy, self.headers = session, url, proxy, headers
 
-    async def send(self, method: str, body: Any, **options: Any) -> aiohttp.ClientResponse:
+    async def send(self, method: str, body: Any, **options: Any) -> Answer:
+        self.first_sent = self.first_sent or time.monotonic()
+        if self.url.raw_password and "Authorization" in self.headers:
+            message = "the upstream's URL has a password, which leaves no room for an Authorization header"
+            raise Failure(400, "two_credentials", message)
         try:
             # A redirect is never followed: aiohttp would take `x-api-key` and the body along.
-            return await self._session.request(
+            return await self.session.request(
                 method,
                 self.url,
                 data=body or None,
                 headers=self.headers,
-                proxy=self._proxy,
+                proxy=self.proxy,
                 allow_redirects=False,
                 **options,
             )
@@ -72,6 +106,7 @@ class Upstreams:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._proxies = urllib.request.getproxies_environment()
+        self.choice = lru_cache(maxsize=1024)(self._choose)
         self._locate = lru_cache(maxsize=1024)(self._locate_uncached)
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=_tls(settings)),
@@ -82,25 +117,37 @@ class Upstreams:
             max_field_size=MAX_HEADER_BYTES,
         )
 
-    def target(self, route: Route, headers: Mapping[str, str]) -> Target:
+    def target(self, route: Route, headers: Mapping[str, str], *, own_login: bool = True) -> Target:
         outgoing = end_to_end(headers)
         outgoing.add("Via", VIA)
-        return Target(self.session, *self._locate(route, "ChatGPT-Account-Id" in headers), outgoing)
+        outgoing.popall(SUBJECT_HEADER, None)
+        outgoing.popall(GROUPS_HEADER, None)
+        return Target(
+            self.session, *self._locate(route, own_login and "ChatGPT-Account-Id" in headers), outgoing
+        )
 
-    def base_url(self, route: Route, chatgpt_login: bool = False) -> str:
+    def _choose(self, route: Route) -> Choice:
         entries = self._settings.upstreams
         if route.prefix:
-            return next(entry.url for entry in entries if (entry.prefix or "").strip("/") == route.prefix)
+            url = next(entry.url for entry in entries if (entry.prefix or "").strip("/") == route.prefix)
+            return Choice(url, (f"/{route.prefix}",))
         by_api = {entry.api: entry.url for entry in reversed(entries) if not entry.prefix}
-        chosen = (
-            by_api.get(route.api) or by_api.get(route.vendor) or self._settings.upstream or by_api.get(None)
-        )
-        return chosen or (CHATGPT if chatgpt_login and route.vendor == "openai" else VENDORS[route.vendor])
+        for api in route.api, route.vendor:
+            if api in by_api:
+                return Choice(by_api[api], (api,))
+        shared = self._settings.upstream or by_api.get(None)
+        return Choice(shared, (route.vendor, SHARED) if shared else (route.vendor,))
+
+    def base_url(self, route: Route, chatgpt_login: bool = False) -> str:
+        vendors = CHATGPT if chatgpt_login and route.vendor == "openai" else VENDORS[route.vendor]
+        return self.choice(route).url or vendors
 
     def _locate_uncached(self, route: Route, chatgpt_login: bool) -> tuple[URL, str | None]:
         base, _, base_query = str(URL(self.base_url(route, chatgpt_login))).partition("?")
         base = base.rstrip("/")
-        if route.vendor == "anthropic" and not base.endswith("/v1") and not route.path.startswith("/api/"):
+        if route.path.startswith("/api/"):  # Ollama's own routes lie beside its /v1.
+            base = base.removesuffix("/v1")
+        elif route.vendor == "anthropic" and not base.endswith("/v1"):
             base += "/v1"
         query = "&".join(filter(None, (base_query, route.query)))
         url = URL(base + route.path + (f"?{query}" if query else ""), encoded=True)

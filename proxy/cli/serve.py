@@ -1,7 +1,9 @@
 """`callgate serve`."""
 
 import asyncio
+import itertools
 import logging
+import os
 import signal
 
 import click
@@ -9,7 +11,9 @@ import click
 from proxy import eventloop
 from proxy.app import serving
 from proxy.cli._options import with_settings
+from proxy.server import Server
 from proxy.settings import Settings
+from proxy.workers import Seat, take_seat
 
 logger = logging.getLogger("callgate")
 
@@ -17,18 +21,52 @@ logger = logging.getLogger("callgate")
 @click.command()
 @with_settings
 def command(settings: Settings) -> None:
-    """Run the proxy."""
+    """Run the proxy.
+
+    SIGTERM or Ctrl-C lets open streams finish. A second Ctrl-C ends them.
+    """
     logging.basicConfig(format="callgate: %(message)s")
     logger.setLevel(logging.INFO)
-    eventloop.run(_serve(settings))
+    eventloop.run(_serve(settings, take_seat(settings)))
 
 
-async def _serve(settings: Settings) -> None:
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-    async with serving(settings) as server:
-        policy = server.policies.current
-        logger.info("listening on %s (mode %s, policy %s)", server.origin, settings.mode, policy.revision)
-        logger.info("export OPENAI_BASE_URL=%s/v1 ANTHROPIC_BASE_URL=%s", server.origin, server.origin)
+async def _serve(settings: Settings, seat: Seat) -> None:
+    async with serving(settings, seat=seat) as server:
+        stop = _stop_event(server, seat)
+        if seat.is_first:
+            _announce(server, settings)
+        if seat.started is not None:
+            os.write(seat.started, b".")
         await stop.wait()
+
+
+def _stop_event(server: Server, seat: Seat) -> asyncio.Event:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    interrupts = itertools.count()
+
+    def on_signal(number: int, _frame: object) -> None:
+        server.is_hurried |= number == signal.SIGINT and next(interrupts) > 0
+        loop.call_soon_threadsafe(stop.set)
+
+    def on_parent_leaving(lifeline: int) -> None:
+        loop.remove_reader(lifeline)
+        stop.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    if seat.lifeline is not None:
+        loop.add_reader(seat.lifeline, on_parent_leaving, seat.lifeline)
+    return stop
+
+
+def _announce(server: Server, settings: Settings) -> None:
+    facts = [f"mode {settings.mode}", f"policy {server.policies.current.revision}"]
+    facts += [f"{settings.workers} workers"] if settings.workers > 1 else []
+    if server.door.is_guarded:
+        facts.append("unknown callers admitted" if settings.identity.admit_unknown else "keys required")
+    lines = [
+        f"listening on {server.origin} ({', '.join(facts)})",
+        f"export OPENAI_BASE_URL={server.origin}/v1 ANTHROPIC_BASE_URL={server.origin}",
+        server.console,
+    ]
+    logger.info("%s", "\ncallgate: ".join(filter(None, lines)))  # In one write, for those who wait for it.

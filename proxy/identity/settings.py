@@ -1,25 +1,15 @@
 """The config file's sections on callers, teams, provider keys and TLS."""
 
 from ipaddress import ip_address
-from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
-from msgspec.structs import asdict, replace
 
-T = TypeVar("T")
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]*$")]
 
 
-class Section(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    """Its fields in `_FILE_FIELDS` name files, relative to the config file."""
-
-
-_FILE_FIELDS = ("file", "policy", "jwks_file", "ca_bundle", "token_file", "certificate", "key")
-
-
-class ProviderKeySettings(Section, kw_only=True, frozen=True):
+class ProviderKeySettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     env: str | None = None
     file: str | None = None  # Read again when it changes.
     header: Literal["authorization", "x-api-key", "api-key"] | None = None  # None is the API's own.
@@ -29,7 +19,7 @@ class ProviderKeySettings(Section, kw_only=True, frozen=True):
             raise ValueError('give either "env", the name of a variable, or "file"')
 
 
-class TeamSettings(Section, kw_only=True, frozen=True):
+class TeamSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     provider_keys: dict[str, ProviderKeySettings] = {}  # By upstream. These come before the organisation's.
     models: tuple[str, ...] | None = None  # Globs. None allows all.
     namespaces: tuple[str, ...] = ()  # Globs of Kubernetes namespaces.
@@ -37,7 +27,7 @@ class TeamSettings(Section, kw_only=True, frozen=True):
     resources: tuple[str, ...] = ()  # Globs of ids at the provider that were not made through the proxy.
 
 
-class IssuerSettings(Section, kw_only=True, frozen=True):
+class IssuerSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     name: Name  # Starts the names of its agents.
     url: str  # The tokens' `iss`.
     audience: Annotated[str, Meta(min_length=1)]
@@ -65,7 +55,7 @@ class IssuerSettings(Section, kw_only=True, frozen=True):
             check_key_source(self.jwks_url or self.url)
 
 
-class IdentitySettings(Section, kw_only=True, frozen=True):
+class IdentitySettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     required: bool = False  # Even before the first key is minted.
     admit_unknown: bool = False
     issuers: tuple[IssuerSettings, ...] = ()
@@ -75,7 +65,7 @@ class IdentitySettings(Section, kw_only=True, frozen=True):
             raise ValueError("two issuers have the same name")
 
 
-class TlsSettings(Section, kw_only=True, frozen=True):
+class TlsSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     certificate: str  # PEM, with its chain. Both are read again when they change.
     key: str
 
@@ -89,19 +79,3 @@ def check_key_source(url: str) -> str:
     if not parts.hostname or parts.scheme not in (("https", "http") if is_local else ("https",)):
         raise ValueError("an issuer's keys must come from an https:// URL, or from jwks_file")
     return url
-
-
-def anchored(value: T, folder: Path) -> T:
-    """A copy in which the files that these sections name are absolute."""
-    found: Any = value
-    if isinstance(value, Struct):
-        fields = {name: anchored(field, folder) for name, field in asdict(value).items()}
-        for name in filter(fields.get, _FILE_FIELDS if isinstance(value, Section) else ()):
-            fields[name] = str(folder / Path(fields[name]).expanduser())
-        found = replace(value, **fields)
-    elif isinstance(value, dict):
-        found = {name: anchored(item, folder) for name, item in value.items()}
-    elif isinstance(value, tuple):
-        found = tuple(anchored(item, folder) for item in value)
-    result: T = found
-    return result

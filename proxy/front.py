@@ -1,0 +1,76 @@
+"""Listens for agents, and at the end lets their open streams finish."""
+
+import asyncio
+import logging
+import socket
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from yarl import URL
+
+from proxy.browsers import is_loopback
+from proxy.errors import Failure, StartupError
+from proxy.server import Server
+from proxy.settings import Settings
+from proxy.tls import server_context
+from proxy.upstream import MAX_HEADER_BYTES
+
+BACKLOG = 4096
+LAST_WORDS_SECONDS = 2  # For the final bytes of responses to leave.
+
+logger = logging.getLogger("callgate")
+
+
+def listen(settings: Settings, port: int, *, shared: bool = False) -> socket.socket:
+    for upstream in filter(None, (settings.upstream, *(entry.url for entry in settings.upstreams))):
+        url = URL(upstream)
+        is_own_host = url.host in (settings.host, "localhost") or (
+            settings.host in ("0.0.0.0", "::") and is_loopback(url.host or "")
+        )
+        if url.port == port and is_own_host:
+            raise StartupError(
+                f"the upstream {url.origin()} points back at this proxy. Name the provider's base URL"
+            )
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        return socket.create_server((settings.host, port), family=family, backlog=BACKLOG, reuse_port=shared)
+    except OSError as error:
+        raise StartupError(f"cannot listen on {settings.host}:{port}: {error.strerror}") from None
+
+
+@asynccontextmanager
+async def accepting(server: Server, listener: socket.socket) -> AsyncIterator[None]:
+    settings = server.services.settings
+    tls = server_context(settings)
+    protocol = web.Server(
+        server.handle,
+        handler_cancellation=True,  # An agent that hangs up cancels the provider's request.
+        auto_decompress=False,  # A request goes up as it came.
+        access_log=None,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+    )
+    runner = web.ServerRunner(protocol, shutdown_timeout=LAST_WORDS_SECONDS / 2)  # aiohttp waits twice.
+    await runner.setup()
+    try:
+        scheme, port = "https" if tls else "http", listener.getsockname()[1]
+        server.origin = str(URL.build(scheme=scheme, host=settings.host, port=port))
+        site = web.SockSite(runner, listener, backlog=BACKLOG, ssl_context=tls)
+        await site.start()
+        yield
+        await site.stop()
+        await _drain(server, settings.shutdown_seconds)
+    finally:
+        await runner.cleanup()
+
+
+async def _drain(server: Server, seconds: float) -> None:
+    """aiohttp's own shutdown stops reading, which would strand a request that is still arriving."""
+    server.is_draining, deadline = True, time.monotonic() + seconds
+    if server.requests_open:
+        logger.info("waiting up to %g s for open requests: %d", seconds, server.requests_open)
+    while server.requests_open and time.monotonic() < deadline and not server.is_hurried:
+        await asyncio.sleep(0.02)
+    server.streams.end_all(Failure(503, "shutting_down", "this proxy is shutting down. Try again"))

@@ -1,0 +1,78 @@
+"""A provider's answer to a request under a key that the proxy holds, with no trace of that key."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from multidict import CIMultiDict
+
+from proxy.identity.harvest import Harvest
+from proxy.store import StoreUnavailable
+from proxy.upstream import Answer
+
+# A shorter key is a placeholder such as "EMPTY", which may well stand in a model's text.
+MIN_SECRET_LENGTH = 16
+
+
+class HeldAnswer:
+    """Stands in for both the response and its body."""
+
+    def __init__(
+        self,
+        answer: Answer,
+        key: str,
+        harvest: Harvest | None,
+        in_background: Callable[[Coroutine[Any, Any, None]], None],
+    ) -> None:
+        self._answer, self._body, self._harvest = answer, answer.content, harvest
+        self._in_background = in_background
+        self.status, self.content_length = answer.status, answer.content_length
+        is_secret = len(key) >= (MIN_SECRET_LENGTH if answer.status < 400 else MIN_SECRET_LENGTH // 2)
+        self.headers = CIMultiDict(
+            [pair for pair in answer.headers.items() if not (is_secret and key in pair[1])]
+        )
+        if self.headers.popall("Content-Encoding", None):  # It is decoded here, so that the key can be seen.
+            self.content_length = None
+        self._key = key.encode() if is_secret else b""
+        self._kept = b""  # The end of the last read, where that could be the start of the key.
+        self._has_ended = self._is_claiming = False
+
+    @property
+    def content(self) -> "HeldAnswer":
+        return self
+
+    async def readany(self) -> bytes:
+        if self._is_claiming:
+            raise StoreUnavailable("the owner of this response could not be noted")
+        chunk = b""
+        while not (chunk or self._has_ended):
+            chunk = await self._body.readany()
+            self._has_ended = not chunk or self._body.at_eof()
+            if self._harvest and self._harvest.feed(chunk, self._has_ended):
+                self._is_claiming = True  # It stays so after a failure, as this chunk is then lost.
+                await self._harvest.claim()
+                self._is_claiming = False
+            if self._key:
+                chunk = self._masked(self._kept + chunk)
+        return chunk
+
+    def _masked(self, chunk: bytes) -> bytes:
+        key, self._kept = self._key, b""
+        chunk = chunk.replace(key, b"*" * len(key))  # Of the same length, so that Content-Length holds.
+        if not (self._has_ended or chunk.endswith(b"\n")):
+            for at in range(max(len(chunk) - len(key) + 1, 0), len(chunk)):
+                if chunk[at] == key[0] and key.startswith(chunk[at:]):
+                    chunk, self._kept = chunk[:at], chunk[at:]
+                    break
+        return chunk
+
+    def at_eof(self) -> bool:
+        return self._has_ended
+
+    def is_eof(self) -> bool:
+        return self._body.is_eof()
+
+    def close(self) -> None:
+        self._answer.close()
+        if self._harvest and self._harvest.has_unclaimed:
+            self._in_background(self._harvest.claim_rest())
+            self._harvest = None

@@ -1,0 +1,116 @@
+"""An issuer's public keys: fetched, kept, and fetched again when they may have changed."""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import jwt
+from yarl import URL
+
+from proxy.errors import Failure, StartupError
+from proxy.identity.settings import IssuerSettings, check_key_source
+from proxy.jsontext import loads, member, objects, string
+from proxy.upstream import Upstreams
+
+FETCH_SECONDS = 5
+MIN_PAUSE = 1.0  # Seconds between fetches, however many tokens name a key that is not known.
+MAX_STALE = 24 * 3600  # Seconds for which keys hold while the issuer is out of reach.
+MAX_BYTES = 1 << 20
+
+logger = logging.getLogger("callgate")
+
+
+class KeySet:
+    def __init__(self, issuer: IssuerSettings, upstreams: Upstreams, on_change: Callable[[], None]) -> None:
+        self._issuer, self._upstreams, self._on_change = issuer, upstreams, on_change
+        self._published: list[dict[str, Any]] = []
+        self._keys: list[jwt.PyJWK] = []
+        self._fetched = 0.0
+        self._failing = False
+        self._wanted = asyncio.Event()
+        self._next_attempt = asyncio.Event()
+        try:
+            self._tls = ssl.create_default_context(cafile=issuer.ca_bundle) if issuer.ca_bundle else True
+        except OSError as error:
+            raise StartupError(f"the CA bundle {issuer.ca_bundle} cannot be read: {error}") from None
+
+    async def find(self, key_id: str | None) -> list[jwt.PyJWK]:
+        """The keys that may have signed a token. An id that is not known may mean a rotation."""
+        if not self._matching(key_id):
+            self._wanted.set()
+            await self._next_attempt.wait()
+            if self._failing:
+                message = f"the keys of the issuer {self._issuer.name} cannot be fetched"
+                raise Failure(503, "issuer_unavailable", message)
+        return self._matching(key_id)
+
+    def _matching(self, key_id: str | None) -> list[jwt.PyJWK]:
+        return [key for key in self._keys if key_id in (None, key.key_id)]
+
+    async def watch(self) -> None:
+        while True:
+            self._wanted.clear()
+            attempt, self._next_attempt = self._next_attempt, asyncio.Event()
+            await self._refresh()
+            attempt.set()
+            await asyncio.sleep(min(MIN_PAUSE, self._issuer.refresh_seconds))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wanted.wait(), self._issuer.refresh_seconds - MIN_PAUSE)
+
+    async def _refresh(self) -> None:
+        try:
+            published = member(await self._read(), "keys")
+            if not isinstance(published, list):
+                raise ValueError("it is not a JSON Web Key Set")
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            if not self._failing:
+                logger.error("the keys of the issuer %s cannot be fetched: %r", self._issuer.name, error)
+            self._failing = True
+            if time.time() - self._fetched > MAX_STALE:
+                self._install([])
+        else:
+            self._failing, self._fetched = False, time.time()
+            self._install(objects(published))
+
+    def _install(self, published: list[dict[str, Any]]) -> None:
+        if published != self._published:
+            self._published, self._keys = published, []
+            for entry in published:
+                # A published secret ("oct") would let anyone sign.
+                if entry.get("kty") in ("RSA", "EC", "OKP") and entry.get("use", "sig") == "sig":
+                    with suppress(jwt.PyJWTError, ValueError, TypeError):
+                        self._keys.append(jwt.PyJWK(entry))
+            self._on_change()
+
+    async def _read(self) -> Any:
+        issuer = self._issuer
+        if issuer.jwks_file:
+            return loads(Path(issuer.jwks_file).read_text("utf-8-sig"))
+        if not (url := issuer.jwks_url):
+            discovered = await self._get(f"{issuer.url.rstrip('/')}/.well-known/openid-configuration", {})
+            url = check_key_source(string(member(discovered, "jwks_uri")))
+        token = Path(issuer.token_file).read_text().strip() if issuer.token_file else ""
+        return await self._get(url, {"Authorization": f"Bearer {token}"} if token else {})
+
+    async def _get(self, url: str, headers: dict[str, str]) -> Any:
+        async with self._upstreams.session.get(
+            url,
+            headers={"Accept": "application/json, */*", "User-Agent": "callgate", **headers},
+            proxy=self._upstreams.proxy_for(URL(url)),
+            ssl=self._tls,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=FETCH_SECONDS),
+        ) as response:
+            if response.status != 200:
+                raise ValueError(f"{url} answers with status {response.status}")
+            body = b""
+            async for chunk in response.content.iter_any():
+                if len(body := body + chunk) > MAX_BYTES:
+                    raise ValueError(f"{url} answers with over {MAX_BYTES} bytes")
+            return loads(body)

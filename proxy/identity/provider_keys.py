@@ -1,0 +1,96 @@
+"""The provider keys that the proxy holds, each bound to one upstream."""
+
+import asyncio
+import logging
+import os
+import re
+from pathlib import Path
+
+from proxy.errors import StartupError
+from proxy.identity.settings import ProviderKeySettings
+from proxy.settings import Settings
+from proxy.upstream import SHARED
+
+POLL_SECONDS = 0.5
+_VARIABLES = {
+    SHARED: "CALLGATE_PROVIDER_KEY",
+    "openai": "CALLGATE_OPENAI_KEY",
+    "anthropic": "CALLGATE_ANTHROPIC_KEY",
+}
+
+logger = logging.getLogger("callgate")
+
+
+class ProviderKey:
+    def __init__(self, source: ProviderKeySettings) -> None:
+        self.source = source
+        self.value = self._read()
+        self._problem = ""
+
+    def _read(self) -> str:
+        """No message quotes what was found, nor an `env` that may be the key itself."""
+        env, file = self.source.env or "", self.source.file
+        try:
+            text = Path(file).read_text("utf-8-sig", "replace") if file else os.environ.get(env, "")
+        except OSError as error:
+            raise StartupError(f"the provider key in {file} cannot be read: {error.strerror}") from None
+        if not re.fullmatch(r"[!-~]{1,8192}", text.strip()):
+            where = file or (
+                f"${env}" if re.fullmatch(r"[A-Z][A-Z0-9_]*", env) else 'the variable that "env" names'
+            )
+            raise StartupError(f"{where} must hold one provider key, with nothing else")
+        return text.strip()
+
+    def reload(self) -> None:
+        try:
+            self.value, self._problem = self._read(), ""
+        except StartupError as error:
+            if str(error) != self._problem:
+                logger.error("the previous provider key stays in use: %s", error)
+            self._problem = str(error)
+
+
+def key_sources(settings: Settings) -> dict[tuple[str, str], ProviderKeySettings]:
+    """By team and upstream. The organisation's have no team."""
+    sources = {("", name): source for name, source in settings.provider_keys.items()}
+    for name, variable in _VARIABLES.items():
+        if file := os.environ.get(f"{variable}_FILE"):
+            sources["", name] = ProviderKeySettings(file=os.path.abspath(file))
+        elif os.environ.get(variable):
+            sources["", name] = ProviderKeySettings(env=variable)
+    for team, own in settings.teams.items():
+        sources |= {(team, name): source for name, source in own.provider_keys.items()}
+    return {(team, _plain(name)): source for (team, name), source in sources.items()}
+
+
+def _plain(name: str) -> str:
+    return f"/{name.strip('/')}" if name.startswith("/") else name
+
+
+class ProviderKeys:
+    def __init__(self, settings: Settings) -> None:
+        upstreams = {"openai", "anthropic", *([SHARED] if settings.upstream else [])}
+        upstreams |= {_plain(f"/{e.prefix}") if e.prefix else e.api or SHARED for e in settings.upstreams}
+        sources = key_sources(settings)
+        for _, name in sources:
+            if name not in upstreams:
+                known = ", ".join(sorted(upstreams))
+                raise StartupError(
+                    f'a provider key is given for the upstream "{name}", but there are only {known}'
+                )
+        self._keys = {place: ProviderKey(source) for place, source in sources.items()}
+        self.any = bool(self._keys)
+
+    def find(self, team: str, upstream_names: tuple[str, ...]) -> ProviderKey | None:
+        for holder in team, "":
+            for name in upstream_names:
+                if key := self._keys.get((holder, name)):
+                    return key
+        return None
+
+    async def watch(self) -> None:
+        in_files = [key for key in self._keys.values() if key.source.file]
+        while in_files:
+            await asyncio.sleep(POLL_SECONDS)
+            for key in in_files:
+                key.reload()

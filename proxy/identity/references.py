@@ -1,0 +1,228 @@
+"""The models and the stored things that a request names, and the things that a reply has made.
+
+A request is read by a typed decoder that skips all else and calls back for each mention. So a long history
+costs little, and neither an escaped key nor a repeated one hides anything.
+"""
+
+import json
+import re
+from email.parser import BytesHeaderParser
+from email.utils import collapse_rfc2231_value
+from itertools import product
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from proxy.errors import Failure
+from proxy.jsontext import loads, objects, string
+
+ITEM = "item "  # Starts the name of a response's item, as callers may choose those ids themselves.
+MAX_FORM_PARTS = 1000
+_ID_KEY = re.compile(r"id|(file|container|skill|video|continuation)_ids?")
+_STORED_ITEMS = (None, "item_reference")  # The types of those that only point at something.
+_REPLY_BRANCHES = ("response", "message", "output", "item", "content", "content_block", "delta", "choices")
+
+
+class _Ids:
+    """An id, a list of them, or an object with ids in it."""
+
+
+class _Holder:
+    """Text that names nothing, or objects with ids in them."""
+
+
+class _ItemId:
+    """The id of an item that also brings its own content."""
+
+
+class _Models:
+    """A model's name, a list of them, or objects that have one."""
+
+
+_MARKS: dict[type, object] = {kind: kind() for kind in (_Ids, _Holder, _ItemId, _Models)}
+
+
+class _Part(Struct, gc=False):
+    """Any level of a history. What a model or a tool wrote (`input`, `arguments`) is not looked into."""
+
+    content: "_Parts" = None
+    output: "_Parts" = None
+    source: "_Parts" = None
+    file: "_Parts" = None
+    file_id: _Ids | None = None
+    video_id: _Ids | None = None
+    container_id: _Ids | None = None
+    audio: _Holder | None = None
+    environment: _Holder | None = None
+    tools: "_Tools" = None
+    tool: "_Tools" = None
+    tool_changes: "_Tools" = None
+
+
+class _Tool(_Part, gc=False):
+    model: _Models | None = None
+    container: _Ids | None = None
+    vector_store_ids: _Ids | None = None
+    tunnel_id: _Ids | None = None
+    input_image_mask: _Holder | None = None
+    add: "_Tools" = None
+    replace: "_Tools" = None
+    definition: "_Tools" = None
+
+
+class _Item(_Part, gc=False):
+    type: Any = None
+    role: Any = None
+    id: _ItemId | None = None
+    approval_request_id: _ItemId | None = None
+
+
+_Plain = str | float | bool | None
+_Parts = _Part | list[_Part | list[Any] | _Plain] | _Plain
+_Tools = _Tool | list[_Tool | _Plain] | _Plain
+_Items = _Item | list[_Item | list[Any] | _Plain] | _Plain
+
+
+class _Top(_Part, gc=False):
+    messages: _Parts = None
+    system: _Parts = None
+    input: _Items = None
+    items: _Items = None
+    store: Any = None
+    thread: Any = None
+
+
+_TOP_FIELDS = {
+    _Ids: "previous_response_id conversation container file_ids training_file validation_file input_file_id "
+    "video previous_request_id user_profile_id",
+    _Holder: "prompt voice images mask input_reference characters files skills background_options",
+    # Servers written in Go read keys in any letter case.
+    _Models: " ".join(["models", "fallbacks", *map("".join, product(*zip("model", "MODEL", strict=True)))]),
+}
+_Body: Any = msgspec.defstruct(
+    "_Body",
+    [(name, kind | None, None) for kind, names in _TOP_FIELDS.items() for name in names.split()],  # type: ignore[misc]
+    bases=(_Top,),
+    module=__name__,
+)
+
+
+class _NamedItem(_ItemId):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Mentions(Struct):
+    models: list[str] = field(default_factory=list)
+    ids: set[str] = field(default_factory=set)  # Each must be the caller's.
+    item_ids: set[str] = field(default_factory=set)  # None may be another team's.
+    is_stored: bool = True  # False if the request tells the provider not to keep its response.
+    has_thread: bool = False
+
+    def hear(self, kind: type, value: Any) -> object:
+        if kind is _ItemId:
+            self.item_ids.add(name := ITEM + string(value))
+            return _NamedItem(name)
+        if kind is _Models:
+            for entry in value if isinstance(value, list) else [value]:
+                self.models.append(str(entry.get("model") if isinstance(entry, dict) else entry))
+        else:
+            self._collect(value, is_id=kind is _Ids)
+        return _MARKS[kind]
+
+    def _collect(self, value: Any, *, is_id: bool) -> None:
+        if isinstance(value, dict):
+            for key, member in value.items():
+                is_built_in = key == "skill_id" and not string(member).startswith("skill")
+                self._collect(member, is_id=bool(_ID_KEY.fullmatch(key)) and not is_built_in)
+        elif isinstance(value, list):
+            for member in value:
+                self._collect(member, is_id=is_id)
+        elif is_id and value not in (None, "", "auto"):
+            self.ids.add(str(value))
+
+
+def mentions_in(body: bytes, content_type: str) -> Mentions:
+    try:
+        if content_type.lstrip().lower().startswith("multipart/"):
+            return _in_form(body, content_type)
+        if "urlencoded" in content_type.lower() and b"=" in body and re.search(rb"&[\w%\[\]]+=", body):
+            raise ValueError("it could be read as a form. Send Content-Type: application/json")
+        try:
+            return _in_json(body)
+        except (msgspec.DecodeError, UnicodeError):  # Lone surrogates stop the fast decoder.
+            return _in_json(json.dumps(loads(body), ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        message = f"the request cannot be checked for the models and files that it names: {error}"
+        raise Failure(400, "invalid_request", message) from None
+
+
+def _in_json(body: bytes) -> Mentions:
+    found = Mentions()
+    top = msgspec.json.decode(body, type=_Body, dec_hook=found.hear)
+    found.is_stored = top.store is not False
+    if isinstance(top.thread, dict):
+        found.has_thread = True
+        found.hear(_Ids, top.thread.get("previous_message_id"))
+    for items in (top.input, top.items) if found.item_ids else ():
+        for item in items if isinstance(items, list) else [items]:
+            if isinstance(item, _Item) and item.type in _STORED_ITEMS and isinstance(item.id, _NamedItem):
+                found.ids.update([item.id.name] if item.type or not item.role else [])
+    return found
+
+
+def _in_form(body: bytes, content_type: str) -> Mentions:
+    found, parser = Mentions(), BytesHeaderParser()
+    boundary = parser.parsebytes(f"Content-Type: {content_type}".encode(errors="replace")).get_boundary()
+    preamble, *parts = body.split(f"--{boundary}".encode(errors="replace"), MAX_FORM_PARTS)
+    if not boundary or preamble.strip() or content_type.lower().count("boundary=") > 1:
+        raise ValueError("it is not the form that its Content-Type says")
+    if len(parts) >= MAX_FORM_PARTS:
+        raise ValueError(f"it has {MAX_FORM_PARTS} parts or more")
+    for part in parts:
+        head, *content = re.split(rb"\r?\n\r?\n", part.lstrip(), maxsplit=1)
+        headers = parser.parsebytes(head[:8192])
+        names = [
+            collapse_rfc2231_value(v) for k, v in headers.get_params([], "Content-Disposition") if k == "name"
+        ]
+        for name in names:
+            last = re.split(r"\W+", name.removesuffix("[]").removesuffix("]").lower())[-1]
+            is_id = _ID_KEY.fullmatch(last) or (
+                last in _TOP_FIELDS[_Ids].split() and not headers.get_filename()
+            )
+            if content and (is_id or last == "model"):
+                found.hear(_Ids if is_id else _Models, content[0][:1024].decode(errors="replace").strip())
+    return found
+
+
+class Made(Struct):
+    lasting: set[str] = field(default_factory=set)
+    transient: set[str] = field(default_factory=set)  # Responses and their items.
+
+    def add_files(self, value: Any) -> None:
+        """What the provider's own tools made. Echoes of the request and a model's arguments do not count."""
+        for node in objects(value if isinstance(value, list) else [value]):
+            holders = objects([node.get("container"), node.get("audio")])
+            own = [node.get("file_id"), node.get("video_id"), node.get("container_id")]
+            self._add(*own, *(holder.get("id") for holder in holders))
+            for branch in (*_REPLY_BRANCHES, "environment"):
+                if branch in node:
+                    self.add_files(node[branch])
+
+    def add_response(self, document: dict[str, Any]) -> None:
+        """A whole reply, or one event of a stream."""
+        response = next(iter(objects([document.get("response"), document.get("message"), document])))
+        items = objects(response.get("output")) + objects([document.get("item")])
+        self.transient.update(filter(None, [string(response.get("id"))]))
+        self.transient.update(ITEM + name for item in items if (name := string(item.get("id"))))
+
+    def add_resource(self, document: dict[str, Any]) -> None:
+        """The answer to an upload or the like."""
+        files = [file.get("id") for file in objects([document.get("file")])]
+        results = document.get("result_files")
+        self._add(document.get("id"), document.get("fine_tuned_model"), *files)
+        self._add(*(results if isinstance(results, list) else ()))
+
+    def _add(self, *ids: Any) -> None:
+        self.lasting.update(filter(None, map(string, ids)))
