@@ -4,7 +4,7 @@ import asyncio
 import html
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import aiohttp
@@ -15,7 +15,9 @@ from proxy.console.settings import WebhookSettings, is_web_address
 from proxy.console.text import as_text, shortened, visible, who
 from proxy.errors import StartupError
 from proxy.services import Services
-from proxy.store import Record
+from proxy.settings import Settings
+from proxy.store import Record, Store
+from proxy.upstream import Upstreams
 
 MAX_QUEUED = 256  # For each webhook. Slack takes one message a second.
 MAX_TEXT = 2800  # Slack refuses a block of over 3,000 characters.
@@ -68,37 +70,36 @@ def _inert(text: str) -> str:
 
 
 class Webhook:
-    def __init__(self, settings: WebhookSettings, services: Services) -> None:
+    def __init__(self, settings: WebhookSettings, upstreams: Upstreams) -> None:
         url = settings.url or os.environ.get(settings.url_env or "", "").strip()
         if not is_web_address(url):
             raise StartupError(f"the variable {settings.url_env} must hold the address of a webhook")
-        self._url, self._teams, self._services = URL(url), settings.teams, services
+        self._url, self._teams, self._upstreams = URL(url), settings.teams, upstreams
         self.queue: asyncio.Queue[Record] = asyncio.Queue(MAX_QUEUED)
 
     def notify(self, ask: Record) -> None:
         if self._teams and ask.team not in self._teams:
             return
         try:
-            self.queue.put_nowait(self._services.store.log.redacted(ask, "webhook"))
+            self.queue.put_nowait(ask)
         except asyncio.QueueFull:
             self._report(ask, f"{MAX_QUEUED} messages wait already")
 
-    async def deliver(self) -> None:
+    async def deliver(self, console_url: str | None) -> None:
         while ask := await self.queue.get():
-            if problem := await self._post(message(ask, self._services.settings.console.url)):
+            if problem := await self._post(message(ask, console_url)):
                 self._report(ask, problem)
             self.queue.task_done()
 
     async def _post(self, body: Json) -> str:
         """Returns what went wrong, if anything."""
-        upstreams = self._services.upstreams
         for pause in (*RETRY_PAUSES, 0):
             try:
-                async with upstreams.session.post(
+                async with self._upstreams.session.post(
                     self._url,
                     json=body,
                     headers={"Content-Type": "application/json"},
-                    proxy=upstreams.proxy_for(self._url),
+                    proxy=self._upstreams.proxy_for(self._url),
                     allow_redirects=False,
                     timeout=TIMEOUT,
                 ) as response:
@@ -117,16 +118,30 @@ class Webhook:
 
 
 @asynccontextmanager
+async def delivering(settings: Settings, store: Store) -> AsyncIterator[Callable[[Record], None]]:
+    """Yields the function to call with each new request. It never waits, and so never holds up a response."""
+    upstreams = Upstreams(settings)  # For its outbound proxy and its CA bundle.
+    async with upstreams.session:
+        webhooks = [Webhook(each, upstreams) for each in settings.webhooks]
+        tasks = [asyncio.create_task(webhook.deliver(settings.console.url)) for webhook in webhooks]
+
+        def notify(ask: Record) -> None:
+            for webhook in webhooks:
+                webhook.notify(store.log.redacted(ask, "webhook"))
+
+        try:
+            yield notify
+        finally:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(DRAIN_SECONDS):
+                    for webhook in webhooks:
+                        await webhook.queue.join()
+            for task in tasks:
+                task.cancel()
+
+
+@asynccontextmanager
 async def notifying(services: Services) -> AsyncIterator[None]:
-    webhooks = [Webhook(settings, services) for settings in services.settings.webhooks]
-    services.gate.on_request += [webhook.notify for webhook in webhooks]
-    tasks = [asyncio.create_task(webhook.deliver()) for webhook in webhooks]
-    try:
+    async with delivering(services.settings, services.store) as notify:
+        services.gate.on_request.append(notify)
         yield
-    finally:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN_SECONDS):
-                for webhook in webhooks:
-                    await webhook.queue.join()
-        for task in tasks:
-            task.cancel()

@@ -110,7 +110,9 @@ def link(console: str, store_url: str | None) -> None:
     async def mint(store: Store) -> str:
         logins = await Logins.open(store)
         if await logins.any_named():
-            raise click.ClickException("this console has named logins. `callgate logins reset NAME` renews one")
+            raise click.ClickException(
+                "this console has named logins. `callgate logins reset NAME` renews one"
+            )
         await store.log.commit([Record(kind="admin", tool="logins.link", login=local_login())])
         return await logins.new_link()
 

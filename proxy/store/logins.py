@@ -177,6 +177,7 @@ class Logins:
 
     async def sign_in(self, name: str, secret: str, session: str, console: str, address: str) -> None:
         """Begins the session, given a login's password or `LOCAL` and a link's secret. Raises LoginError."""
+        value: float | str
         if name == LOCAL:
             table, also, value = "login_links", "expires > $2", time.time()
             row = _digest(session, console), name, time.time() + LOCAL_SESSION_SECONDS

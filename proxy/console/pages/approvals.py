@@ -1,0 +1,30 @@
+"""The calls that wait for a person, and the answers to them."""
+
+from aiohttp import web
+
+from proxy.console.pages.decisions import record_of
+from proxy.console.visit import Outcome, Refusal, Routes, Visit
+from proxy.store.approvals import MAX_WORDS
+from proxy.store.logins import Role
+
+MAX_SHOWN = 50
+MAX_CHARACTERS = 4000  # A longer call is answered on its own page.
+
+routes = Routes()
+
+
+@routes("GET", "/approvals")
+async def approvals(visit: Visit) -> web.Response:
+    pending = await visit.site.store.approvals.pending(visit.login.teams(), MAX_SHOWN)
+    pending.sort(key=lambda ask: ask.seq)
+    return await visit.page("approvals", pending=pending, most_characters=MAX_CHARACTERS)
+
+
+@routes("POST", "/decisions/{id}/{answer:approve|refuse}")
+async def answer(visit: Visit) -> Outcome:
+    ask, approves = await record_of(visit), visit.request.match_info["answer"] == "approve"
+    visit.require(Role.approver, ask.team)
+    if len(words := visit.text("words")) > MAX_WORDS:
+        raise Refusal(400, f"keep your words within {MAX_WORDS:,} characters")
+    await visit.site.store.approvals.answer(ask.id, approves, visit.login.name, words)
+    return Outcome(notice="Approved for one use." if approves else "Refused.", refresh=True)

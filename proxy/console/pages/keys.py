@@ -1,0 +1,61 @@
+"""Agent keys: listing, minting and revoking them."""
+
+import time
+
+from aiohttp import web
+
+from proxy.console.pages.agents import MAX_SHOWN, known_agents
+from proxy.console.visit import Outcome, Refusal, Routes, Visit
+from proxy.store.logins import Role
+
+MAX_DAYS = 3650
+
+routes = Routes()
+
+
+@routes("GET", "/keys")
+async def keys(visit: Visit) -> web.Response:
+    word, every_key, teams = visit.text("q").lower(), await visit.site.keys.all(), visit.login.teams()
+    matches = [
+        key
+        for key in every_key
+        if (teams is None or key.team in teams) and word in f"{key.agent} {key.team} {key.id}".lower()
+    ]
+    matches.sort(key=lambda key: (key.revoked is not None, -key.created))
+    return await visit.page("keys", keys=matches[:MAX_SHOWN], total=len(matches), is_first=not every_key)
+
+
+@routes("POST", "/keys")
+async def mint(visit: Visit) -> Outcome:
+    site, name, team, days = visit.site, visit.text("agent"), visit.text("team"), visit.number("days")
+    visit.require(Role.admin, team)
+    known = (await known_agents(visit)).get(name)
+    if known and not all(visit.login.may(Role.admin, other) for other in known.teams):
+        raise Refusal(403, f'the name "{name}" belongs to an agent of another team')
+    # Observing lifts the organisation's rules, and the first key shuts out every caller that has none.
+    if visit.text("may_observe") or not await site.keys.any():
+        visit.require(Role.admin)
+    if days is not None and not 0 < days <= MAX_DAYS:
+        raise Refusal(400, f"a key lasts from 1 to {MAX_DAYS:,} days, or has no end")
+    key, secret = await site.keys.mint(
+        name,
+        visit.login.name,
+        team=team,
+        expires=days and time.time() + days * 86_400,
+        names_subjects=bool(visit.text("names_subjects")),
+        may_observe=bool(visit.text("may_observe")),
+    )
+    outcome = visit.fragment("minted", key=key, secret=secret)
+    outcome.refresh = True
+    return outcome
+
+
+@routes("POST", "/keys/{id}/revoke")
+async def revoke(visit: Visit) -> Outcome:
+    wanted = visit.request.match_info["id"]
+    key = next((key for key in await visit.site.keys.named(wanted) if key.id == wanted), None)
+    if key is None or not visit.login.may(Role.viewer, key.team):
+        raise Refusal(404, "there is no such key")
+    visit.require(Role.admin, key.team)
+    await visit.site.keys.revoke(key, visit.login.name)
+    return Outcome(notice=f"Revoked the key of {key.agent}.", refresh=True)

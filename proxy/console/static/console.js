@@ -1,0 +1,240 @@
+// Fetches the server's pages and sends its forms. Every request carries the session's key, which lives in
+// localStorage: unlike a cookie, that is not shared with the other ports of this host. See guard.py.
+import { setUpEditor } from "./editor.js";
+import { morph } from "./morph.js";
+
+const PULSE_MS = 1000;
+const STALE_MS = 15000; // Ages such as "5 min ago" move on without news.
+const one = (selector, root = document) => root.querySelector(selector);
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const here = () => location.pathname + location.search;
+
+let visit = new AbortController(); // Ends the requests of a page that is left.
+let shown = { url: "", seq: "", at: 0 };
+let editor = null;
+const running = new Map(); // For each place that a result goes to, the request that fills it.
+
+function request(url, options = {}) {
+  const headers = { "X-Callgate-Key": localStorage.getItem("key") ?? "none" };
+  return fetch(url, { signal: visit.signal, ...options, headers });
+}
+
+function parse(html) {
+  const page = new DOMParser().parseFromString(html, "text/html");
+  for (const time of all("time", page)) localise(time);
+  return page;
+}
+
+function localise(element) {
+  const date = new Date(element.dateTime);
+  const clock = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  const day = { month: "short", day: "numeric" };
+  const isToday = date.toDateString() === new Date().toDateString();
+  const full = { ...day, year: "numeric", ...clock, second: "2-digit" };
+  const short = isToday ? { ...clock, second: "2-digit" } : { ...day, ...clock };
+  const options = { clock, day, full, short }[element.dataset.style];
+  element.title = date.toLocaleString(undefined, { ...full, timeZoneName: "short" });
+  if (options) element.textContent = date.toLocaleString(undefined, options);
+}
+
+async function show(url, { history: how = "push", keepFocus = false } = {}) {
+  visit.abort();
+  visit = new AbortController();
+  let page;
+  try {
+    page = parse(await (await request(url)).text());
+  } catch (error) {
+    return unreachable(error);
+  }
+  if (how !== "keep") history[how === "push" && url !== here() ? "pushState" : "replaceState"](null, "", url);
+  const [focused, isFirst] = [document.activeElement?.id, !shown.url];
+  shown = { url, seq: page.body.dataset.seq, at: Date.now() };
+  one("#page").replaceWith(one("#page", page));
+  document.title = page.title;
+  editor = setUpEditor(submit);
+  if (keepFocus) return document.getElementById(focused)?.focus();
+  if (!isFirst) scrollTo(0, 0);
+  (one("[autofocus]") ?? (isFirst ? null : one("main")))?.focus({ preventScroll: true });
+}
+
+// Brings the parts marked data-live up to date, and leaves the rest as the user has it.
+async function refresh() {
+  const response = await request(shown.url);
+  const page = parse(await response.text());
+  if (!response.ok) return;
+  shown = { ...shown, seq: page.body.dataset.seq, at: Date.now() };
+  for (const part of all("[data-live]")) {
+    const fresh = page.getElementById(part.id);
+    if (fresh) morph(part, fresh);
+  }
+}
+
+async function pulse() {
+  try {
+    if (!one("#waiting")) return;
+    const response = await request("/pulse");
+    one("#offline").hidden = response.ok;
+    if (response.status === 401) return await signedOut();
+    if (!response.ok) return;
+    const { seq, waiting } = await response.json();
+    one("#waiting").textContent = waiting || "";
+    document.title = (waiting ? `(${waiting}) ` : "") + document.title.replace(/^\(\d+\) /, "");
+    const isStale = String(seq) !== shown.seq || Date.now() - shown.at > STALE_MS;
+    const isWatched = one("[data-live]") && !document.hidden && !one("#live[aria-pressed=false]");
+    if (isStale && isWatched) await refresh();
+  } catch (error) {
+    unreachable(error);
+  } finally {
+    setTimeout(pulse, PULSE_MS);
+  }
+}
+
+async function signedOut() {
+  one("#offline").hidden = true;
+  if (editor?.isChanged()) notify("Your session has ended. Sign in from another tab to keep these edits.");
+  else await show(here(), { history: "keep" });
+}
+
+function unreachable(error) {
+  if (error.name !== "AbortError") one("#offline").hidden = false;
+}
+
+let noticeTimer;
+function notify(text) {
+  one("#notice").textContent = text;
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => (one("#notice").textContent = ""), 6000);
+}
+
+// A form is answered by lines of JSON, each an `Outcome` of visit.py.
+async function* outcomes(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", piece; !(piece = await reader.read()).done; ) {
+    const lines = (rest + piece.value).split("\n");
+    rest = lines.pop();
+    yield* lines.map((line) => JSON.parse(line));
+  }
+}
+
+async function submit(form, button) {
+  const body = new URLSearchParams(new FormData(form, button));
+  const action = button?.getAttribute("formaction") ?? form.getAttribute("action");
+  if (form.method === "get") {
+    const query = new URLSearchParams([...body].filter(([, value]) => value)).toString();
+    return show(query ? `${action}?${query}` : action, { keepFocus: true });
+  }
+  if (button?.ariaBusy || (button?.dataset.confirm && !confirm(button.dataset.confirm))) return;
+  const target = document.getElementById(button?.dataset.target) ?? one(".result", form);
+  const own = new AbortController();
+  running.get(target)?.abort();
+  running.set(target, own);
+  if (button && !button.hidden) button.ariaBusy = "true";
+  try {
+    const signal = AbortSignal.any([own.signal, visit.signal]);
+    const response = await request(action, { method: "POST", body, signal });
+    for await (const outcome of outcomes(response)) await apply(outcome, target);
+  } catch (error) {
+    if (error.name !== "AbortError") await apply({ error: "The console did not answer. Try again." }, target);
+  } finally {
+    if (running.get(target) === own) running.delete(target);
+    button?.removeAttribute("aria-busy");
+  }
+}
+
+async function apply({ html, error, key, notice, go, refresh: isStale }, target) {
+  if (error && !target) return notify(error);
+  const content = parse(html ?? "").body;
+  if (error) {
+    const line = Object.assign(document.createElement("p"), { className: "note bad", role: "alert" });
+    content.appendChild(line).textContent = error;
+  }
+  if (target) {
+    const fresh = target.cloneNode();
+    fresh.append(...content.childNodes);
+    morph(target, fresh);
+  }
+  editor?.markFault();
+  if (key === "") localStorage.removeItem("key");
+  if (key) localStorage.setItem("key", key);
+  if (go !== undefined) await show(go || here().replace(/^\/login$/, "/"));
+  if (isStale) await refresh();
+  if (notice) notify(notice);
+}
+
+const mayLeave = () => !editor?.isChanged() || confirm("Leave, and lose your edits to the policy?");
+
+const ACTIONS = {
+  theme() {
+    const isDark = getComputedStyle(document.documentElement).getPropertyValue("--scheme") === "dark";
+    localStorage.setItem("theme", (document.documentElement.dataset.theme = isDark ? "light" : "dark"));
+  },
+  live: (button) => (button.ariaPressed = String(button.ariaPressed === "false")),
+  skip: () => one("main").focus(),
+  stop(button) {
+    const target = button.closest(".result");
+    running.get(target)?.abort();
+    button.parentElement.textContent = "Stopped. These figures cover only a part of the log.";
+  },
+  async copy(button) {
+    const source = document.getElementById(button.dataset.source);
+    getSelection().selectAllChildren(source);
+    await navigator.clipboard?.writeText(source.textContent);
+    notify(navigator.clipboard ? "Copied." : "Selected. Copy it with your keyboard.");
+  },
+};
+
+document.addEventListener("click", (event) => {
+  const control = event.target.closest("[data-action]");
+  if (control) return ACTIONS[control.dataset.action](control);
+  const link = event.target.closest("a[href]:not([target])");
+  if (!link || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  if (mayLeave()) show(link.getAttribute("href"));
+});
+
+document.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (event.target.method !== "get" || mayLeave()) submit(event.target, event.submitter);
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("form[method=get] select")) target.form.requestSubmit();
+});
+
+document.addEventListener("keydown", (event) => {
+  const isTyping = event.target.matches("input, textarea, select");
+  // Enter in a field would press the form's first button, whichever that is.
+  if (event.key === "Enter" && event.target.matches("input[data-enter]")) {
+    event.preventDefault();
+    document.getElementById(event.target.dataset.enter)?.click();
+  }
+  if (isTyping || event.metaKey || event.ctrlKey || event.altKey) return;
+  if (event.key === "/" && one("input[type=search]")) {
+    event.preventDefault();
+    one("input[type=search]").focus();
+  } else if (event.key === "j" || event.key === "k") {
+    const rows = all("a.row");
+    rows[Math.max(0, rows.indexOf(document.activeElement) + (event.key === "j" ? 1 : -1))]?.focus();
+  }
+});
+
+async function start() {
+  const secret = location.pathname === "/login" && location.hash.slice(1);
+  if (!secret) return show(here(), { history: "replace" });
+  history.replaceState(null, "", "/");
+  try {
+    const response = await request("/login", { method: "POST", body: new URLSearchParams({ link: secret }) });
+    const { key, error } = await response.json();
+    if (key) localStorage.setItem("key", key);
+    await show("/", { history: "keep" });
+    if (error && one("#sign-in")) await apply({ error }, one("#sign-in .result"));
+  } catch (error) {
+    unreachable(error);
+  }
+}
+
+addEventListener("popstate", () => (mayLeave() ? start() : history.pushState(null, "", shown.url)));
+addEventListener("beforeunload", (event) => editor?.isChanged() && event.preventDefault());
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+await start();
+pulse();
