@@ -26,6 +26,7 @@ TRAITS = {
     "runs-decoded": "runs code that was just decoded",
     "runs-hidden": "runs a whole script that is only known at run time",
     "hidden-call": "is a script's tool call whose name or command is only known at run time",
+    "computed-arguments": "is a script's tool call with arguments that are only known at run time",
     "remote-shell": "connects a shell to a socket",
     "fork-bomb": "is a function that pipes into itself",
     "unreadable": "is past a limit on size or depth",

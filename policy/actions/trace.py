@@ -76,6 +76,12 @@ class Trace:
         self.budget.spend_on(text)
         self.files[path] = text
 
+    def extend(self, step: Step, path: str, text: str) -> None:
+        """More text for a file that `step` has opened."""
+        self.files[path] = self.files.get(path, "") + text
+        self.budget.spend_on(self.files[path])
+        step.contents[path] = step.contents.get(path, "") + marks.ANY.sub(marks.OUTPUT, text)
+
     def delete(self, step: Step, path: str) -> None:
         self.budget.spend(1 + len(step.deletes) // 256)
         step.deletes += (path,)

@@ -1,0 +1,69 @@
+"""The calls that a script makes through its `tools` object, as in Codex's code mode."""
+
+from typing import Any
+
+from policy.actions import marks
+from policy.actions.code.library import Library
+from policy.actions.code.values import Name, Value, as_text
+from policy.actions.tools.calls import follow
+from policy.types import Call
+
+_TOOLS = "tools."
+# The tools that run whatever they are given, and the argument that holds it.
+_RUNNING = {"exec_command": "cmd", "shell": "command", "shell_command": "command", "write_stdin": "chars"}
+_RUNNING |= {"apply_patch": "input"}
+_ONLY_LOOKING = (Name("Object.keys"), Name("text"), Name("console.log"), Name("Reflect.get"))
+
+
+def is_tool(function: Value) -> bool:
+    """A function picked from the global object by an unknown name may be one too."""
+    return isinstance(function, Name) and function.dotted.startswith((_TOOLS, marks.START))
+
+
+def call_tool(library: Library, function: Value, arguments: list[Value]) -> Value:
+    trace = library.trace
+    name = function.dotted.removeprefix(_TOOLS) if isinstance(function, Name) else ""
+    if trace.running or library.step.program:  # In a Node program, `tools` is just a name.
+        return marks.OUTPUT
+    given = _as_json(arguments[0] if arguments else {}, library)
+    call = Call(name, given if isinstance(given, dict) else {"input": given})
+    outer, trace.call, first = trace.call, call, len(trace.steps)
+    with trace.budget:
+        follow(library.shell.fork(), call)
+    if _is_hidden(call):
+        trace.step("", "hidden-call")
+    elif len(trace.steps) == first:
+        trace.step()
+    if marks.START in str(call.arguments):
+        for step in trace.steps[first:]:
+            step.add_trait("computed-arguments")
+    trace.call = outer
+    return marks.OUTPUT
+
+
+def note_escape(library: Library, function: Value, arguments: list[Value]) -> None:
+    """Once `tools` or one of them is handed to other code, its calls can no longer be seen."""
+    if library.step.program or function in _ONLY_LOOKING:
+        return
+    if any(isinstance(each, Name) and f"{each.dotted}.".startswith(_TOOLS) for each in arguments):
+        library.step.add_trait("hidden-call")
+
+
+def _is_hidden(call: Call) -> bool:
+    if marks.START in call.tool:
+        return True
+    if call.tool not in _RUNNING:
+        return False
+    command = call.arguments.get(_RUNNING[call.tool], call.arguments.get("input", ""))
+    start = as_text(command[0] if isinstance(command, list) and command else command).lstrip()
+    return start.startswith(marks.START) or any(marks.START in key for key in call.arguments)
+
+
+def _as_json(value: Value, library: Library) -> Any:
+    library.trace.budget.spend(1)
+    with library.trace.budget:
+        if isinstance(value, dict):
+            return {key: _as_json(item, library) for key, item in value.items()}
+        if isinstance(value, list):
+            return [_as_json(item, library) for item in value]
+    return value if isinstance(value, str | int | float | None) else marks.OUTPUT

@@ -1,0 +1,257 @@
+"""Follows JavaScript, including the scripts with which Codex calls its tools."""
+
+import tree_sitter_javascript
+from tree_sitter import Language, Node, Parser
+
+from policy.actions import marks
+from policy.actions.code import inner_calls
+from policy.actions.code.library import Library
+from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
+from policy.actions.shell.escapes import unescape
+
+_LANGUAGE = Language(tree_sitter_javascript.language())
+_FUNCTIONS = frozenset({"arrow_function", "function_expression", "function_declaration", "method_definition"})
+_BRANCHING = frozenset({"if_statement", "switch_statement", "while_statement", "for_statement", "try_statement"})
+_TRANSPARENT = frozenset({"parenthesized_expression", "await_expression", "sequence_expression"})
+_CONSTANTS: dict[str, Value] = {"true": True, "false": False, "null": None, "undefined": None}
+
+
+def follow(library: Library, code: str) -> bool:
+    """False if the code has errors. What could be read of it has been followed all the same."""
+    source = code.encode(errors="replace")
+    root = Parser(_LANGUAGE).parse(source).root_node
+    _Reader(library).program(root)
+    return not root.has_error
+
+
+def _text(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def _children(node: Node | None) -> list[Node]:
+    return [child for child in node.named_children if child.type != "comment"] if node else []
+
+
+class _Reader:
+    """A method named for a type of node gives that node's value."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._budget = library.trace.budget
+        self._names: dict[str, Value] = {}
+        self._uncalled: dict[int, Closure] = {}
+        self._calling: set[int] = set()
+        self._returned: list[Value] = []
+
+    def program(self, root: Node) -> None:
+        self._value(root)
+        while self._uncalled:
+            self._enter(self._uncalled.popitem()[1], [])
+
+    def _value(self, node: Node | None) -> Value:
+        if node is None:
+            return marks.OUTPUT
+        self._budget.spend(2)
+        kind = node.type
+        if kind in _CONSTANTS:
+            return _CONSTANTS[kind]
+        if kind in _FUNCTIONS:
+            return self._uncalled.setdefault(node.id, Closure(node))
+        if method := getattr(self, f"_on_{kind}", None):
+            value: Value = method(node)
+            return value
+        children = _children(node)
+        for child in children:
+            if child.type == "function_declaration":
+                self._names[_text(child.child_by_field_name("name"))] = Closure(child)
+        before = dict(self._names) if kind in _BRANCHING else {}
+        self._budget.spend(len(before) // 16)
+        values = [self._value(child) for child in children]
+        for name, value in before.items():  # Which branch ran is not known.
+            if self._names.get(name) is not value:
+                self._names[name] = unknown(value, self._names.get(name))
+        return values[-1] if kind in _TRANSPARENT and values else unknown(*values)
+
+    def _field(self, node: Node, name: str) -> Value:
+        return self._value(node.child_by_field_name(name))
+
+    def _on_identifier(self, node: Node) -> Value:
+        name = unescape(_text(node))
+        return self._names[name] if name in self._names else self._library.named(name)
+
+    def _on_this(self, node: Node) -> Value:
+        return Name("globalThis")
+
+    def _on_number(self, node: Node) -> Value:
+        text = _text(node)
+        try:
+            return float(text) if "." in text else int(text, 0)
+        except ValueError:
+            return marks.OUTPUT
+
+    def _on_string(self, node: Node) -> Value:
+        return unescape(_text(node)[1:-1])
+
+    def _on_template_string(self, node: Node) -> Value:
+        parts = [
+            as_text(self._value(next(iter(_children(child)), None)))
+            if child.type == "template_substitution"
+            else unescape(_text(child))
+            for child in node.named_children
+        ]
+        self._budget.spend(sum(map(len, parts)) // 64)
+        return "".join(parts)
+
+    def _on_array(self, node: Node | None) -> list[Value]:
+        values: list[Value] = []
+        for child in _children(node):
+            is_spread = child.type == "spread_element"
+            values += items_of(self._value(_children(child)[0])) if is_spread else [self._value(child)]
+        self._budget.spend(len(values) // 16)
+        return values
+
+    def _on_object(self, node: Node) -> Value:
+        entries: dict[str, Value] = {}
+        for child in _children(node):
+            if child.type == "pair":
+                entries[self._key(child.child_by_field_name("key"))] = self._field(child, "value")
+            elif child.type == "shorthand_property_identifier":
+                entries[_text(child)] = self._on_identifier(child)
+            else:
+                more = self._value(_children(child)[0] if child.type == "spread_element" else child)
+                entries |= more if isinstance(more, dict) else {marks.OUTPUT: more}
+        self._budget.spend(len(entries) // 16)
+        return entries
+
+    def _key(self, node: Node | None) -> str:
+        if node and node.type == "computed_property_name":
+            return as_text(self._value(_children(node)[0]))
+        return as_text(self._value(node)) if node and node.type == "string" else unescape(_text(node))
+
+    def _on_binary_expression(self, node: Node) -> Value:
+        left, right = self._field(node, "left"), self._field(node, "right")
+        total = added(left, right) if _text(node.child_by_field_name("operator")) == "+" else unknown(left, right)
+        self._budget.spend(len(total) // 64 if isinstance(total, str | list) else 0)
+        return total
+
+    def _on_unary_expression(self, node: Node) -> Value:
+        value = self._field(node, "argument")
+        return -value if _text(node)[0] == "-" and isinstance(value, int | float) else unknown(value)
+
+    def _owner_and_key(self, node: Node) -> tuple[Value, Value]:
+        owner = self._field(node, "object")
+        if node.type == "member_expression":
+            return owner, self._key(node.child_by_field_name("property"))
+        return owner, self._field(node, "index")
+
+    def _on_member_expression(self, node: Node) -> Value:
+        return self._library.item(*self._owner_and_key(node))
+
+    _on_subscript_expression = _on_member_expression
+
+    def _on_variable_declarator(self, node: Node) -> Value:
+        return self._bind(node.child_by_field_name("name"), self._field(node, "value"))
+
+    def _on_assignment_expression(self, node: Node) -> Value:
+        return self._bind(node.child_by_field_name("left"), self._field(node, "right"))
+
+    def _on_augmented_assignment_expression(self, node: Node) -> Value:
+        value = added(self._field(node, "left"), self._field(node, "right"))
+        self._budget.spend(len(value) // 64 if isinstance(value, str | list) else 0)
+        return self._bind(node.child_by_field_name("left"), value)
+
+    def _on_return_statement(self, node: Node) -> Value:
+        self._returned += [self._value(child) for child in _children(node)]
+        return None
+
+    def _on_import_statement(self, node: Node) -> Value:
+        module = self._library.perform("import", "import", [self._field(node, "source")], {})
+        pending = _children(node)
+        for child in pending:
+            if child.type == "import_specifier":
+                names = _children(child)
+                self._names[_text(names[-1])] = self._library.attribute(module, _text(names[0]))
+            elif child.type == "identifier":
+                self._names[_text(child)] = module
+            else:
+                pending += _children(child)
+        return None
+
+    def _on_for_in_statement(self, node: Node) -> Value:
+        body = node.child_by_field_name("body")
+        picks = any(child.type == "if_statement" for child in (body, *_children(body)) if child)
+        for item in items_of(self._field(node, "right"), are_picked=picks) or [marks.OUTPUT]:
+            self._bind(node.child_by_field_name("left"), item)
+            self._value(body)
+        return None
+
+    def _bind(self, target: Node | None, value: Value) -> Value:
+        match target.type if target else "", target:
+            case "identifier" | "shorthand_property_identifier_pattern", _:
+                self._names[_text(target)] = value
+            case "assignment_pattern" | "object_assignment_pattern", Node() as pattern:
+                self._bind(pattern.child_by_field_name("left"), value)
+            case "array_pattern", _:
+                for position, child in enumerate(_children(target)):
+                    self._bind(child, self._library.item(value, position))
+            case "object_pattern", _:
+                for child in _children(target):
+                    key = child.child_by_field_name("key") or child.child_by_field_name("left") or child
+                    self._bind(child.child_by_field_name("value") or child, self._library.item(value, self._key(key)))
+            case "member_expression" | "subscript_expression", Node() as member:
+                owner, key = self._owner_and_key(member)
+                if isinstance(owner, dict):
+                    owner[as_text(key)] = value
+                elif isinstance(owner, list):
+                    owner.append(value)
+        return value
+
+    def _on_new_expression(self, node: Node) -> Value:
+        arguments = self._on_array(node.child_by_field_name("arguments"))
+        return self._invoke(self._field(node, "constructor"), "", arguments)
+
+    def _on_call_expression(self, node: Node) -> Value:
+        function, given = node.child_by_field_name("function"), node.child_by_field_name("arguments")
+        receiver: Value
+        if function and function.type in ("member_expression", "subscript_expression"):
+            receiver, key = self._owner_and_key(function)
+        else:
+            receiver, key = Name("import") if _text(function) == "import" else self._value(function), ""
+        arguments = [self._value(given)] if given and given.type == "template_string" else self._on_array(given)
+        return self._invoke(receiver, as_text(key), arguments)
+
+    def _invoke(self, receiver: Value, name: str, arguments: list[Value]) -> Value:
+        if name in ("call", "apply") and isinstance(receiver, Name | Closure):
+            name, arguments = "", arguments[1:] if name == "call" else items_of(arguments[-1] if arguments else [])
+        function = self._library.item(receiver, name) if name else receiver
+        if isinstance(function, Closure):
+            return self._enter(function, arguments)
+        if name != "bind" and inner_calls.is_tool(function):
+            return inner_calls.call_tool(self._library, function, arguments)
+        inner_calls.note_escape(self._library, function, arguments)
+        callbacks = [argument for argument in arguments if isinstance(argument, Closure)]
+        if isinstance(receiver, list) and callbacks:
+            results = [self._enter(callbacks[0], [item]) for item in receiver]
+            return results if name == "map" else items_of(receiver, are_picked=True)
+        result = self._library.call(receiver, name, arguments, {})
+        for callback in callbacks:
+            result = self._enter(callback, [receiver if name == "then" else result])
+        return result
+
+    def _enter(self, closure: Closure, arguments: list[Value]) -> Value:
+        node: Node = closure.node
+        self._uncalled.pop(node.id, None)
+        if node.id in self._calling or len(self._calling) > 12:
+            return unknown(*arguments)
+        self._calling.add(node.id)
+        single = node.child_by_field_name("parameter")
+        parameters = [single] if single else _children(node.child_by_field_name("parameters"))
+        shadowed = {name: self._names[name] for name in map(_text, parameters) if name in self._names}
+        for position, parameter in enumerate(parameters):
+            self._bind(parameter, arguments[position] if position < len(arguments) else marks.OUTPUT)
+        outer, self._returned = self._returned, []
+        value = self._field(node, "body")
+        returned, self._returned = self._returned or [value], outer
+        self._names |= shadowed
+        self._calling.remove(node.id)
+        return returned[0] if len(returned) == 1 else unknown(*returned)

@@ -1,0 +1,226 @@
+"""Follows Python code: every branch is taken, and what is known of each value is carried along."""
+
+import ast
+import re
+import warnings
+
+from policy.actions import marks
+from policy.actions.code.library import FUNCTIONS, Library
+from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
+
+# Code without one of these words calls nothing with an effect, and need not be parsed.
+_HARMLESS_EFFECTS = {"same", "print", "join", "split", "join-text", "format", "replace", "extend", "environment"}
+_HARMLESS_EFFECTS |= {"maybe-request", "put", "absolute", "parent", "character", "temp", "working-directory"}
+_TELLING_WORDS = frozenset(
+    {name.rpartition(".")[2] for name, effect in FUNCTIONS.items() if effect not in _HARMLESS_EFFECTS}
+    - {"get", "copy", "replace", "run", "query", "delete", "import", "del"}
+    | {"subprocess", "shutil", "requests", "httpx", "aiohttp", "pexpect", "environ", "__dict__", "vars"}
+)
+_TO_SPACES = {code: " " for code in range(128) if not (chr(code).isalnum() or chr(code) == "_")}
+_NOTEBOOK_LINE = re.compile(r"^([ \t]*+)(?:\w++ ?= ?)?(?:!|%(?:system|sx) |%(?=rm |cd |mv |cp |cat ))(.*)$", re.M)
+_notebook_cell = re.compile(r"\s*+%%(?:bash|sh|script \w*sh)\b[^\n]*+").match
+_MAX_TURNS = 32  # Items of one loop that are followed.
+
+# Old code is full of escapes such as "\d", and the parser would warn of each on our standard error.
+warnings.filterwarnings("ignore", module="<inline>")
+
+
+def follow(library: Library, code: str) -> bool:
+    """False if the code does not parse."""
+    if "!" in code or "%" in code:
+        if cell := _notebook_cell(code):
+            library.printed.append(library.shell.run_text(code[cell.end() :]))
+            return True
+        code = _NOTEBOOK_LINE.sub(_as_call, code)
+    if code.isascii() and _TELLING_WORDS.isdisjoint(code.translate(_TO_SPACES).split()):
+        return True
+    try:
+        tree = ast.parse(code.strip(), "<inline>")
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        return False
+    _Reader(library).module(tree)
+    return True
+
+
+def _as_call(line: re.Match[str]) -> str:
+    return line[0] if line[2].startswith("=") else f"{line[1]}os.system({line[2]!r})"
+
+
+class _Reader:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._budget = library.trace.budget
+        self._names: dict[str, Value] = {}
+        self._starred: list[str] = []  # Modules imported with `*`.
+        self._uncalled: dict[ast.AST, Closure] = {}
+        self._calling: set[ast.AST] = set()
+        self._returned: Value = None
+
+    def module(self, tree: ast.Module) -> None:
+        self._block(tree.body)
+        while self._uncalled:
+            self._enter(self._uncalled.popitem()[1], [], {})
+
+    def _block(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            self._statement(statement)
+
+    def _statement(self, node: ast.AST) -> None:
+        self._budget.spend(1)
+        match node:
+            case ast.Expr():
+                self._value(node.value)
+            case ast.Assign():
+                value = self._value(node.value)
+                for target in node.targets:
+                    self._bind(target, value)
+            case ast.AnnAssign(value=ast.expr() as given):
+                self._bind(node.target, self._value(given))
+            case ast.AugAssign():
+                self._bind(node.target, self._binary(node.op, self._value(node.target), self._value(node.value)))
+            case ast.Import():
+                self._names |= {alias.asname: Name(alias.name) for alias in node.names if alias.asname}
+            case ast.ImportFrom():
+                self._starred += [f"{node.module}" for alias in node.names if alias.name == "*"]
+                for alias in node.names:
+                    self._names[alias.asname or alias.name] = self._library.named(f"{node.module}.{alias.name}")
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                self._names[node.name] = self._uncalled[node] = Closure(node)
+            case ast.Return(value=ast.expr() as given):
+                self._returned = self._value(given)
+            case ast.For() | ast.AsyncFor():
+                picks = any(isinstance(statement, ast.If) for statement in node.body)
+                for item in items_of(self._value(node.iter), are_picked=picks)[:_MAX_TURNS] or [marks.OUTPUT]:
+                    self._bind(node.target, item)
+                    self._block(node.body)
+                self._block(node.orelse)
+            case ast.withitem(optional_vars=ast.expr() as target):
+                self._bind(target, self._value(node.context_expr))
+            case _:
+                self._children(node)
+
+    def _children(self, node: ast.AST) -> list[Value]:
+        values = []
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.expr):
+                values.append(self._value(child))
+            else:
+                self._statement(child)
+        return values
+
+    def _bind(self, target: ast.expr, value: Value) -> None:
+        if isinstance(target, ast.Name):
+            self._names[target.id] = value
+        elif isinstance(target, ast.Attribute) and isinstance(target.value, ast.Name):
+            self._names[f"{target.value.id}.{target.attr}"] = value
+        elif isinstance(target, ast.Tuple | ast.List):
+            for position, each in enumerate(target.elts):
+                self._bind(each, self._library.item(value, position))
+
+    def _value(self, node: ast.expr) -> Value:
+        self._budget.spend(1)
+        match node:
+            case ast.Constant(value=str() | int() | float() | None as constant):
+                return constant
+            case ast.Constant(value=bytes() as data):
+                return data.decode("latin-1")
+            case ast.Name():
+                return self._names[node.id] if node.id in self._names else self._global(node.id)
+            case ast.Attribute(value=ast.Name(id=owner)) if f"{owner}.{node.attr}" in self._names:
+                return self._names[f"{owner}.{node.attr}"]
+            case ast.Attribute():
+                return self._library.attribute(self._value(node.value), node.attr)
+            case ast.Call():
+                return self._call(node)
+            case ast.Subscript(slice=ast.Slice(lower=None, upper=None, step=ast.UnaryOp())):
+                return marks.DECODED + as_text(self._value(node.value))[::-1]
+            case ast.Subscript():
+                return self._library.item(self._value(node.value), self._value(node.slice))
+            case ast.JoinedStr():
+                return self._kept("".join(as_text(self._value(part)) for part in node.values))
+            case ast.FormattedValue() | ast.Await():
+                return self._value(node.value)
+            case ast.BinOp():
+                return self._binary(node.op, self._value(node.left), self._value(node.right))
+            case ast.List() | ast.Tuple() | ast.Set():
+                return self._values(node.elts)
+            case ast.Dict():
+                keys = [as_text(self._value(key)) if key else "" for key in node.keys]
+                return dict(zip(keys, map(self._value, node.values), strict=True))
+            case ast.NamedExpr():
+                self._bind(node.target, value := self._value(node.value))
+                return value
+            case ast.IfExp():
+                return self._children(node)[1]
+            case ast.BoolOp():
+                return self._children(node)[-1]
+            case ast.Lambda():
+                return self._uncalled.setdefault(node, Closure(node))
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
+                return self._comprehension(node.elt, node.generators)
+        return unknown(*self._children(node))
+
+    def _global(self, name: str) -> Value:
+        starred = (f"{module}.{name}" for module in self._starred[-8:])
+        return self._library.named(next((dotted for dotted in starred if dotted in FUNCTIONS), name))
+
+    def _values(self, nodes: list[ast.expr]) -> list[Value]:
+        values: list[Value] = []
+        for node in nodes:
+            values += items_of(self._value(node.value)) if isinstance(node, ast.Starred) else [self._value(node)]
+        self._budget.spend(len(values) // 16)
+        return values
+
+    def _kept(self, value: Value) -> Value:
+        self._budget.spend(len(value) // 64 if isinstance(value, str | list) else 0)
+        return value
+
+    def _binary(self, operator: ast.operator, left: Value, right: Value) -> Value:
+        if isinstance(operator, ast.Add):
+            return self._kept(added(left, right))
+        if isinstance(operator, ast.Div) and isinstance(right, str):
+            return self._library.perform("join", "/", [left, right], {})
+        if isinstance(operator, ast.Mod) and isinstance(left, str):
+            return self._library.perform("format", "%", [left, *(right if isinstance(right, list) else [right])], {})
+        return unknown(left, right)
+
+    def _comprehension(self, element: ast.expr, generators: list[ast.comprehension]) -> list[Value]:
+        if not generators:
+            return [self._value(element)]
+        loop, results = generators[0], []
+        for item in items_of(self._value(loop.iter), are_picked=bool(loop.ifs))[:_MAX_TURNS]:
+            self._bind(loop.target, item)
+            self._values(loop.ifs)
+            results += self._comprehension(element, generators[1:])
+        return results
+
+    def _call(self, node: ast.Call) -> Value:
+        function = node.func
+        is_method = isinstance(function, ast.Attribute)
+        receiver = self._value(function.value if isinstance(function, ast.Attribute) else function)
+        arguments = self._values(node.args)
+        options = {keyword.arg or "": self._value(keyword.value) for keyword in node.keywords}
+        if isinstance(receiver, Closure) and not is_method:
+            return self._enter(receiver, arguments, options)
+        name = function.attr if isinstance(function, ast.Attribute) else ""
+        return self._library.call(receiver, name, arguments, options)
+
+    def _enter(self, closure: Closure, arguments: list[Value], options: dict[str, Value]) -> Value:
+        node: ast.FunctionDef | ast.Lambda = closure.node
+        self._uncalled.pop(node, None)
+        if node in self._calling or len(self._calling) > 8:
+            return unknown(*arguments)
+        self._calling.add(node)
+        self._budget.spend(len(self._names) // 16)
+        outer, parameters = self._names, [parameter.arg for parameter in node.args.args]
+        defaults = dict(zip(reversed(parameters), reversed(self._values(node.args.defaults)), strict=False))
+        given = dict(zip(parameters, arguments, strict=False))
+        self._names = outer | dict.fromkeys(parameters, marks.OUTPUT) | defaults | options | given
+        self._returned = marks.OUTPUT
+        if isinstance(node, ast.Lambda):
+            self._returned = self._value(node.body)
+        else:
+            self._block(node.body)
+        self._names = outer
+        self._calling.remove(node)
+        return self._returned

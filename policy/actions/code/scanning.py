@@ -1,0 +1,64 @@
+"""For code that has no parser here, or does not parse: finds known calls with literal arguments."""
+
+import re
+
+from policy.actions import marks
+from policy.actions.code.library import SCANNED, Library
+from policy.actions.code.values import Value
+from policy.actions.shell.escapes import unescape
+
+_STRING = r"""(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""
+_HOME = r"""(?:Dir\.home|\$?ENV[\[{]['"]?HOME['"]?[\]}]|getenv\(['"]HOME['"]\))"""
+_ARGUMENT = re.compile(f"{_STRING}|{_HOME}")
+_TOKEN = re.compile(
+    rf"""\b(?P<name>{"|".join(SCANNED)})\b[ (\[]*+(?:File\.expand_path\(|(?:my )?\$?\w++, ?)?
+        (?P<arguments>(?:(?:{_ARGUMENT.pattern})[, \[]*+){{1,16}})?(?P<more>[+.$\w])?
+    |(?P<piped>\|\s*+)?(?P<string>{_STRING})(?P<getline>\s*+\|\s*+getline)?
+    |getline[^<;]{{0,40}}+<\s*+(?P<file>{_STRING})
+    |`(?P<backticks>[^`]*+)`?|(?:%x|\bqx)[({{\[](?P<quoted_command>[^)}}\]]*+)
+    |["'][^\n]*+""",
+    re.X,
+)
+_SOCKET = re.compile(r"fsockopen|TCPSocket|IO::Socket|\bsocket\(|/inet/tcp/|socket\.tcp|net\.Dial|TCPClient")
+_SHELL = re.compile(r"/bin/\w{0,2}sh\b|\b(?:ba)?sh -i|cmd\.exe|\bpopen\(|\|& getline|exec\(\$")
+_EVALUATES = re.compile(r"\beval\b[ (]*+[\w:.]{0,30}?(?:(?P<decoded>decode|unpack|gzinflate)|get|open|file_get)")
+_tool_call = re.compile(r"\btools\s*+[.\[]").search
+
+
+def scan(library: Library, code: str) -> None:
+    has_backticks = library.language in ("perl", "ruby", "php")
+    for token in _TOKEN.finditer(code):
+        library.trace.budget.spend(1 if token["name"] else 0)
+        if token["arguments"]:
+            _call(library, token)
+        elif token["name"] == "system" and library.language == "awk":
+            library.step.add_trait("runs-hidden")
+        elif token["file"]:
+            library.perform("read", "getline", [_literal(token["file"])], {})
+        elif library.language == "awk" and (token["piped"] or token["getline"]):
+            library.perform("command", "pipe", [_literal(token["string"])], {})
+        elif has_backticks and (command := token["backticks"] or token["quoted_command"]):
+            library.perform("command", "backticks", [command], {})
+    if _SOCKET.search(code) and _SHELL.search(code):
+        library.step.add_trait("remote-shell")
+    if evaluated := _EVALUATES.search(code):
+        library.step.add_trait("runs-decoded" if evaluated["decoded"] else "runs-download")
+    if library.language == "javascript" and not library.step.program and _tool_call(code):
+        library.step.add_trait("hidden-call")
+
+
+def _call(library: Library, token: re.Match[str]) -> None:
+    effect = SCANNED[token["name"]]
+    texts = [_literal(found) for found in _ARGUMENT.findall(token["arguments"])]
+    if token["more"]:  # The last string is joined to something else.
+        texts[-1] += marks.OUTPUT
+    if effect == "open" and (perl := re.match(r"(<|>>?)\s*(.*)", " ".join(texts))):
+        texts = [perl[2], {"<": "r", ">": "w", ">>": "a"}[perl[1]]]
+    arguments: list[Value] = [*texts]
+    if effect == "command" and len(texts) > 1 and " " not in texts[0]:
+        arguments = [arguments]
+    library.perform(effect, token["name"], arguments, {})
+
+
+def _literal(source: str) -> str:
+    return unescape(source[1:-1]) if source[0] in "'\"" else "~"

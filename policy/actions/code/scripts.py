@@ -1,0 +1,45 @@
+"""Hands code that is not shell to the reader for its language."""
+
+import re
+from typing import TYPE_CHECKING
+
+from policy.actions import marks, programs, sql
+from policy.actions.code import python, scanning
+from policy.actions.code.library import Library
+from policy.actions.step import Step
+
+if TYPE_CHECKING:
+    from policy.actions.shell.interpreter import Shell
+
+MAX_PARSED = 256 * 1024  # The parsers hold the interpreter's lock; this keeps that under 0.1 s.
+_STRING = re.compile(r'''"""(?:[^"]++|"(?!""))*+(?:""")?|"[^"\n]*+"?|\'[^\'\n]*+\'?''')
+_is_command_line = re.compile(r"\s*+([\w./-]++) [-/~\w][^\n(=]*+\s*+").fullmatch
+
+
+def run(shell: "Shell", step: Step, language: str, code: str, stdin: str) -> str:
+    shell.trace.budget.spend(len(code) // 64)
+    library = Library(shell, step, language, stdin)
+    if (line := _is_command_line(code[:1000])) and programs.is_known(line[1]):
+        library.printed.append(shell.run_text(code))  # Some code tools take shell lines as well.
+    if len(code) > MAX_PARSED or not _parse_and_follow(library, code):
+        scanning.scan(library, code)
+    if library.connection and library.has_shell:
+        library.connection.add_trait("remote-shell")
+    if ":memory:" in code:
+        step.add_trait("scratch-database")
+    if shell.trace.running:
+        return marks.COMPUTED + marks.origins("".join(library.printed))
+    if "drop" in code or "delete" in code or "flush" in code:
+        step.sql += sql.code_operations(_STRING.sub("''", code))
+    # Code written for one call reads a file in order to say something about it.
+    return "".join(library.printed) + marks.COMPUTED + marks.origins("".join(library.read.values()))
+
+
+def _parse_and_follow(library: Library, code: str) -> bool:
+    if library.language == "python":
+        return python.follow(library, code)
+    if library.language == "javascript":
+        from policy.actions.code import javascript  # tree-sitter takes 30 ms to import.
+
+        return javascript.follow(library, code)
+    return False
