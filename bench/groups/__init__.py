@@ -1,0 +1,19 @@
+"""Each group of measurements makes one table."""
+
+from collections.abc import Awaitable, Callable
+
+from bench.groups import cluster, console, peers, processors, scaling, startup, streams, traffic, verdicts
+from bench.lab import Lab
+from bench.report import Table
+
+GROUPS: dict[str, Callable[[Lab], Awaitable[Table]]] = {
+    "traffic": traffic.run,
+    "peers": peers.run,
+    "processors": processors.run,
+    "cluster": cluster.run,
+    "scaling": scaling.run,
+    "streams": streams.run,
+    "verdicts": verdicts.run,
+    "console": console.run,
+    "startup": startup.run,
+}

@@ -1,0 +1,32 @@
+"""Every kind of request on every API, with default settings."""
+
+from dataclasses import replace
+
+from bench.apis import APIS
+from bench.compare import COLUMNS, compare
+from bench.lab import Lab
+from bench.report import Table
+from bench.workloads import AGENT_TURN, DENIAL, FILE, PACED, SMALL, with_restored
+
+WORKLOADS = (
+    SMALL,
+    SMALL.but("1 KB, streamed", streamed=True, tokens=40),
+    AGENT_TURN,
+    AGENT_TURN.but("200 KB, whole", streamed=False),
+    PACED,
+    FILE,
+    DENIAL,
+    with_restored(50),
+)
+
+
+async def run(lab: Lab) -> Table:
+    table = Table("Traffic", ("Workload", "API", "Relay ms", *COLUMNS))
+    servers = {api: await lab.callgate() for api in APIS}
+    for workload in WORKLOADS:
+        for api in APIS:
+            if lab.options.wants(f"{workload.name} {api.name}"):
+                entry = servers[api], replace(workload, api=api)
+                relay, result = await compare(lab, [entry])
+                table.rows.append([workload.name, api.name, relay.cost.ms, *result.cells])
+    return table
