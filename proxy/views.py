@@ -62,7 +62,7 @@ class Views:
             or len(released) < len(turn.proposals)
             or turn.reordered
             or any(proposal.original for proposal in released)
-            or any(p.shown is not p.pieces and p.shown_text != p.text for p in turn.passages)
+            or any(p.shown is not p.pieces and p.shown_text != p.text for p in turn.passages + turn.asides)
         )
         if turn.forked or not differs:
             if request.resumed and request.resumed.owed:  # They have been delivered now.

@@ -37,12 +37,13 @@ class Reply(ABC):
         self.ended = False  # The round's end marker has come.
         self.held = 0  # Characters of this round's calls.
         self.passages: list[Passage] = []
+        self.asides: list[Passage] = []
 
     def begin(self) -> None:
         self.rounds += 1
         self.ended = False
         self.held = 0
-        self.passages = []
+        self.passages, self.asides = [], []
 
     def feed(self, payloads: Iterable[bytes]) -> Iterator[Piece]:
         for data in payloads:
@@ -78,11 +79,11 @@ class Reply(ABC):
     def hide(self, turn: Turn) -> None:
         self.earlier_output_tokens += turn.output_tokens
 
-    def new_passage(self, *place: int) -> Passage:
-        passage = Passage(*place)
+    def new_passage(self, *place: int, aside: str = "") -> Passage:
+        passage = Passage(*place, aside=aside)
         if self.filtered:
             passage.shown = []
-        self.passages.append(passage)
+        (self.asides if aside else self.passages).append(passage)
         return passage
 
     def threads(self, owed: list[Json]) -> dict[str, Thread]:

@@ -27,9 +27,10 @@ class Proposal(Struct):
 class Passage:
     """One stretch of the model's text, and what the agent is shown of it."""
 
-    __slots__ = ("pieces", "place", "shown")
+    __slots__ = ("aside", "pieces", "place", "shown")
 
-    def __init__(self, *place: int) -> None:
+    def __init__(self, *place: int, aside: str = "") -> None:
+        self.aside = aside  # For words beside the answer, their field: a refusal, or unsigned reasoning.
         self.place = place  # The dialect's own address of the text in the agent's stream.
         self.pieces: list[str] = []
         self.shown = self.pieces  # One list, until something rewrites the text.
@@ -57,6 +58,7 @@ class Turn(Struct):
     proposals: list[Proposal]
     passages: list[Passage]
     hosted: list[Call] = field(default_factory=list)  # The provider has already run these.
+    asides: list[Passage] = field(default_factory=list)
     cut: bool = False  # Ended by a limit or a filter, and so not to be asked again.
     aborted: bool = False  # We hung up on it, or never asked, so the provider has no record of it.
     forked: bool = False  # Several choices, which one further request cannot serve.

@@ -70,6 +70,7 @@ class Pipeline:
             stage.processor.needs_key and not stage.is_passive for stage in self._stages
         )
         self._outputs = self._with("output", "filter")
+        self._for_asides = [stage for stage in self._outputs if stage.processor.reads_asides]
         self._chains: dict[Passage, Chain] = {}
         self.reviewer = self._review if scene.mode is Mode.ENFORCE else None
         self.reads_text = bool(self._outputs)
@@ -125,7 +126,7 @@ class Pipeline:
         if self.stop:
             return ""
         if piece.passage not in self._chains:
-            self._chains[piece.passage] = Chain(self._outputs)
+            self._chains[piece.passage] = Chain(self._for_asides if piece.passage.aside else self._outputs)
         chain = self._chains.pop(piece.passage) if piece.last else self._chains[piece.passage]
         try:
             text = await chain.feed(piece.text, piece.last)
@@ -147,6 +148,8 @@ class Pipeline:
     async def _check_held(self, turn: Turn) -> None:
         """Sets what is shown of text that was not live, or sets `stop`."""
         try:
+            for aside in turn.asides:
+                await process_whole(self._for_asides, [aside])
             for reply in [[passage] for passage in turn.passages] if turn.forked else [turn.passages]:
                 await process_whole(self._outputs, reply)
         except Stopped as stopped:

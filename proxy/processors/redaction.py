@@ -20,6 +20,7 @@ class Finder(Protocol):
 
 class Detector(Processor, kw_only=True):
     inline: ClassVar[bool] = True
+    reads_asides: ClassVar[bool] = True
 
     strategy: Literal["redact", "block", "warn"] = "redact"  # type: ignore[assignment]
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from tests.support.program import eventually
+from tests.support.script import Turn
 
 CUSTOM = Path(__file__).with_name("custom.py")
 EMAIL = "ann.lee@example.com"
@@ -60,11 +61,17 @@ def wanting_json(agent):
 
 
 def system_of(request):
-    body = request.body
-    top = body.get("instructions") or body.get("system") or ""
-    return "\n".join(
-        [top if isinstance(top, str) else "\n".join(b["text"] for b in top), *said(request, "system")]
-    )
+    return "\n".join(said(request, "system")) or request.body.get("instructions")
+
+
+def pausing_midway(text, pause):
+    """A streamed turn that waits between the two halves of its text."""
+
+    def edit(events):
+        at = next(at for at, event in enumerate(events) if streamed_text(f"data: {json.dumps(event)}"))
+        return [*events[: at + 1], pause, *events[at + 1 :]]
+
+    return Turn(text, edit=edit)
 
 
 def logged(proxy, model, count=1):

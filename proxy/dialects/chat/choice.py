@@ -8,15 +8,16 @@ from proxy.dialects.turn import Passage, Proposal
 from proxy.jsontext import dumps, member, objects, string
 
 CUT_REASONS = ("length", "content_filter", "model_length")
+ASIDES = ("reasoning_content", "reasoning", "refusal")
 _LABELS = frozenset({"id", "type", "format", "signature"})  # Repeated in each piece, so not to be joined.
 
 
 class Choice:
-    __slots__ = ("drafts", "fields", "index", "logprobs", "passage", "proposals", "reason", "rest")
-
     def __init__(self, index: int, passage: Passage) -> None:
         self.index = index
         self.passage = passage
+        self.asides: dict[str, Passage] = {}  # By field.
+        self.unfinished: list[Passage] = []  # The asides that are streaming now.
         self.drafts = Drafts()
         self.proposals: list[Proposal] = []
         self.fields: dict[str, list[Any]] = {}  # The pieces of all else in the message, such as reasoning.

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import DecodeError
 
 from policy.types import Json
-from proxy.dialects.chat.choice import CUT_REASONS, Choice, combined, other_blocks
+from proxy.dialects.chat.choice import ASIDES, CUT_REASONS, Choice, combined, other_blocks
 from proxy.dialects.chat.routine import decode_routine
 from proxy.dialects.openai_errors import error_body
 from proxy.dialects.reply import Interruption, Piece, Reply
@@ -57,7 +57,7 @@ class ChatReply(Reply):
                 return None
             self.held += draft.add_arguments(fragment.function.arguments)
             return b""
-        if self.filtered and delta.content and not delta.reasoning_content:
+        if self.filtered and delta.content and not (delta.reasoning_content or choice.unfinished):
             choice.passage.pieces.append(delta.content)
             return Text(choice.passage, delta.content)
         # With a key named twice, another parser could find a call where ours finds none.
@@ -106,6 +106,7 @@ class ChatReply(Reply):
                 content = delta.pop("content")
                 if isinstance(content, list) and (blocks := other_blocks(content)):
                     delta["content"] = blocks
+            words = self._take_words(choice, delta, text) if self.filtered else []
             if choice.index not in self._opened:
                 self._opened.add(choice.index)
                 delta = {"role": "assistant", **delta}
@@ -115,8 +116,20 @@ class ChatReply(Reply):
                 delta = {}
             if delta or not ({"delta", "message"} & sent.keys() or sent.get("finish_reason")):
                 yield self._relayed(event, sent, delta)
-            if self.filtered and text:
-                yield Text(choice.passage, text)
+            yield from words
+
+    def _take_words(self, choice: Choice, delta: Json, text: str) -> list[Text]:
+        """The words of a chunk, with its asides taken out of `delta`. They end where the answer begins."""
+        keys = [key for key in choice.asides if string(delta.get(key))]
+        words = [Text(choice.asides[key], delta.pop(key)) for key in keys]
+        choice.unfinished += [piece.passage for piece in words if piece.passage not in choice.unfinished]
+        if text:
+            words += [
+                *(Text(aside, "", last=True) for aside in choice.unfinished),
+                Text(choice.passage, text),
+            ]
+            choice.unfinished = []
+        return words
 
     def _read_choice(self, sent: Any, event: Json) -> tuple[Choice, Json, str]:
         """Keeps what one choice of a chunk brings. Returns its delta without role and calls, and its text."""
@@ -134,6 +147,11 @@ class ChatReply(Reply):
             self.held += choice.drafts.add_whole(whole)
         if legacy := legacy or message.get("function_call"):
             self.held += choice.drafts.add_legacy(legacy)
+        for key in ASIDES:
+            if piece := string(delta.get(key)):
+                if key not in choice.asides:
+                    choice.asides[key] = self.new_passage(index, aside=key)
+                choice.asides[key].pieces.append(piece)
         if not self.live and sent.get("logprobs"):
             choice.logprobs.append(sent["logprobs"])
         if (reason := sent.get("finish_reason")) or "message" in sent:
@@ -177,12 +195,13 @@ class ChatReply(Reply):
         return self.take({**head, "choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage}, b"")
 
     def close_passages(self) -> Iterable[Piece]:
-        return [Text(passage, "", last=True) for passage in self.passages] if self.filtered else ()
+        unfinished = (p for choice in self._choices.values() for p in (*choice.unfinished, choice.passage))
+        return [Text(passage, "", last=True) for passage in unfinished] if self.filtered else ()
 
     def end(self, *, aborted: bool = False) -> Turn:
         if not (self._choices or self.ended or aborted):
             raise unreadable("the stream ended before its first choice")
-        turn = Turn([], self.passages, aborted=aborted, forked=len(self._choices) > 1)
+        turn = Turn([], self.passages, asides=self.asides, aborted=aborted, forked=len(self._choices) > 1)
         for choice in self._choices.values():
             cut = choice.reason in CUT_REASONS
             choice.proposals = choice.drafts.proposals(cut)
@@ -202,7 +221,7 @@ class ChatReply(Reply):
 
     def say(self, passage: Passage, text: str) -> bytes:
         passage.shown.append(text)
-        return self._chunk(passage.place[0], {"content": text})
+        return self._chunk(passage.place[0], {passage.aside or "content": text})
 
     def finish(
         self, turn: Turn, notice: str = "", *, show: bool = True, interruption: Interruption = None
@@ -238,11 +257,17 @@ class ChatReply(Reply):
             follows_text = text or (self.live and (choice.passage.shown or choice.index in self._spoken))
             text += f"\n\n{notice}" if follows_text else notice
         message = choice.message(text) if unsent else {"role": "assistant", "content": text or None}
+        edited = {key: p.shown_text for key, p in choice.asides.items() if unsent and p.shown_text != p.text}
         calls = choice.released_calls()
         reason = _INTERRUPTIONS[interruption] if interruption else choice.finish_reason(calls)
-        ending = {**choice.rest, "index": choice.index, "message": message | calls, "finish_reason": reason}
+        ending = {
+            **choice.rest,
+            "index": choice.index,
+            "message": message | edited | calls,
+            "finish_reason": reason,
+        }
         if choice.logprobs or ending.get("logprobs"):
-            true_to_text = unsent and choice.logprobs and text == choice.passage.text
+            true_to_text = unsent and choice.logprobs and text == choice.passage.text and not edited
             ending["logprobs"] = combined(choice.logprobs) if true_to_text else None
         return ending
 

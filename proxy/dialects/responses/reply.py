@@ -11,7 +11,7 @@ from proxy.dialects.openai_errors import error_body
 from proxy.dialects.reply import Interruption, Piece, Reply
 from proxy.dialects.responses.items import as_judged, nature, proposal_of, read_call
 from proxy.dialects.responses.request import ResponsesRequest, item_anchors
-from proxy.dialects.responses.slots import STREAMED_CALLS, Slot, item_events, text_part
+from proxy.dialects.responses.slots import STREAMED_CALLS, WORDS, Slot, item_events, text_part
 from proxy.dialects.sse import named_event
 from proxy.dialects.turn import CUT_OFF, Passage, Proposal, Text, Turn, token_count
 from proxy.errors import Failure, ProviderFailure, unreadable
@@ -20,6 +20,8 @@ from proxy.jsontext import dumps, loads_marked, member, objects, string
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _CLOSING = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _INTERRUPTIONS = {"blocked": "content_filter", "length": "max_output_tokens"}
+_WORD_DELTAS = {f"response.{part}.delta": key for part, key in WORDS.items()}
+_WORD_ENDS = {f"response.{part}.done": key for part, key in WORDS.items()}
 _CALL_EVENTS = tuple(prefix for prefix, _ in STREAMED_CALLS.values())
 
 
@@ -62,8 +64,8 @@ class ResponsesReply(Reply):
         if not slot.relayed:
             self.held += len(string(event.get("delta")))
             return ()
-        if kind == "response.output_text.delta":
-            passage = self._passage(slot, event.get("content_index") or 0)
+        if key := _WORD_DELTAS.get(kind):
+            passage = self._passage(slot, event.get("content_index") or 0, key)
             passage.pieces.append(string(event["delta"]))
             if self.filtered:
                 return (Text(passage, passage.pieces[-1]),)
@@ -82,28 +84,28 @@ class ResponsesReply(Reply):
     def _take_filtered(self, slot: Slot, kind: str, event: Json) -> Iterator[Piece]:
         """The events that repeat a message's text must repeat what the agent was shown."""
         at, part = event.get("content_index") or 0, event.get("part")
-        if kind == "response.output_text.done":
-            yield from self._seal(slot, at, string(event.get("text")))
+        if key := _WORD_ENDS.get(kind):
+            yield from self._seal(slot, at, key, string(event.get(key)))
             event = slot.shown_part(at, event)
-        elif isinstance(part, dict) and part.get("type") == "output_text":
+        elif isinstance(part, dict) and (key := WORDS.get(part.get("type", ""))):
             if kind.endswith(".done"):
-                yield from self._seal(slot, at, string(part.get("text")))
+                yield from self._seal(slot, at, key, string(part.get(key)))
             event = {
                 **event,
-                "part": slot.shown_part(at, part) if at in slot.sealed else {**part, "text": ""},
+                "part": slot.shown_part(at, part) if at in slot.sealed else {**part, key: ""},
             }
         yield self._relayed(event, b"", slot.index)
 
-    def _passage(self, slot: Slot, at: int) -> Passage:
+    def _passage(self, slot: Slot, at: int, key: str) -> Passage:
         if at not in slot.passages:
-            slot.passages[at] = self.new_passage(slot.index or 0, at)
+            slot.passages[at] = self.new_passage(slot.index or 0, at, aside="" if key == "text" else key)
         return slot.passages[at]
 
-    def _seal(self, slot: Slot, at: int, text: str) -> Iterator[Piece]:
+    def _seal(self, slot: Slot, at: int, key: str, text: str) -> Iterator[Piece]:
         if at in slot.sealed:
             return
         slot.sealed.add(at)
-        passage = self._passage(slot, at)
+        passage = self._passage(slot, at, key)
         if not self.filtered:
             passage.pieces[:] = [text or passage.text]
             return
@@ -176,7 +178,9 @@ class ResponsesReply(Reply):
     def _announce_parts(self, slot: Slot) -> Iterator[Piece]:
         address = {"item_id": slot.item.get("id"), "output_index": slot.index}
         for at, part in enumerate(objects(slot.item.get("content"))):
-            empty = text_part("") if part.get("type") == "output_text" else part
+            empty = {"output_text": text_part(""), "refusal": {**part, "refusal": ""}}.get(
+                part.get("type", ""), part
+            )
             yield self._event(
                 {"type": "response.content_part.added", **address, "content_index": at, "part": empty}
             )
@@ -193,11 +197,11 @@ class ResponsesReply(Reply):
     def _close(self, slot: Slot, event: Json, *, announced: bool = True) -> Iterator[Piece]:
         slot.done = True
         parts = objects(slot.item.get("content")) if slot.item.get("type") == "message" else []
-        texts = {
-            at: string(part.get("text")) for at, part in enumerate(parts) if part.get("type") == "output_text"
-        }
-        for at, text in (dict.fromkeys(slot.passages, "") | texts).items():
-            yield from self._seal(slot, at, text)
+        for at, part in enumerate(parts):
+            if key := WORDS.get(part.get("type", "")):
+                yield from self._seal(slot, at, key, string(part.get(key)))
+        for at in slot.passages:
+            yield from self._seal(slot, at, "text", "")
         if slot.index is not None:
             *leading, last = item_events(slot.shown_item(), slot.index)
             yield from map(self._event, [*(() if announced else leading), event | last])
@@ -238,6 +242,7 @@ class ResponsesReply(Reply):
             self.id = self._round_ids[-1]  # The agent has seen no id yet, and this one needs no mapping.
         self._aborted = aborted
         turn = Turn([], self.passages, cut=self._response.get("status") == "incomplete", aborted=aborted)
+        turn.asides = self.asides
         taken_ids: set[str] = set()
         for slot in self._slots:
             item = slot.model_item()
@@ -274,6 +279,8 @@ class ResponsesReply(Reply):
         passage.shown.append(text)
         index, at = passage.place
         address = {"item_id": self._sent[index].item.get("id"), "output_index": index, "content_index": at}
+        if passage.aside:
+            return self._event({"type": "response.refusal.delta", **address, "delta": text})
         return self._event({"type": "response.output_text.delta", **address, "delta": text, "logprobs": []})
 
     def finish(

@@ -12,6 +12,10 @@ STREAMED_CALLS = {
     "function_call": ("response.function_call_arguments", "arguments"),
     "custom_tool_call": ("response.custom_tool_call_input", "input"),
 }
+WORDS = {
+    "output_text": "text",
+    "refusal": "refusal",
+}  # The parts of a message that have words, and their key.
 
 
 class Slot:
@@ -36,16 +40,20 @@ class Slot:
     def shown_part(self, at: int, part: Json) -> Json:
         """A content part, or the event that closes its text, as the agent is shown it."""
         passage = self.passages.get(at)
-        if passage is None or (text := passage.shown_text) == part.get("text"):
+        if passage is None or (text := passage.shown_text) == part.get(key := passage.aside or "text"):
             return part
         # Log probabilities spell out the model's text, and annotations point into it.
-        return {**part, "text": text, **{key: [] for key in ("logprobs", "annotations") if key in part}}
+        return {**part, key: text, **{other: [] for other in ("logprobs", "annotations") if other in part}}
 
     def shown_item(self) -> Json:
         if not self.passages:
             return self.item
         parts = objects(self.item.get("content"))
-        parts += [text_part("") for at in self.passages if at >= len(parts)]
+        parts += [
+            {"type": "refusal"} if passage.aside else text_part("")
+            for at, passage in self.passages.items()
+            if at >= len(parts)
+        ]
         return {**self.item, "content": [self.shown_part(at, part) for at, part in enumerate(parts)]}
 
 
