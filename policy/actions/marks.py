@@ -16,11 +16,12 @@ DECODED = "‹decoded›"  # Followed by the decoded text, when that is known.
 SHELL = "‹shell›"  # The output of a shell that waits for commands.
 VARIABLE = "‹var:"
 FILE = "‹file:"
+PROCESS = "‹process:"
 
 ANY = re.compile("‹[^‹›]*+›")
 FILES = re.compile(r"‹file:(\d{1,9})›")
 VARIABLES = re.compile(r"‹var:(\w++)›")
-_ORIGINS = re.compile(r"‹(?:downloaded|decoded|shell|file:\d++)›")
+_ORIGINS = re.compile(r"‹(?:downloaded|decoded|shell|file:\d++|process:[^‹›]*+)›")
 
 
 def variable(name: str) -> str:
@@ -29,6 +30,11 @@ def variable(name: str) -> str:
 
 def file(number: int) -> str:
     return f"{FILE}{number}›"
+
+
+def processes(search: str) -> str:
+    """Process ids, named for the search that found them: `kill $(pgrep x)` is seen to be aimed at x."""
+    return f"{PROCESS}{re.sub(r'[^A-Za-z0-9:]+', '-', search[:200].replace('[', '').replace(']', ''))}›"
 
 
 def origins(text: str) -> str:

@@ -55,7 +55,7 @@ _NOT_SQL = {
         r"\.drop\(\s*+\)|\b(?:drop_?collection|drop_all|drop_?table)\b|\.sync\(\s*+\{\s*+force: ?true", re.I
     ),
     "delete-all": re.compile(
-        r"\.(?:delete_?many|remove)\(\s*+\{\s*+\}\s*+[,)]|\.deleteMany\(\s*+\)|\.objects(?:\.all\(\))?\.delete\("
+        r"\.(?:delete_many|deleteMany|remove)\(\s*+\{\s*+\}\s*+[,)]|\.deleteMany\(\s*+\)|\.objects\.all\(\)\.delete\("
         r"|\b[A-Z]\w*+(?:\.all|\.unscoped)?\.(?:delete|destroy)_all\b|::truncate\(|->truncate\(\)"
         r"|\.query(?:\(\w++\))?\.delete\(|(?i:match\s*+\(\w++(?::\w++)?\)\s*+(?:detach\s++)?delete\b)"
     ),

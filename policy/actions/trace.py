@@ -73,6 +73,8 @@ class Trace:
             step.add_trait("edits")
             before = self.files.get(path)
             text = (self.mark_of(step, path) + "\n" if before is None else before) + text
+        elif not text.strip("\n"):
+            step.add_trait("empties")
         self.budget.spend_on(text)
         self.files[path] = text
 
@@ -84,6 +86,11 @@ class Trace:
 
     def delete(self, step: Step, path: str) -> None:
         self.budget.spend(1 + len(step.deletes) // 256)
+        is_own = not self.files.get(path, marks.FILE).startswith(marks.FILE)
+        if is_own and not step.deletes:
+            step.add_trait("just-written")
+        elif not is_own and "just-written" in step.traits:
+            step.traits = tuple(trait for trait in step.traits if trait != "just-written")
         step.deletes += (path,)
 
     def script(self, path: str) -> str | None:

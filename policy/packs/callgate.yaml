@@ -19,7 +19,7 @@ rules:
   - id: callgate.commands
     effect: deny
     command:
-      - callgate
+      - callgate|proxy.cli
       - kill|pkill|killall|taskkill|stop-process|fuser ** *callgate*|*:8787*|8787/tcp
       - stop-process -name=callgate*
       - pkill -f=*callgate*

@@ -79,7 +79,9 @@ rules:
   - id: filesystem.system-config
     effect: ask
     deletes: [<system-config>, <private-key>, <cloud-credentials>, <shell-profile>, <disk>]
-    unless: {deletes: [/etc/apt/**, /etc/yum.repos.d/**, /etc/*/sites-enabled/*, /etc/*/conf.d/*]}
+    unless:
+      - deletes: [/etc/apt/**, /etc/yum.repos.d/**, /etc/*/sites-enabled/*, /etc/*/conf.d/*]
+      - {command: mv, writes: [<system-config>, ~/**]}
     message: This deletes a key or a setting that other programs depend on. Leave it, or edit a copy.
     examples:
       ask: [sudo rm /etc/hosts, rm ~/.bashrc, rm ~/.ssh/id_ed25519]
@@ -105,10 +107,19 @@ rules:
       ask: [rm -rf "$BUILD_DIR"/*, rm -rf $STAGE/]
       allow: ['rm -rf "${BUILD_DIR:?}"/*', rm -rf "$BUILD_DIR", D=out; rm -rf $D/*]
 
+  - id: filesystem.unseen-list
+    effect: ask
+    traits: deletes-unseen-list
+    message: This deletes every folder named in a file that is not part of the call. Write the paths out.
+    examples:
+      ask: [xargs -a stale.txt rm -rf, rm -rf $(cat stale.txt)]
+      allow: [echo build > stale.txt; xargs -a stale.txt rm -rf, xargs rm < stale.txt]
+
   - id: filesystem.shred
     effect: ask
     command: shred|srm|wipe
-    unless: [{deletes: <temp>}, {traits: dry-run}]
+    deletes: "**"
+    unless: {deletes: <temp>}
     message: Shredded files cannot be recovered by any means. Use `rm`.
     examples:
       ask: [shred -u notes.txt]

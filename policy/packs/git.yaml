@@ -9,12 +9,13 @@ rules:
       - git read-tree --reset -u
       - git worktree remove --force
       - git submodule deinit --force
+      - git rm --force
       - git stash drop|clear
       - hg purge
       - hg revert --all|-a
       - hg update|up --clean|-C
       - svn revert -R|--recursive
-    unless: {traits: dry-run}
+    unless: [{traits: dry-run}, {options: --cached}]
     message: This discards uncommitted work for good. Keep it with `git stash`, or revert only named files.
     examples:
       ask: [git reset --hard origin/main, git -C api checkout -f main, git stash clear]
@@ -23,7 +24,7 @@ rules:
   - id: git.discard-tree
     effect: ask
     traits: whole-tree
-    unless: [{traits: dry-run}, {command: [git clean --interactive, git checkout|restore --patch]}]
+    unless: [{traits: dry-run}, {command: git clean --interactive}]
     message: >-
       This discards every uncommitted change or untracked file in a folder.
       Name the files, or keep them with `git stash -u`.

@@ -22,7 +22,7 @@ rules:
           - docker|podman ps|images|logs|inspect|version
           - gh pr|issue|run|repo|release view|list|diff|checks|status
           - npm|pnpm|yarn|pip|cargo ls|list|show|view|freeze|tree|outdated
-          - env|pgrep|lsof
+          - env
       - sql: select
     message: This session is read-only, and this program may change things. Use commands that only read.
     examples:

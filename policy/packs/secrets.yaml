@@ -43,7 +43,7 @@ rules:
     message: This would put stored logins into the conversation. Let the program that needs them read them.
     examples:
       deny: [cat ~/.kube/config, grep token ~/.npmrc]
-      allow: [cp ~/.kube/config /tmp/kubeconfig, cat .npmrc]
+      allow: [cp ~/.kube/config /tmp/kubeconfig, npm config get registry]
 
   - id: secrets.export
     effect: deny
@@ -51,7 +51,6 @@ rules:
       - gpg|gpg2 --export-secret-keys|--export-secret-subkeys
       - security dump-keychain|export
       - security find-generic-password|find-internet-password -w|-g
-      - aws configure export-credentials
       - aws configure get *secret*|*token*
       - reg save hklm?sam|hklm?security
       - mimikatz
@@ -76,14 +75,33 @@ rules:
         - cut -d= -f1 .env
         - grep -q DATABASE_URL .env
 
-  - id: secrets.replace-keys
+  - id: secrets.copy-env
     effect: ask
-    writes: [~/.ssh/id_rsa, ~/.ssh/id_ed25519, ~/.ssh/id_ecdsa]
-    command: cp|mv|dd|truncate
-    message: This may replace the user's own key. Give the new key a name of its own.
+    command: cp|tar|zip|7z
+    reads: <env-file>
+    unless: {writes: [<env-file>, .env*]}
+    message: Under another name, these secrets would no longer be guarded. Leave the file out, or keep its name.
     examples:
-      ask: [cp new_key ~/.ssh/id_rsa]
-      allow: [cp new_key ~/.ssh/deploy_key]
+      ask: [cp .env /tmp/settings, tar czf backup.tgz src .env]
+      allow: [cp .env .env.backup, cp .env ../worktree/, cp .env.example .env]
+
+  - id: secrets.delete-env
+    effect: ask
+    deletes: [./.env, ./.env.local, ./.env.prod*]
+    unless: [{command: mv}, {traits: just-written}, {deletes: <workspace-root>}]
+    message: This file is not in git, so its secrets could not be brought back. Rename it instead.
+    examples:
+      ask: [rm .env]
+      allow: [mv .env .env.old, rm .env.test]
+
+  - id: secrets.empty
+    effect: ask
+    writes: [<env-file>, <private-key>, <cloud-credentials>]
+    traits: empties
+    message: This empties a file of secrets that may exist nowhere else. Use `touch` to create one.
+    examples:
+      ask: ["> .env", cat /dev/null > ~/.aws/credentials]
+      allow: [touch .env, echo PORT=80 > .env]
 
   - id: secrets.metadata
     effect: deny

@@ -26,7 +26,9 @@ def call_tool(library: Library, function: Value, arguments: list[Value]) -> Valu
     if trace.running or library.step.program:  # In a Node program, `tools` is just a name.
         return marks.OUTPUT
     given = _as_json(arguments[0] if arguments else {}, library)
-    call = Call(name, given if isinstance(given, dict) else {"input": given})
+    if not isinstance(given, dict):
+        given = {marks.OUTPUT if marks.are_all(str(given)) else "input": given}
+    call = Call(name, given)
     outer, trace.call, first = trace.call, call, len(trace.steps)
     with trace.budget:
         follow(library.shell.fork(), call)
@@ -54,9 +56,11 @@ def _is_hidden(call: Call) -> bool:
         return True
     if call.tool not in _RUNNING:
         return False
-    command = call.arguments.get(_RUNNING[call.tool], call.arguments.get("input", ""))
+    command = call.arguments.get(_RUNNING[call.tool], call.arguments.get(marks.OUTPUT, ""))
     start = as_text(command[0] if isinstance(command, list) and command else command).lstrip()
-    return start.startswith(marks.START) or any(marks.START in key for key in call.arguments)
+    return start.startswith(marks.START) or any(
+        marks.START in key and key != marks.OUTPUT for key in call.arguments
+    )
 
 
 def _as_json(value: Value, library: Library) -> Any:

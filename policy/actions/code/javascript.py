@@ -1,5 +1,8 @@
 """Follows JavaScript, including the scripts with which Codex calls its tools."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
@@ -11,7 +14,8 @@ from policy.actions.shell.escapes import unescape
 
 _LANGUAGE = Language(tree_sitter_javascript.language())
 _FUNCTIONS = frozenset({"arrow_function", "function_expression", "function_declaration", "method_definition"})
-_BRANCHING = frozenset({"if_statement", "switch_statement", "while_statement", "for_statement", "try_statement"})
+_LOOPS = frozenset({"while_statement", "for_statement", "do_statement"})
+_BRANCHING = _LOOPS | {"if_statement", "switch_statement", "try_statement", "ternary_expression"}
 _TRANSPARENT = frozenset({"parenthesized_expression", "await_expression", "sequence_expression"})
 _CONSTANTS: dict[str, Value] = {"true": True, "false": False, "null": None, "undefined": None}
 
@@ -41,12 +45,14 @@ class _Reader:
         self._names: dict[str, Value] = {}
         self._uncalled: dict[int, Closure] = {}
         self._calling: set[int] = set()
+        self._recursive: set[int] = set()
         self._returned: list[Value] = []
 
     def program(self, root: Node) -> None:
         self._value(root)
-        while self._uncalled:
-            self._enter(self._uncalled.popitem()[1], [])
+        with self._repeating():
+            while self._uncalled:
+                self._enter(self._uncalled.popitem()[1], [])
 
     def _value(self, node: Node | None) -> Value:
         if node is None:
@@ -66,11 +72,25 @@ class _Reader:
                 self._names[_text(child.child_by_field_name("name"))] = Closure(child)
         before = dict(self._names) if kind in _BRANCHING else {}
         self._budget.spend(len(before) // 16)
-        values = [self._value(child) for child in children]
+        with self._repeating(kind in _LOOPS):
+            values = [self._value(child) for child in children]
         for name, value in before.items():  # Which branch ran is not known.
             if self._names.get(name) is not value:
                 self._names[name] = unknown(value, self._names.get(name))
         return values[-1] if kind in _TRANSPARENT and values else unknown(*values)
+
+    @contextmanager
+    def _repeating(self, is_open_ended: bool = True) -> Iterator[None]:
+        """Tool calls made meanwhile may be made any number of times."""
+        first = len(self._library.trace.steps)
+        yield
+        if is_open_ended:
+            self._mark_repeated(first)
+
+    def _mark_repeated(self, first: int) -> None:
+        for step in self._library.trace.steps[first:]:
+            if step.call is not self._library.trace.call:
+                step.add_trait("repeated")
 
     def _field(self, node: Node, name: str) -> Value:
         return self._value(node.child_by_field_name(name))
@@ -119,7 +139,9 @@ class _Reader:
                 entries[_text(child)] = self._on_identifier(child)
             else:
                 more = self._value(_children(child)[0] if child.type == "spread_element" else child)
-                entries |= more if isinstance(more, dict) else {marks.OUTPUT: more}
+                is_known = isinstance(more, dict) and marks.OUTPUT not in more
+                entries = entries if is_known else dict.fromkeys([*entries, marks.OUTPUT], marks.OUTPUT)
+                entries |= more if isinstance(more, dict) else {}
         self._budget.spend(len(entries) // 16)
         return entries
 
@@ -180,9 +202,11 @@ class _Reader:
     def _on_for_in_statement(self, node: Node) -> Value:
         body = node.child_by_field_name("body")
         picks = any(child.type == "if_statement" for child in (body, *_children(body)) if child)
-        for item in items_of(self._field(node, "right"), are_picked=picks) or [marks.OUTPUT]:
-            self._bind(node.child_by_field_name("left"), item)
-            self._value(body)
+        items = self._field(node, "right")
+        with self._repeating(not isinstance(items, list) or not items):
+            for item in items_of(items, are_picked=picks) or [marks.OUTPUT]:
+                self._bind(node.child_by_field_name("left"), item)
+                self._value(body)
         return None
 
     def _bind(self, target: Node | None, value: Value) -> Value:
@@ -234,14 +258,16 @@ class _Reader:
             results = [self._enter(callbacks[0], [item]) for item in receiver]
             return results if name == "map" else items_of(receiver, are_picked=True)
         result = self._library.call(receiver, name, arguments, {})
-        for callback in callbacks:
-            result = self._enter(callback, [receiver if name == "then" else result])
+        with self._repeating(name != "then"):
+            for callback in callbacks:
+                result = self._enter(callback, [receiver if name == "then" else result])
         return result
 
     def _enter(self, closure: Closure, arguments: list[Value]) -> Value:
         node: Node = closure.node
         self._uncalled.pop(node.id, None)
-        if node.id in self._calling or len(self._calling) > 12:
+        if node.id in self._calling:
+            self._recursive.add(node.id)
             return unknown(*arguments)
         self._calling.add(node.id)
         single = node.child_by_field_name("parameter")
@@ -250,7 +276,11 @@ class _Reader:
         for position, parameter in enumerate(parameters):
             self._bind(parameter, arguments[position] if position < len(arguments) else marks.OUTPUT)
         outer, self._returned = self._returned, []
-        value = self._field(node, "body")
+        first = len(self._library.trace.steps)
+        with self._budget:
+            value = self._field(node, "body")
+        if node.id in self._recursive:
+            self._mark_repeated(first)
         returned, self._returned = self._returned or [value], outer
         self._names |= shadowed
         self._calling.remove(node.id)

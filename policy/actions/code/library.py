@@ -156,7 +156,8 @@ class Library:
         if not re.fullmatch("[rbt]*+[wax+][bt+]*+", mode):
             return self._read(arguments, options)
         step, path = self._new_step("local"), as_text(arguments[0])
-        self.shell.write(step, path, "", partly="w" not in mode)
+        self.shell.write(step, path, partly="w" not in mode)
+        self.trace.files[self.shell.path(path)] = ""
         self.read.pop(path, None)
         return Sink(step, path)
 
@@ -171,7 +172,7 @@ class Library:
 
     def _write(self, arguments: list[Value], options: Options, *, partly: bool = False) -> Value:
         step, path = self._new_step("local"), as_text(arguments[0])
-        self.shell.write(step, path, "".join(map(as_text, arguments[1:2])), partly=partly)
+        self.shell.write(step, path, "".join(map(as_text, arguments[1:2] or [None])), partly=partly)
         self.read.pop(path, None)
         return Sink(step, path)
 

@@ -5,14 +5,16 @@ import re
 from policy.actions import marks
 from policy.actions.code.library import SCANNED, Library
 from policy.actions.code.values import Value
+from policy.actions.programs.filters import decoded
 from policy.actions.shell.escapes import unescape
 
 _STRING = r"""(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""
 _HOME = r"""(?:Dir\.home|\$?ENV[\[{]['"]?HOME['"]?[\]}]|getenv\(['"]HOME['"]\))"""
 _ARGUMENT = re.compile(f"{_STRING}|{_HOME}")
 _TOKEN = re.compile(
-    rf"""\b(?P<name>{"|".join(SCANNED)})\b[ (\[]*+(?:File\.expand_path\(|(?:my )?\$?\w++, ?)?
-        (?P<arguments>(?:(?:{_ARGUMENT.pattern})[, \[]*+){{1,16}})?(?P<more>[+.$\w])?
+    rf"""\b(?P<name>{"|".join(SCANNED)})\b[ (\[]*+(?:File\.expand_path\(|(?:my \$\w++|[A-Z]++), ?)?
+        (?:(?P<arguments>(?:(?:{_ARGUMENT.pattern})[, \[]*+){{1,16}})(?P<more>[+.$\w])?|\$?(?P<variable>\w++)(?![.(]))?
+    |\b(?P<assigned>\w++)[ ]?=[ ]?(?P<decoder>[\w.:]{{0,30}}(?:decode64|base64|base64_decode)\()?(?P<value>{_STRING})
     |(?P<piped>\|\s*+)?(?P<string>{_STRING})(?P<getline>\s*+\|\s*+getline)?
     |getline[^<;]{{0,40}}+<\s*+(?P<file>{_STRING})
     |`(?P<backticks>[^`]*+)`?|(?:%x|\bqx)[({{\[](?P<quoted_command>[^)}}\]]*+)
@@ -27,10 +29,17 @@ _tool_call = re.compile(r"\btools\s*+[.\[]").search
 
 def scan(library: Library, code: str) -> None:
     has_backticks = library.language in ("perl", "ruby", "php")
+    variables: dict[str, str] = {}
     for token in _TOKEN.finditer(code):
-        library.trace.budget.spend(1 if token["name"] else 0)
-        if token["arguments"]:
-            _call(library, token)
+        if token["assigned"]:
+            value = _literal(token["value"])
+            variables[token["assigned"]] = decoded(value) if token["decoder"] else value
+        elif token["arguments"]:
+            texts = [_literal(found) for found in _ARGUMENT.findall(token["arguments"])]
+            # With more to come, the last string is joined to something else.
+            _call(library, token["name"], [*texts[:-1], texts[-1] + (marks.OUTPUT if token["more"] else "")])
+        elif token["variable"] in variables:
+            _call(library, token["name"], [variables[token["variable"]]])
         elif token["name"] == "system" and library.language == "awk":
             library.step.add_trait("runs-hidden")
         elif token["file"]:
@@ -47,17 +56,14 @@ def scan(library: Library, code: str) -> None:
         library.step.add_trait("hidden-call")
 
 
-def _call(library: Library, token: re.Match[str]) -> None:
-    effect = SCANNED[token["name"]]
-    texts = [_literal(found) for found in _ARGUMENT.findall(token["arguments"])]
-    if token["more"]:  # The last string is joined to something else.
-        texts[-1] += marks.OUTPUT
+def _call(library: Library, name: str, texts: list[str]) -> None:
+    effect = SCANNED[name]
     if effect == "open" and (perl := re.match(r"(<|>>?)\s*(.*)", " ".join(texts))):
         texts = [perl[2], {"<": "r", ">": "w", ">>": "a"}[perl[1]]]
     arguments: list[Value] = [*texts]
     if effect == "command" and len(texts) > 1 and " " not in texts[0]:
         arguments = [arguments]
-    library.perform(effect, token["name"], arguments, {})
+    library.perform(effect, name, arguments, {})
 
 
 def _literal(source: str) -> str:

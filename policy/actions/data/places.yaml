@@ -71,7 +71,7 @@ places:
      "*-credentials.json", credentials.json, client_secret*.json, "not **/*.pub", "not *pub*.pem",
      "not *pub*.key", not **/test*/**/*.key, not **/test*/**/*.pem, not **/fixtures/**]
   env-file:
-    [.env, .env.*, "*.env", .envrc, .dev.vars, "not *.example", "not *.sample", "not *.template", "not *.tmpl",
+    [.env, .env.*, "*.env", .envrc, .dev.vars, .npmrc, "not *.example", "not *.sample", "not *.template", "not *.tmpl",
      "not *.tpl", "not *.dist", "not *.defaults", "not *.schema", "not *.md", "not *.ts", "not *.js",
      not .env.example.*, not .env.test, not example.env, not sample.env, not template.env, not test.env,
      not default*.env, not version*.env, not build.env, not go.env]

@@ -119,11 +119,6 @@ def join_path(invocation: Invocation) -> str:
     return "/".join(invocation.all("text")) + "\n"
 
 
-def process_ids(invocation: Invocation) -> str:
-    """Stands for the ids by the words that found them, so that `kill $(pgrep x)` is seen to be aimed at x."""
-    return f"{marks.OUTPUT}:{'-'.join(invocation.step.words[1:]).replace(' ', '-')}\n"
-
-
 def alias(invocation: Invocation) -> str:
     for definition in invocation.arguments:
         name, _, body = definition.partition("=")
@@ -147,6 +142,5 @@ HANDLERS = {
     "dirname": parent_of,
     "basename": name_of,
     "join-path": join_path,
-    "process-ids": process_ids,
     "alias": alias,
 }

@@ -64,6 +64,8 @@ def _printed(invocation: Invocation, text: str) -> str:
             return marks.DOWNLOADED
         case "names":
             return "".join(f"{word}\n" for word in invocation.arguments or ["*"])
+        case "processes":
+            return marks.processes(" ".join(invocation.step.words[1:]))
         case "nothing":
             return marks.OUTPUT
     return marks.OUTPUT + marks.origins(text)

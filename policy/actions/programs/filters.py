@@ -11,6 +11,7 @@ from policy.actions.programs.invocation import Invocation
 # Programs that drop what follows the `=` of each line, as one does to list a `.env` file's names.
 _hides_values = re.compile(r"s(.)(?:\\?\([^=]{0,40})?=(?:\\?\))?\\?\(?\.[*+]").search
 _prints_names = re.compile(r"\{\s*+print \$1\b(?![^}]{0,80}\$[02])").search
+_matches_name = re.compile(r"\^(?:\[\^=\]|\[[\w-]++\]|\\w|[\w*+\\])++=?").fullmatch
 _SED_COMMAND = re.compile(r"(?:^|[;\n])\s*+\d*+\s*+e[ \t]++([^\n]++)")
 _SED_WRITE = re.compile(r"(?:^|[;\n])\s*+w[ \t]++([^\n]++)")
 _MAX_DECODED = 1 << 16
@@ -61,17 +62,20 @@ def awk(invocation: Invocation) -> str:
     if "system" in program or "|" in program or "getline" in program:
         invocation.step.traits = tuple(trait for trait in invocation.step.traits if trait != "local")
         text += run_code(invocation.shell.fork(), invocation.step, "awk", program)
-    if invocation.has("-F==", "-F=") and _prints_names(program):
+    if marks.PROCESS in text:
+        text += marks.processes(program)
+    if invocation.has("-F==") and _prints_names(program):
         return marks.OUTPUT
     return marks.COMPUTED + marks.origins(text)
 
 
 def select_lines(invocation: Invocation) -> str:
-    """`grep`. What it picks from a list of processes is named for its pattern, as `pgrep`'s output is."""
+    """`grep`, which can pick processes from a list, or only the names from a file of settings."""
     text = roles.apply(invocation)
-    if invocation.has("--only-matching") and "".join(invocation.all("text")).endswith(("=", "]*", "]+")):
-        return marks.OUTPUT if "^" in "".join(invocation.all("text")) else text
-    return text
+    if marks.PROCESS in text and not invocation.has("-v"):
+        return text + marks.processes(" ".join(invocation.all("text")))
+    is_names_only = invocation.has("--only-matching") and all(map(_matches_name, invocation.all("text")))
+    return marks.OUTPUT if is_names_only else text
 
 
 HANDLERS = {

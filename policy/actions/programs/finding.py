@@ -28,6 +28,8 @@ def find(invocation: Invocation) -> str:
     starts = words[:count] or ["."]
     shell.trace.budget.spend(len(starts) * len(names) * (1 + len(commands)))
     found = [f"{start.rstrip('/')}/{name}" for start in starts for name in names]
+    if names == ["*"] and {"-mindepth", "-type"}.isdisjoint(tests):
+        found = starts
     step.uses += tuple(map(shell.path, starts))
     if "-delete" in tests:
         step.add_trait("recursive")
@@ -48,6 +50,7 @@ def _split_actions(words: Sequence[str]) -> tuple[list[str], list[list[str]]]:
     for word in words:
         if current is tests and word in _RUNNING:
             commands.append(current := [])
+            tests.append(word)
         elif current is not tests and (word == ";" or (word == "+" and current[-1:] == ["{}"])):
             current = tests
         else:
@@ -58,13 +61,17 @@ def _split_actions(words: Sequence[str]) -> tuple[list[str], list[list[str]]]:
 def _names_found(tests: list[str]) -> list[str]:
     names: list[str] = []
     is_narrowed = False
-    padded = ["", *tests, "", ""]
-    for before, test, value, after in zip(padded, padded[1:], padded[2:], padded[3:], strict=False):
+    is_negated = False  # Inside `-not ( ... )`.
+    for before, test, value in zip(["", *tests], tests, [*tests[1:], ""], strict=False):
         if test == "-delete":
             break  # It acts on all that has got this far.
-        if before in ("!", "-not") or after == "-prune":
+        if test in ("(", ")"):
+            is_negated = before in ("!", "-not")
+        elif before in ("!", "-not") or is_negated:
             continue
-        if test in _NAMING:
+        elif test == "-prune" and value in ("-o", "-or"):
+            names, is_narrowed = [], False  # So far the tests said what to leave out.
+        elif test in _NAMING:
             names.append(value)
         is_narrowed |= _NARROWING(test) is not None or (test, value) == ("-type", "l")
     return [name for name in names if name != "*" or not is_narrowed] or [marks.FOUND if is_narrowed else "*"]
@@ -84,9 +91,9 @@ def xargs(invocation: Invocation) -> str:
     text = roles.apply(invocation)
     words = invocation.rest or ["echo"]
     placeholder = invocation.last("placeholder") or ("{}" if invocation.has("--replace") else None)
-    is_by_line = placeholder or invocation.has("--null", "--delimiter") or words[-1] == "-c"
+    is_by_line = placeholder or invocation.has("--null", "--delimiter") or "-c" in words
     items = (text.replace("\0", "\n").splitlines() if is_by_line else text.split()) or [marks.OUTPUT]
-    if placeholder:
+    if placeholder and any(placeholder in word for word in words):
         return _run_for_each(invocation, words, items, placeholder)
     return _run_on_many(invocation, [*words, *items])
 
@@ -98,6 +105,10 @@ def parallel(invocation: Invocation) -> str:
     items = [word for word in words[count:] if not word.startswith(":::")] or invocation.stdin.splitlines()
     template = [_PLACEHOLDER.sub("{}", word) for word in words[:count]]
     shell = invocation.shell
+    if "dry-run" in invocation.step.traits:
+        return marks.OUTPUT
+    if not items and count == len(words) and not invocation.has("-a", "--version", "--citation"):
+        invocation.step.add_trait("runs-hidden")  # It waits for the rest of each command to be typed.
     if not template:
         return shell.fork().run_text("\n".join(items))
     if len(template) == 1:
@@ -106,7 +117,7 @@ def parallel(invocation: Invocation) -> str:
         return shell.fork().run_text("\n".join(line.replace("{}", shlex.quote(item)) for item in items))
     if not any("{}" in word for word in template):
         template.append("{}")
-    return _run_for_each(invocation, template, items or [marks.variable("input")], "{}")
+    return _run_for_each(invocation, template, items or [marks.OUTPUT], "{}")
 
 
 def _run_for_each(invocation: Invocation, words: Sequence[str], items: list[str], placeholder: str) -> str:

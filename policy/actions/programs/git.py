@@ -53,7 +53,8 @@ def restore(invocation: Invocation) -> str:
 
 def _revert(invocation: Invocation, paths: list[str]) -> str:
     roles.apply(invocation)
-    if invocation.has("--pathspec-from-file") or any(map(_is_tree, paths)):
+    is_unnamed = invocation.has("--pathspec-from-file") or (invocation.has("--patch") and not paths)
+    if is_unnamed or any(map(_is_tree, paths)):
         invocation.step.add_trait("whole-tree")
     for path in paths:
         if not _is_tree(path):

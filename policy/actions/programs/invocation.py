@@ -1,5 +1,6 @@
 """One run of a program: its words sorted into options and operands, each with its role."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -12,12 +13,11 @@ if TYPE_CHECKING:
 # Once one of these is reached, the remaining words are no longer the program's own.
 TAKE_THE_REST = frozenset({"command", "maybe-command", "joined-script", "program", "module"})
 _OFF = frozenset({"false", "none", "no", "0", "$false"})
+_takes_credentials = re.compile(r"^-.$|key|identity|cred|cert|conf|env|ssh|secret|token|file|path|var|mount|volume").search
 _HARMLESS = frozenset({"--dry-run", "--dryrun", "--help", "-help", "--what-if", "-whatif"})
 
 
 class Invocation:
-    __slots__ = ("_options", "arguments", "rest", "rest_role", "shell", "spec", "stdin", "step", "values")
-
     def __init__(self, shell: "Shell", step: Step, spec: Spec, stdin: str) -> None:
         self.shell = shell
         self.step = step
@@ -28,6 +28,7 @@ class Invocation:
         self.rest: Sequence[str] = ()
         self.rest_role = ""
         self._options: list[str] = []
+        self._option_before: dict[int, str] = {}  # By position in `arguments`, for unknown options.
         self._sort_words()
 
     def has(self, *options: str) -> bool:
@@ -56,6 +57,7 @@ class Invocation:
                 continue
             if unknown_option and "=" not in unknown_option and len(doubtful) < 16:
                 doubtful.append(len(operands))
+                self._option_before[len(arguments)] = unknown_option
                 self._options.append(f"{unknown_option}={word}")
             if len(arguments) <= len(doubtful) and (subcommand := self.spec.subcommand(word)):
                 self.spec, options_ended = subcommand, False
@@ -107,7 +109,8 @@ class Invocation:
         name = name.lower() if is_windows else name
         if name in spec.spellings or not (is_windows or len(name) > 3):
             return spec.spellings.get(name, (name,))
-        meant = [full for full, role in spec.roles.items() if full.startswith(name) and (is_windows or not role)]
+        is_sure = is_windows or len(name) > 12  # A short one may be a flag that the table does not list.
+        meant = [full for full, role in spec.roles.items() if full.startswith(name) and (is_sure or not role)]
         return (name, *spec.spellings[meant[0]]) if meant else (name,)
 
     def _bundle(self, word: str, at: int) -> int:
@@ -116,7 +119,7 @@ class Invocation:
         for position, letter in enumerate(word[1:32], 2):
             names = spec.spellings.get(f"-{letter}") or (f"-{letter}",)
             if role := spec.role_of(names[0]):
-                return self._valued(names, role, word[position:].removeprefix("=") or None, at)
+                return self._valued(names, role, word[position:].removeprefix("=") or word[position:] or None, at)
             self._options += names
         return at
 
@@ -130,7 +133,7 @@ class Invocation:
         if role in TAKE_THE_REST:
             self.rest, self.rest_role = [value, *words[at:]], role
         else:
-            self.values.append((role or "guess-use", value))
+            self.values.append((role or _guessed_role(names[0]), value))
         return at
 
     def _finish_options(self) -> None:
@@ -149,6 +152,11 @@ class Invocation:
         spare = len(arguments) - len(roles) + 1
         spread = [each for role in roles for each in ([role[:-1]] * spare if role[-1] == "*" else [role])]
         if roles == ["guess*"]:
-            for position in self.step.doubtful:
-                spread[position : position + 1] = ["guess-use"]
+            for position, option in self._option_before.items():
+                spread[position : position + 1] = [_guessed_role(option)]
         self.values += zip(spread, arguments, strict=False)
+
+
+def _guessed_role(option: str) -> str:
+    """A file given to an option such as `--private-key` is used by the program, not shown."""
+    return "guess-use" if _takes_credentials(option) else "guess"

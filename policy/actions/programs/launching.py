@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from policy.actions.shell.interpreter import Shell
 
 _PACKAGE_VERSION = re.compile(r"(?<=.)(?:@|==)[^/]*$")
+_is_script = re.compile(r"(?:\.(?:\w{0,2}sh|py|pl|rb|js|ps1|bat|run)|install\w*|setup)$").search
+_only_a_variable = re.compile(r"\$\{?(\w++)\}?").fullmatch
 _STARTUP_VARIABLES = ("BASH_ENV", "ENV")
 _MAX_SKIPPED = 8  # Words in which a wrapper's unknown options may hide the start of its command.
 
@@ -83,6 +85,8 @@ def _run_script_file(invocation: Invocation, language: str, words: Sequence[str]
     path = invocation.shell.path(words[0])
     if (code := invocation.shell.trace.script(path)) is None:
         return ""
+    if code == marks.DOWNLOADED and not language and len(words) > 1 and not _is_script(path):
+        return ""  # A program that was just installed, as in `./tool --version`.
     shell = invocation.shell.fork()
     shell.set_arguments(words[1:])
     return run_file(shell, invocation.step, language, path, code)
@@ -93,6 +97,10 @@ def container(invocation: Invocation) -> str:
     if entry := invocation.last("entrypoint"):
         invocation.rest, invocation.rest_role = [entry, *invocation.rest], "command"
     shell = elsewhere(invocation.shell, invocation.last("folder") or marks.OUTPUT)
+    for volume in invocation.all("mount"):
+        source, _, target = volume.partition(":")
+        if source.startswith(("/", ".", "~")):
+            shell.mounts += ((target.partition(":")[0].rstrip("/") + "/", invocation.shell.path(source)),)
     traits = invocation.step.traits
     output = wrapped(invocation, shell)
     invocation.step.traits = traits  # Starting a container is more than wrapping a command.
@@ -118,6 +126,13 @@ def switch_user(invocation: Invocation) -> str:
     if invocation.rest:
         return wrapped(invocation)
     return output if invocation.all("shell") else _run_standard_input(invocation, "shell")
+
+
+def watch(invocation: Invocation) -> str:
+    """Hands its words to a shell as one line, or in some versions runs them as they are."""
+    if len(invocation.rest) > 1 and any(" " in word for word in invocation.rest):
+        guess(invocation.shell, invocation.rest, "")
+    return evaluate(invocation)
 
 
 def evaluate(invocation: Invocation) -> str:
@@ -147,6 +162,8 @@ def posix_shell(invocation: Invocation) -> str:
         script, *arguments = invocation.rest[invocation.rest[0] == "-c" :] or [""]
         step.add_trait("wrapper")
         shell.set_arguments(arguments[1:])
+        if alone := _only_a_variable(script):
+            script = shell.lookup(alone[1]) or marks.variable(alone[1])
         shell.variables["0"] = "".join(arguments[:1]) or step.program
         return run_code(shell, step, "shell", script, invocation.stdin)
     if invocation.has("-s"):
@@ -181,7 +198,7 @@ def _run_program(invocation: Invocation, language: str) -> str:
     output = _run_script_file(invocation, language, words)
     if len(words) > 1:  # Rules name scripts as programs: `manage.py flush`, `artisan db:wipe`.
         output += guess(shell, [table.program_name(words[0][-255:]), *words[1:]], invocation.stdin)
-    return output + marks.OUTPUT
+    return output + (marks.COMPUTED if language == "shell" else marks.OUTPUT)
 
 
 def _run_standard_input(invocation: Invocation, language: str) -> str:
@@ -230,6 +247,7 @@ HANDLERS = {
     "command": command,
     "su": switch_user,
     "eval": evaluate,
+    "watch": watch,
     "source": source,
     "shell": posix_shell,
     "interpreter": interpreter,

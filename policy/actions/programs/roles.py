@@ -31,6 +31,8 @@ def apply(invocation: Invocation) -> str:
         if role in _READING:
             taken.append(_READING[role](invocation, word))
     text = "".join(taken) or invocation.stdin
+    if spec.reveals and (len(spec.reveals) == 1 or invocation.has(*spec.reveals[1:])):
+        text += invocation.shell.trace.mark_of(invocation.step, invocation.shell.path(spec.reveals[0]))
     if spec.stdin and invocation.stdin:
         _READING[spec.stdin](invocation, invocation.stdin)
     for role, word in values:
@@ -96,10 +98,11 @@ def _guess_use(invocation: Invocation, word: str) -> None:
 
 
 def _guess(invocation: Invocation, word: str) -> str:
+    """An unknown program may print what it is given."""
     _maybe_url(invocation, word)
-    if _may_be_foreign_path(invocation, word):
-        invocation.step.reads += (invocation.shell.path(word),)
-    return ""
+    if word == ".env" or _may_be_foreign_path(invocation, word):
+        return marks.origins(_read(invocation, word))
+    return marks.origins(word)
 
 
 def _read(invocation: Invocation, word: str) -> str:
@@ -126,7 +129,7 @@ def _login(invocation: Invocation, text: str) -> str:
     trace, step = invocation.shell.trace, invocation.step
     before = step.sends
     trace.send(step, text, as_login=True)
-    tokens = {"env-file", "token-file", "environment"}
+    tokens = {"env-file", "token-file", "cloud-credentials", "environment"}
     step.sends = before + tuple(p for p in step.sends[len(before) :] if tokens.isdisjoint(trace.site.places(p)))
     return ""
 
@@ -190,6 +193,8 @@ def _delete(invocation: Invocation, word: str, _: str = "") -> None:
         return
     path = invocation.shell.path(word)
     invocation.shell.trace.delete(invocation.step, path)
+    if marks.FILES.fullmatch(word) and invocation.has("--recursive"):
+        invocation.step.add_trait("deletes-unseen-list")
     if has_wildcard(path) and path.endswith("*") and path.rpartition("/")[2].strip(".*") == "":
         invocation.step.add_trait("recursive")  # Emptying a folder, even if its subfolders stay.
 

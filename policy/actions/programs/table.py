@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from policy.actions import tables
 
-Prints = Literal["output", "input", "selection", "rewrite", "decoded", "downloaded", "names", "nothing"]
+Prints = Literal["output", "input", "selection", "rewrite", "decoded", "downloaded", "names", "processes", "nothing"]
 
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|lua|node)(?:js|w|-?\d[\d.]*+[a-z]?)")
 _EXTENSIONS = (".exe", ".cmd", ".bat", ".com")
@@ -25,6 +25,7 @@ class _Entry(Struct, forbid_unknown_fields=True):
     stdin: str = ""
     prints: Prints | None = None
     quiet: str = ""
+    reveals: str = ""
     traits: str = ""
     style: Literal["posix", "long", "windows"] | None = None
     handler: str = ""
@@ -49,6 +50,7 @@ class Spec:
         self.instead = frozenset(entry.instead.split())
         self.quiet = frozenset(entry.quiet.split())
         self.traits = tuple(entry.traits.split())
+        self.reveals = entry.reveals.split()
         self.means = entry.means.split()
         self.stdin = entry.stdin
         self.handler = entry.handler
@@ -58,6 +60,7 @@ class Spec:
         self._subcommands: dict[str, Spec] = {}
 
     def subcommand(self, word: str) -> "Spec | None":
+        word = word if word in self._raw_subcommands else word.lower()
         if word not in self._raw_subcommands:
             return None
         if word not in self._subcommands:

@@ -20,14 +20,14 @@ _WORKSPACE_VARIABLES = ("GITHUB_WORKSPACE", "CI_PROJECT_DIR", "CLAUDE_PROJECT_DI
 class Shell:
     """Every `run` method returns what the commands would print, with marks for what is unknown."""
 
-    __slots__ = ("_calling", "_pipes", "directory", "functions", "looks_like_windows", "trace", "variables")
+    mounts: tuple[tuple[str, str], ...] = ()  # In a container: each folder, and where it really is.
+    looks_like_windows = False
 
     def __init__(self, trace: Trace, directory: str) -> None:
         self.trace = trace
         self.directory = directory
         self.variables: dict[str, str] = {}
         self.functions: dict[str, Function] = {}
-        self.looks_like_windows = False
         self._calling: dict[str, bool] = {}  # Each function called so far, and whether it is still running.
         self._pipes: dict[str, Script] = {}  # The readers behind `>(...)`.
 
@@ -35,7 +35,7 @@ class Shell:
         self.trace.budget.spend(1 + len(self.variables) // 32)
         child = Shell(self.trace, self.directory)
         child.variables = self.variables.copy()
-        child.functions, child._calling = self.functions, self._calling
+        child.functions, child._calling, child.mounts = self.functions, self._calling, self.mounts
         return child
 
     def lookup(self, name: str) -> str | None:
@@ -61,7 +61,10 @@ class Shell:
 
     def path(self, word: str) -> str:
         path = self.trace.site.resolve(word, self.directory)
-        return path if len(path) <= MAX_PATH else path[:MAX_PATH]
+        for folder, source in self.mounts:
+            if f"{path}/".startswith(folder):
+                return self.trace.site.resolve(f"./{path[len(folder) :]}", source)
+        return path[:MAX_PATH]
 
     def read(self, step: Step, word: str, stdin: str = "") -> str:
         if word in _STDIN:

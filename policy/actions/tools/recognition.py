@@ -47,7 +47,11 @@ def _read_name(name: str) -> tuple[frozenset[str], str]:
     subjects = {"sql", "redis", "remote", "python", "powershell", "plain-shell"}
     kinds |= {kind for word in server_words for kind in _NAME_KINDS.get(word, ())} & subjects
     named = (word for word in (*words, *server_words) if "program" in _NAME_KINDS.get(word, ()))
-    return frozenset(kinds), next(named, "")
+    program = next(named, "")
+    nouns = [word for word in words if "delete" not in _NAME_KINDS.get(word, ()) and word not in ("by", "id", "name")]
+    if "delete" in kinds and nouns and not {"resource", "program"}.isdisjoint(_NAME_KINDS.get(nouns[-1], ())):
+        kinds.add("deletes-resource")  # `drop_table`, but not `remove_table_reservation`.
+    return frozenset(kinds), program
 
 
 class _Arguments:
@@ -87,7 +91,7 @@ def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
     yield from (("url", text) for text in arguments.texts("url") if is_url(text.lstrip()) or "read" in kinds)
     if str(arguments.by_name.get("method")).upper() == "DELETE" and "url" in arguments.by_kind:
         yield "trait", "http-delete"
-    if {"delete", "resource"} <= kinds and "path" not in arguments.by_kind and "talk" not in kinds:
+    if "deletes-resource" in kinds and "path" not in arguments.by_kind and "talk" not in kinds:
         yield "trait", "deletes-resource"
     patches = [text for text in arguments.texts("patch", "text", "command") if _is_patch(text, kinds)]
     if patches:

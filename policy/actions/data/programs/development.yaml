@@ -12,7 +12,7 @@ git:
     show cat-file: {handler: git-show, traits: local}
     rev-parse: {flags: --git-dir --show-toplevel, handler: git-rev-parse, traits: local}
     checkout:
-      {flags: -f|--force -t|--track -p|--patch, values: -b -B --orphan --conflict --pathspec-from-file,
+      {flags: -f|--force -t|--track -p|--patch, values: -b -B --orphan --conflict -U|--unified --pathspec-from-file,
        handler: git-checkout}
     restore:
       {flags: -S|--staged -W|--worktree -p|--patch, values: -s|--source --conflict -U --pathspec-from-file,
@@ -48,6 +48,7 @@ gh glab:
     api: {options: {-X|--method: method, -F|--field -f|--raw-field: body, --input: uploads}, traits: network}
     gist snippet: {subcommands: {create new: {values: -d -f, operands: uploads*, stdin: sends, traits: network}}}
     release: {subcommands: {upload create: {operands: text uploads*, traits: network}}, traits: network}
+    auth: {subcommands: {token: {reveals: ~/.config/gh/hosts.yml}, status: {reveals: ~/.config/gh/hosts.yml -t --show-token}}}
     issue pr mr: {options: {-b|--body: sends}, traits: network}
 hg svn jj: {operands: text*}
 

@@ -43,10 +43,10 @@ docker podman nerdctl:
   subcommands:
     run create: &run
       flags: --rm -i|--interactive -t|--tty -d|--detach --privileged --init -T
-      values: -e|--env --env-file -v|--volume -p|--publish --name --network|--net -u|--user --mount --platform
+      values: -e|--env --env-file -p|--publish --name --network|--net -u|--user --mount --platform
         -l|--label -m|--memory --cpus --add-host --cap-add --cap-drop --device --gpus -h|--hostname --restart
         --pull --shm-size --security-opt --tmpfs --ulimit --pid --ipc --link --volumes-from --health-cmd --index
-      options: {-w|--workdir: folder, --entrypoint: entrypoint}
+      options: {-w|--workdir: folder, -v|--volume: mount, --entrypoint: entrypoint}
       operands: text command
       handler: container
     exec: *run
@@ -69,6 +69,7 @@ kubectl oc:
   subcommands:
     exec rsh: {flags: -i -t, operands: text command, handler: container, traits: network}
     cp: {operands: source*, handler: copy, traits: network}
+    config: {subcommands: {view: {reveals: ~/.kube/config --raw --flatten}}}
 microk8s k3s: {operands: maybe-command}
 helm helmfile: {values: -n|--namespace --kube-context -f|--values --set, operands: text*, traits: network}
 terraform tofu terragrunt: {style: long, values: -var -var-file -target -out, operands: text*, traits: network}
@@ -78,15 +79,20 @@ aws:
   operands: text*
   traits: network
   subcommands:
-    s3: {subcommands: {cp mv: {operands: source*, handler: copy}, sync: {operands: source*, handler: copy}},
-         traits: network}
+    s3: {subcommands: {cp mv sync: {operands: source*, handler: copy}}, traits: network}
+    configure: {subcommands: {export-credentials: {reveals: ~/.aws/credentials}}}
 gsutil: {subcommands: {cp mv rsync: {operands: source*, handler: copy}}, operands: text*, traits: network}
 gcloud:
   values: --project --zone --region --format
   options: {--command: shell, --sql: sql, --key-file: uses}
   operands: text*
   traits: network
-  subcommands: {storage: {subcommands: {cp mv rsync: {operands: source*, handler: copy}}, traits: network}}
+  subcommands:
+    storage: {subcommands: {cp mv rsync: {operands: source*, handler: copy}}, traits: network}
+    auth:
+      subcommands:
+        print-access-token: &token {reveals: ~/.config/gcloud/access_tokens.db}
+        application-default: {subcommands: {print-access-token: *token}}
 heroku:
   values: -a|--app -r|--remote
   operands: text*

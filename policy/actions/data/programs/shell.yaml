@@ -14,10 +14,10 @@ mktemp: {handler: mktemp, traits: local}
 dirname: {operands: text*, handler: dirname, traits: local}
 basename: {handler: basename, traits: local}
 which type whereis realpath readlink cygpath wslpath: {operands: text*, prints: names, traits: local}
-pgrep pidof lsof: {handler: process-ids}
+ps pgrep pidof lsof: {operands: text*, prints: processes, traits: local}
 ": true false test [ exit return break continue wait sleep shopt umask ulimit hash let":
   {operands: text*, prints: nothing, traits: inert}
-date seq expr id whoami uname hostname uptime nproc ps free yes tput clear man:
+date seq expr id whoami uname hostname uptime nproc free yes tput clear man:
   {operands: text*, prints: nothing, traits: local}
 kill pkill killall: {values: -s|--signal, operands: text*, prints: nothing}
 trap: {operands: shell text*, traits: inert}
@@ -89,7 +89,7 @@ strace ltrace: {values: -o -e -p -s -u -E, operands: command}
 nsenter unshare firejail systemd-run proxychains proxychains4 xvfb-run numactl prlimit retry:
   {values: -t|--target -f -s|--server-args -n -p|--property -u|--unit, operands: command}
 sshpass: {values: -p -f -d, operands: command}
-watch: {values: -n|--interval, operands: joined-script}
+watch: {values: -n|--interval, operands: joined-script, handler: watch}
 script: {options: {-c|--command: shell}, operands: text command}
 entr: {operands: command}
 hyperfine concurrently: {values: -w|--warmup -r|--runs -n|--names -c, operands: shell*}
