@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 from proxy.dialects.openai_errors import without_failed_call
 from proxy.errors import Failure, ProviderFailure, unreadable
 from proxy.jsontext import dumps, loads, member, string
-from proxy.upstream import Target, end_to_end
+from proxy.upstream import Answer, Target, end_to_end
 
 MAX_BODY_BYTES = 64 << 20  # Of a reply that is not streamed.
 LINGER_SECONDS = 1  # For the end of a body after its end marker, which keeps the connection usable.
@@ -52,7 +52,7 @@ def _amended(error: object) -> object:
 class Provider:
     def __init__(self, target: Target, body: bytes, *, method: str = "POST") -> None:
         self._target, self._body, self._method = target, body, method
-        self._response: aiohttp.ClientResponse | None = None
+        self._response: Answer | None = None
         self._waiting: asyncio.Task[object] | None = None
         self._silent = 0.0  # Seconds since the provider was last heard.
         self._timed_out = False
