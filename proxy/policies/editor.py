@@ -100,7 +100,7 @@ class Editor:
         async def work(transaction: Transaction) -> Revision:
             newest = await self._history.lock(transaction)
             if self._home.kind == "shared":
-                newest = await self._history.append(transaction, self._file_text(), "", OUTSIDE_NOTE)
+                newest = await self._history.append(transaction, self._home.read().text, "", OUTSIDE_NOTE)
             newest = newest or await self._history.append(transaction, DEFAULT.text, "", "The default")
             if newest.digest != base:
                 who = f"by {newest.login}" if newest.login else "outside the console"

@@ -1,0 +1,39 @@
+"""`callgate doctor`: tries each part of the set-up as `serve` would use it, and says how to mend it."""
+
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from proxy.doctor import agents, enrolment, local, network
+from proxy.doctor.findings import Finding
+from proxy.errors import StartupError
+from proxy.settings import Settings
+from proxy.store import Store
+from proxy.upstream import Upstreams
+
+
+async def examine(settings: Settings) -> AsyncIterator[Finding]:
+    """One failure does not hide the next: checks go on with an empty store if the real one is no use."""
+    async with AsyncExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="callgate-doctor-")))
+        for finding in local.check_config(settings):
+            yield finding
+        real_store, of_store = await local.check_store(settings)
+        store = real_store or await Store.visit(str(scratch / "empty.db"), create=True)
+        stack.push_async_callback(store.close)
+        yield of_store
+        for finding in await local.check_policy(settings, store, store_failed=of_store.status == "failed"):
+            yield finding
+        try:
+            client = Upstreams(settings)
+        except StartupError as error:
+            yield network.UPSTREAM.failed(error, "Name a readable PEM file, or remove the setting.")
+            return
+        stack.push_async_callback(client.session.close)
+        for finding in await network.check_upstreams(settings, client):
+            yield finding
+        for finding in await enrolment.check(settings, store):
+            yield finding
+        for finding in await agents.check(settings, client, scratch):
+            yield finding

@@ -1,0 +1,96 @@
+"""Checks that each upstream answers. No credential is sent, and nothing is spent."""
+
+import asyncio
+import ssl
+
+import aiohttp
+from msgspec import Struct
+from yarl import URL
+
+from proxy.browsers import is_loopback
+from proxy.doctor.findings import Finding, Topic
+from proxy.settings import Settings
+from proxy.upstream import VENDORS, Upstreams
+
+UPSTREAM = Topic("upstream")
+ANSWER_SECONDS = 5
+
+
+class Unreachable(Exception):
+    def __init__(self, cause: object, fix: str) -> None:
+        super().__init__(cause)
+        self.fix = fix
+
+
+class Heard(Struct, frozen=True):
+    status: int
+    is_callgate: bool
+
+
+async def probe(client: Upstreams, url: URL, *, verify: bool = True) -> Heard:
+    proxy = client.proxy_for(url)
+    try:
+        async with client.session.get(
+            url.with_user(None).with_query(None),  # Either may be a credential.
+            proxy=proxy,
+            ssl=verify,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=ANSWER_SECONDS),
+        ) as response:
+            return Heard(response.status, response.headers.get("Server") == "callgate")
+    except aiohttp.ClientConnectorCertificateError as error:
+        fix = "Check the host's name. If your network has its own certificate authority, set ca_bundle."
+        raise Unreachable(
+            getattr(error.certificate_error, "verify_message", "bad certificate"), fix
+        ) from None
+    except (aiohttp.ClientError, TimeoutError) as error:
+        cause = getattr(error, "os_error", None)
+        if proxy:
+            fix = "Check the outbound proxy in HTTPS_PROXY or HTTP_PROXY, or list the host in NO_PROXY."
+        elif isinstance(cause, ssl.SSLError):
+            fix = "It does not speak TLS. Try http:// instead."
+        elif is_loopback(url.host or ""):
+            fix = "Start the model's server, or correct the port in --upstream."
+        else:
+            fix = "Check --upstream and this machine's network. Behind an outbound proxy, set HTTPS_PROXY."
+        raise Unreachable(cause or type(error).__name__, fix) from None
+
+
+def shown(url: URL) -> str:
+    return f"{url.origin()}{url.path.rstrip('/')}"
+
+
+async def check_upstreams(settings: Settings, client: Upstreams) -> list[Finding]:
+    named = [*filter(None, [settings.upstream]), *(entry.url for entry in settings.upstreams)]
+    # Who names an upstream may have no way to the vendors, and no wish to be heard by them.
+    urls = dict.fromkeys(named or VENDORS.values())
+    return await asyncio.gather(*(_check(settings, client, URL(url)) for url in urls))
+
+
+async def _check(settings: Settings, client: Upstreams, base: URL) -> Finding:
+    if base.port == settings.port and (base.host == settings.host or is_loopback(base.host or "")):
+        return UPSTREAM.failed(
+            f"{shown(base)} is this proxy's own address", "Give --upstream the provider's base URL."
+        )
+    try:
+        status = (await probe(client, base / "models")).status
+        lacks_v1 = (
+            status == 404 and base.name != "v1" and (await probe(client, base / "v1/models")).status != 404
+        )
+    except Unreachable as error:
+        return UPSTREAM.failed(f"{shown(base)} cannot be reached: {error}", error.fix)
+    if 300 <= status < 400:
+        return UPSTREAM.failed(
+            f"{shown(base)} redirects, and the proxy follows no redirect",
+            "Give --upstream the final address.",
+        )
+    if status >= 500:
+        return UPSTREAM.failed(
+            f"{shown(base)} answers {status}", "See the provider's status, or its server's log."
+        )
+    if lacks_v1 and str(base) != VENDORS["anthropic"]:
+        return UPSTREAM.warning(
+            f"{shown(base)} serves its API below /v1, which is added only for Anthropic's",
+            f"For the OpenAI APIs, use --upstream {shown(base)}/v1",
+        )
+    return UPSTREAM.ok(f"{shown(base)} answers")
