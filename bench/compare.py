@@ -56,4 +56,4 @@ async def _timed(lanes: list[Conversation], delivery: Delivery, effort: float) -
     """Not event by event: a proxy would then work while the provider writes, which hides its delay."""
     for lane in lanes:
         await lane.deliver(delivery)
-    return await measure.latencies(lanes, effort)
+    return await measure.latencies(lanes, effort, tail=delivery is Delivery.BURST)

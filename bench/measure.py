@@ -9,8 +9,10 @@ from statistics import median, quantiles
 from bench.lanes import Lane, Sample
 
 ROUNDS = 5
-ROUND_SECONDS = 0.22
-LATENCY_SECONDS = 0.5  # For each lane.
+ROUND_SECONDS = 0.2
+WARM_UP_SECONDS = 0.1
+LATENCY_SECONDS = 0.35  # For each lane.
+PATIENCE = 3  # Times as long, if that gives a lane enough requests for its 99th percentile.
 SETTLE_SECONDS = 0.45  # callgate writes allowed calls to its log within 0.4 s.
 FEWEST_FOR_P99 = 100
 
@@ -50,8 +52,7 @@ class Times:
 async def costs(lanes: Sequence[Lane], effort: float, rounds: int = ROUNDS) -> list[Cost]:
     """Each lane needs a server of its own, as all that a server does until its next round counts for it."""
     for lane in lanes:
-        await load(lane, 0)
-    await asyncio.sleep(SETTLE_SECONDS * min(effort, 1))
+        await load(lane, WARM_UP_SECONDS * min(effort, 1))
     clocks: list[list[float]] = [[] for _ in lanes]
     served: list[list[int]] = [[] for _ in lanes]
     for _ in range(max(1, round(rounds * effort))):
@@ -82,11 +83,18 @@ async def load(lane: Lane, seconds: float) -> int:
     return len(samples)
 
 
-async def latencies(lanes: Sequence[Lane], effort: float) -> list[Times]:
+async def latencies(lanes: Sequence[Lane], effort: float, *, tail: bool = False) -> list[Times]:
     """One request at a time, always to the lane that has had the least time so far."""
-    spent = dict.fromkeys(lanes, 0.0)
+    spent, seconds = dict.fromkeys(lanes, 0.0), LATENCY_SECONDS * effort
     samples: dict[Lane, list[Sample]] = {lane: [] for lane in lanes}
-    while spent[lane := min(lanes, key=spent.__getitem__)] < LATENCY_SECONDS * effort:
+
+    def needs_more(lane: Lane) -> bool:
+        count, used = len(samples[lane]), spent[lane]
+        tail_is_near = count < FEWEST_FOR_P99 and used * FEWEST_FOR_P99 < count * seconds * PATIENCE
+        return used < seconds or (tail and tail_is_near)
+
+    while any(map(needs_more, lanes)):
+        lane = min(lanes, key=spent.__getitem__)
         samples[lane].append(sample := await lane.ask())
         spent[lane] += sample.seconds
     for lane in lanes:

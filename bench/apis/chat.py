@@ -35,7 +35,9 @@ class Chat(Api):
         deltas += [{"content": token} for token in turn.text]
         deltas.append({"tool_calls": [{"index": 0, **_call(turn, "")}]})
         deltas += [{"tool_calls": [{"index": 0, "function": {"arguments": p}}]} for p in pieces_of(turn.call)]
-        choices = [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": None} for delta in deltas]
+        choices: list[Json] = [
+            {"index": 0, "delta": delta, "logprobs": None, "finish_reason": None} for delta in deltas
+        ]
         choices.append({"index": 0, "delta": {}, "logprobs": None, "finish_reason": "tool_calls"})
         head = _head(turn, "chat.completion.chunk")
         chunks: list[Json] = [

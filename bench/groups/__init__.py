@@ -2,7 +2,18 @@
 
 from collections.abc import Awaitable, Callable
 
-from bench.groups import cluster, console, peers, processors, scaling, startup, streams, traffic, verdicts
+from bench.groups import (
+    cluster,
+    console,
+    peers,
+    processors,
+    rules,
+    scaling,
+    startup,
+    streams,
+    traffic,
+    verdicts,
+)
 from bench.lab import Lab
 from bench.report import Table
 
@@ -14,6 +25,7 @@ GROUPS: dict[str, Callable[[Lab], Awaitable[Table]]] = {
     "scaling": scaling.run,
     "streams": streams.run,
     "verdicts": verdicts.run,
+    "rules": rules.run,
     "console": console.run,
     "startup": startup.run,
 }

@@ -55,15 +55,15 @@ async def run(lab: Lab) -> Table:
             table.rows.append([name, median(times), max(times)])
 
     async def browse() -> None:
-        for page in cycle(pages.values()):
-            await browser.visit(*page)
+        for path, _ in cycle(pages.values()):
+            await browser.visit(path, "")  # The agent's calls push the filled ones off the pages.
 
     lane, ratios = await conversation(lab, proxy, AGENT_TURN), []
     await measure.load(lane, 0)
     for _ in range(max(1, round(measure.ROUNDS * lab.options.effort))):
-        [alone] = await measure.latencies([lane], 0.5)
+        [alone] = await measure.latencies([lane], min(lab.options.effort, 1))
         browsing = asyncio.create_task(browse())
-        [beside] = await measure.latencies([lane], 0.5)
+        [beside] = await measure.latencies([lane], min(lab.options.effort, 1))
         if not browsing.cancel():
             browsing.result()
         ratios.append(beside.median / alone.median)

@@ -50,22 +50,14 @@ async def run(lab: Lab) -> Table:
         cost, relay = await measure.costs(lanes, lab.options.effort)
         [latency] = await measure.latencies(lanes[:1], lab.options.effort)
         table.rows.append([name, 1e3 * cost.ms, cost.times(relay), latency.median, latency.p99])
-    for rules in (0, 10, 1000):
-        if lab.options.wants(
-            name := f"check --batch, {f'{rules:,} more rules' if rules else 'default packs'}"
-        ):
-            table.rows.append([name, _batch_microseconds(lab, rules), None, None, None])
+    if lab.options.wants(name := "check --batch"):
+        table.rows.append([name, _batch_microseconds(lab), None, None, None])
     return table
 
 
-def _batch_microseconds(lab: Lab, rules: int) -> float:
+def _batch_microseconds(lab: Lab) -> float:
     """Start-up is taken out, as the time of a short batch."""
     home, calls = lab.home(), lab.options.scaled(BATCH_CALLS)
-    added = [
-        {"id": f"own-{n}", "effect": "deny", "command": f"git deploy-{n}" if n % 2 else f"tool{n} wipe"}
-        for n in range(rules)
-    ]
-    (home / "policy.yaml").write_bytes(orjson.dumps({"version": 1, "rules": added}))
     rounds = range(max(1, round(3 * lab.options.effort)))
     return (
         1e6
@@ -78,7 +70,7 @@ def _batch(home: Path, calls: int) -> float:
     lines = (orjson.dumps({"tool": "bash", "arguments": _arguments(number)}) for number in range(calls))
     (home / "calls").write_bytes(b"\n".join(lines))
     before = _children_cpu()
-    answers = output_of([CALLGATE, "check", "--policy", "policy.yaml", "--batch", "calls"], home)
+    answers = output_of([CALLGATE, "check", "--batch", "calls"], home)
     seconds = _children_cpu() - before
     verdicts = [orjson.loads(line)["verdict"] for line in answers.splitlines()]
     if verdicts != ["deny" if _is_denied(number) else "allow" for number in range(calls)]:
