@@ -1,7 +1,6 @@
 """One request with all that is known about it: who asks, where, and under which policy."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 
@@ -49,18 +48,14 @@ class Scene:
         self.run = run
         self.response = new_id()
         self.waited = 0.0  # Seconds that calls were held for approvals.
-
-    @property
-    def opening(self) -> str:
-        """What tells this conversation from the caller's others: its session, else its first user message."""
-        if self.session or not self.request:
-            return self.session
-        return f"{self.request.user}\n{self.request.first_message}"
-
-    @cached_property
-    def conversation(self) -> str:
-        material = dumps((self.caller.credential, self.caller.agent, self.caller.subject.id, self.opening))
-        return blake2b(material, digest_size=8, person=b"callgate talk").hexdigest()
+        # What tells this conversation from the caller's others: its session, else its first user message.
+        start = session or (request and (request.user, request.first_message))
+        material = dumps((caller.credential, caller.agent, caller.subject.id, start))
+        digest = blake2b(material, digest_size=32, person=b"callgate talk").hexdigest()
+        self.conversation, self.opening = (
+            digest[:16],
+            digest[16:],
+        )  # The log has one; the other keys the ledger.
 
     def remember(self, conversation: str, labels: frozenset[str]) -> None:
         self.conversation = conversation

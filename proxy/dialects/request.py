@@ -13,7 +13,7 @@ from policy.types import Call, Json, Part, Role
 from proxy.dialects.history import Echo, Entry, Thread
 from proxy.dialects.turn import Proposal
 from proxy.errors import Failure
-from proxy.jsontext import dumps, loads, member, replaced, string
+from proxy.jsontext import dumps, loads, member, objects, replaced, string
 
 Place = tuple[str | int, ...]
 Side = Literal["model", "result", "system", "user"]
@@ -46,16 +46,20 @@ class Request(ABC):
         self.has_turns = False
         self.anchors: list[str] = []  # Ids and signatures that the history echoes.
         self.preamble: list[tuple[Role, str]] = []  # Each text block of the system and user messages.
-        self.first_message = ""  # The user's.
+        self.first_message: list[Any] | None = None  # The user's: its text, then its pictures and files.
         self.rewrites: dict[Place, Any] = {}  # New values by `Part.place`.
         self.restorations: list[tuple[Echo, Entry, bool]] = []  # True where the echo is the whole turn.
         self.resumed: Thread | None = None
         self.instructions: list[tuple[str, bool]] = []  # System text, and whether it replaces the agent's.
 
-    def _add_to_preamble(self, texts: list[tuple[Role, str]]) -> None:
-        self.preamble += texts
-        if texts and not self.first_message and texts[0][0] == "user":
-            self.first_message = "\n".join([text for _, text in texts])
+    def _add_to_preamble(self, role: Role, content: Any) -> None:
+        """`content` is a message's, parsed or not."""
+        if isinstance(content, msgspec.Raw):
+            content = _parsed(content)
+        texts = [text for text, _ in texts_in(content, ())]
+        self.preamble += [(role, text) for text in texts]
+        if role == "user" and self.first_message is None:
+            self.first_message = ["\n".join(texts), *attachments(content)]
 
     def skim(self, decoder: "msgspec.json.Decoder[T]") -> T:
         try:
@@ -70,10 +74,7 @@ class Request(ABC):
     @cached_property
     def document(self) -> Json:
         """The request as the agent sent it. Never changed."""
-        try:
-            document = loads(self.body)
-        except ValueError as error:
-            raise Failure(400, "invalid_json", f"the request body is not valid JSON: {error}") from None
+        document = _parsed(self.body)
         if not isinstance(document, dict):
             raise Failure(400, "invalid_json", "the request body is not a JSON object")
         return document
@@ -222,12 +223,22 @@ def texts_in(content: Any, place: Place) -> Iterator[tuple[str, Place]]:
                 yield text, (*place, at, "text")
 
 
-def block_texts(role: Role, content: msgspec.Raw) -> list[tuple[Role, str]]:
+def attachments(content: Any) -> list[Json]:
+    """What a content field holds besides text, without the cache marks that clients move about."""
+    found: list[Json] = []
+    for block in objects(content):
+        if "content" in block:  # A result, which holds blocks of its own.
+            found += attachments(block["content"])
+        elif "text" not in block:
+            found.append({key: value for key, value in block.items() if key != "cache_control"})
+    return found
+
+
+def _parsed(data: bytes | msgspec.Raw) -> Any:
     try:
-        value = loads(content)
+        return loads(data)
     except ValueError as error:
         raise Failure(400, "invalid_json", f"the request body is not valid JSON: {error}") from None
-    return [(role, text) for text, _ in texts_in(value, ())]
 
 
 def echoed_call(tool: Any, arguments: Any) -> Call:

@@ -13,7 +13,7 @@ from typing import Any
 
 from policy.types import Call, Json
 from proxy.dialects.history import Echo, Entry, Thread, squeezed
-from proxy.dialects.request import Request
+from proxy.dialects.request import Request, attachments
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import dumps
 from proxy.ledger.vault import Key, Vault, is_random, unseal
@@ -82,10 +82,7 @@ class Places:
         at = start - 1
         while at >= 0 and request.side(request.items[at]) == "system":
             at -= 1  # Claude Code's notes to the model come and go.
-        parts = list(request.parts_of(request.items[at], at)) if at >= 0 else []
-        before = _digest(
-            dumps([squeezed(part.text for part in parts), [p.call_id for p in parts if p.call_id][:1]])
-        )
+        before = _gist(request, request.items[at]) if at >= 0 else ""
         said = _digest(json.dumps([text, calls], sort_keys=True).encode())
         exact, position = (
             self._vault.key("turn", self._conversation, material, self._seen[material])
@@ -96,6 +93,13 @@ class Places:
         return exact, position
 
 
+def _gist(request: Request, item: Json) -> str:
+    parts = list(request.parts_of(item, 0))
+    answered = next((part.call_id for part in parts if part.call_id), "")
+    others = attachments(item.get("content") or item.get("output"))
+    return _digest(dumps([squeezed(part.text for part in parts), answered, others]))
+
+
 def _digest(data: bytes) -> str:
     return blake2b(data, digest_size=20).hexdigest()
 
@@ -103,12 +107,8 @@ def _digest(data: bytes) -> str:
 class Ledger:
     """The ledger as one request uses it."""
 
-    def __init__(self, vault: Vault, request: Request, opening: str) -> None:
-        self._vault, self._request, self._opening = vault, request, opening
-
-    @cached_property
-    def _conversation(self) -> str:
-        return _digest(dumps(self._opening))
+    def __init__(self, vault: Vault, request: Request, conversation: str) -> None:
+        self._vault, self._request, self._conversation = vault, request, conversation
 
     @cached_property
     def _echoes(self) -> list[Echoed]:

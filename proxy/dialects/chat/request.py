@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
 from proxy.dialects.history import Entry, ShownText, answered
-from proxy.dialects.request import NULL, Request, Side, block_texts, echoed_call, holds_items, texts_in
+from proxy.dialects.request import NULL, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import member, objects, string
 
@@ -68,7 +68,7 @@ class ChatRequest(Request):
                 if message.tool_calls and (first := message.tool_calls[0].id):
                     self.anchors.append(first)
             elif (side := _SIDES.get(message.role, "user")) != "result":
-                self._add_to_preamble(block_texts(_ROLES[side], message.content))
+                self._add_to_preamble(_ROLES[side], message.content)
 
     def schema(self, tool: str) -> Json | None:
         declared = [offer.get("function") for offer in objects(self.document.get("tools"))]

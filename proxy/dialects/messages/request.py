@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from hashlib import blake2b
 
 import msgspec
 from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
 from proxy.dialects.history import Entry, ShownText, answered
-from proxy.dialects.request import NULL, Request, Side, block_texts, echoed_call, holds_items, texts_in
+from proxy.dialects.request import NULL, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import member, objects, string
 
@@ -20,6 +21,7 @@ _UNMARKABLE = ("thinking", "redacted_thinking")
 
 class _Block(Struct, gc=False):
     text: str | None = None
+    source: Raw = Raw()
     id: str | None = None
     signature: str | None = None
     data: str | None = None
@@ -75,7 +77,7 @@ class MessagesRequest(Request):
                 "server-side threads are refused: a message id can be continued only once, so asking again "
                 "after a denial would spend the agent's. Leave out `thread` and send the whole history"
             )
-        self._add_to_preamble(block_texts("system", outline.system))
+        self._add_to_preamble("system", outline.system)
         for message in outline.messages:
             content = message.content or ()
             if message.role == "assistant":
@@ -85,9 +87,14 @@ class MessagesRequest(Request):
                 continue
             role: Role = "system" if message.role == "system" else "user"
             if isinstance(content, str):
-                self._add_to_preamble([(role, content)])
-            else:
-                self._add_to_preamble([(role, block.text) for block in content if block.text])
+                self._add_to_preamble(role, content)
+            elif blocks := [self._skimmed(block) for block in content if block.text or block.source]:
+                self._add_to_preamble(role, blocks)
+
+    def _skimmed(self, block: _Block) -> Json:
+        if block.text:
+            return {"text": block.text}
+        return {"source": blake2b(block.source).hexdigest() if self.first_message is None else ""}
 
     def schema(self, tool: str) -> Json | None:
         offers = objects(self.document.get("tools"))

@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from policy.types import Call, Json, Part, Role
 from proxy.dialects.chat.request import forces_call
 from proxy.dialects.history import Entry, ShownText, answered
-from proxy.dialects.request import NULL, Request, Side, block_texts, holds_items, texts_in
+from proxy.dialects.request import NULL, Request, Side, holds_items, texts_in
 from proxy.dialects.responses.items import call_id_of, error_items, is_result, nature, read_call
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import dumps, loads, member, objects, string
@@ -83,10 +83,10 @@ class ResponsesRequest(Request):
                 "background mode is refused: its calls are fetched later, when the model can no longer be "
                 "told of a denial. Leave out `background`"
             )
-        self._add_to_preamble(block_texts("system", outline.instructions))
+        self._add_to_preamble("system", outline.instructions)
         self._input_is_text = isinstance(outline.input, str)
         if isinstance(outline.input, str):
-            self._add_to_preamble([("user", outline.input)])
+            self._add_to_preamble("user", outline.input)
         else:
             self._skim_items(outline.input or [])
 
@@ -95,7 +95,7 @@ class ResponsesRequest(Request):
             if item.type == "additional_tools":
                 self.offers_tools = True
             elif item.role and item.role != "assistant":
-                self._add_to_preamble(block_texts("user" if item.role == "user" else "system", item.content))
+                self._add_to_preamble("user" if item.role == "user" else "system", item.content)
             elif not (item.type or "").endswith("_output"):
                 self.has_turns = True
                 if anchor := item.call_id or item.id or item.encrypted_content:
