@@ -76,6 +76,9 @@ class Limits:
 
 
 def _amount(entry: LimitEntry, step: Step, context: Context) -> float:
+    # A limit on all calls only brakes a runaway agent, and must not forbid every script with a loop.
+    if "repeated" in step.traits and (entry.amount or entry.spec.selects):
+        raise Unjudgeable("the script may repeat it any number of times; make these calls one by one")
     if entry.amount is None:
         return 1
     amount = number(entry.amount.evaluate(step, context))

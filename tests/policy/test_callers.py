@@ -149,6 +149,20 @@ def test_inner_calls_are_added_up():
     )
 
 
+def test_a_loop_of_unknown_length_cannot_be_counted():
+    assert (
+        verdict(policy(LIMITS), call("exec", input="while (more()) await tools.refund({amount: 9})"))
+        == "deny refunds"
+    )
+    assert (
+        verdict(policy(LIMITS), call("exec", input="while (more()) await tools.poll({})"), agent="slow")
+        == "allow"
+    )
+    assert (
+        charges(call("exec", input="for (const n of [1, 2]) await tools.refund({amount: 9})"))[0].amount == 18
+    )
+
+
 def test_identical_calls_share_a_counter_whatever_their_description():
     [first] = charges(call("Bash", command="ls; pwd", description="a"), conversation="1")
     assert (first.amount, first.window, first.exceeded.verdict) == (1, 600, "ask")

@@ -4,16 +4,17 @@ import asyncio
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import jsonschema_rs
 import pytest
-import yaml
 from click.testing import CliRunner
 
 from policy import load, parse
 from policy.examples import run_examples
 from policy.layer import pack, pack_names, with_included
 from policy.reference import rules_page
+from policy.yamlfile import Document
 from proxy.cli import main
 from proxy.store import Record, Store
 from tests.policy.judging import call, verdict
@@ -142,10 +143,11 @@ def test_validate_warns_of_rules_that_surprise(tmp_path):
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_shipped_policies_pass_their_examples_and_the_schema(path):
     tested = callgate("policy", "test", path)
-    assert tested.exit_code == 0 and "examples passed" in tested.output, tested.output
+    assert tested.exit_code == 0, tested.output
+    assert ("examples passed" in tested.output) == ("examples:" in path.read_text())
     assert callgate("policy", "validate", path).stderr == ""
     validator = jsonschema_rs.validator_for(json.loads(callgate("policy", "schema").stdout))
-    validator.validate(yaml.safe_load(path.read_text()))
+    validator.validate(Document.read(path).convert(Any))
     assert not validator.is_valid({"rules": [{"id": "a", "effect": "deny", "comand": "ls"}]})
 
 
