@@ -54,9 +54,6 @@ class History(Protocol):
     def parts(self) -> Sequence[Part]:
         """Parses the whole request on first use, so ask only when a rule needs it."""
 
-    def mentions(self, word: str) -> bool:
-        """A quick look at the raw request. False proves that no part holds `word`."""
-
     def calls_mentioning(self, word: str) -> Sequence[Call]:
         """Earlier calls in order, at least all whose arguments hold `word`. Parses only their messages."""
 

@@ -13,7 +13,7 @@ class Outlet:
         self._request = request
         self._headers: CIMultiDict[str] = CIMultiDict()
         self._stream: web.StreamResponse | None = None
-        self._queued = b""
+        self.queued = b""  # Goes out with the next write, which is due at once.
         self._quiet = 0.0  # Seconds since the last write.
         self._ping: asyncio.Task[None] | None = None
         self.keepalive: Callable[[], bytes] | None = None  # Set if the response is a stream of events.
@@ -24,19 +24,15 @@ class Outlet:
 
     @property
     def has_content(self) -> bool:
-        return self._stream is not None or bool(self._queued)
+        return self._stream is not None or bool(self.queued)
 
     def use(self, headers: CIMultiDict[str]) -> None:
         """The provider's headers, which a response that has not started takes over."""
         self._headers = headers
 
-    def queue(self, data: bytes) -> None:
-        """Sends `data` with the next write, which is due at once."""
-        self._queued += data
-
     async def send(self, data: bytes = b"") -> None:
-        if self._queued:
-            data, self._queued = self._queued + data, b""
+        if self.queued:
+            data, self.queued = self.queued + data, b""
         if self._stream is None:
             self._stream = web.StreamResponse(headers=self._headers)
             await self._stream.prepare(self._request)
@@ -44,11 +40,11 @@ class Outlet:
         await self._stream.write(data)
 
     async def flush(self) -> None:
-        if self._queued:
+        if self.queued:
             await self.send()
 
     async def close(self, data: bytes) -> web.StreamResponse:
-        self.keepalive, data, self._queued = None, self._queued + data, b""
+        self.keepalive, data, self.queued = None, self.queued + data, b""
         if self._stream is None:
             return web.Response(body=data, headers=self._headers)
         await self._stream.write_eof(data)
@@ -64,10 +60,10 @@ class Outlet:
         """Called every `seconds`. Sends a no-op event before `interval` has passed in silence."""
         self._quiet += seconds
         idle = self._ping is None or self._ping.done()
-        if self.keepalive and idle and (self._queued or self._quiet >= interval):
+        if self.keepalive and idle and (self.queued or self._quiet >= interval):
             self._ping = asyncio.create_task(self._send_keepalive())
 
     async def _send_keepalive(self) -> None:
-        if self.keepalive and (data := b"" if self._queued else self.keepalive()) + self._queued:
+        if self.keepalive and (data := b"" if self.queued else self.keepalive()) + self.queued:
             with suppress(ConnectionError):
                 await self.send(data)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from itertools import takewhile
 
@@ -100,7 +100,7 @@ class Rounds:
         return reply.keepalive() if reply.held or self.turns or reply.filtered or not reply.live else b""
 
     async def _read_stream(self, chunk: bytes) -> None:
-        reply, events = self.reply, EventReader()
+        reply, outlet, events = self.reply, self._outlet, EventReader()
         received = 0
         while True:
             held = reply.held
@@ -114,7 +114,8 @@ class Rounds:
                 self._check_size(received)
             if not chunk or reply.ended or (reply.filtered and self._is_aborting()):
                 return  # What is queued goes out with the ending, in one write.
-            await self._outlet.flush()
+            if outlet.queued:
+                await outlet.send()
             chunk = await (self._read_or_nudge() if reply.filtered else self._read())
 
     async def _read_or_nudge(self) -> bytes:
@@ -142,23 +143,20 @@ class Rounds:
         """Queues what the agent may have now."""
         outgoing: list[bytes] = []
         try:
-            for piece in pieces:
-                if isinstance(piece, Text):
-                    await self._queue(outgoing)
-                    outgoing.append(await self._checked(piece))
-                else:
+            for piece in self._pipeline.regroup(pieces) if self.reply.filtered else pieces:
+                if isinstance(piece, bytes):
                     outgoing.append(piece)
+                else:
+                    before, outgoing = outgoing, []
+                    await self._pass_on(before)
+                    outgoing.append(await self._checked(piece))
         except Failure:
             if not self.views.has_unsaved_anchors:
-                self._outlet.queue(b"".join(outgoing))  # What came before a failure still arrives.
+                self._outlet.queued += b"".join(outgoing)  # What came before a failure still arrives.
             raise
-        await self._queue(outgoing)
-
-    async def _queue(self, outgoing: list[bytes]) -> None:
-        if self.views.has_unsaved_anchors and self.reply.live:
+        if self.turns and self.views.has_unsaved_anchors and self.reply.live:
             await self.views.save_unfinished(self.reply.passages)
-        self._outlet.queue(b"".join(outgoing))
-        outgoing.clear()
+        self._outlet.queued += b"".join(outgoing)
 
     async def _checked(self, piece: Text) -> bytes:
         if self._pipeline.may_wait:
@@ -181,14 +179,14 @@ class Rounds:
 
     # The provider's side, which observe mode taps.
 
-    async def _ask(self, body: bytes | None) -> bytes:
-        return await self._provider.ask(body)
+    def _ask(self, body: bytes | None) -> Awaitable[bytes]:
+        return self._provider.ask(body)
 
-    async def _read(self) -> bytes:
-        return await self._provider.read()
+    def _read(self) -> Awaitable[bytes]:
+        return self._provider.read()
 
-    async def _read_rest(self, start: bytes) -> bytes:
-        return await self._provider.read_rest(start)
+    def _read_rest(self, start: bytes) -> Awaitable[bytes]:
+        return self._provider.read_rest(start)
 
     def _hang_up(self, aborted: bool) -> None:
         if aborted:

@@ -46,7 +46,7 @@ class Scene:
         self.request = request  # None for a call that comes without a conversation.
         self.session = session
         self.run = run
-        self.response = new_id()
+        self._response = ""  # Groups its records in the log. It is the id of the first.
         self.waited = 0.0  # Seconds that calls were held for approvals.
         # What tells this conversation from the caller's others: its session, else its first user message.
         start = session or (request and (request.user, request.first_message))
@@ -63,7 +63,10 @@ class Scene:
 
     def record(self, **fields: Any) -> Record:
         caller, request = self.caller, self.request
+        record_id = new_id()
+        self._response = self._response or record_id
         return Record(
+            id=record_id,
             agent=caller.agent,
             team=caller.team,
             subject=caller.subject.id,
@@ -71,7 +74,7 @@ class Scene:
             caller=caller.fingerprint,
             run=self.run,
             conversation=self.conversation,
-            response=self.response,
+            response=self._response,
             workspace=self.context.workspace or "",
             api=request.api if request else "evaluate",
             model=request.model if request else "",

@@ -19,6 +19,7 @@ Place = tuple[str | int, ...]
 Side = Literal["model", "result", "system", "user"]
 T = TypeVar("T")
 NULL = msgspec.Raw(b"null")
+ABSENT = msgspec.Raw()
 _RAW_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _CALL_MARK = re.compile(rb'_(?:calls?|use|request)"')  # How the key or type of every API's calls ends.
@@ -45,6 +46,7 @@ class Request(ABC):
         self.body = body
         self.has_turns = False
         self.anchors: list[str] = []  # Ids and signatures that the history echoes.
+        self.raw_calls: list[msgspec.Raw] = []  # The arguments of its calls, unparsed.
         self.preamble: list[tuple[Role, str]] = []  # Each text block of the system and user messages.
         self.first_message: list[Any] | None = None  # The user's: its text, then its pictures and files.
         self.rewrites: dict[Place, Any] = {}  # New values by `Part.place`.
@@ -94,11 +96,8 @@ class Request(ABC):
     def parts(self) -> Sequence[Part]:
         return self._parts
 
-    def mentions(self, word: str) -> bool:
-        return _may_hold(self.body, word)
-
     def calls_mentioning(self, word: str) -> Sequence[Call]:
-        if not self.mentions(word):
+        if not _may_hold(b"".join(self.raw_calls), word):
             return []
         try:
             history = _RAW_ITEMS.decode(_RAW_MEMBERS.decode(self.body).get(self.history_key, NULL))

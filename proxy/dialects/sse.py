@@ -3,6 +3,7 @@
 from proxy.errors import unreadable
 
 MAX_EVENT_BYTES = 64 << 20  # A closing event repeats the whole reply, images included.
+_CR, _LF = b"\r\n"  # `in` finds a number several times faster than a string.
 
 
 class EventReader:
@@ -13,14 +14,14 @@ class EventReader:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        if self._after_cr or b"\r" in chunk:
+        if self._after_cr or _CR in chunk:
             chunk = self._with_plain_newlines(chunk)
         if self._unfinished or not chunk.endswith(b"\n\n"):
             chunk = self._whole_events(chunk)
         if chunk.startswith(b"data: "):
-            # Most streams are nothing but one-line events, and the count of newlines proves it.
+            # Most streams are nothing but one-line events.
             payloads = chunk[6:-2].split(b"\n\ndata: ")
-            if chunk.count(b"\n") == 2 * len(payloads):
+            if _LF not in b"".join(payloads):
                 return payloads
         return [payload for event in chunk.split(b"\n\n") if (payload := _payload(event))]
 

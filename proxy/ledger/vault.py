@@ -18,7 +18,8 @@ from proxy.store import Store
 FORMAT = b"\x01"  # Then a nonce, then JSON under AES-256-GCM.
 _NONCE = 12
 _NAME = 20  # A key's first bytes name the entry in the store. Its last 32 encrypt it and are never stored.
-_RUNS = re.compile(r"[A-Za-z0-9]{20,}").findall
+# At the start of a run: letters then a digit, or digits then a letter, and 20 characters in all.
+_RANDOM_RUN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]++[0-9]|[0-9]++[A-Za-z])[A-Za-z0-9]{20}").search
 
 Key = bytes
 T = TypeVar("T")
@@ -26,7 +27,7 @@ T = TypeVar("T")
 
 def is_random(mark: str) -> bool:
     """Whether an id or signature is one that no other turn will have. `call_0` and its kin come back."""
-    return any(not (run.isdigit() or run.isalpha()) for run in _RUNS(mark))
+    return _RANDOM_RUN(mark) is not None
 
 
 class Vault:

@@ -13,6 +13,7 @@ from proxy.store.records import Destination, LogSettings, Record
 from proxy.store.redaction import redact
 
 FLUSH_INTERVAL = 0.4  # Seconds.
+FRESH = 32  # Records that are masked and encoded together, which costs each far less than alone.
 BATCH = 512  # Entries per transaction.
 MAX_QUEUED_BYTES = 32 * 1024 * 1024  # About 40,000 calls wait out an outage. Stopped ones get as much again.
 ENTRY_BYTES = 600  # The memory of an entry, besides its body.
@@ -28,6 +29,7 @@ class Log:
         self.failure = ""  # Why the last write failed, until one succeeds.
         self.dropped = 0  # Records lost to a full queue since the start.
         self._dropped_noted = 0
+        self._fresh: list[Record] = []
         self._queue: list[chain.Entry] = []
         self._queued_bytes = 0
         self._waiters: list[asyncio.Future[None]] = []
@@ -37,7 +39,9 @@ class Log:
 
     def add(self, record: Record) -> None:
         """Queues a record, which is stored within a second. An id that is already stored is ignored."""
-        self._enqueue(record, MAX_QUEUED_BYTES)
+        self._fresh.append(record)
+        if len(self._fresh) >= FRESH:
+            self._enqueue_fresh()
         if self._timer is None:
             self._schedule()
 
@@ -48,6 +52,7 @@ class Log:
         """
         if self._writer.cancelling():
             raise StoreUnavailable(f"the store {self._db.name} is closed")
+        self._enqueue_fresh()
         queued = [self._enqueue(record, 2 * MAX_QUEUED_BYTES) for record in records]
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
@@ -83,6 +88,7 @@ class Log:
         self._writer.cancel()
         if self._timer:
             self._timer.cancel()
+        self._enqueue_fresh()
         if self._queue:
             logger.error("%d log records are lost: %s", len(self._queue), self.failure)
         if self.lines:
@@ -91,6 +97,11 @@ class Log:
     def _print(self, record: Record) -> None:
         if self.lines:
             self.lines.write(self.redacted(record, "stdout"))
+
+    def _enqueue_fresh(self) -> None:
+        fresh, self._fresh = self._fresh, []
+        for record in fresh:
+            self._enqueue(record, MAX_QUEUED_BYTES)
 
     def _enqueue(self, record: Record, limit: int) -> bool:
         self._print(record)
@@ -129,6 +140,7 @@ class Log:
                 self._schedule()
 
     async def _write_queue(self) -> None:
+        self._enqueue_fresh()
         left = len(self._queue)  # Later arrivals wait for the next turn, so that each turn ends.
         while batch := self._queue[: min(left, BATCH)]:
             await self._db.write(partial(chain.append, entries=batch), idempotent=True)

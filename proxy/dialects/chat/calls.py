@@ -34,13 +34,14 @@ class Draft:
         if not isinstance(sent, str):
             self.fault = self.fault or read_arguments(sent)[1]
             sent = "" if sent is None or self.fault else dumps(sent).decode()
-        pieces = self.pieces
-        if len(sent) > _LONG_PIECE and pieces and _repeats(sent, pieces[-1]) and sent.startswith(pieces[0]):
-            grown = len(sent) - len(pieces.pop())  # Keeping each cumulative piece would cost n² memory.
-        else:
-            grown = len(sent)
-        if sent:
-            pieces.append(sent)
+        return self.add_text(sent)
+
+    def add_text(self, piece: str) -> int:
+        pieces, grown = self.pieces, len(piece)
+        if grown > _LONG_PIECE and pieces and _repeats(piece, pieces[-1]) and piece.startswith(pieces[0]):
+            grown -= len(pieces.pop())  # Keeping each cumulative piece would cost n² memory.
+        if piece:
+            pieces.append(piece)
         return grown
 
     def is_complete(self) -> bool:

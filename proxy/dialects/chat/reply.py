@@ -36,38 +36,35 @@ class ChatReply(Reply):
         self._usage_chunk: Json | None = None
 
     def feed(self, payloads: Iterable[bytes]) -> Iterator[Piece]:
+        """Nearly all of a stream is routine chunks, so those are dealt with here, in one loop."""
+        choice = None if self.ended else self._choices.get(0)
         for data in payloads:
-            piece = self._take_routine(data) if 0 in self._choices and not self.ended else None
-            if piece is None:
-                yield from super().feed([data])
-            elif piece:
-                yield piece
-
-    def _take_routine(self, data: bytes) -> Piece | None:
-        """What to send for a routine chunk of the first choice, or None for any other."""
-        try:
-            chunk = decode_routine(data)
-        except (DecodeError, ValueError, RecursionError):
-            return None
-        choice, delta = self._choices[0], chunk.choices[0].delta
-        if delta.tool_calls:
-            [fragment] = delta.tool_calls
-            draft = choice.drafts.by_index.get(fragment.index)
-            if draft is None or delta.content or delta.reasoning_content:
-                return None
-            self.held += draft.add_arguments(fragment.function.arguments)
-            return b""
-        if self.filtered and delta.content and not (delta.reasoning_content or choice.unfinished):
-            choice.passage.pieces.append(delta.content)
-            return Text(choice.passage, delta.content)
-        # With a key named twice, another parser could find a call where ours finds none.
-        if chunk.id != self.id or not self.live or self.filtered or b"_call" in data:
-            return None
-        if delta.content:
-            choice.passage.pieces.append(delta.content)
-        if delta.reasoning_content:
-            choice.fields.setdefault("reasoning_content", []).append(delta.reasoning_content)
-        return b"data: %b\n\n" % data
+            try:
+                chunk = decode_routine(data)
+            except (DecodeError, ValueError, RecursionError):
+                chunk = None
+            if chunk and choice:
+                delta = chunk.choices[0].delta
+                text, reasoning, calls = delta.content, delta.reasoning_content, delta.tool_calls
+                if calls:
+                    if not (text or reasoning) and (draft := choice.drafts.by_index.get(calls[0].index)):
+                        self.held += draft.add_text(calls[0].function.arguments)
+                        continue
+                elif self.filtered:
+                    if text and not (reasoning or choice.unfinished):
+                        choice.passage.pieces.append(text)
+                        yield Text(choice.passage, text)
+                        continue
+                # With a key named twice, another parser could find a call where ours finds none.
+                elif self.live and chunk.id == self.id and data.find(b"_call") < 0:
+                    if text:
+                        choice.passage.pieces.append(text)
+                    if reasoning:
+                        choice.fields.setdefault("reasoning_content", []).append(reasoning)
+                    yield b"data: %b\n\n" % data
+                    continue
+            yield from super().feed([data])
+            choice = None if self.ended else self._choices.get(0)
 
     def take(self, event: Json, data: bytes) -> Iterable[Piece]:
         if event.get("error"):

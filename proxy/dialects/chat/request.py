@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
 from proxy.dialects.history import Entry, ShownText, answered
-from proxy.dialects.request import NULL, Request, Side, echoed_call, holds_items, texts_in
+from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import member, objects, string
 
@@ -22,14 +22,17 @@ _SIDES: dict[str, Side] = {
 _ROLES: dict[Side, Role] = {"model": "assistant", "result": "tool", "system": "system", "user": "user"}
 
 
-class _CallId(Struct, gc=False):
+class _Call(Struct, gc=False):
     id: str | None = None
+    function: Raw = ABSENT
+    custom: Raw = ABSENT
 
 
 class _Message(Struct, gc=False):
     role: str = ""
     content: Raw = NULL
-    tool_calls: tuple[_CallId, ...] | None = None
+    tool_calls: tuple[_Call, ...] | None = None
+    function_call: Raw = ABSENT
 
 
 class _Format(Struct, gc=False):
@@ -65,8 +68,12 @@ class ChatRequest(Request):
         for message in outline.messages:
             if message.role == "assistant":
                 self.has_turns = True
-                if message.tool_calls and (first := message.tool_calls[0].id):
-                    self.anchors.append(first)
+                if calls := message.tool_calls:
+                    self.anchors.append(calls[0].id or "")
+                    for call in calls:
+                        self.raw_calls.append(call.function or call.custom)
+                else:
+                    self.raw_calls.append(message.function_call)
             elif (side := _SIDES.get(message.role, "user")) != "result":
                 self._add_to_preamble(_ROLES[side], message.content)
 

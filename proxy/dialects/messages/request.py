@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
 from proxy.dialects.history import Entry, ShownText, answered
-from proxy.dialects.request import NULL, Request, Side, echoed_call, holds_items, texts_in
+from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import member, objects, string
 
@@ -21,7 +21,8 @@ _UNMARKABLE = ("thinking", "redacted_thinking")
 
 class _Block(Struct, gc=False):
     text: str | None = None
-    source: Raw = Raw()
+    source: Raw = ABSENT
+    input: Raw = ABSENT
     id: str | None = None
     signature: str | None = None
     data: str | None = None
@@ -84,6 +85,7 @@ class MessagesRequest(Request):
                 self.has_turns = True
                 if not isinstance(content, str):
                     self.anchors += [mark for b in content if (mark := b.id or b.signature or b.data)]
+                    self.raw_calls += [block.input for block in content]
                 continue
             role: Role = "system" if message.role == "system" else "user"
             if isinstance(content, str):

@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from policy.types import Call, Json, Part, Role
 from proxy.dialects.chat.request import forces_call
 from proxy.dialects.history import Entry, ShownText, answered
-from proxy.dialects.request import NULL, Request, Side, holds_items, texts_in
+from proxy.dialects.request import ABSENT, NULL, Request, Side, holds_items, texts_in
 from proxy.dialects.responses.items import call_id_of, error_items, is_result, nature, read_call
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import dumps, loads, member, objects, string
@@ -25,6 +25,10 @@ class _Item(Struct, gc=False):
     call_id: str | None = None
     encrypted_content: str | None = None
     content: Raw = NULL
+    arguments: Raw = ABSENT
+    input: Raw = ABSENT
+    action: Raw = ABSENT
+    operation: Raw = ABSENT
 
 
 class _Format(Struct, gc=False):
@@ -98,6 +102,7 @@ class ResponsesRequest(Request):
                 self._add_to_preamble("user" if item.role == "user" else "system", item.content)
             elif not (item.type or "").endswith("_output"):
                 self.has_turns = True
+                self.raw_calls.append(item.arguments or item.input or item.action or item.operation)
                 if anchor := item.call_id or item.id or item.encrypted_content:
                     self.anchors.append(anchor)
 
