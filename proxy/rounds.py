@@ -48,6 +48,7 @@ class Rounds:
         self._dialect, self._provider, self._outlet = dialect, provider, outlet
         self._ledger, self._pipeline = ledger, pipeline
         self._holds_text = holds_text or pipeline.holds_text
+        self._is_saving = False
         self.turns: list[Turn] = []
         self.held_since = self.read_until = 0.0  # By `time.monotonic`, for the metrics.
 
@@ -97,6 +98,8 @@ class Rounds:
 
     def _keepalive(self) -> bytes:
         reply = self.reply
+        if self._is_saving:  # It would overtake events that have been numbered.
+            return b""
         return reply.keepalive() if reply.held or self.turns or reply.filtered or not reply.live else b""
 
     async def _read_stream(self, chunk: bytes) -> None:
@@ -155,7 +158,9 @@ class Rounds:
                 self._outlet.queued += b"".join(outgoing)  # What came before a failure still arrives.
             raise
         if self.turns and self.views.has_unsaved_anchors and self.reply.live:
+            self._is_saving = True
             await self.views.save_unfinished(self.reply.passages)
+            self._is_saving = False
         self._outlet.queued += b"".join(outgoing)
 
     async def _checked(self, piece: Text) -> bytes:

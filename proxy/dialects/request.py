@@ -189,7 +189,7 @@ class Request(ABC):
 
     @abstractmethod
     def anchors_of(self, item: Json) -> list[str]:
-        """The ids and signatures in one of the model's items, other than those of its calls."""
+        """The ids and signatures in one of the model's items."""
 
     @abstractmethod
     def error_result(self, proposal: Proposal, text: str) -> list[Json]: ...

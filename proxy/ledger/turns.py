@@ -24,16 +24,21 @@ Calls = list[tuple[str, str, Json]]
 class Echoed:
     """What an echo says, in the terms that survive every client's re-encoding."""
 
+    __slots__ = ("_items", "_request", "anchors", "calls", "echo", "text")
+
     def __init__(self, request: Request, echo: Echo) -> None:
-        self.echo = echo
-        items = request.items[echo.start : echo.results_start]
-        parts = [part for item in items for part in request.parts_of(item, 0)]
-        self.text = squeezed(part.text for part in parts if part.kind == "text")
+        self.echo, self._request = echo, request
+        self._items = request.items[echo.start : echo.results_start]
+        # The last first: where an agent joins a cut turn to the next, that is the one to restore.
+        marks = [mark for item in self._items for mark in request.anchors_of(item)]
+        self.anchors = list(filter(is_random, reversed(marks)))
+
+    def read(self) -> "Echoed":
+        """Sets `text` and `calls`. Most echoes are dismissed by their anchors, without this."""
+        parts = [part for item in self._items for part in self._request.parts_of(item, 0)]
+        self.text = squeezed([part.text for part in parts if part.kind == "text"])
         self.calls: Calls = [(p.call_id, p.call.tool, p.call.arguments) for p in parts if p.call]
-        marks = [call[0] for call in self.calls] + [
-            mark for item in items for mark in request.anchors_of(item)
-        ]
-        self.anchors = list(filter(is_random, marks))
+        return self
 
     def is_start_of(self, entry: Entry) -> bool:
         if not self.calls:
@@ -117,7 +122,8 @@ class Ledger:
     @cached_property
     def _places(self) -> tuple[Places, dict[Echoed, tuple[Key, Key]]]:
         places = Places(self._vault, self._request, self._conversation)
-        return places, {e: places.keys(e.echo.start, e.text, e.calls) for e in self._echoes if not e.anchors}
+        unanchored = [echoed.read() for echoed in self._echoes if not echoed.anchors]
+        return places, {each: places.keys(each.echo.start, each.text, each.calls) for each in unanchored}
 
     async def restore(self) -> None:
         request, vault = self._request, self._vault
@@ -139,7 +145,7 @@ class Ledger:
             keys = by_place.get(echoed) or [by_anchor[mark] for mark in echoed.anchors if mark in by_anchor]
             key = next((key for key in keys if key in found), None)
             entry = unseal(key, found[key], Entry) if key else None
-            if entry and (echoed.anchors or echoed.is_start_of(entry)):
+            if entry and (echoed.read() if echoed.anchors else echoed.is_start_of(entry)):
                 whole = echoed.is_all_of(entry)
                 request.restorations.append((self._span(at, entry) if whole else echoed.echo, entry, whole))
 
@@ -149,7 +155,7 @@ class Ledger:
         missing = {call[0] for call in entry.calls} - {call[0] for call in first.calls}
         end = first.echo.end
         for later in self._echoes[at + 1 : at + 1 + len(missing)]:
-            ids = {call[0] for call in later.calls}
+            ids = {call[0] for call in later.read().calls}
             if later.echo.start != end or later.text or not ids or not ids <= missing:
                 break
             missing -= ids

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from proxy.jsontext import dumps, loads
 from proxy.store import Store
 
 FORMAT = b"\x01"  # Then a nonce, then JSON under AES-256-GCM.
+CACHED_ENTRIES, CACHED_BYTES = 1024, 8192  # The size is that of one entry.
 _NONCE = 12
 _NAME = 20  # A key's first bytes name the entry in the store. Its last 32 encrypt it and are never stored.
 # At the start of a run: letters then a digit, or digits then a letter, and 20 characters in all.
@@ -73,6 +75,12 @@ def _seal(key: Key, plain: bytes) -> bytes:
 
 
 def unseal(key: Key, sealed: bytes, kind: type[T]) -> T:
+    """Every later request of a conversation reads the same entries, so callers share what this returns."""
+    opened: T = (_open_cached if len(sealed) < CACHED_BYTES else _open)(key, sealed, kind)
+    return opened
+
+
+def _open(key: Key, sealed: bytes, kind: Any) -> Any:
     version, nonce, secret = sealed[:1], sealed[1 : 1 + _NONCE], sealed[1 + _NONCE :]
     try:
         return msgspec.convert(loads(AESGCM(key[-32:]).decrypt(nonce, secret, version)), kind)
@@ -80,3 +88,6 @@ def unseal(key: Key, sealed: bytes, kind: type[T]) -> T:
         cause = "is damaged" if version == FORMAT else "was written by a newer callgate"
         message = f"this conversation's ledger entry {cause}. Start a new conversation"
         raise Failure(500, "ledger_damaged", message, retry=False) from None
+
+
+_open_cached = lru_cache(maxsize=CACHED_ENTRIES)(_open)

@@ -125,7 +125,7 @@ class ChatRequest(Request):
             yield Part("call", role, call=echoed, place=("messages", at, "function_call"))
 
     def anchors_of(self, item: Json) -> list[str]:
-        return []
+        return [string(call.get("id")) for call in objects(item.get("tool_calls"))]
 
     def error_result(self, proposal: Proposal, text: str) -> list[Json]:
         if not proposal.id:

@@ -142,8 +142,7 @@ class MessagesRequest(Request):
                     yield Part("text", role, text, place=text_place)
 
     def anchors_of(self, item: Json) -> list[str]:
-        blocks = (block for block in objects(item.get("content")) if block.get("type") != "tool_use")
-        return [anchor for block in blocks if (anchor := block_anchor(block))]
+        return [anchor for block in objects(item.get("content")) if (anchor := block_anchor(block))]
 
     def error_result(self, proposal: Proposal, text: str) -> list[Json]:
         if proposal.wire.get("type") != "tool_use":

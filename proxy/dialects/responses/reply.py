@@ -332,9 +332,9 @@ class ResponsesReply(Reply):
         return dumps({**self._response, "output": []} if self._response else error_body(failure))
 
     def keepalive(self) -> bytes:
-        return (
-            self._event({"type": "response.in_progress", "response": self._opening}) if self._opening else b""
-        )
+        if not self._opening or self._output is not None:  # The ending's events already have their numbers.
+            return b""
+        return self._event({"type": "response.in_progress", "response": self._opening})
 
     def failure(self, failure: Failure) -> bytes:
         error = error_body(failure)["error"]

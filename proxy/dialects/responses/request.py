@@ -169,7 +169,7 @@ class ResponsesRequest(Request):
                 yield Part("text", role, text, place=place)
 
     def anchors_of(self, item: Json) -> list[str]:
-        return [] if nature(item) == "call" else item_anchors(item)
+        return item_anchors(item)
 
     def error_result(self, proposal: Proposal, text: str) -> list[Json]:
         if proposal.error is None and proposal.wire.get("async"):
@@ -185,7 +185,8 @@ class ResponsesRequest(Request):
 
     def continued(self, turn: list[Json], entry: Entry) -> list[Json]:
         shown = ShownText(entry.hidden_length)
-        hidden = {anchor for item in entry.hidden for anchor in self.anchors_of(item)}
+        was_shown = (item for item in entry.hidden if nature(item) != "call" and not is_result(item))
+        hidden = {anchor for item in was_shown for anchor in item_anchors(item)}
         rest = []
         for item in turn:
             is_hidden = not hidden.isdisjoint(self.anchors_of(item))
