@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, TypeVar
@@ -90,4 +90,4 @@ def _open(key: Key, sealed: bytes, kind: Any) -> Any:
         raise Failure(500, "ledger_damaged", message, retry=False) from None
 
 
-_open_cached = lru_cache(maxsize=CACHED_ENTRIES)(_open)
+_open_cached: Callable[[Key, bytes, Any], Any] = lru_cache(maxsize=CACHED_ENTRIES)(_open)

@@ -63,6 +63,10 @@ def is_result(item: Json) -> bool:
     )
 
 
+def has_object_arguments(item: Json) -> bool:
+    return nature(item) == "call" and not isinstance(item.get("arguments", item.get("input")), str)
+
+
 def read_call(item: Json) -> tuple[Call, str]:
     """The call that an item makes, and why it cannot be judged, if so."""
     kind = string(item.get("type"))

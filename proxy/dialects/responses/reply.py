@@ -9,7 +9,7 @@ from policy.types import Json
 from proxy.dialects.history import Thread
 from proxy.dialects.openai_errors import error_body
 from proxy.dialects.reply import Interruption, Piece, Reply
-from proxy.dialects.responses.items import as_judged, nature, proposal_of, read_call
+from proxy.dialects.responses.items import as_judged, has_object_arguments, nature, proposal_of, read_call
 from proxy.dialects.responses.request import ResponsesRequest, item_anchors
 from proxy.dialects.responses.slots import STREAMED_CALLS, WORDS, Slot, item_events, text_part
 from proxy.dialects.sse import named_event
@@ -53,7 +53,10 @@ class ResponsesReply(Reply):
         if not isinstance(kind, str):
             raise unreadable("an event has no type")
         if "item" in event or "response" in event:
-            return self._take_items(kind, loads_marked(data.decode()))  # This parser tells of duplicate keys.
+            items = [event.get("item"), *objects(member(event.get("response"), "output"))]
+            if any(map(has_object_arguments, objects(items))):
+                event = loads_marked(data.decode())  # Only this parser tells of duplicate keys.
+            return self._take_items(kind, event)
         slot = self._by_mark.get(event.get("item_id")) or self._by_mark.get(event.get("output_index"))
         if slot is None:
             about_an_item = "item_id" in event or "output_index" in event or "call" in kind

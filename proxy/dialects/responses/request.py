@@ -169,7 +169,7 @@ class ResponsesRequest(Request):
                 yield Part("text", role, text, place=place)
 
     def anchors_of(self, item: Json) -> list[str]:
-        return item_anchors(item)
+        return [call_id] if (call_id := string(item.get("call_id"))) else item_anchors(item)
 
     def error_result(self, proposal: Proposal, text: str) -> list[Json]:
         if proposal.error is None and proposal.wire.get("async"):
