@@ -101,6 +101,7 @@ class Document:
             return msgspec.convert(plain, type_, dec_hook=lambda kind, text: kind(text))
         except msgspec.ValidationError as error:  # A broken constraint, or a ValueError in __post_init__.
             message, _, path = str(error).partition(" - at `$")
+            path = path.partition("[...]")[0]  # msgspec does not say which key of a mapping it was.
             steps = [key or int(index) for key, index in re.findall(r"\.([^.\[`]+)|\[(\d+)\]", path)]
             key = f'"{steps[-1]}": ' if steps and isinstance(steps[-1], str) else ""
             raise self.error((*place, *steps), key + message) from None

@@ -45,7 +45,7 @@ async def evaluate(request: web.BaseRequest, badge: Badge, door: Door, services:
     question = _read(body)
     scene = _scene(question, _as_claimed(question, request, badge, door), services)
     sent = question.arguments
-    arguments, fault = read_arguments(sent if sent is None or isinstance(sent, dict) else {"value": sent})
+    arguments, fault = read_arguments(sent if sent is None or isinstance(sent, dict) else {"input": sent})
     proposal = Proposal("", Call(question.tool_name, arguments), {}, fault)
     ruling = await _judge(scene, proposal, len(body), services)
     decision, record = ruling.decision, ruling.record

@@ -18,6 +18,7 @@ from proxy.app import serving
 from proxy.cli._options import with_settings
 from proxy.cli._records import as_line
 from proxy.cli._store import printable
+from proxy.identity.provider_keys import key_sources
 from proxy.launch import plan_for
 from proxy.launch.plan import Plan
 from proxy.launch.process import run_to_end
@@ -52,7 +53,9 @@ def command(settings: Settings, agent: tuple[str, ...]) -> None:
     typed = context.get_parameter_source("port") is ParameterSource.COMMANDLINE
     with tempfile.TemporaryDirectory(prefix="callgate-run-") as scratch:
         try:
-            plan = plan_for(agent, os.environ, settings.upstream, Path(scratch))
+            held = {source.env for source in key_sources(settings).values()}  # The proxy's alone.
+            environ = {name: value for name, value in os.environ.items() if name not in held}
+            plan = plan_for(agent, environ, settings.upstream, Path(scratch))
             os.environ.update(plan.environ)  # The agent's outbound proxy and CA bundle are now ours.
             # An address in the config or the environment is that of `serve`, which may be running too.
             private = msgspec.structs.replace(
@@ -60,6 +63,7 @@ def command(settings: Settings, agent: tuple[str, ...]) -> None:
                 host="127.0.0.1",
                 port=settings.port if typed else 0,
                 workers=1,
+                tls=None,
                 workspace=settings.workspace or os.getcwd(),
                 upstreams=(*settings.upstreams, *plan.upstreams),
                 log=msgspec.structs.replace(settings.log, stdout=False),

@@ -40,8 +40,8 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
     await roster.refresh()
     if provider_keys.any and not (door.is_guarded or is_loopback(settings.host)):
         raise StartupError(
-            f"this proxy holds a provider key, which anyone who reaches {settings.host} could use. First mint "
-            "an agent key (`callgate keys mint NAME`), name an issuer, or set identity.required"
+            f"this proxy holds a provider key, which anyone who reaches {settings.host} could use. "
+            "First mint an agent key (`callgate keys mint NAME`), name an issuer, or set identity.required"
         )
     owners = await Owners.open(store)
     access = Access(settings.teams, provider_keys, owners, services.upstreams, services.in_background)

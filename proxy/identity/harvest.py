@@ -1,4 +1,4 @@
-"""Reads along in a provider's answer, and notes what it has made as the team's before the agent learns of it."""
+"""Reads along in a provider's answer, and gives what it has made an owner before the agent sees it."""
 
 from collections.abc import Callable
 from contextlib import suppress

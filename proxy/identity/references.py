@@ -102,7 +102,7 @@ _TOP_FIELDS = {
 }
 _Body: Any = msgspec.defstruct(
     "_Body",
-    [(name, kind | None, None) for kind, names in _TOP_FIELDS.items() for name in names.split()],  # type: ignore[misc]
+    [(name, kind | None, None) for kind, names in _TOP_FIELDS.items() for name in names.split()],
     bases=(_Top,),
     module=__name__,
 )

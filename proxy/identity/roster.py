@@ -72,6 +72,6 @@ class Roster:
     def refuse_if_suspended(self, caller: Caller) -> None:
         if suspensions := self._suspensions:
             for entry in ("agent", caller.agent), ("team", caller.team), ("subject", caller.subject.id):
-                if found := suspensions.get(entry):  # type: ignore[arg-type]
+                if found := suspensions.get(entry):
                     message = f'the {found.scope} "{found.name}" is suspended. {found.reason}'
                     raise Failure(403, "suspended", message.strip())

@@ -48,7 +48,7 @@ class Issuers:
         return [(issuer, keys) for issuer, keys in self._issuers if issuer.url == claimed]
 
     async def badge(self, token: str) -> Badge:
-        """One issuer may be listed several times, as with two clusters or audiences. The first to fit counts."""
+        """Two clusters may have one issuer URL between them. The first entry that fits counts."""
         refusals = []
         for issuer, keys in self._claimed_by(token):
             try:

@@ -1,8 +1,6 @@
 """Compression, cookies, redirects, outbound proxies and private certificate authorities."""
 
-import datetime
 import gzip
-import ipaddress
 import json
 import ssl
 import sys
@@ -10,10 +8,8 @@ import zlib
 
 import brotli
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.certificate import write_certificate
 from tests.support.marks import only, whole
 from tests.support.program import DENIED
 from tests.support.provider import Provider, frame
@@ -111,24 +107,11 @@ def test_netrc_credentials_are_not_added(connect, serve, provider, tmp_path):
 @pytest.fixture
 def private_tls(tmp_path):
     """A provider whose certificate is its own authority, and the file that holds it."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(1)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
-        )
-        .sign(key, hashes.SHA256())
-    )
-    bundle, key_file, pem = tmp_path / "bundle.pem", tmp_path / "key.pem", serialization.Encoding.PEM
-    bundle.write_bytes(certificate.public_bytes(pem))
-    key_file.write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
+    bundle, key_file = write_certificate(tmp_path)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(bundle, key_file)
     with Provider(tls=context) as provider:
-        yield provider, str(bundle)
+        yield provider, bundle
 
 
 @whole

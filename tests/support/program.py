@@ -59,9 +59,9 @@ class Proxy:
                 self.args += [f"--{name}", write_yaml(folder / f"{name}.yaml", content)]
         self.process = None
 
-    def start(self, port=0):
+    def start(self, port=0, within=()):
         with (self.folder / "stdout").open("w") as stdout, (self.folder / "stderr").open("w") as stderr:
-            command = [CALLGATE, "serve", "--port", str(port), *self.args]
+            command = [*within, CALLGATE, "serve", "--port", str(port), *self.args]
             self.process = subprocess.Popen(
                 command, env=self.env, cwd=self.folder, stdout=stdout, stderr=stderr
             )

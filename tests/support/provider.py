@@ -29,14 +29,14 @@ def frame(event):
 class Provider:
     """Plays a script, records what it is asked, and refuses the histories that real providers refuse."""
 
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, host="127.0.0.1"):
         self._pauses = []
         self.reset()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        port = asyncio.run_coroutine_threadsafe(self._listen(tls), self._loop).result()
-        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{port}"
+        port = asyncio.run_coroutine_threadsafe(self._listen(host, tls), self._loop).result()
+        self.origin = f"{'https' if tls else 'http'}://{host}:{port}"
         self.url = f"{self.origin}/v1"
 
     def resume_all(self):
@@ -82,11 +82,11 @@ class Provider:
     def __exit__(self, *_):
         self.close()
 
-    async def _listen(self, tls):
+    async def _listen(self, host, tls):
         server = web.Server(self._handle, handler_cancellation=True, access_log=None, max_field_size=1 << 17)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls, backlog=1024).start()
+        await web.TCPSite(self._runner, host, 0, ssl_context=tls, backlog=1024).start()
         return self._runner.addresses[0][1]
 
     async def _handle(self, http):

@@ -1,0 +1,10 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: callgate
+spec:
+  selector:
+    app.kubernetes.io/name: callgate
+  ports:
+    - {name: http, port: 8787, targetPort: http}
+    - {name: console, port: 8788, targetPort: console}
