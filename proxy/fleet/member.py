@@ -7,14 +7,17 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
+from yarl import URL
+
 from policy.types import Mode
+from proxy.browsers import is_loopback
 from proxy.errors import StartupError
 from proxy.fleet.desks import Desks
 from proxy.fleet.feeds import Feed, feed_for
 from proxy.fleet.link import Link
 from proxy.fleet.messages import Bundle
 from proxy.fleet.reports import Reporter
-from proxy.fleet.settings import AGENT_KEY, is_private_channel
+from proxy.fleet.settings import AGENT_KEY
 from proxy.fleet.steered import SteeredPolicies
 from proxy.policies.files import WatchedFile
 from proxy.policies.live import FILE_PAUSE, running
@@ -35,11 +38,7 @@ def check_settings(settings: Settings) -> None:
         raise StartupError(f"{AGENT_KEY} is not an agent key; set it to what `callgate keys mint` printed")
     if fleet.bundle and not fleet.public_keys:
         raise StartupError("a bundle needs the public key of its signer; give it with --trust")
-    if (
-        fleet.console
-        and not is_private_channel(fleet.console)
-        and not (fleet.plain_http and fleet.public_keys)
-    ):
+    if fleet.console and _is_in_the_clear(fleet.console) and not (fleet.plain_http and fleet.public_keys):
         raise StartupError(
             "over http the agent key and the reports could be read on the way; use an https address, or, "
             "on a network that encrypts by itself, set fleet.plain_http and give its key with --trust"
@@ -53,7 +52,12 @@ def check_settings(settings: Settings) -> None:
         )
 
 
-def usable_bundle(policies: SteeredPolicies) -> Bundle:
+def _is_in_the_clear(address: str) -> bool:
+    url = URL(address)
+    return url.scheme != "https" and not is_loopback(url.host or "")
+
+
+def _usable_bundle(policies: SteeredPolicies) -> Bundle:
     """Raises StartupError if the proxy would have nothing to enforce."""
     newest = policies.trust.newest
     if newest and newest.key_fault:
@@ -82,7 +86,7 @@ async def membership(settings: Settings, store: Store) -> AsyncIterator[SteeredP
         if policies.orders:
             asyncio.get_running_loop().call_later(FRESH_SECONDS, pulled.set)
         await pulled.wait()
-        bundle = usable_bundle(policies)
+        bundle = _usable_bundle(policies)
         if settings.fleet.console:
             if not await Cursor(store.db, bundle.agent).claim(settings.fleet.origin, policies.trust.signer):
                 raise StartupError(

@@ -7,11 +7,12 @@ at least once, and the console keeps each id once.
 import asyncio
 import json
 import logging
-from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from proxy.fleet.link import Link, LinkDown
-from proxy.fleet.messages import MAX_REPORT_BYTES, MAX_REPORT_RECORDS, REPORTED_KINDS, REPORTS_PATH
+from proxy.fleet.messages import MAX_REPORT_RECORDS, REPORTED_KINDS, REPORTS_PATH
 from proxy.store import Filter, LogSettings, Record, Store, StoreUnavailable
 from proxy.store.fleet import Cursor
 from proxy.store.records import to_json
@@ -19,7 +20,7 @@ from proxy.store.records import to_json
 PAUSE = 0.5  # Seconds between batches.
 SEND_SECONDS = 60
 LAST_SECONDS = 2  # For the last reports, when the proxy stops.
-BATCH_BYTES = MAX_REPORT_BYTES // 16  # nginx lets 1 MiB through by default.
+BATCH_BYTES = 1 << 19  # Unless one record is larger. nginx lets twice this through by default.
 
 logger = logging.getLogger("callgate")
 
@@ -62,25 +63,34 @@ class Reporter:
             return
         start = max(self._looked_to, await self._cursor.read())  # Other workers move the cursor too.
         async for records in self._store.search.stream(self._wanted, start):
-            for body, seq in self._batches(records):
-                await self._send(body)
-                await self._cursor.advance(seq)
+            if self._has_own_rules:
+                records = [self._store.log.redacted(record, "fleet") for record in records]
+            for first in range(0, len(records), MAX_REPORT_RECORDS):
+                await self._send(records[first : first + MAX_REPORT_RECORDS])
         self._looked_to = end
 
-    def _batches(self, records: list[Record]) -> Iterator[tuple[bytes, int]]:
-        """Each with the place of its last record."""
-        lines: list[bytes] = []
-        size = 0
-        for record in records:
-            lines.append(
-                to_json(self._store.log.redacted(record, "fleet") if self._has_own_rules else record)
-            )
-            size += len(lines[-1])
-            if size > BATCH_BYTES or len(lines) == MAX_REPORT_RECORDS or record is records[-1]:
-                yield b"[" + b",".join(lines) + b"]", record.seq
-                lines, size = [], 0
+    async def _send(self, records: list[Record]) -> None:
+        body, half = to_json(records), len(records) // 2
+        if (half and len(body) > BATCH_BYTES) or not await self._fits(body):
+            if half:
+                await self._send(records[:half])
+                await self._send(records[half:])
+                return
+            # Or one huge call, which a model can make at will, would hold up all later reports.
+            await self._post(to_json([replace(records[0], arguments=None, cut=True)]))
+        await self._cursor.advance(records[-1].seq)
 
-    async def _send(self, body: bytes) -> None:
+    async def _fits(self, body: bytes) -> bool:
+        """Sends a report. False if something on the way finds it too large."""
+        try:
+            await self._post(body)
+        except LinkDown as error:
+            if error.status != 413:
+                raise
+            return False
+        return True
+
+    async def _post(self, body: bytes) -> None:
         answer = await self._link.post(REPORTS_PATH, body, SEND_SECONDS)
         try:  # A captive portal says 200 too.
             refused = int(json.loads(answer or b"")["refused"])

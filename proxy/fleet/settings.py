@@ -2,7 +2,6 @@
 
 import os
 import re
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -57,15 +56,3 @@ def check_public_key(text: str) -> str:
             f'a public key is "{KEY_PREFIX}" and 43 characters, as `callgate policy key` prints it'
         )
     return text
-
-
-def is_private_channel(url: str) -> bool:
-    parts = urlsplit(url)
-    try:
-        return (
-            parts.scheme == "https"
-            or parts.hostname == "localhost"
-            or ip_address(parts.hostname or "").is_loopback
-        )
-    except ValueError:
-        return False

@@ -39,6 +39,13 @@ def text_of(policy: Policy) -> Text:
     return Text(document.text, document.name)
 
 
+def under(organisation: Policy, source: Text, known: Policy | None) -> Policy:
+    """A team's policy. That is `known`, if neither text has changed. Raises ConfigError."""
+    if known and known.layers[-1].above == organisation.layers and text_of(known) == source:
+        return known
+    return compiled(source, organisation)
+
+
 def carried_over(team: Policy, organisation: Policy) -> Policy:
     """A team's last good rules under a new policy: a team's fault must never hold up the organisation."""
     try:

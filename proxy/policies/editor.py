@@ -92,14 +92,13 @@ class Editor:
     async def _save(self, text: str, base: str, action: Record) -> Revision:
         if self._home.kind == "file":
             raise ConfigError("is the source of policy, so edit that file", str(self._home.path))
-        text = (await asyncio.to_thread(self._organisation, text)).text
-        await self.preview(text)
+        text = (await self.preview(text)).text
         action.reason = action.reason[:MAX_NOTE]
         action.detail = {**(action.detail or {}), "before": base, "after": digest_of(text)}
 
         async def work(transaction: Transaction) -> Revision:
             newest = await self._history.lock(transaction)
-            if self._home.kind == "shared":
+            if self._home.kind == "shared" and (newest or self._home.path.exists()):
                 newest = await self._history.append(transaction, self._home.read().text, "", OUTSIDE_NOTE)
             newest = newest or await self._history.append(transaction, DEFAULT.text, "", "The default")
             if newest.digest != base:
@@ -124,7 +123,7 @@ class Editor:
 
     def _checked(self, text: str, team: str) -> Policy:
         organisation = self._organisation(text)
-        path = self._policies.team_files.get(team)
+        path = self._policies.team_files.get(team) if team else None
         return compiled(read_file(path), organisation) if path else organisation
 
     def _file_text(self) -> str:

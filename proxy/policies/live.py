@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 from policy import ConfigError, Policy
 from policy.types import Context, Decision, Mode
 from proxy.caller import Caller
-from proxy.policies.compose import Lineup, carried_over, compiled, text_of, without_tools
+from proxy.policies.compose import Lineup, carried_over, compiled, text_of, under, without_tools
 from proxy.policies.files import WatchedFile
 from proxy.policies.source import DEFAULT, Text, home_of, read_file
 from proxy.settings import Settings
@@ -48,12 +48,13 @@ class Policies:
         self.team_files = {name: Path(team.policy) for name, team in settings.teams.items() if team.policy}
         self.controls: dict[str, Controls] = {}
         self.changes = 0  # Grows whenever what `of_caller` answers may have changed.
-        self._files = [WatchedFile(path) for path in {self.home.path, *self.team_files.values()}]
-        self._lineup: Lineup
         self.faults: list[ConfigError] = []
+        self._files = [WatchedFile(path) for path in {self.home.path, *self.team_files.values()}]
+        self._texts: dict[Path, Text] = {}  # Each as it was when it last came to rest.
+        self._lineup: Lineup
         self._controls_change = 0
         self._stored: Revision | None = None
-        self._stored_text = DEFAULT
+        self._stored_text = self._tried_text = DEFAULT
         self._loading = asyncio.Lock()
         self._blocking = lru_cache(maxsize=1024)(without_tools)
 
@@ -128,13 +129,19 @@ class Policies:
 
     async def refresh(self) -> None:
         """Takes up a change without waiting for the watcher."""
-        if self.home.kind != "store" or await self._fetch_stored_text():
-            await self._reload()
+        if self.home.kind != "store":
+            await self._reload([self.home.path])
+            return
+        await self._fetch_stored_text()
+        if (text := self._stored_text) is not self._tried_text:
+            await self._reload([])
+            self._tried_text = text  # Only now, as a console request can be cancelled at any point.
 
-    async def _reload(self) -> None:
+    async def _reload(self, changed: list[Path]) -> None:
         """Puts in force what can be, and notes why the rest cannot."""
         async with self._loading:
             before = self._lineup
+            self._texts = {path: text for path, text in self._texts.items() if path not in changed}
             self._install(*await asyncio.to_thread(self._recompiled, before))
             _announce(before, self._lineup)
 
@@ -148,7 +155,13 @@ class Policies:
                 say_broken(lineup.organisation, problem)
 
     def _source(self) -> Text:
-        return self._stored_text if self.home.kind == "store" else self.home.read()
+        return self._stored_text if self.home.kind == "store" else self._text(self.home.path)
+
+    def _text(self, path: Path) -> Text:
+        """A change to one file must not make us read another, which may be half written."""
+        if path not in self._texts:
+            self._texts[path] = self.home.read() if path == self.home.path else read_file(path)
+        return self._texts[path]
 
     def _compiled(self, source: Text) -> Policy:
         return compiled(source, vouched_by=() if self.home.kind == "store" else None)
@@ -164,14 +177,7 @@ class Policies:
         for name, path in self.team_files.items():
             last_good = before.teams.get(name)
             try:
-                source = read_file(path)
-                if last_good and (text_of(last_good), last_good.layers[-1].above) == (
-                    source,
-                    organisation.layers,
-                ):
-                    teams[name] = last_good
-                else:
-                    teams[name] = compiled(source, organisation)
+                teams[name] = under(organisation, self._text(path), last_good)
             except ConfigError as error:
                 faults.append(error)
                 if last_good:
@@ -187,7 +193,7 @@ class Policies:
                     "the policy is kept in the store; %s takes over at the next start", self.home.path
                 )
             if changed:
-                await self._reload()
+                await self._reload(changed)
             if self.home.path in changed and self.home.kind == "shared":
                 with suppress(StoreUnavailable, ConfigError):  # The next save notes it.
                     await self._store.db.write(self._note_edit)
@@ -214,13 +220,10 @@ class Policies:
             self.controls = {agent: each for agent, each in merged.items() if each != NO_CONTROLS}
             self.changes += 1
 
-    async def _fetch_stored_text(self) -> bool:
-        """Whether there is a new one."""
+    async def _fetch_stored_text(self) -> None:
         for newest in await self.history.page(limit=1):
             if newest != self._stored and (text := await self.history.text(newest.number)) is not None:
                 self._stored, self._stored_text = newest, Text(text, f"revision {newest.number}")
-                return True
-        return False
 
     async def _newest_that_loads(self) -> Policy | None:
         """A stored policy may have been saved by another version. Running replicas keep an older one too."""

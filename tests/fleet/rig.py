@@ -1,6 +1,7 @@
 """A real console, an admin who works on its store, and a network between it and its proxies."""
 
 import asyncio
+import math
 import re
 import socket
 import subprocess
@@ -20,7 +21,6 @@ from proxy.store.fleet import list_proxies
 from proxy.store.keys import Keys
 from tests.support.program import CALLGATE, clean_environment, eventually, write_yaml
 from tests.support.script import shell
-
 
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
 
@@ -135,6 +135,7 @@ class Network:
 
     def __init__(self):
         self.target, self.meddle, self.relayed = "", {}, Counter()
+        self.max_bytes = math.inf
         listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self._loop, self._closed = asyncio.new_event_loop(), asyncio.Event()
@@ -157,7 +158,8 @@ class Network:
     async def _relay(self, request):
         route, headers = request.path.rpartition("/")[2], {"Authorization": request.headers["Authorization"]}
         try:
-            sent = await request.content.read()
+            if len(sent := await request.content.read()) > self.max_bytes:
+                return web.Response(status=413)
             async with self._session.post(self.target + request.path, data=sent, headers=headers) as response:
                 body = await response.read()
         except aiohttp.ClientError:

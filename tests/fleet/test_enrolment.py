@@ -1,16 +1,23 @@
 """A proxy obeys its console, and nothing on its own machine loosens that."""
 
+import asyncio
 import json
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from policy.types import Mode
-from tests.fleet.rig import on_both, policy, rule
+from proxy.fleet.settings import FleetSettings
+from proxy.policies import in_force
+from proxy.settings import Settings
+from tests.fleet.rig import Admin, on_both, policy, rule
+from tests.support.agent import API_ERRORS
+from tests.support.marks import streamed
 from tests.support.program import CALLGATE, DENIED, clean_environment, eventually
-from tests.support.script import Call, shell
+from tests.support.script import Call, Pause, shell
 
 LOOKUP = Call("lookup", {})
 
@@ -34,6 +41,45 @@ def test_it_appears_under_its_name_and_follows_the_console(console, enrol, tries
     assert "Under review" in tries.response.text
     console.keys("resume", "team", "finance", "ada")
     eventually(lambda: tries.status(proxy) == 200)
+
+
+@streamed
+def test_a_suspension_ends_an_open_stream(console, enrol, provider, connect):
+    agent, pause = connect(enrol(console)), Pause()
+    provider.play(["Thinking.", pause, shell("ls")])
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(agent.run)
+        pause.wait()
+        console.keys("suspend", "agent", "billing", "ada")
+        with pytest.raises(API_ERRORS, match="suspended"):
+            run.result()
+    pause.resume()
+
+
+def test_a_suspended_subject_is_refused_and_others_are_not(console, enrol, provider, connect):
+    console.keys("suspend", "subject", "user:alice", "ada")
+    proxy = enrol(console)
+
+    def status(subject):
+        provider.play("Done.")
+        return connect(proxy).say("Go.").post(headers={"X-Callgate-Subject": subject}).status_code
+
+    eventually(lambda: status("user:alice") == 403)
+    assert status("user:bob") == 200
+
+
+def test_its_own_console_follows_the_bundle_without_enrolling_again(console, enrol, tries, monkeypatch):
+    proxy = enrol(console)
+    for name in "CALLGATE_STATE_DIR", "CALLGATE_AGENT_KEY":
+        monkeypatch.setenv(name, proxy.env[name])
+
+    async def look_on(store):
+        async with in_force(Settings(fleet=FleetSettings(console=console.url)), store, viewing=True) as seen:
+            await asyncio.to_thread(console.save, policy(rule("touch a")))
+            await asyncio.to_thread(eventually, lambda: "touch a" in seen.current.text)
+            return seen.can_issue("")
+
+    assert Admin(None).do(look_on) is False
 
 
 def test_it_gets_its_teams_policy_and_no_other(open_console, enrol, tries, tmp_path):
@@ -178,7 +224,8 @@ def test_what_cannot_be_enforced_does_not_start(console, enrol, serve):
 AGENT = """
 import json, os, urllib.request
 body = {"model": "scripted", "messages": [{"role": "user", "content": "Go."}]}
-request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode())
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+request = urllib.request.Request(url, json.dumps(body).encode())
 reply = json.load(urllib.request.urlopen(request))
 print(json.dumps([reply["choices"][0]["message"]["content"], os.environ.get("CALLGATE_AGENT_KEY")]))
 """

@@ -58,6 +58,16 @@ def test_a_long_backlog_with_awkward_arguments_arrives_whole(console, enrol):
     assert [record.arguments for record in console.log(kind="call")] == arguments
 
 
+def test_a_call_too_large_for_the_network_does_not_hold_up_the_rest(console, enrol, tries):
+    console.network.max_bytes = 20_000
+    proxy = enrol(console)
+    eventually(lambda: not tries(proxy, Call("send", {"text": "long " * 10_000})))
+    tries(proxy, "ls")
+    eventually(lambda: console.log(tool="bash"))
+    [denied] = console.log(verdict="deny")
+    assert denied.cut and denied.arguments is None
+
+
 def test_arguments_can_be_kept_from_the_console(console, enrol, tries):
     proxy = enrol(console, config={"log": {"arguments": [{"mask": "note", "to": "fleet"}]}})
     tries(proxy, Call("lookup", {"note": "private", "text": "x" * 5000}))
@@ -77,9 +87,10 @@ def test_a_proxy_reports_only_as_itself_and_never_as_an_admin(console):
         Record(time=float("nan")),
         {"tool": "no id"},
         {"id": 7},
+        {"id": "0" * 16, "time": 10**400},
         "text",
     ]
-    assert post(console, key, REPORTS_PATH, [*unsound, posing]).json() == {"taken": 1, "refused": 7}
+    assert post(console, key, REPORTS_PATH, [*unsound, posing]).json() == {"taken": 1, "refused": 8}
     [stored] = console.log(kind="call")
     assert (stored.agent, stored.team, stored.login) == ("billing", "finance", "")
     assert not console.log(tool="log.prune")
