@@ -64,6 +64,10 @@ class SteeredPolicies(Policies):
             return policy, Mode.ENFORCE
         return policy, mode
 
+    def under_orders(self, local: Policy) -> Policy:
+        orders = self._orders()
+        return _combined(orders.policy, local, orders.bundle.controls.blocked_tools)
+
     def named(self, caller: Who) -> Who:
         bundle = self._orders().bundle
         return replace(caller, agent=bundle.agent, team=bundle.team) if bundle.agent else caller

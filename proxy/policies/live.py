@@ -89,6 +89,10 @@ class Policies:
             policy = self._blocking(policy, set_here.blocked_tools)
         return policy, set_here.mode or policy.profile(context).mode or self._settings.mode
 
+    def under_orders(self, local: Policy) -> Policy:
+        """What would judge calls if `local` were this machine's policy."""
+        return local
+
     def named(self, caller: Who) -> Who:
         """The caller as the policy's owner knows it."""
         return caller

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from policy import Call as ToolCall
+from policy import Context, parse
 from policy.types import Mode
 from proxy.fleet.settings import FleetSettings
 from proxy.policies import in_force
@@ -77,6 +79,8 @@ def test_its_own_console_follows_the_bundle_without_enrolling_again(console, enr
         async with in_force(Settings(fleet=FleetSettings(console=console.url)), store, viewing=True) as seen:
             await asyncio.to_thread(console.save, policy(rule("touch a")))
             await asyncio.to_thread(eventually, lambda: "touch a" in seen.current.text)
+            with_draft = seen.under_orders(parse(policy(), "draft"))
+            assert with_draft.judge(ToolCall("bash", {"command": "touch a"}), Context()).rule == "deny-touch-a"
             return seen.can_issue("")
 
     assert Admin(None).do(look_on) is False
