@@ -9,15 +9,15 @@ import click
 import uvloop
 
 from bench import BenchError
-from bench.groups import GROUPS
+from bench.groups import GROUPS, USUAL_GROUPS
 from bench.lab import Options, opened
 from bench.report import Table, machine
 
 OPEN_FILES = 16_384  # A proxy has two sockets for each of 5,000 streams.
 
 
-@click.command(epilog=f"Groups: {', '.join(GROUPS)}.")
-@click.argument("groups", nargs=-1, type=click.Choice(list(GROUPS)), metavar="[GROUP]...")
+@click.command(epilog=f"Groups: {', '.join(GROUPS)}, or all.")
+@click.argument("groups", nargs=-1, type=click.Choice([*GROUPS, "all"]), metavar="[GROUP]...")
 @click.option("--only", default="", metavar="TEXT", help="Only the rows with this in their name.")
 @click.option(
     "--effort",
@@ -38,12 +38,12 @@ OPEN_FILES = 16_384  # A proxy has two sockets for each of 5,000 streams.
 def main(
     groups: tuple[str, ...], only: str, effort: float, peers: Path, markdown: bool, as_json: bool
 ) -> None:
-    """Time callgate beside a bare relay, on loopback. All groups run unless some are named."""
+    """Time callgate beside a bare relay, on loopback. With no group named, all but `fleet` run."""
     render = Table.as_json if as_json else Table.as_markdown if markdown else Table.as_text
     options, failed = Options(effort, only, peers.expanduser().absolute()), []
     _allow_open_files()
     click.echo(render(machine(effort)))
-    for name in groups or GROUPS:
+    for name in GROUPS if "all" in groups else groups or USUAL_GROUPS:
         start = time.monotonic()
         try:
             click.echo(render(uvloop.run(_measure(name, options))))

@@ -43,7 +43,7 @@ class Workload:
 SMALL = Workload("1 KB, whole", Script(streamed=False))
 AGENT_TURN = Workload("200 KB agent turn", Script(agent=True, tokens=40), kilobytes=200)
 PACED = Workload("paced text", Script(tokens=200, gap=0.002))
-FILE = Workload("18 KB call", Script(file_lines=400), kilobytes=8)
+FILE = Workload("21 KB call", Script(file_lines=400), kilobytes=8)
 DENIAL = AGENT_TURN.but("200 KB, a denial", denied=True)
 
 

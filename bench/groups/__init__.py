@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from bench.groups import (
     cluster,
     console,
+    fleet,
     peers,
     processors,
     rules,
@@ -28,4 +29,6 @@ GROUPS: dict[str, Callable[[Lab], Awaitable[Table]]] = {
     "rules": rules.run,
     "console": console.run,
     "startup": startup.run,
+    "fleet": fleet.run,
 }
+USUAL_GROUPS = [name for name in GROUPS if name != "fleet"]  # That one waits out polls for two minutes.

@@ -21,7 +21,7 @@ def _cases() -> Iterator[Case]:
         yield f"Request of 200 KB, {api.name}", (), turn, replace(turn, kilobytes=2000)
     text, script = Workload("", Script(tokens=500)), Workload("", Script(commands=50, streamed=False))
     yield "Text of 500 tokens", (), text, text.but(tokens=5000)
-    yield "Call of 18 KB", (), FILE, FILE.but(file_lines=4000)
+    yield "Call of 21 KB", (), FILE, FILE.but(file_lines=4000)
     yield "Call of 50 shell commands", (), script, script.but(commands=500)
     yield "10 restored turns", (), with_restored(10), with_restored(100)
     unseen = processors.through(processors.USUAL, processors.UNSEEN)

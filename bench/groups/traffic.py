@@ -13,6 +13,7 @@ WORKLOADS = (
     SMALL.but("1 KB, streamed", streamed=True, tokens=40),
     AGENT_TURN,
     AGENT_TURN.but("200 KB, whole", streamed=False),
+    replace(AGENT_TURN, name="2 MB agent turn", kilobytes=2000),
     PACED,
     FILE,
     DENIAL,

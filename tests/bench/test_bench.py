@@ -17,9 +17,9 @@ from bench.report import Table
 from bench.servers import ROOT
 from bench.workloads import AGENT_TURN, DENIAL, conversation
 
-# Enough of each group to reach all of its code.
+# For each group, some of its rows and how many those are.
 ROWS = {
-    "traffic": ("responses", 8),
+    "traffic": ("responses", 9),
     "peers": ("agent turn", 2),
     "processors": ("agent turn", 11),
     "cluster": ("denial", 2),
@@ -29,11 +29,13 @@ ROWS = {
     "rules": ("when, a", 2),
     "console": ("", 10),
     "startup": ("", 5),
+    "fleet": ("cpu", 2),
 }
 
 
 @pytest.mark.parametrize("group", GROUPS)
-def test_each_group_prints_its_table(group, tmp_path):
+def test_each_group_prints_its_table(group, tmp_path, monkeypatch):
+    monkeypatch.setenv("CALLGATE_STATE_DIR", str(tmp_path))
     only, fewest = ROWS[group]
     options = ["--effort", "0.01", "--only", only, "--peers", tmp_path, "--json"]
     done = subprocess.run(
