@@ -15,8 +15,9 @@ from msgspec.structs import replace
 
 from policy import Policy, load
 from policy.types import Call, Charge, Context, Decision, Json, Part, Subject, Verdict
-from proxy.console.text import gist
+from proxy.console.text import gist, visible
 from proxy.paths import own_paths
+from proxy.policies import loaded
 from proxy.policies.compose import without_tools
 from proxy.settings import Settings
 from proxy.store import Filter, Record, Store, controls
@@ -25,7 +26,7 @@ from proxy.store.controls import Controls
 MAX_EXAMPLES = 5  # For each kind of change, the latest.
 PROGRESS_SECONDS = 0.25
 SWEEP_EVERY = 100_000  # Charges between two sweeps for counters that have run out.
-OWN_RULES = "callgate."  # The start of the ids under which the proxy, and not a policy, stops a call.
+OWN_RULES = "callgate."  # These go by what only the proxy knew: the reply, its processors, its own files.
 BLOCKED_TOOL = "profile.tools"
 
 MASKED = "the arguments were masked, cut or erased"
@@ -151,7 +152,7 @@ class Replay:
     def __init__(self, policy: Policy, settings: Settings) -> None:
         self.listeners: list[Listener] = []  # Hear of each call that is changed or unknown.
         files = {name: Path(team.policy) for name, team in settings.teams.items() if team.policy}
-        self._policy, self._own_paths = policy, own_paths(settings)
+        self._policy, self._settings, self._own_paths = policy, settings, own_paths(settings)
         self._teams = {name: load(path, policy) for name, path in files.items() if len(policy.layers) == 1}
         self._controls: dict[str, Controls] = {}
         self._blocking = cache(without_tools)
@@ -161,6 +162,8 @@ class Replay:
 
     async def run(self, store: Store, wanted: Filter) -> AsyncIterator[Report]:
         """Goes through the calls that were logged before it began, and reports as it goes."""
+        if self._settings.fleet.enrolled:  # The new policy then only tightens the organisation's.
+            self._policy = (await loaded(self._settings, store)).under_orders(self._policy)
         await store.db.migrate(controls.SCHEMA)
         _, self._controls = await controls.changed_since(store.db, 0)
         first, last, due = 0, await store.search.last_seq(), 0.0
@@ -197,7 +200,7 @@ class Replay:
             key = was, record.rule, str(outcome.verdict), outcome.rule
             change = self._changes.get(key) or self._changes.setdefault(key, Change(*key))
             change.calls += 1
-            example = Example(record.id, record.agent, record.tool, gist(record))
+            example = Example(record.id, record.agent, record.tool, visible(gist(record)))
             others = [each for each in change.examples if each.gist != example.gist]
             change.examples = [example, *others[: MAX_EXAMPLES - 1]]
 
@@ -205,12 +208,14 @@ class Replay:
         """The new decision, or why it is unknown."""
         if not record.exact:
             return MASKED
-        if record.rule.startswith(OWN_RULES) or was not in _STRICTNESS:
+        if was not in _STRICTNESS:
             return NOT_BY_POLICY
         policy, history = self._teams.get(record.team, self._policy), MissingHistory()
         if record.rule == BLOCKED_TOOL and record.agent in self._controls:  # No new policy lifts these.
             policy = self._blocking(policy, self._controls[record.agent].blocked_tools)
         decision = policy.judge(*situation(record, self._own_paths, history))
+        if record.rule.startswith(OWN_RULES) and decision.rule != record.rule:
+            return NOT_BY_POLICY
         if decision.charges and (decision.verdict is Verdict.ALLOW or record.verdict == Verdict.ALLOW):
             decision = self._limits.apply(decision, record.time)
         if (history.was_read or history.was_searched) and _is_open(policy, record, was, decision, history):

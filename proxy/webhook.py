@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
@@ -41,11 +42,13 @@ def message(ask: Record, console_url: str | None) -> Json:
         "" if is_whole else "The arguments are not shown in full.",
         f"Rule {ask.rule}: {ask.reason}" if ask.reason else f"Rule {ask.rule}",
     )
-    link = f"<{console_url.rstrip('/')}/decisions/{ask.id}|Answer in the console>, or" if console_url else ""
-    footer = f"{link or 'Answer in the console, or'} run `callgate allow {ask.id}`"
+    id_ = quote(ask.id, safe="", errors="replace")  # An enrolled proxy chooses its own.
+    answer = "Answer in the console"
+    link = f"<{console_url.rstrip('/')}/decisions/{id_}|{answer}>" if console_url else answer
+    footer = f"{link}, or run `callgate allow {id_}`"
     return {
         # For notifications, and for chat services that ignore blocks. They turn an `@name` into a mention.
-        "text": _inert(shortened(f"Approval needed: {wish}: {arguments}", 600)) + f" (decision {ask.id})",
+        "text": _inert(shortened(f"Approval needed: {wish}: {arguments}", 600)) + f" (decision {id_})",
         "mrkdwn": False,
         "unfurl_links": False,  # Fetching an address that the model wrote could deliver what it holds.
         "unfurl_media": False,

@@ -40,11 +40,11 @@ def command(new: str, above: Path | None, as_json: bool, store_url: str | None, 
     config = settings.load(click.get_current_context().meta.get("config"), store=store_url)
     try:
         replay = Replay(load_policy(new, above), config)
+        if as_json:
+            replay.listeners.append(_print_call)
+        report = with_store(store_url, lambda store: _with_progress(replay, store, wanted))
     except ConfigError as error:
         raise BadInput(printable(str(error))) from None
-    if as_json:
-        replay.listeners.append(_print_call)
-    report = with_store(store_url, lambda store: _with_progress(replay, store, wanted))
     totals = {"calls": report.calls, "same": report.same, "changed": report.changed}
     totals["unknown"] = sum(report.unknown.values())
     click.echo(json.dumps(totals) if as_json else "\n".join(_lines(report)))

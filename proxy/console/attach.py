@@ -102,10 +102,20 @@ async def _serve_on_demand(settings: Settings, listener: socket.socket) -> None:
     while True:
         await _connection_waits(listener)
         try:
-            logger.error("the console ended with status %d", await _run_process(handover))
+            problem = f"ended with status {await _run_process(handover)}"
         except OSError as error:
-            logger.error("the console cannot start: %s", error)
+            problem = f"cannot start: {error}"
+        _turn_away(listener)
+        logger.error("the console %s", problem)
         await asyncio.sleep(RESTART_PAUSE)
+
+
+def _turn_away(listener: socket.socket) -> None:
+    """Or else one waiting connection would restart a console that cannot start, for ever."""
+    listener.setblocking(False)
+    with suppress(OSError):
+        while True:
+            listener.accept()[0].close()
 
 
 async def _connection_waits(listener: socket.socket) -> None:

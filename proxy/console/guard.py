@@ -18,7 +18,7 @@ from policy import ConfigError
 from policy.yamlfile import MAX_BYTES
 from proxy.browsers import host_is_expected
 from proxy.console.rendering import sentence
-from proxy.console.visit import SITE, Handler, Outcome, Refusal, Visit, html_response
+from proxy.console.visit import SITE, Handler, Outcome, Refusal, Visit, html_response, origin_of
 from proxy.policies.editor import Conflict
 from proxy.settings import Settings
 from proxy.store import CannotAnswer, StoreUnavailable
@@ -127,7 +127,7 @@ def signed_in(handler: Handler) -> Callable[[web.Request], Awaitable[web.StreamR
         if login is None and request.method == "POST":
             raise Refusal(401, "your session has ended. Sign in again, from another tab to keep this page")
         if login is None:
-            by_name, origin = await site.logins.any_named(), f"{request.scheme}://{request.host}"
+            by_name, origin = await site.logins.any_named(), origin_of(request)
             return html_response("sign_in", 401, visit=None, by_name=by_name, origin=origin)
         fields = await _fields(request, MAX_FORM_BYTES)
         visit = Visit(request, site, login, fields, await site.store.search.last_seq())

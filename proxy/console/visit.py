@@ -67,6 +67,10 @@ class Outcome(Struct, omit_defaults=True):
         return web.Response(status=status, body=self.line(), content_type="application/json")
 
 
+def origin_of(request: web.Request) -> str:
+    return (request.app[SITE].settings.console.url or f"{request.scheme}://{request.host}").rstrip("/")
+
+
 def html_response(template: str, status: int = 200, **values: Any) -> web.Response:
     return web.Response(status=status, text=render(template, **values), content_type="text/html")
 

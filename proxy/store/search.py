@@ -34,7 +34,7 @@ class Filter(Struct, kw_only=True, frozen=True):
     response: str | Sequence[str] | None = None
     since: float | None = None
     until: float | None = None
-    text: str = ""  # In the id, tool, rule, agent, subject, arguments or notes, in any ASCII letter case.
+    text: str = ""  # In the id, tool, rule, any name, the arguments or notes, in any ASCII letter case.
 
 
 class Page(Struct, frozen=True):
@@ -73,7 +73,7 @@ def _conditions(wanted: Filter) -> tuple[str, list[Any]]:
     if wanted.text:
         plain = parameter(_containing(storable(wanted.text)))
         in_json = parameter(_containing(json.dumps(wanted.text, ensure_ascii=False)[1:-1]))
-        names = "id || ' ' || tool || ' ' || rule || ' ' || agent || ' ' || subject"
+        names = "id || ' ' || tool || ' ' || rule || ' ' || agent || ' ' || subject || ' ' || login"
         clauses.append(f"(body ILIKE {in_json} ESCAPE '!' OR {names} ILIKE {plain} ESCAPE '!')")
     return " AND ".join(clauses), values
 

@@ -1,8 +1,9 @@
 """Agents: who has called, and each one's mode, blocked tools and suspension."""
 
 import time
-from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from heapq import nlargest
+from typing import TypeVar
 
 from aiohttp import web
 from msgspec import Struct
@@ -16,6 +17,10 @@ from proxy.store import Filter
 from proxy.store.fleet import Enrolled
 from proxy.store.keys import Key
 from proxy.store.logins import Role
+from proxy.store.rollups import Sighting
+from proxy.store.usage import Spend
+
+Row = TypeVar("Row", bound=Sighting | Spend | Enrolled | Key)
 
 MAX_SHOWN = 100
 USAGE_SECONDS = 30 * 86_400
@@ -24,7 +29,7 @@ routes = Routes()
 
 
 class Agent(Struct):
-    name: str = ""  # Empty for all callers without a key.
+    name: str  # Empty for all callers without a key.
     teams: set[str] = set()  # All that it is known in. Its controls go by its name alone.
     seen: float = 0
     mode: str = ""  # Of its last decision.
@@ -37,25 +42,28 @@ class Agent(Struct):
         return max(self.teams, default="")
 
 
-async def known_agents(visit: Visit) -> dict[str, Agent]:
-    """Those of all teams."""
-    site, agents = visit.site, defaultdict[str, Agent](Agent)
+async def known_agents(visit: Visit, only: str | None = None) -> dict[str, Agent]:
+    """Those of all teams, or only the one of that name."""
+    site, agents = visit.site, dict[str, Agent]()
 
-    def note(name: str, team: str, seen: float = 0) -> Agent:
-        agent = agents[name]
-        agent.name, agent.seen = name, max(agent.seen, seen)
-        agent.teams.add(team)
-        return agent
+    def noted(rows: Iterable[Row]) -> Iterator[tuple[Agent, Row]]:
+        for row in rows:
+            if only in (None, row.agent):
+                agent = agents.get(row.agent) or agents.setdefault(row.agent, Agent(row.agent))
+                agent.teams.add(row.team)
+                yield agent, row
 
-    for sighting in reversed(await site.store.stats.agents()):
-        note(sighting.agent, sighting.team, sighting.time).mode = sighting.mode
-    for spend in await site.usage.spent(time.time() - USAGE_SECONDS, by_agent=True):
-        note(spend.agent, spend.team, spend.last_seen).tokens += spend.input_tokens + spend.output_tokens
-    for proxy in await site.hub.proxies():
-        note(proxy.agent, proxy.team, proxy.seen).proxies.append(proxy)
-    for key in await site.keys.all():
-        note(key.agent, key.team).keys.append(key)
-    return dict(agents)
+    for agent, sighting in noted(reversed(await site.store.stats.agents())):
+        agent.seen, agent.mode = sighting.time, sighting.mode
+    for agent, spend in noted(await site.usage.spent(time.time() - USAGE_SECONDS, by_agent=True)):
+        agent.seen = max(agent.seen, spend.last_seen)
+        agent.tokens += spend.input_tokens + spend.output_tokens
+    for agent, proxy in noted(await site.hub.proxies()):
+        agent.seen = max(agent.seen, proxy.seen)
+        agent.proxies.append(proxy)
+    for agent, key in noted(await (site.keys.all() if only is None else site.keys.named(only))):
+        agent.keys.append(key)
+    return agents
 
 
 def _may(visit: Visit, role: Role, agent: Agent) -> bool:
@@ -63,7 +71,8 @@ def _may(visit: Visit, role: Role, agent: Agent) -> bool:
 
 
 async def _agent(visit: Visit, role: Role) -> Agent:
-    agent = (await known_agents(visit)).get(visit.fields.get("name", ""))
+    name = visit.fields.get("name", "")
+    agent = (await known_agents(visit, name)).get(name)
     if agent is None or not _may(visit, Role.viewer, agent):
         raise Refusal(404, "there is no such agent. One appears with its first key or its first request")
     for team in agent.teams:

@@ -13,6 +13,7 @@ from proxy.replay import OWN_RULES, situation
 from proxy.store import Filter, Record
 from proxy.store.logins import Role
 from proxy.store.records import Kind
+from proxy.wording import UNJUDGEABLE
 
 JUDGED = tuple(kind for kind in get_args(Kind) if kind not in ("admin", "spend"))
 AGES = {"1h": 3600, "24h": 86_400, "7d": 7 * 86_400, "30d": 30 * 86_400}
@@ -75,14 +76,19 @@ async def decision(visit: Visit) -> web.Response:
         record=record,
         explanation=await _explained(visit, record),
         state=await site.store.approvals.state(record.id) if record.verdict == "ask" else None,
-        answers=[each for each in later if each.kind == "admin" and each.rule == record.rule],
+        answers=[each for each in later if each.kind == "admin" and _decision_of(each) == record.id],
         following=[each for each in later if each.kind in JUDGED][:MAX_FOLLOWING],
         is_by_rule=_is_stopped_by_rule(record),
         source=site.policies.home.kind,
     )
 
 
+def _decision_of(action: Record) -> object:
+    return (action.detail or {}).get("decision")
+
+
 def _is_stopped_by_rule(record: Record) -> bool:
+    """Other than callgate's own, some of which guard callgate itself and take more than a click to lift."""
     is_call = record.kind in ("call", "hosted")
     return is_call and record.verdict in ("deny", "ask") and not record.rule.startswith(OWN_RULES)
 
@@ -103,7 +109,7 @@ async def _later(visit: Visit, record: Record) -> list[Record]:
 
 async def _explained(visit: Visit, record: Record) -> Explanation | None:
     """The log keeps no actions, so they are read again from the call, under the policy of today."""
-    if record.kind != "call" or record.arguments is None or record.rule.startswith(OWN_RULES):
+    if record.kind != "call" or record.arguments is None or record.rule == UNJUDGEABLE:
         return None
     call, context = situation(record, own_paths(visit.site.settings))
     policy, _ = visit.site.policies.of_caller(context)

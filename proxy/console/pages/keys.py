@@ -5,7 +5,7 @@ import time
 from aiohttp import web
 
 from proxy.console.pages.agents import MAX_SHOWN, known_agents
-from proxy.console.visit import Outcome, Refusal, Routes, Visit
+from proxy.console.visit import Outcome, Refusal, Routes, Visit, origin_of
 from proxy.store.logins import Role
 
 MAX_DAYS = 3650
@@ -29,7 +29,7 @@ async def keys(visit: Visit) -> web.Response:
 async def mint(visit: Visit) -> Outcome:
     site, name, team, days = visit.site, visit.text("agent"), visit.text("team"), visit.number("days")
     visit.require(Role.admin, team)
-    known = (await known_agents(visit)).get(name)
+    known = (await known_agents(visit, name)).get(name)
     if known and not all(visit.login.may(Role.admin, other) for other in known.teams):
         raise Refusal(403, f'the name "{name}" belongs to an agent of another team')
     # Observing lifts the organisation's rules, and the first key shuts out every caller that has none.
@@ -45,7 +45,7 @@ async def mint(visit: Visit) -> Outcome:
         names_subjects=bool(visit.text("names_subjects")),
         may_observe=bool(visit.text("may_observe")),
     )
-    outcome = visit.fragment("minted", key=key, secret=secret)
+    outcome = visit.fragment("minted", key=key, secret=secret, origin=origin_of(visit.request))
     outcome.refresh = True
     return outcome
 

@@ -61,4 +61,5 @@ async def pulse(visit: Visit) -> web.Response:
 def _scale(highest: int) -> int:
     """A round, even number for the top of the chart."""
     unit: int = 10 ** max(0, len(str(highest)) - 2)
-    return next(unit * factor for factor in (4, 10, 20, 30, 40, 60, 80, 100) if unit * factor >= highest)
+    factors = 4, 10, 12, 16, 20, 30, 40, 50, 60, 80, 100
+    return next(unit * factor for factor in factors if unit * factor >= highest)

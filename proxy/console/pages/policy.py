@@ -46,8 +46,8 @@ async def policy(visit: Visit) -> web.Response:
 
 
 def _fault(visit: Visit, error: ConfigError, status: int) -> web.Response:
-    line = error.line if error.file == DRAFT else 0
-    message = error.message if error.file == DRAFT else str(error)
+    is_in_draft = error.file in (DRAFT, str(visit.site.policies.home.path))
+    message, line = (error.message, error.line) if is_in_draft else (str(error), 0)
     return visit.fragment("policy_status", fault=message, line=line).response(status)
 
 
@@ -68,7 +68,7 @@ def _remarks(draft: Policy) -> list[str]:
         *warnings(layer),
         *(f'{each.source}: an example of "{each.rule}": {each.fault}' for each in failed),
     ]
-    return [remark.replace(f"{DRAFT}:", "Line ", 1) for remark in remarks]
+    return [remark.replace(f"{layer.document.name}:", "Line ", 1) for remark in remarks]
 
 
 @routes("POST", "/policy")
@@ -101,8 +101,10 @@ async def try_call(visit: Visit) -> Outcome:
         subject=Subject(visit.text("subject"), tuple(visit.text("groups").replace(",", " ").split())),
         own_paths=own_paths(site.settings),
     )
-    is_draft = "text" in visit.fields
-    policy = await site.editor.preview(draft_of(visit), team) if is_draft else site.policies.of_team(team)
+    if "text" in visit.fields:
+        policy = site.policies.under_orders(await site.editor.preview(draft_of(visit), team))
+    else:
+        policy = site.policies.of_team(team)
     return visit.fragment("tried", explanation=await asyncio.to_thread(policy.explain, call, context))
 
 

@@ -1,9 +1,10 @@
 // Fetches the server's pages and sends its forms. Every request carries the session's key, which lives in
 // localStorage: unlike a cookie, that is not shared with the other ports of this host. See guard.py.
 import { setUpEditor } from "./editor.js";
-import { morph } from "./morph.js";
+import { morph, settle } from "./morph.js";
 
 const PULSE_MS = 1000;
+const MAX_PULSE_MS = 3000;
 const STALE_MS = 15000; // Ages such as "5 min ago" move on without news.
 const one = (selector, root = document) => root.querySelector(selector);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -16,7 +17,7 @@ const running = new Map(); // For each place that a result goes to, the request 
 
 function request(url, options = {}) {
   const headers = { "X-Callgate-Key": localStorage.getItem("key") ?? "none" };
-  return fetch(url, { signal: visit.signal, ...options, headers });
+  return fetch(url, { signal: visit.signal, ...options, headers, mode: "same-origin" });
 }
 
 function parse(html) {
@@ -43,6 +44,7 @@ async function show(url, { history: how = "push", keepFocus = false } = {}) {
   let page;
   try {
     page = parse(await (await request(url)).text());
+    if (!one("main", page)) return notify("That page could not be loaded. The console's output may say why.");
   } catch (error) {
     return unreachable(error);
   }
@@ -59,9 +61,10 @@ async function show(url, { history: how = "push", keepFocus = false } = {}) {
 
 // Brings the parts marked data-live up to date, and leaves the rest as the user has it.
 async function refresh() {
-  const response = await request(shown.url);
+  const asked = shown;
+  const response = await request(asked.url);
   const page = parse(await response.text());
-  if (!response.ok) return;
+  if (!response.ok || shown !== asked) return; // Something newer has been shown meanwhile.
   shown = { ...shown, seq: page.body.dataset.seq, at: Date.now() };
   for (const part of all("[data-live]")) {
     const fresh = page.getElementById(part.id);
@@ -70,6 +73,7 @@ async function refresh() {
 }
 
 async function pulse() {
+  const began = Date.now();
   try {
     if (!one("#waiting")) return;
     const response = await request("/pulse");
@@ -85,7 +89,8 @@ async function pulse() {
   } catch (error) {
     unreachable(error);
   } finally {
-    setTimeout(pulse, PULSE_MS);
+    // A page that is slow to make is asked for less often.
+    setTimeout(pulse, Math.min(MAX_PULSE_MS, Math.max(PULSE_MS, 10 * (Date.now() - began))));
   }
 }
 
@@ -132,6 +137,8 @@ async function submit(form, button) {
   try {
     const signal = AbortSignal.any([own.signal, visit.signal]);
     const response = await request(action, { method: "POST", body, signal });
+    const entry = form.closest("[data-queue] > *");
+    if (entry && response.ok) settle(entry);
     for await (const outcome of outcomes(response)) await apply(outcome, target);
   } catch (error) {
     if (error.name !== "AbortError") await apply({ error: "The console did not answer. Try again." }, target);

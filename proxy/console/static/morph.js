@@ -33,9 +33,12 @@ export function morph(node, fresh) {
 function extend(queue, fresh) {
   const open = new Set([...fresh.children].map((child) => child.id));
   for (const child of queue.children) {
-    if (open.delete(child.id)) continue;
-    child.classList.add("settled");
-    for (const control of child.querySelectorAll("button, input")) control.disabled = true;
+    if (!open.delete(child.id) && fresh.dataset.queue === "whole") settle(child);
   }
   queue.append(...[...fresh.children].filter((child) => open.has(child.id)));
+}
+
+export function settle(entry) {
+  entry.classList.add("settled");
+  for (const control of entry.querySelectorAll("button, input")) control.disabled = true;
 }
