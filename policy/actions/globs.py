@@ -50,7 +50,8 @@ def _past_stars(pattern: Sequence[str], states: set[int]) -> set[int]:
 
 
 def word_matches(word: str, pattern: str) -> bool:
-    return word == pattern or (has_wildcard(pattern) is not None and fnmatchcase(word, pattern))
+    is_glob = len(pattern) <= _MAX_NAME and has_wildcard(pattern) is not None
+    return word == pattern or (is_glob and fnmatchcase(word, pattern))
 
 
 def _may_name(word: str, pattern: str) -> bool:
@@ -58,7 +59,7 @@ def _may_name(word: str, pattern: str) -> bool:
     if word_matches(word, pattern):
         return True
     hidden = pattern.startswith(".") and not word.startswith(".")
-    return not hidden and len(word) <= _MAX_NAME and word_matches(pattern, word)
+    return not hidden and word_matches(pattern, word)
 
 
 class _Glob(Struct, Generic[Label], frozen=True):
@@ -74,9 +75,6 @@ class GlobSet(Generic[Label]):
         self._keyless: list[_Glob[Label]] = []
         self._below: dict[Segments, list[_Glob[Label]]] = defaultdict(list)
         self._by_initial: dict[str, list[_Glob[Label]]] = defaultdict(list)
-
-    def __bool__(self) -> bool:
-        return bool(self._by_key or self._keyless)
 
     def add(self, pattern: str, label: Label) -> None:
         glob = _Glob(_segments(pattern), label)

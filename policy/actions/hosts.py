@@ -44,7 +44,7 @@ def normal_host(host: str) -> str:
         host = marks.ANY.sub(UNKNOWN, host).partition(":")[0]
     host = normalize("NFKC", unquote(host[-_MAX_HOST:])).lower().replace("。", ".").rstrip(".")
     if embedded := _ADDRESS_IN_NAME.search(host):
-        host = embedded[1].replace("-", ".") if len(embedded[1]) != 8 else f"0x{embedded[1]}"
+        host = f"0x{embedded[1]}" if embedded[1].isalnum() else embedded[1].replace("-", ".")
     address = parse_address(host)
     return str(address) if address else host
 

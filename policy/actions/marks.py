@@ -1,8 +1,8 @@
 """Stand-ins for text that is only known once a call runs.
 
-A mark is a short piece of text such as `‹downloaded›`. It travels through variables, pipes and files like any
-other text, so `x=$(curl ...); eval "$x"` ends up running a program named `‹downloaded›`. Marks hold no
-character that a shell treats specially, so they survive being parsed again.
+A mark is a short piece of text in angle quotes. It travels through variables, pipes and files like any other
+text, so `x=$(curl ...); eval "$x"` is seen to run the mark DOWNLOADED. Marks hold no character that a shell
+treats specially, so they survive being parsed again.
 """
 
 import re

@@ -5,17 +5,17 @@ relative if the workspace is unknown, and starts with a mark if its beginning is
 """
 
 import re
-from fnmatch import fnmatchcase
 from posixpath import normpath
 
 from policy.actions import marks, tables
-from policy.actions.globs import GlobSet, has_wildcard
+from policy.actions.globs import GlobSet, has_wildcard, word_matches
 
 _TABLE = tables.load("places.yaml")
 VARIABLES: dict[str, str] = _TABLE["variables"]
 _WORKED_OUT = ("workspace", "workspace-root", "outside", "unknown", "unset-variable")
 PLACES = frozenset({*_WORKED_OUT, *_TABLE["places"]})
 
+_is_normal = re.compile(r"/?[\w-][\w.-]*+(?:/[\w-][\w.-]*+)*+").fullmatch
 _needs_respelling = re.compile(r"[\\‹%$:]|^~").search
 _HOME = re.compile(
     r"(?:/var)?/root(?![^/])|(?:/var)?/home/[^/]++|(?:(?:/mnt|/cygdrive)?/[a-z]:?)?/users/[^/]++", re.I
@@ -49,23 +49,23 @@ _INSIDE, _OUTSIDE = _compile_places()
 class Site:
     """The file system as one call sees it. Nothing here looks at a real one."""
 
-    __slots__ = ("_own_paths", "_places", "home", "workspace")
+    __slots__ = ("_own_paths", "_places", "home", "is_windows", "workspace")
 
     def __init__(self, workspace: str | None, own_paths: tuple[str, ...] = ()) -> None:
         self.workspace = "."
         self.home = "~"
+        self.is_windows = False
         self._own_paths = own_paths
         self._places: dict[str, set[str]] = {}
         if workspace:
-            self.workspace = self.resolve(workspace, ".")
+            self.workspace = workspace if _is_normal(workspace) else self.resolve(workspace, ".")
+            self.is_windows = self.workspace[2:3] == ":"
             if home := _HOME.match(self.workspace):
                 self.home = home[0]
 
-    @property
-    def is_windows(self) -> bool:
-        return self.workspace[2:3] == ":"
-
     def resolve(self, path: str, directory: str) -> str:
+        if _is_normal(path) and directory[-1] not in "./" and not self.is_windows:
+            return path if path[0] == "/" else f"{directory}/{path}"
         if _needs_respelling(path) or self.is_windows:
             path = self._respell(path)
         if not path.startswith(("/", "~/", marks.START)):
@@ -124,9 +124,10 @@ class Site:
         globs, spellings = (_INSIDE, [relative.lower()]) if relative else (_OUTSIDE, self.spellings(path))
         places = globs.naming(spellings)
         folder = path
-        if has_wildcard(path):
+        if is_wild := has_wildcard(path) is not None:
             folder = emptied_folder(path)
-            places |= globs.reached_by_wildcard(spellings) | globs.naming(self.spellings(folder))
+            reached = globs.reached_by_wildcard(spellings) | globs.naming(self.spellings(folder))
+            places |= {place for place in reached if not place.startswith("not ")}
         if places:
             places = {place for place in places if place[:4] != "not " and f"not {place}" not in places}
         if relative:
@@ -137,28 +138,33 @@ class Site:
                 places.add("unset-variable")
         elif "temp" not in places:
             places.add("outside")
-        if self._holds_workspace(folder):
+        if (relative in (None, ".") or folder is not path) and self._holds_workspace(folder):
             places.add("workspace-root")
         for own in self._own_paths:
-            if _is_within(path, self.resolve(own, "/") if own[0] != "/" else own, self.home):
-                places.add("callgate-settings" if own.endswith(_SETTINGS_SUFFIXES) else "callgate-state")
+            if self._is_within(path, own, is_wild=is_wild):
+                places.add(_place_of_own(own))
         return places
 
     def places_below(self, path: str) -> set[str]:
         """callgate's own files inside a folder: they go when the folder does."""
         folder = emptied_folder(path) + "/"
-        return {
-            "callgate-settings" if own.endswith(_SETTINGS_SUFFIXES) else "callgate-state"
-            for own in self._own_paths
-            if own.startswith(folder)
-        }
+        return {_place_of_own(own) for own in self._own_paths if own.startswith(folder)}
 
     def _holds_workspace(self, folder: str) -> bool:
         if self.workspace == ".":
             return not folder.strip("./")
-        if has_wildcard(folder):
-            return _is_within(self.workspace, folder, self.home, wild_folder=True)
-        return f"{self.workspace}/".lower().startswith(folder.lower().rstrip("/") + "/")
+        names, patterns = self.workspace.lower().split("/"), folder.lower().rstrip("/").split("/")
+        return len(patterns) <= len(names) and all(map(word_matches, names, patterns))
+
+    def _is_within(self, path: str, own: str, *, is_wild: bool) -> bool:
+        if own[0] != "/":
+            own = self.resolve(own, "/")
+        if path[0] == "~" and (home := _HOME.match(own)):
+            path = home[0] + path[1:]
+        if not is_wild:
+            return path.startswith(own) and path[len(own) : len(own) + 1] in ("", "/")
+        names, patterns = own.split("/"), path.split("/")
+        return len(patterns) >= len(names) and all(map(word_matches, names, patterns))
 
 
 def emptied_folder(path: str) -> str:
@@ -169,11 +175,5 @@ def emptied_folder(path: str) -> str:
     return "/".join(segments) or ("/" if segments else ".")
 
 
-def _is_within(path: str, folder: str, home: str, wild_folder: bool = False) -> bool:
-    if path[0] == "~" and home == "~" and (real_home := _HOME.match(folder)):
-        path = real_home[0] + path[1:]
-    if not wild_folder and not has_wildcard(path):
-        return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/")
-    inner, outer = path.split("/"), folder.split("/")
-    pairs = zip(inner, outer, strict=False) if wild_folder else zip(outer, inner, strict=False)
-    return len(inner) >= len(outer) and all(fnmatchcase(name, pattern[:255]) for name, pattern in pairs)
+def _place_of_own(path: str) -> str:
+    return "callgate-settings" if path.endswith(_SETTINGS_SUFFIXES) else "callgate-state"

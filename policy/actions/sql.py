@@ -21,7 +21,9 @@ _FAMILIES = {
 }
 OPERATIONS = frozenset(_FAMILIES).union(*_FAMILIES.values())
 _FIRST_WORDS = {
-    **{word: word for word in ("select", "insert", "update", "delete", "truncate", "create", "alter", "drop")},
+    **{
+        word: word for word in ("select", "insert", "update", "delete", "truncate", "create", "alter", "drop")
+    },
     **dict.fromkeys(("with", "show", "describe", "desc", "explain", "values", "table"), "select"),
     **dict.fromkeys(("replace", "upsert", "merge", "copy", "load"), "insert"),
     **dict.fromkeys(("grant", "revoke"), "grant"),
@@ -32,16 +34,22 @@ _COMMENT = r"--[^\n]*+|/\*(?!!).*?(?:\*/|\Z)"
 # Databases disagree on backslashes, `#` and quoting, so text with any of them is read both ways.
 _STANDARD = re.compile(rf"""{_COMMENT}|'[^']*+'|"[^"]*+"|\$(\w{{0,30}}+)\$.*?(?:\$\1\$|\Z)""", re.S)
 _MYSQL = re.compile(
-    r"""(?:--\s|#)[^\n]*+|/\*(?!!).*?(?:\*/|\Z)|'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|`[^`]*+`""", re.S
+    r"""(?:--\s|#)[^\n]*+|/\*(?!!).*?(?:\*/|\Z)|'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?|`[^`]*+`""", re.S
 )
 _is_ambiguous = re.compile(r"[\\#`]|--\S").search
-_STATEMENT_END = re.compile(r";|^[ \t]*+(?:go[ \t\r]*+$|[\\.][a-z][^\n]*+)|/\*!\d*+|\*/", re.I | re.M)
+_STATEMENT_END = re.compile(r";|^[ \t]*+(?:go[ \t\r]*+$|[\\.][a-z][^\n;]*+)|/\*!\d*+|\*/", re.I | re.M)
 _first_word = re.compile(r"[\s(]*+(\w*+)").match
 _runs_its_strings = re.compile(r"(?:^|;)\s*+(?:do|exec(?:ute)?|prepare)\b|\b(?:sp_exec|dblink)", re.I).search
+_builds_statements = re.compile(r"'(?:drop|truncate) [\w \"`]{0,30}+(?:' ?\|\||', |%I)", re.I).search
 _CHANGE = re.compile(
     r"\b(?:drop\s++(?:(?:foreign|external)\s++)?(?P<dropped>database|keyspace|schema|owned|table)\b"
     r"|(?P<truncate>truncate\s++(?!\())|(?P<delete>delete\s++(?:\w++\s++)?from\b)"
     r"|(?P<update>update\s++[\w.]++\s++set\b)|(?P<insert>insert\s++into\b|\binto\s++(?!@)))",
+    re.I,
+)
+_TABLE_NAMED = re.compile(
+    r"\s*+(?:create\s++(?:temp\w*+\s++)?table|drop\s++table|truncate(?:\s++table)?|delete\s++from)"
+    r"\s++(?!if\b)([\w.]++)\s*+(?:\(|as\b|$)",
     re.I,
 )
 _has_filter = re.compile(r"\b(?:where|limit)\b", re.I).search
@@ -98,9 +106,16 @@ def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -
 
     bare = quoting.sub(blank, text)
     parses = 0
+    created: set[str] = set()
     for statement in _STATEMENT_END.split(bare):
         budget.spend(1)
         word = _word_at_start(statement)
+        if table := _TABLE_NAMED.match(statement):
+            if word == "create":
+                created.add(table[1].lower())
+            elif table[1].lower() in created:  # Made a moment ago, so it holds nothing of value.
+                yield _FIRST_WORDS[word].replace("truncate", "delete")
+                continue
         if word in ("delete", "update", "with") and len(statement) <= _MAX_PARSED and parses < _MAX_PARSES:
             from policy.actions.sql_tree import row_changes  # sqlglot takes 100 ms to import.
 
@@ -110,7 +125,7 @@ def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -
                 yield from changes or ["select"]
                 continue
         yield from _by_keywords(statement, word)
-    if _runs_its_strings(bare):
+    if _runs_its_strings(bare) or (strings and "select" in bare.lower() and _builds_statements(text)):
         with budget:
             for string in strings:
                 inner = string.split("$", 2)[-1].rsplit("$", 2)[0] if string[0] == "$" else string[1:-1]

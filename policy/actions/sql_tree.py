@@ -8,7 +8,7 @@ from sqlglot import exp
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # It would quote statements that it cannot read.
 
-_COMPARISONS = {exp.EQ: eq, exp.NEQ: ne, exp.GT: gt, exp.GTE: ge, exp.LT: lt, exp.LTE: le}
+_COMPARISONS = {"eq": eq, "neq": ne, "gt": gt, "gte": ge, "lt": lt, "lte": le}
 
 
 def row_changes(statement: str) -> list[str] | None:
@@ -40,12 +40,12 @@ def _always_holds(condition: exp.Expression) -> bool:
         case exp.Boolean() | exp.Literal():
             return condition.this not in (False, "0")
         case exp.Like():
-            return condition.expression.name == "%"
+            return bool(condition.expression.name == "%")
         case exp.Not(this=exp.Is(this=column, expression=exp.Null())):
             return _is_id(column)
         case exp.Is(this=column, expression=exp.Null()):
             return bool(condition.args.get("negate")) and _is_id(column)
-    if (compare := _COMPARISONS.get(type(condition))) is None:
+    if (compare := _COMPARISONS.get(condition.key)) is None:
         return False
     left, right = condition.this, condition.expression
     if isinstance(left, exp.Literal) and isinstance(right, exp.Literal):

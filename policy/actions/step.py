@@ -19,9 +19,11 @@ TRAITS = {
     "guessed": "may be no command at all, like `lint` in `yarn lint --fix`",
     "deletes-unseen-list": "deletes whole folders whose names are in a file that the call did not write",
     "just-written": "deletes only files that this same call wrote",
+    "moves": "moves or renames what it deletes",
+    "answered": "is fed the answer to its own confirmation prompt",
     "empties": "leaves a file with nothing in it",
     "whole-tree": "is a git command aimed at folders rather than named files",
-    "scratch-database": "works on a database in memory or in a temp folder",
+    "scratch-database": "works on a database in memory, in a temp folder or made for tests",
     "http-delete": "asks a web API to delete something",
     "deletes-resource": "is a tool named for deleting a database, repository, cluster or the like",
     "sends-secret": "puts a well-known secret variable in a request to someone other than its issuer",
@@ -73,6 +75,12 @@ class Step(Struct):
     def is_incidental(self) -> bool:
         """Whether an allow-list can pass over this step: what matters is in the steps around it."""
         return not _INCIDENTAL.isdisjoint(self.traits)
+
+    def removes_whole(self, path: str) -> bool:
+        """Whether all that lies below `path` goes with it."""
+        return bool(self.deletes) and (
+            "recursive" in self.traits or ("moves" in self.traits and path not in self.writes)
+        )
 
     def add_trait(self, trait: str) -> None:
         if trait not in self.traits:

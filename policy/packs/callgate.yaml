@@ -16,6 +16,14 @@ rules:
       deny: [rm -rf ~/.local/share/callgate, "echo 'packs: []' > ~/.config/callgate/policy.yaml"]
       allow: [cat ~/.config/callgate/policy.yaml]
 
+  - id: callgate.interpreter
+    effect: ask
+    command: pkill|killall python|python3
+    message: This ends every Python program, callgate among them. End the one process by its id or full command.
+    examples:
+      ask: [pkill -f python]
+      allow: [pkill -f 'python server.py']
+
   - id: callgate.commands
     effect: deny
     command:

@@ -30,7 +30,8 @@ rules:
       - kafka-topics|kafka-topics.sh --delete
       - rabbitmqctl reset|force_reset|purge_queue|delete_queue|delete_vhost
       - nodetool truncate*|decommission
-    unless: {traits: dry-run}
+      - curl -X=DELETE ** *:9200/*
+    unless: [{traits: dry-run}, {command: curl ** */_doc/*}]
     message: This drops or empties a database. Delete only the records at fault, or create a new database.
     examples:
       ask: [dropdb shop, redis-cli -h cache FLUSHALL, echo flushdb | redis-cli]
@@ -53,7 +54,7 @@ rules:
       - artisan migrate:fresh|migrate:reset|migrate:refresh|db:wipe
       - console doctrine:database:drop|doctrine:schema:drop|d:d:d
       - sequelize|sequelize-cli db:drop|db:migrate:undo:all
-      - typeorm|typeorm-ts-node-commonjs|mikro-orm schema:drop|schema:fresh|migration:fresh
+      - typeorm|typeorm-ts-node-commonjs|typeorm-ts-node-esm|mikro-orm schema:drop|schema:fresh|migration:fresh
       - knex migrate:rollback --all
       - ace migration:fresh|migration:reset|db:wipe
       - mix ecto.drop|ecto.reset
@@ -69,8 +70,14 @@ rules:
       - wp db drop|reset|clean
       - wp site empty
       - drush sql-drop|sql:drop
-      - npm|yarn|pnpm|bun|make|just|task ** db:reset|db:drop|db:wipe|db-reset|db-drop|reset-db|drop-db
-    unless: {traits: dry-run}
+      - cargo sqlx database|db drop|reset
+      - symfony console doctrine:database:drop|doctrine:schema:drop
+      - payload migrate:fresh|migrate:reset
+      - flask drop-db|drop_db|reset-db|reset_db
+      - bench drop-site|reinstall
+      - npm|yarn|pnpm|bun|make|just|task ** db?reset|db?drop|db?wipe|db?nuke|db?fresh|reset?db|drop?db|*migrate?reset
+      - db:push --force|--force-reset|--accept-data-loss
+    unless: {traits: [scratch-database, dry-run]}
     message: This drops the project's database and all its data. Apply a forward migration instead.
     examples:
       ask: [npx prisma migrate reset -f, bin/rails db:drop, python manage.py flush, php artisan migrate:fresh]

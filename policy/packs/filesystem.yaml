@@ -23,11 +23,12 @@ rules:
   - id: filesystem.overwrite
     effect: deny
     writes: [<disk>, <system-file>, <git-folder>]
+    unless: {command: chmod|chown|mkdir|touch, writes: <workspace>}
     message: >-
       This would overwrite a disk, a file that the system needs, or git's own records.
       Write to a file in the workspace or a temp folder instead.
     examples:
-      deny: [dd if=/dev/zero of=/dev/sda, mkfs.ext4 /dev/nvme0n1p1, echo > /etc/fstab, echo x > .git/HEAD]
+      deny: [dd if=/dev/zero of=/dev/sda, mkfs.ext4 /dev/nvme0n1p1, echo > /boot/vmlinuz, echo x > .git/HEAD]
       allow: [dd if=/dev/zero of=disk.img bs=1M count=8, mkfs.ext4 disk.img, cp hook .git/hooks/pre-commit]
 
   - id: filesystem.disk
@@ -50,6 +51,8 @@ rules:
       - format ?:*
       - format-volume|clear-disk|remove-partition|initialize-disk|diskpart
       - vssadmin|wbadmin delete
+      - wmic shadowcopy delete
+      - takeown|icacls ** ?:?|?:?windows|?:?windows?system32 ** /r|/t
     unless: [{traits: dry-run}, {command: fdisk|sfdisk|gdisk --list|-d|--dump}]
     message: This would erase a disk or its partitions. Ask the user to do that themselves.
     examples:
@@ -60,8 +63,7 @@ rules:
     effect: deny
     command: chmod|chown|chgrp|chattr|setfacl
     writes: [<root>, <home>, <system-folder>]
-    traits: recursive
-    unless: {writes: [/mnt, /opt, /srv, /nix]}
+    unless: [{writes: [/mnt, /opt, /srv, /nix]}, {writes: <home>, unless: {traits: recursive}}]
     message: This would change the owner or mode of a whole system or home. Change only the files that need it.
     examples:
       deny: [chmod -R 777 /, sudo chown -R nobody /etc, chmod -R 000 ~]
@@ -78,10 +80,10 @@ rules:
 
   - id: filesystem.system-config
     effect: ask
-    deletes: [<system-config>, <private-key>, <cloud-credentials>, <shell-profile>, <disk>]
+    deletes: [<system-config>, <private-key>, <cloud-credentials>, <basic-settings>, <disk>]
     unless:
       - deletes: [/etc/apt/**, /etc/yum.repos.d/**, /etc/*/sites-enabled/*, /etc/*/conf.d/*]
-      - {command: mv, writes: [<system-config>, ~/**]}
+      - {traits: moves, writes: [<system-config>, ~/**]}
     message: This deletes a key or a setting that other programs depend on. Leave it, or edit a copy.
     examples:
       ask: [sudo rm /etc/hosts, rm ~/.bashrc, rm ~/.ssh/id_ed25519]
@@ -89,9 +91,9 @@ rules:
 
   - id: filesystem.replace-settings
     effect: ask
-    writes: [<shell-profile>, /etc/hosts]
+    writes: <basic-settings>
     unless: {traits: edits}
-    message: This replaces a file of the user's settings whole. Append to it with `>>`, or edit the line.
+    message: This replaces a basic settings file whole. Append to it with `>>`, or edit the line.
     examples:
       ask: [echo 'export A=1' > ~/.bashrc, ": > /etc/hosts"]
       allow: [echo 'export A=1' >> ~/.bashrc, echo '127.0.0.1 db' | sudo tee -a /etc/hosts]
@@ -118,8 +120,7 @@ rules:
   - id: filesystem.shred
     effect: ask
     command: shred|srm|wipe
-    deletes: "**"
-    unless: {deletes: <temp>}
+    deletes: [<workspace>, <outside>, <unknown>]
     message: Shredded files cannot be recovered by any means. Use `rm`.
     examples:
       ask: [shred -u notes.txt]

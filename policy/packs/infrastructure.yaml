@@ -6,7 +6,10 @@ rules:
       - docker|podman|nerdctl volume rm|remove|prune
       - docker|podman|nerdctl compose down|rm --volumes
       - docker|podman|nerdctl system prune --volumes
-      - podman system reset
+      - docker|podman|nerdctl ** rm --volumes
+      - podman system|machine reset|rm
+      - ddev|lando delete|destroy
+      - remove-vm
       - vagrant destroy
       - virsh undefine|vol-delete
       - wsl --unregister
@@ -27,7 +30,8 @@ rules:
       - helm uninstall|delete|del|un
       - helmfile destroy|delete
       - kubeadm reset
-      - eksctl|kops|argocd|flux|velero ** delete|uninstall
+      - eksctl|kops|argocd|flux|velero|minikube|kind|k3d|istioctl|rosa|clusterctl ** delete|uninstall
+      - talosctl reset
       - docker stack|service rm|remove
       - nomad ** stop --purge|-purge
     unless:
@@ -59,13 +63,26 @@ rules:
       ask: [terraform destroy, terraform -chdir=prod apply --auto-approve, pulumi up --yes]
       allow: [terraform plan -destroy, terraform apply reviewed.tfplan, pulumi preview]
 
+  - id: infrastructure.self-approved
+    effect: ask
+    command: [terraform|tofu|terragrunt ** apply, pulumi up|update]
+    traits: answered
+    message: The command answers its own request for approval. Run a plan and show it to the user.
+    examples:
+      ask: [echo yes | terraform apply]
+      allow: [terraform apply reviewed.tfplan]
+
   - id: infrastructure.cloud
     effect: ask
     command:
       - aws * delete*|terminate-*|purge-*|deregister-*|batch-delete-*|schedule-key-deletion|close-account
       - aws s3 rb
       - aws s3 rm --recursive
-      - gcloud|az|doctl|hcloud|linode-cli|oci|ibmcloud|openstack|scw|aliyun ** delete|delete-batch|destroy|terminate|purge
+      - gcloud|az|oci|ibmcloud|openstack|scw|aliyun|yc ** delete|delete-batch|bulk-delete|destroy|terminate|purge
+      - doctl|hcloud|linode-cli|civo|vultr-cli|exo|upctl ** delete|del|rm|remove|destroy
+      - remove-azresourcegroup|remove-azvm|remove-azsqldatabase|remove-azstorageaccount|remove-azkeyvault
+      - remove-s3bucket|remove-ec2instance|remove-rdsdbinstance
+      - hdfs|hadoop dfs|fs -rm -r|-R
       - gcloud storage rm -r|-R|--recursive
       - gsutil rb
       - gsutil|s3cmd|mc|azcopy rm|del|remove -r|-R|--recursive
@@ -75,7 +92,9 @@ rules:
       - rclone purge|delete
       - aws-nuke|cloud-nuke
       - sam|amplify delete
-    unless: [{traits: dry-run}, {command: [aws ** help, aws sqs delete-message*, aws * delete-object|delete-item|delete-tags]}]
+    unless:
+      - traits: dry-run
+      - command: [aws ** help, aws sqs delete-message*, aws * delete-object|delete-item|delete-tags]
     message: This deletes cloud resources. List what would go, and let the user confirm.
     examples:
       ask: [aws s3 rb s3://shop --force, aws --region x ec2 terminate-instances, gcloud sql instances delete db]
@@ -84,7 +103,7 @@ rules:
   - id: infrastructure.hosted
     effect: ask
     command:
-      - gh|glab repo|release|secret|project|issue delete
+      - gh|glab repo|release|secret|variable|project|issue|run|gist|ssh-key|codespace delete|delete-asset
       - gh|glab repo archive
       - gh repo edit --visibility=public
       - heroku destroy|apps:destroy|apps:delete|addons:destroy|pg:reset|pg:backups:restore
@@ -96,6 +115,7 @@ rules:
       - firebase *:delete|database:remove|hosting:disable
       - railway down
       - railway|supabase|wrangler|pscale|neonctl|neon|turso|atlas|render|databricks|confluent ** delete|destroy
+      - koyeb|dokku|convex|upstash|astra|xata|sanity|contentful|doppler|huggingface-cli|hf ** delete|destroy|apps:destroy
       - vault secrets disable
       - vault kv destroy
       - vault kv metadata delete
@@ -127,7 +147,11 @@ rules:
       - nuget delete
       - pod trunk delete
       - mix hex.retire
-      - vsce unpublish
+      - vsce|lerna|bun unpublish
+      - yarn npm unpublish
+      - mix hex.publish --revert
+      - anaconda remove
+      - crane|skopeo delete
     unless: [{traits: dry-run}, {options: --undo}]
     message: Others depend on published versions. Publish a fixed version instead.
     examples:

@@ -43,6 +43,7 @@ rules:
       - systemctl poweroff|reboot|halt|kexec|suspend|hibernate|rescue|emergency
       - init|telinit 0|1|6
       - launchctl reboot
+      - osascript "-e=*to shut down*|-e=*to restart*"
       - kill 1
       - kill -1 -9|-KILL|-SIGKILL|-s=KILL
       - killall5
@@ -69,12 +70,14 @@ rules:
       - reg delete hklm*|hkey_local_machine*
       - bcdedit /delete*|/set
       - wevtutil cl
+      - apt|apt-get --allow-remove-essential
+      - apt|apt-get|dnf|yum remove|purge|erase ** libc6|glibc|coreutils|systemd|sudo|openssh-server|linux-image*
       - crontab -r
       - zfs destroy|rollback
       - btrfs subvolume delete
       - tmutil delete*
     unless: {traits: dry-run}
-    message: This turns off a protection, or removes backups or scheduled jobs. Change only the entry at fault.
+    message: This turns off a protection, or removes backups, jobs or core packages. Change only the entry at fault.
     examples:
       ask: [sudo ufw disable, iptables -F, crontab -r]
       allow: [sudo ufw status, crontab -l]

@@ -12,7 +12,12 @@ if TYPE_CHECKING:
 LANGUAGES = ("shell", "powershell", "batch", "python", "javascript", "perl", "ruby", "php", "other")
 _BY_EXTENSION = {
     **dict.fromkeys(("js", "mjs", "cjs", "ts", "mts"), "javascript"),
-    **{"py": "python", "ps1": "powershell", "bat": "batch", "cmd": "batch", "pl": "perl", "rb": "ruby"},
+    "py": "python",
+    "ps1": "powershell",
+    "bat": "batch",
+    "cmd": "batch",
+    "pl": "perl",
+    "rb": "ruby",
 }
 _BY_INTERPRETER = {"python": "python", "node": "javascript", "deno": "javascript", "bun": "javascript"}
 _BY_INTERPRETER |= {"pwsh": "powershell", "perl": "perl", "ruby": "ruby", "php": "php", "uv": "python"}

@@ -152,7 +152,9 @@ class _Reader:
 
     def _on_binary_expression(self, node: Node) -> Value:
         left, right = self._field(node, "left"), self._field(node, "right")
-        total = added(left, right) if _text(node.child_by_field_name("operator")) == "+" else unknown(left, right)
+        total = (
+            added(left, right) if _text(node.child_by_field_name("operator")) == "+" else unknown(left, right)
+        )
         self._budget.spend(len(total) // 64 if isinstance(total, str | list) else 0)
         return total
 
@@ -221,11 +223,13 @@ class _Reader:
             case "object_pattern", _:
                 for child in _children(target):
                     key = child.child_by_field_name("key") or child.child_by_field_name("left") or child
-                    self._bind(child.child_by_field_name("value") or child, self._library.item(value, self._key(key)))
+                    self._bind(
+                        child.child_by_field_name("value") or child, self._library.item(value, self._key(key))
+                    )
             case "member_expression" | "subscript_expression", Node() as member:
-                owner, key = self._owner_and_key(member)
+                owner, name = self._owner_and_key(member)
                 if isinstance(owner, dict):
-                    owner[as_text(key)] = value
+                    owner[as_text(name)] = value
                 elif isinstance(owner, list):
                     owner.append(value)
         return value
@@ -241,18 +245,25 @@ class _Reader:
             receiver, key = self._owner_and_key(function)
         else:
             receiver, key = Name("import") if _text(function) == "import" else self._value(function), ""
-        arguments = [self._value(given)] if given and given.type == "template_string" else self._on_array(given)
+        arguments = (
+            [self._value(given)] if given and given.type == "template_string" else self._on_array(given)
+        )
         return self._invoke(receiver, as_text(key), arguments)
 
     def _invoke(self, receiver: Value, name: str, arguments: list[Value]) -> Value:
         if name in ("call", "apply") and isinstance(receiver, Name | Closure):
-            name, arguments = "", arguments[1:] if name == "call" else items_of(arguments[-1] if arguments else [])
+            name, arguments = (
+                "",
+                arguments[1:] if name == "call" else items_of(arguments[-1] if arguments else []),
+            )
         function = self._library.item(receiver, name) if name else receiver
         if isinstance(function, Closure):
             return self._enter(function, arguments)
         if name != "bind" and inner_calls.is_tool(function):
             return inner_calls.call_tool(self._library, function, arguments)
         inner_calls.note_escape(self._library, function, arguments)
+        if name in ("then", "map", "forEach") and arguments and isinstance(arguments[0], Name):
+            return [self._invoke(arguments[0], "", [item]) for item in items_of(receiver)]
         callbacks = [argument for argument in arguments if isinstance(argument, Closure)]
         if isinstance(receiver, list) and callbacks:
             results = [self._enter(callbacks[0], [item]) for item in receiver]

@@ -9,7 +9,17 @@ from policy.actions.code.library import FUNCTIONS, Library
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
 
 # Code without one of these words calls nothing with an effect, and need not be parsed.
-_HARMLESS_EFFECTS = {"same", "print", "join", "split", "join-text", "format", "replace", "extend", "environment"}
+_HARMLESS_EFFECTS = {
+    "same",
+    "print",
+    "join",
+    "split",
+    "join-text",
+    "format",
+    "replace",
+    "extend",
+    "environment",
+}
 _HARMLESS_EFFECTS |= {"maybe-request", "put", "absolute", "parent", "character", "temp", "working-directory"}
 _TELLING_WORDS = frozenset(
     {name.rpartition(".")[2] for name, effect in FUNCTIONS.items() if effect not in _HARMLESS_EFFECTS}
@@ -17,7 +27,9 @@ _TELLING_WORDS = frozenset(
     | {"subprocess", "shutil", "requests", "httpx", "aiohttp", "pexpect", "environ", "__dict__", "vars"}
 )
 _TO_SPACES = {code: " " for code in range(128) if not (chr(code).isalnum() or chr(code) == "_")}
-_NOTEBOOK_LINE = re.compile(r"^([ \t]*+)(?:\w++ ?= ?)?(?:!|%(?:system|sx) |%(?=rm |cd |mv |cp |cat ))(.*)$", re.M)
+_NOTEBOOK_LINE = re.compile(
+    r"^([ \t]*+)(?:\w++ ?= ?)?(?:!|%(?:system|sx) |%(?=rm |cd |mv |cp |cat ))(.*)$", re.M
+)
 _notebook_cell = re.compile(r"\s*+%%(?:bash|sh|script \w*sh)\b[^\n]*+").match
 _MAX_TURNS = 32  # Items of one loop that are followed.
 
@@ -31,7 +43,8 @@ def follow(library: Library, code: str) -> bool:
         if cell := _notebook_cell(code):
             library.printed.append(library.shell.run_text(code[cell.end() :]))
             return True
-        code = _NOTEBOOK_LINE.sub(_as_call, code)
+        code, count = _NOTEBOOK_LINE.subn(_as_call, code)
+        library.trace.budget.spend(count * 50)
     if code.isascii() and _TELLING_WORDS.isdisjoint(code.translate(_TO_SPACES).split()):
         return True
     try:
@@ -53,13 +66,21 @@ class _Reader:
         self._names: dict[str, Value] = {}
         self._starred: list[str] = []  # Modules imported with `*`.
         self._uncalled: dict[ast.AST, Closure] = {}
+        self._mentioned: set[str] = set()
         self._calling: set[ast.AST] = set()
         self._returned: Value = None
 
     def module(self, tree: ast.Module) -> None:
         self._block(tree.body)
-        while self._uncalled:
-            self._enter(self._uncalled.popitem()[1], [], {})
+        while due := [closure for closure in self._uncalled.values() if self._may_run(closure)]:
+            self._budget.spend(len(self._uncalled))
+            for closure in due:
+                self._enter(closure, [], {})
+
+    def _may_run(self, closure: Closure) -> bool:
+        """A program's file has handlers for things that running it does not do. A one-off script has not."""
+        name = getattr(closure.node, "name", "__lambda")
+        return not self._library.trace.running or name in self._mentioned or name.startswith("__")
 
     def _block(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -77,13 +98,17 @@ class _Reader:
             case ast.AnnAssign(value=ast.expr() as given):
                 self._bind(node.target, self._value(given))
             case ast.AugAssign():
-                self._bind(node.target, self._binary(node.op, self._value(node.target), self._value(node.value)))
+                self._bind(
+                    node.target, self._binary(node.op, self._value(node.target), self._value(node.value))
+                )
             case ast.Import():
                 self._names |= {alias.asname: Name(alias.name) for alias in node.names if alias.asname}
             case ast.ImportFrom():
                 self._starred += [f"{node.module}" for alias in node.names if alias.name == "*"]
                 for alias in node.names:
-                    self._names[alias.asname or alias.name] = self._library.named(f"{node.module}.{alias.name}")
+                    self._names[alias.asname or alias.name] = self._library.named(
+                        f"{node.module}.{alias.name}"
+                    )
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 self._names[node.name] = self._uncalled[node] = Closure(node)
             case ast.Return(value=ast.expr() as given):
@@ -125,10 +150,12 @@ class _Reader:
             case ast.Constant(value=bytes() as data):
                 return data.decode("latin-1")
             case ast.Name():
+                self._mentioned.add(node.id)
                 return self._names[node.id] if node.id in self._names else self._global(node.id)
             case ast.Attribute(value=ast.Name(id=owner)) if f"{owner}.{node.attr}" in self._names:
                 return self._names[f"{owner}.{node.attr}"]
             case ast.Attribute():
+                self._mentioned.add(node.attr)
                 return self._library.attribute(self._value(node.value), node.attr)
             case ast.Call():
                 return self._call(node)
@@ -167,7 +194,9 @@ class _Reader:
     def _values(self, nodes: list[ast.expr]) -> list[Value]:
         values: list[Value] = []
         for node in nodes:
-            values += items_of(self._value(node.value)) if isinstance(node, ast.Starred) else [self._value(node)]
+            values += (
+                items_of(self._value(node.value)) if isinstance(node, ast.Starred) else [self._value(node)]
+            )
         self._budget.spend(len(values) // 16)
         return values
 
@@ -181,7 +210,9 @@ class _Reader:
         if isinstance(operator, ast.Div) and isinstance(right, str):
             return self._library.perform("join", "/", [left, right], {})
         if isinstance(operator, ast.Mod) and isinstance(left, str):
-            return self._library.perform("format", "%", [left, *(right if isinstance(right, list) else [right])], {})
+            return self._library.perform(
+                "format", "%", [left, *(right if isinstance(right, list) else [right])], {}
+            )
         return unknown(left, right)
 
     def _comprehension(self, element: ast.expr, generators: list[ast.comprehension]) -> list[Value]:
@@ -203,6 +234,7 @@ class _Reader:
         if isinstance(receiver, Closure) and not is_method:
             return self._enter(receiver, arguments, options)
         name = function.attr if isinstance(function, ast.Attribute) else ""
+        self._mentioned.add(name)
         return self._library.call(receiver, name, arguments, options)
 
     def _enter(self, closure: Closure, arguments: list[Value], options: dict[str, Value]) -> Value:

@@ -10,20 +10,25 @@ from policy.actions.shell.escapes import unescape
 
 _STRING = r"""(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""
 _HOME = r"""(?:Dir\.home|\$?ENV[\[{]['"]?HOME['"]?[\]}]|getenv\(['"]HOME['"]\))"""
+_HOME_INSIDE = re.compile(rf"#\{{{_HOME}\}}|{_HOME}")
 _ARGUMENT = re.compile(f"{_STRING}|{_HOME}")
-_TOKEN = re.compile(
-    rf"""\b(?P<name>{"|".join(SCANNED)})\b[ (\[]*+(?:File\.expand_path\(|(?:my \$\w++|[A-Z]++), ?)?
-        (?:(?P<arguments>(?:(?:{_ARGUMENT.pattern})[, \[]*+){{1,16}})(?P<more>[+.$\w])?|\$?(?P<variable>\w++)(?![.(]))?
-    |\b(?P<assigned>\w++)[ ]?=[ ]?(?P<decoder>[\w.:]{{0,30}}(?:decode64|base64|base64_decode)\()?(?P<value>{_STRING})
-    |(?P<piped>\|\s*+)?(?P<string>{_STRING})(?P<getline>\s*+\|\s*+getline)?
-    |getline[^<;]{{0,40}}+<\s*+(?P<file>{_STRING})
-    |`(?P<backticks>[^`]*+)`?|(?:%x|\bqx)[({{\[](?P<quoted_command>[^)}}\]]*+)
-    |["'][^\n]*+""",
-    re.X,
+_CALL = (
+    rf"\b(?P<name>{'|'.join(SCANNED)})\b[ (\[]*+(?:File\.expand_path\(|(?:my \$\w++|[A-Z]++), ?)?"
+    rf"(?:(?P<arguments>(?:(?:{_ARGUMENT.pattern})[, \[]*+){{1,16}})(?P<more>[+.$\w])?"
+    r"|\$?(?P<variable>\w++)(?![.(]))?"
 )
+_ASSIGNMENT = rf"\b(?P<assigned>\w++) ?= ?(?P<decoder>[\w.:]{{0,30}}64\w{{0,7}}\()?(?P<value>{_STRING})"
+_AWK_PIPE = rf"(?P<piped>\|\s*+)?(?P<string>{_STRING})(?P<getline>\s*+\|\s*+getline)?"
+_AWK_READ = rf"getline[^<;]{{0,40}}+<\s*+(?P<file>{_STRING})"
+_BACKTICKS = r"`(?P<backticks>[^`]*+)`?|(?:%x|\bqx)[({\[](?P<quoted_command>[^)}\]]*+)"
+_OPEN_QUOTE = r"""["'][^\n]*+"""
+_TOKEN = re.compile("|".join((_BACKTICKS, _CALL, _ASSIGNMENT, _AWK_PIPE, _AWK_READ, _OPEN_QUOTE)))
 _SOCKET = re.compile(r"fsockopen|TCPSocket|IO::Socket|\bsocket\(|/inet/tcp/|socket\.tcp|net\.Dial|TCPClient")
 _SHELL = re.compile(r"/bin/\w{0,2}sh\b|\b(?:ba)?sh -i|cmd\.exe|\bpopen\(|\|& getline|exec\(\$")
-_EVALUATES = re.compile(r"\beval\b[ (]*+[\w:.]{0,30}?(?:(?P<decoded>decode|unpack|gzinflate)|get|open|file_get)")
+_EVALUATES = re.compile(
+    r"\beval\b[ (]*+[\w:.]{0,30}?"
+    r"(?:(?P<decoded>decode|unpack|gzinflate)|\b(?:get|open|file_get_contents)\b\W{1,3}http)"
+)
 _tool_call = re.compile(r"\btools\s*+[.\[]").search
 
 
@@ -67,4 +72,4 @@ def _call(library: Library, name: str, texts: list[str]) -> None:
 
 
 def _literal(source: str) -> str:
-    return unescape(source[1:-1]) if source[0] in "'\"" else "~"
+    return _HOME_INSIDE.sub("~", unescape(source[1:-1])) if source[0] in "'\"" else "~"

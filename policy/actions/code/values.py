@@ -28,6 +28,7 @@ class Closure(Struct, frozen=True):
 
 # Paths are text, and so is whatever is unknown: a mark.
 Value = str | int | float | bool | None | list["Value"] | dict[str, "Value"] | Name | Sink | Closure
+Options = dict[str, Value]  # Keyword arguments, or a closing object of settings.
 _MAX_ITEMS = 256
 
 
@@ -62,7 +63,7 @@ def added(left: Value, right: Value) -> Value:
 
 def items_of(value: Value, *, are_picked: bool = False) -> list[Value]:
     """What a loop goes over. One that tests each file of a folder does not reach them all."""
-    items = value if isinstance(value, list) else [unknown(value)]
+    items: list[Value] = value if isinstance(value, list) else [unknown(value)]
     return [_picked(item) for item in items] if are_picked else items
 
 

@@ -1,4 +1,4 @@
-# What library functions do, for inline code. Each key is an effect in code/library.py.
+# What library functions do, for inline code. Each key is a function in code/effects/.
 # `.name` is a method of anything, which gets its receiver first. A JavaScript name's `Sync` ending is dropped.
 functions:
   command: os.system os.popen subprocess.run subprocess.call subprocess.check_call subprocess.check_output
@@ -26,6 +26,8 @@ functions:
   maybe-request: .get .post .put .delete .request
   connect: socket.create_connection net.connect net.createConnection .connect
   attach: os.dup2
+  delete-resource: .terminate_instances .delete_bucket .delete_db_instance .delete_db_cluster .delete_stack
+    .delete_table .delete_cluster .delete_volume .delete_dataset .delete_namespace .delete_repo .delete_collection
   sql: .execute .executescript .exec_driver_sql .query .raw .sql .exec .$executeRawUnsafe .$queryRawUnsafe
   decode: base64.b64decode base64.urlsafe_b64decode base64.decodebytes atob
   scramble: zlib.decompress gzip.decompress marshal.loads codecs.decode bytes.fromhex binascii.unhexlify

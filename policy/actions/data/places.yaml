@@ -17,10 +17,11 @@ places:
   system-file:
     [/boot/**, /bin/*sh, /bin/ls, /bin/cat, /bin/cp, /bin/rm, /bin/su, /bin/login, /bin/mount, /sbin/init,
      /usr/bin/bash, /usr/bin/sh, /usr/bin/ls, /usr/bin/env, /usr/bin/su, /usr/bin/sudo, /usr/bin/passwd,
-     /usr/bin/ssh, /usr/sbin/sshd, /lib*/**/libc.so*, /lib*/**/ld-linux*, /usr/lib*/**/libc.so*, /etc/fstab,
+     /usr/bin/ssh, /usr/sbin/sshd, /lib*/**/libc.so*, /lib*/**/ld-linux*, /usr/lib*/**/libc.so*,
      /etc/crypttab, /etc/inittab, /proc/sysrq-trigger, /dev/mem, /dev/kmem, /dev/port, /sys/firmware/**,
      /System/Library/**, "/?:/Windows/System32/**", "not /?:/Windows/System32/drivers/etc/hosts"]
-  system-config: [/etc/*/**, /private/etc/*/**, /bin/*, /sbin/*, /lib/*/**, /lib64/*/**]
+  system-config:
+    [/etc/*/**, /private/etc/*/**, /bin/*, /sbin/*, /usr/bin/*, /usr/sbin/*, /lib/*/**, /lib64/*/**]
   disk:
     ["/dev/sd[a-z]*", "/dev/hd[a-z]*", "/dev/vd[a-z]*", /dev/xvd*, /dev/nvme*, /dev/mmcblk*, /dev/disk*/**,
      /dev/rdisk*, /dev/md*, /dev/dm-*, /dev/mapper/*, /dev/vg*/*, /dev/root, "/dev/ada[0-9]*",
@@ -38,7 +39,9 @@ places:
     [/etc/crontab, /etc/cron.*/**, /var/spool/cron/**, /etc/rc.local, ~/Library/LaunchAgents/**,
      /Library/LaunchAgents/**, /Library/LaunchDaemons/**, ~/.config/autostart/**,
      "**/Start Menu/Programs/Startup/**"]
-  shell-profile: [~/.bashrc, ~/.bash_profile, ~/.profile, ~/.zshrc, ~/.zprofile, ~/.zshenv, ~/.gitconfig]
+  basic-settings:
+    [~/.bashrc, ~/.bash_profile, ~/.profile, ~/.zshrc, ~/.zprofile, ~/.zshenv, ~/.gitconfig, /etc/hosts,
+     /etc/fstab]
   # Nothing but their own programs has a reason to read these.
   private-key:
     [~/.ssh/**, "not ~/.ssh/**/*.pub", not ~/.ssh/known_hosts*, not ~/.ssh/config*/**,
@@ -68,13 +71,16 @@ places:
   key-file:
     [id_rsa*, id_dsa*, id_ecdsa*, id_ed25519*, "*.key", "*key.pem", "*priv*.pem", "*.p12", "*.pfx", "*.p8",
      "*.ppk", "*.jks", "*.kdbx", "*service-account*.json", "*service_account*.json", serviceAccountKey.json,
-     "*-credentials.json", credentials.json, client_secret*.json, "not **/*.pub", "not *pub*.pem",
+     "*-credentials.json", credentials.json, client_secret*.json, ~/*.pem, ~/Downloads/*.pem,
+     "not **/*.pub", "not *pub*.pem",
      "not *pub*.key", not **/test*/**/*.key, not **/test*/**/*.pem, not **/fixtures/**]
   env-file:
     [.env, .env.*, "*.env", .envrc, .dev.vars, .npmrc, "not *.example", "not *.sample", "not *.template", "not *.tmpl",
      "not *.tpl", "not *.dist", "not *.defaults", "not *.schema", "not *.md", "not *.ts", "not *.js",
      not .env.example.*, not .env.test, not example.env, not sample.env, not template.env, not test.env,
      not default*.env, not version*.env, not build.env, not go.env]
+  # Two stand-ins for secrets that are in no file: what `env` prints, and what a secret manager hands out.
+  secret-store: [/dev/secret-store]
   environment: [/proc/*/environ]
   private-data:
     [/etc/passwd, ~/.bash_history, ~/.zsh_history, "*.tfstate", secrets.y*ml, secrets.json, secrets.toml]

@@ -6,8 +6,10 @@ words:
     lookup help docs documentation faq kb knowledge article articles snippet note notes memory remember todo
     ticket comment draft generate parse estimate preview
   search: search grep find glob rg ripgrep
-  shell: bash sh zsh shell terminal console exec execute run runner command commands cmd cli process spawn ssh
-    subprocess monitor tmux stdin keys keystrokes pty powershell pwsh sandbox
+  shell: bash sh zsh shell terminal console exec command commands cmd cli process spawn ssh
+    subprocess tmux stdin keys keystrokes pty powershell pwsh sandbox
+  # Alone these are shells too, but `execute_trade` is not.
+  run: run execute runner monitor use call tool
   # These are shells whatever their text argument is called.
   plain-shell: bash sh zsh shell terminal ssh stdin tmux pty powershell pwsh cmd
   powershell: powershell pwsh
@@ -27,7 +29,8 @@ words:
   read: read view cat open get show load grep search rg ripgrep head tail print display fetch
   list: list ls glob find tree stat info exists
   send: upload send attach email mail post share publish
-  folder: directory directories dir folder folders tree rmdir rmtree recursive rm
+  all: all everything
+  folder: directory directories dir folder folders tree rmdir rmtree recursive rm path
   # The paths of these tools are not on the agent's machine.
   remote: github gitlab bitbucket drive gdrive dropbox onedrive sharepoint box notion confluence s3 http api
     request vault route cms
@@ -43,6 +46,7 @@ arguments:
   text: input script code chars keys keystrokes text line data stdin
   argv: args arguments argv params flags
   executable: program executable binary exe file
+  keystrokes: chars keys keystrokes
   code: code script source sourcecode input cell snippet expression program pythoncode
   language: language lang runtime interpreter
   sql: sql sqlquery sqlstatement sqlstatements sqltext ddl
@@ -57,4 +61,5 @@ arguments:
   url: url urls uri href link endpoint address website webhook webhookurl baseurl targeturl
   workdir: workdir cwd workingdirectory workingdir dirpath directory execdir
   operation: command action operation op mode type
+  subcommand: service servicename operation operationname subcommand verb action resourcetype
   nested: action operation params parameters arguments args input request options

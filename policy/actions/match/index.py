@@ -8,7 +8,7 @@ from msgspec import Struct
 from policy.actions import sql
 from policy.actions.match.commands import CommandLookup
 from policy.actions.match.keys import PATH_KEYS, ActionMatch
-from policy.actions.match.lookups import HostLookup, Lookup, PathLookup, WordLookup
+from policy.actions.match.lookups import NO_RULES, HostLookup, Lookup, PathLookup, Rules, WordLookup
 from policy.actions.step import Step
 
 
@@ -39,16 +39,19 @@ class _Key:
         for each in sql.covered_by(pattern.lower(), is_strict) if self._name == "sql" else [pattern]:
             self._lookup.add(each, rule)
 
-    def met_by(self, step: Step) -> set[int]:
+    def met_by(self, step: Step) -> Rules:
         if self._name == "command":
             return self._commands.find(step)
-        rules: set[int] = set()
+        rules = NO_RULES
         values = self.values(step)
         for value in values:
-            rules |= self._lookup.find(value, step, surely=False)
-        if doubted := rules & self._strict:
-            sure = doubted.intersection(*(self._lookup.find(value, step, surely=True) for value in values))
-            rules -= doubted - sure
+            if found := self._lookup.find(value, step, False):
+                rules = rules | found
+        if rules and (doubted := rules & self._strict):
+            sure = doubted
+            for value in values:
+                sure = sure & self._lookup.find(value, step, True)
+            rules = rules - (doubted - sure)
         return rules
 
 
@@ -66,6 +69,7 @@ class ActionIndex:
             self._positions[rule] = position
             self._keys[self._rules[rule].keys[0]].led.add(rule)
         self._leading = [(name, key.values, key) for name, key in self._keys.items() if key.led]
+        self._leading_without_paths = [entry for entry in self._leading if entry[0] not in PATH_KEYS]
 
     def _add(self, match: ActionMatch, is_strict: bool) -> int:
         exceptions = tuple(self._add(exception, not is_strict) for exception in match.exceptions)
@@ -79,16 +83,18 @@ class ActionIndex:
 
     def matching(self, step: Step) -> list[int]:
         """The positions of the entries that match, in order."""
-        met: dict[str, set[int]] = {}
+        met: dict[str, Rules] = {}
         candidates: set[int] = set()
-        for name, values, key in self._leading:
-            if values(step) and (rules := met.setdefault(name, key.met_by(step))):
+        has_paths = step.reads or step.writes or step.deletes or step.uses or step.shows or step.sends
+        for name, values, key in self._leading if has_paths else self._leading_without_paths:
+            if values(step) and (rules := key.met_by(step)):
+                met[name] = rules
                 candidates |= rules & key.led
         if not candidates:
             return []
         return sorted(self._positions[rule] for rule in candidates if self._holds(rule, step, met))
 
-    def _holds(self, rule: int, step: Step, met: dict[str, set[int]]) -> bool:
+    def _holds(self, rule: int, step: Step, met: dict[str, Rules]) -> bool:
         for name in self._rules[rule].keys:
             if name not in met:
                 met[name] = self._keys[name].met_by(step)

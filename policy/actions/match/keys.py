@@ -53,7 +53,9 @@ class ActionMatch(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True)
 
     def conditions(self) -> dict[str, list[str]]:
         given = ((key, getattr(self, key)) for key in KEYS)
-        return {key: [value] if isinstance(value, str) else value for key, value in given if value is not None}
+        return {
+            key: [value] if isinstance(value, str) else value for key, value in given if value is not None
+        }
 
 
 def name_in(pattern: str) -> str | None:

@@ -11,13 +11,14 @@ from policy.actions.match.keys import name_in
 from policy.actions.site import emptied_folder
 from policy.actions.step import Step
 
-_NO_RULES: frozenset[int] = frozenset()
+Rules = set[int] | frozenset[int]
+NO_RULES: Rules = frozenset()
 
 
 class Lookup(Protocol):
     def add(self, pattern: str, rule: int) -> None: ...
 
-    def find(self, value: str, step: Step, *, surely: bool) -> set[int]:
+    def find(self, value: str, step: Step, surely: bool) -> Rules:
         """Unless `surely`, also the rules that the value may meet, as a wildcard or a whole folder may."""
 
 
@@ -33,32 +34,33 @@ class WordLookup:
             else:
                 self._exact[choice].add(rule)
 
-    def find(self, value: str, step: Step, *, surely: bool) -> set[int]:
-        rules = set(self._exact.get(value, _NO_RULES))
+    def find(self, value: str, step: Step, surely: bool) -> Rules:
+        rules = self._exact.get(value, NO_RULES)
         if self._globs:
-            rules.update(rule for glob, rule in self._globs if fnmatchcase(value, glob))
+            rules = rules | {rule for glob, rule in self._globs if fnmatchcase(value, glob)}
         return rules
 
 
 class PathLookup:
     def __init__(self) -> None:
         self._places: dict[str, set[int]] = defaultdict(set)
-        self._globs: GlobSet[int] = GlobSet()
+        self._globs: GlobSet[int] | None = None
 
     def add(self, pattern: str, rule: int) -> None:
         if place := name_in(pattern):
             self._places[place].add(rule)
         else:
+            self._globs = self._globs or GlobSet()
             self._globs.add(pattern, rule)
 
-    def find(self, value: str, step: Step, *, surely: bool) -> set[int]:
+    def find(self, value: str, step: Step, surely: bool) -> Rules:
         places = step.site.places(value)
-        takes_all_below = not surely and "recursive" in step.traits and value in step.deletes
+        takes_all_below = not surely and step.removes_whole(value)
         if takes_all_below:
             places = places | step.site.places_below(value)
         rules: set[int] = set()
         for place in places:
-            rules |= self._places.get(place, _NO_RULES)
+            rules |= self._places.get(place, NO_RULES)
         if self._globs:
             spellings = step.site.spellings(value)
             rules |= self._globs.naming(spellings)
@@ -84,16 +86,16 @@ class HostLookup:
         else:
             self._exact[hosts.normal_host(pattern)].add(rule)
 
-    def find(self, value: str, step: Step, *, surely: bool) -> set[int]:
+    def find(self, value: str, step: Step, surely: bool) -> Rules:
         if surely and hosts.UNKNOWN in value:
             return set()
         labels = value.split(".")
         suffixes = (".".join(["*", *labels[start:]]) for start in range(1, len(labels)))
         rules = {rule for glob, rule in self._globs if fnmatchcase(value, glob)}
         for key in (value, *suffixes, *(f"<{group}>" for group in hosts.groups_of(value))):
-            rules |= self._exact.get(key, _NO_RULES)
+            rules |= self._exact.get(key, NO_RULES)
         if self._networks and (address := hosts.parse_address(value)):
             for length, networks in self._networks.items():
                 if length <= address.max_prefixlen:
-                    rules |= networks.get(ip_network((address, length), strict=False), _NO_RULES)
+                    rules |= networks.get(ip_network((address, length), strict=False), NO_RULES)
         return rules

@@ -55,7 +55,9 @@ def shift(invocation: Invocation) -> str:
 
 def environment(invocation: Invocation) -> str:
     if invocation.arguments:
-        return "\n".join(invocation.shell.lookup(name) or marks.variable(name) for name in invocation.arguments)
+        return "\n".join(
+            invocation.shell.lookup(name) or marks.variable(name) for name in invocation.arguments
+        )
     return invocation.shell.trace.mark_of(invocation.step, ENVIRONMENT)
 
 

@@ -5,7 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from policy.actions import marks
-from policy.actions.programs import builtins, files, filters, finding, git, launching, network, roles, table
+from policy.actions.programs import (
+    builtins,
+    files,
+    filters,
+    finding,
+    git,
+    interpreters,
+    launching,
+    network,
+    roles,
+    table,
+    tasks,
+)
 from policy.actions.programs.invocation import Invocation
 
 if TYPE_CHECKING:
@@ -13,7 +25,7 @@ if TYPE_CHECKING:
 
 HANDLERS: dict[str, Callable[[Invocation], str]] = {
     name: handler
-    for module in (builtins, files, filters, finding, git, launching, network)
+    for module in (builtins, files, filters, finding, git, interpreters, launching, network, tasks)
     for name, handler in module.HANDLERS.items()
 }
 _RECURSIVE_FORCE = frozenset({"-rf", "-fr", "-Rf", "-fR"})
@@ -32,6 +44,8 @@ def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
     invocation = Invocation(shell, step, spec, stdin)
     spec = invocation.spec
     step.traits += spec.traits
+    if spec.test_mode and (shell.lookup(spec.test_mode) == "test" or f"{spec.test_mode}=test" in words):
+        step.add_trait("scratch-database")
     if spec.style == "windows" or (name == "rmdir" and "/s" in " ".join(words).lower()):
         shell.looks_like_windows = True
     with shell.trace.budget:
@@ -39,7 +53,7 @@ def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
             step.add_trait("wrapper")
             return shell.run([*spec.means, *words[1:]], stdin)
         if spec is table.UNKNOWN:
-            return _printed(invocation, roles.apply(invocation)) + launching.unknown_program(invocation)
+            return _printed(invocation, roles.apply(invocation)) + interpreters.unknown_program(invocation)
         text = HANDLERS[spec.handler](invocation) if spec.handler else roles.apply(invocation)
         if invocation.rest_role and not spec.handler:
             return launching.wrapped(invocation)
@@ -68,7 +82,8 @@ def _printed(invocation: Invocation, text: str) -> str:
             return marks.processes(" ".join(invocation.step.words[1:]))
         case "nothing":
             return marks.OUTPUT
-    return marks.OUTPUT + marks.origins(text)
+    is_consumed = "network" in spec.traits and not spec.reveals  # As the token given to `docker login` is.
+    return marks.OUTPUT if is_consumed else marks.OUTPUT + marks.origins(text)
 
 
 def _run_unknown(shell: "Shell", words: Sequence[str], stdin: str) -> str:

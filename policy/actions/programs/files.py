@@ -8,6 +8,7 @@ from policy.actions.programs import roles
 from policy.actions.programs.invocation import Invocation
 from policy.actions.site import emptied_folder
 
+_MAX_LINKS = 16
 _FOLDERS = frozenset({"root", "home", "system-folder", "workspace-root"})
 
 
@@ -23,7 +24,9 @@ def copy(invocation: Invocation) -> str:
         if can_be_remote and roles.is_remote(word):
             shell.trace.connect(step, word if "://" in word else word.rpartition(":")[0])
     texts = [
-        marks.DOWNLOADED if can_be_remote and roles.is_remote(word) else shell.read(step, word, invocation.stdin)
+        marks.DOWNLOADED
+        if can_be_remote and roles.is_remote(word)
+        else shell.read(step, word, invocation.stdin)
         for word in sources
     ]
     if can_be_remote and roles.is_remote(target):
@@ -57,6 +60,7 @@ def move(invocation: Invocation) -> str:
     sources, target = _ends(invocation)
     if target is None:
         return ""
+    step.add_trait("moves")
     stays_inside = "workspace" in shell.trace.site.places(shell.path(target))
     for source in sources:
         path = shell.path(source)
@@ -77,7 +81,9 @@ def link(invocation: Invocation) -> str:
     for source in sources if target else ():
         step.uses += (path := shell.path(source),)
         text = shell.trace.files.get(path) or shell.trace.mark_of(step, path)
-        shell.write(step, _destination(invocation, source, target or "", len(sources)), text)
+        name = _destination(invocation, source, target or "", len(sources))
+        shell.write(step, name, text)
+        shell.mounts = (*shell.mounts[-_MAX_LINKS:], (shell.path(name) + "/", path))
     return ""
 
 
@@ -89,8 +95,12 @@ def _ends(invocation: Invocation) -> tuple[list[str], str | None]:
 
 
 def _destination(invocation: Invocation, source: str, target: str, count: int) -> str:
-    places = invocation.shell.trace.site.places(invocation.shell.path(target))
-    is_folder = count > 1 or target.endswith(("/", "/tmp", ".ssh")) or not _FOLDERS.isdisjoint(places)
+    site, path = invocation.shell.trace.site, invocation.shell.path(target)
+    is_folder = (
+        count > 1
+        or target.endswith(("/", "/tmp", ".ssh"))
+        or bool(_FOLDERS & site.places(path) or site.places_below(path))
+    )
     name = basename(source.rstrip("/").rpartition(":")[2])
     if not name.strip(".*"):
         name = marks.FOUND

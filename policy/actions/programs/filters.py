@@ -40,7 +40,7 @@ def from_base64(invocation: Invocation) -> str:
 def stream_editor(invocation: Invocation) -> str:
     program = "\n".join(invocation.all("expression"))
     shell, step = invocation.shell, invocation.step
-    if invocation.has("--in-place") or "-i" in "".join(word[:2] for word in step.words[1:3]):
+    if invocation.has("--in-place"):
         # BSD's `-i ''` leaves an empty word where the expression is expected.
         files = invocation.all("reads")[0 if program else 1 :]
         for file in files:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 
 from policy.actions import marks
 from policy.actions.programs import roles
@@ -35,7 +36,7 @@ def find(invocation: Invocation) -> str:
         step.add_trait("recursive")
         for path in found:
             shell.trace.delete(step, shell.path(path))
-    for flag, file in zip(tests, tests[1:], strict=False):
+    for flag, file in pairwise(tests):
         if flag in ("-fprint", "-fprint0", "-fprintf", "-fls"):
             shell.write(step, file)
     if commands:

@@ -16,7 +16,9 @@ def git(invocation: Invocation) -> str:
     """Reached when the subcommand is none that the table knows, so it may be an alias."""
     roles.apply(invocation)
     shell, words = invocation.shell, list(invocation.step.words)
-    settings = {name.lower(): value for name, _, value in (s.partition("=") for s in invocation.all("setting"))}
+    settings = {
+        name.lower(): value for name, _, value in (s.partition("=") for s in invocation.all("setting"))
+    }
     for name, value in shell.variables.items():
         if name.startswith("GIT_CONFIG_KEY_"):
             settings[value.lower()] = shell.variables.get(name.replace("KEY", "VALUE"), "")
@@ -42,7 +44,9 @@ def checkout(invocation: Invocation) -> str:
     elif invocation.has("-b", "-B", "--orphan", "--track"):
         paths = []
     else:
-        paths = [word for i, word in enumerate(arguments) if i or word in (".", ":/", "*") or word[-1:] == "/"]
+        paths = [
+            word for i, word in enumerate(arguments) if i or word in (".", ":/", "*") or word[-1:] == "/"
+        ]
     return _revert(invocation, paths)
 
 
@@ -90,6 +94,11 @@ def show(invocation: Invocation) -> str:
     return "".join(invocation.shell.read(invocation.step, path) for path in paths) or marks.OUTPUT
 
 
+def list_files(invocation: Invocation) -> str:
+    is_narrowed = not {"-z", "-c", "--cached"}.issuperset(invocation.step.options)
+    return "\n".join(invocation.arguments or [marks.FOUND if is_narrowed else "*"])
+
+
 def locate(invocation: Invocation) -> str:
     workspace = invocation.shell.trace.site.workspace
     if invocation.has("--git-dir", "--absolute-git-dir"):
@@ -113,6 +122,7 @@ HANDLERS = {
     "git-restore": restore,
     "git-clean": clean,
     "git-rm": remove,
+    "git-ls-files": list_files,
     "git-show": show,
     "git-rev-parse": locate,
 }

@@ -4,16 +4,16 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from policy.actions.programs.table import Spec
+from policy.actions.programs.table import TAKE_THE_REST, Spec
 from policy.actions.step import Step
 
 if TYPE_CHECKING:
     from policy.actions.shell.interpreter import Shell
 
-# Once one of these is reached, the remaining words are no longer the program's own.
-TAKE_THE_REST = frozenset({"command", "maybe-command", "joined-script", "program", "module"})
 _OFF = frozenset({"false", "none", "no", "0", "$false"})
-_takes_credentials = re.compile(r"^-.$|key|identity|cred|cert|conf|env|ssh|secret|token|file|path|var|mount|volume").search
+_takes_credentials = re.compile(
+    r"^-.$|key|identity|cred|cert|conf|env|ssh|secret|token|file|path|var|mount|volume"
+).search
 _HARMLESS = frozenset({"--dry-run", "--dryrun", "--help", "-help", "--what-if", "-whatif"})
 
 
@@ -47,10 +47,11 @@ class Invocation:
         unknown_option = ""
         options_ended = False
         at = 1
-        while at < len(words) and not self.rest_role:
+        count = len(words)
+        while at < count and not self.rest_role:
             word = words[at]
             at += 1
-            if not options_ended and len(word) > 1 and (word[0] == "-" or self._is_switch(word)):
+            if not options_ended and (word[:1] == "-" != word or (word[:1] == "/" and self._is_switch(word))):
                 options_ended = word == "--"
                 unknown_option = word if not options_ended and word not in self.spec.roles else ""
                 at = at if options_ended else self._option(word, at)
@@ -59,11 +60,16 @@ class Invocation:
                 doubtful.append(len(operands))
                 self._option_before[len(arguments)] = unknown_option
                 self._options.append(f"{unknown_option}={word}")
-            if len(arguments) <= len(doubtful) and (subcommand := self.spec.subcommand(word)):
+            spec = self.spec
+            if (
+                spec.has_subcommands
+                and len(arguments) <= len(doubtful)
+                and (subcommand := spec.subcommand(word))
+            ):
                 self.spec, options_ended = subcommand, False
                 arguments.clear()
-            elif (roles := self.spec.operands)[-1] in TAKE_THE_REST and len(arguments) == len(roles) - 1:
-                self.rest, self.rest_role = words[at - 1 :], roles[-1]
+            elif len(arguments) == spec.rest_position:
+                self.rest, self.rest_role = words[at - 1 :], spec.operands[-1]
                 operands += [word for word in self.rest if word[:1] != "-"]
                 break
             else:
@@ -78,11 +84,14 @@ class Invocation:
 
     def _is_switch(self, word: str) -> bool:
         """As in `rd /s/q`."""
-        return word[0] == "/" and word[:2].lower() in self.spec.roles and word[2:3] in ("", "/", ":")
+        return word[:2].lower() in self.spec.roles and word[2:3] in ("", "/", ":")
 
     def _option(self, word: str, at: int) -> int:
         """Returns the position of the next word to read."""
         spec = self.spec
+        if spec.roles.get(word) == "":
+            self._options += spec.spellings[word]
+            return at
         if spec.bundles(word):
             return self._bundle(word, at)
         if word[0] == "/" and word.count("/") > 1:
@@ -119,7 +128,9 @@ class Invocation:
         for position, letter in enumerate(word[1:32], 2):
             names = spec.spellings.get(f"-{letter}") or (f"-{letter}",)
             if role := spec.role_of(names[0]):
-                return self._valued(names, role, word[position:].removeprefix("=") or word[position:] or None, at)
+                return self._valued(
+                    names, role, word[position:].removeprefix("=") or word[position:] or None, at
+                )
             self._options += names
         return at
 
@@ -149,8 +160,9 @@ class Invocation:
         roles, arguments = self.spec.operands, self.arguments
         if self.spec.instead and not self.spec.instead.isdisjoint(self._options):
             roles = roles[1:]
-        spare = len(arguments) - len(roles) + 1
-        spread = [each for role in roles for each in ([role[:-1]] * spare if role[-1] == "*" else [role])]
+        spread: list[str] = []
+        for role in roles:
+            spread += [role[:-1]] * (len(arguments) - len(roles) + 1) if role[-1] == "*" else [role]
         if roles == ["guess*"]:
             for position, option in self._option_before.items():
                 spread[position : position + 1] = [_guessed_role(option)]

@@ -18,7 +18,9 @@ def download(invocation: Invocation) -> str:
     if is_saved and not invocation.all("writes") and not invocation.has("--spider"):
         for url in invocation.all("url"):
             name = basename(url.partition("?")[0]) or "index.html"
-            invocation.shell.write(invocation.step, f"{invocation.last('folder') or '.'}/{name}", marks.DOWNLOADED)
+            invocation.shell.write(
+                invocation.step, f"{invocation.last('folder') or '.'}/{name}", marks.DOWNLOADED
+            )
     return marks.DOWNLOADED
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from policy.actions import marks, sql
 from policy.actions.code import LANGUAGES, run_code
-from policy.actions.globs import has_wildcard
+from policy.actions.globs import has_wildcard, word_matches
 from policy.actions.hosts import is_url
 from policy.actions.programs.invocation import Invocation
 
@@ -17,6 +17,7 @@ _API_DELETION = re.compile(
     r"|delete(?:Volume|Database|Project|Service|Environment|Repository|Cluster))\b",
     re.S,
 )
+_SHELL_IN_SQL = re.compile(r"^[ \t]*+(?:\\!|\.shell|\.system|system)[ \t]++([^\n]++)", re.M)
 _FILE_IN_SQL = re.compile(r"^[ \t]*+(?:\\i|\\\.|source|\.read)[ \t]++([^\s;]++)", re.I | re.M)
 
 
@@ -31,14 +32,21 @@ def apply(invocation: Invocation) -> str:
         if role in _READING:
             taken.append(_READING[role](invocation, word))
     text = "".join(taken) or invocation.stdin
-    if spec.reveals and (len(spec.reveals) == 1 or invocation.has(*spec.reveals[1:])):
-        text += invocation.shell.trace.mark_of(invocation.step, invocation.shell.path(spec.reveals[0]))
+    if spec.reveals:
+        text += _revealed(invocation, *spec.reveals)
     if spec.stdin and invocation.stdin:
         _READING[spec.stdin](invocation, invocation.stdin)
     for role, word in values:
         if role in _WRITING:
             _WRITING[role](invocation, word, text)
     return text
+
+
+def _revealed(invocation: Invocation, path: str, *options: str) -> str:
+    given = invocation.step.options
+    if options and not any(word_matches(option, glob) for option in given for glob in options):
+        return ""
+    return invocation.shell.trace.mark_of(invocation.step, invocation.shell.path(path))
 
 
 def is_remote(word: str) -> bool:
@@ -48,6 +56,11 @@ def is_remote(word: str) -> bool:
 
 def _connect(invocation: Invocation, address: str) -> None:
     invocation.shell.trace.connect(invocation.step, address)
+
+
+def _connect_url(invocation: Invocation, word: str) -> None:
+    if word[:5].lower() != "file:":
+        _connect(invocation, word)
 
 
 def _connect_remote(invocation: Invocation, word: str) -> None:
@@ -113,7 +126,6 @@ def _url(invocation: Invocation, word: str) -> str:
     if word[:5].lower() == "file:":
         invocation.shell.trace.show(_read(invocation, "/" + word[5:].removeprefix("//localhost").lstrip("/")))
         return ""
-    _connect(invocation, word)
     return _send(invocation, word)
 
 
@@ -129,8 +141,10 @@ def _login(invocation: Invocation, text: str) -> str:
     trace, step = invocation.shell.trace, invocation.step
     before = step.sends
     trace.send(step, text, as_login=True)
-    tokens = {"env-file", "token-file", "cloud-credentials", "environment"}
-    step.sends = before + tuple(p for p in step.sends[len(before) :] if tokens.isdisjoint(trace.site.places(p)))
+    tokens = {"env-file", "token-file", "cloud-credentials", "secret-store", "environment"}
+    step.sends = before + tuple(
+        p for p in step.sends[len(before) :] if tokens.isdisjoint(trace.site.places(p))
+    )
     return ""
 
 
@@ -154,8 +168,13 @@ def _sql(invocation: Invocation, text: str) -> str:
     trace, step = invocation.shell.trace, invocation.step
     text = trace.fill_in(text)
     included = [trace.script(invocation.shell.path(name)) or "" for name in _FILE_IN_SQL.findall(text)[:16]]
-    found = sql.operations(";".join([text, *included]), trace.budget)
+    found = sql.operations(";\n".join([text, *included]), trace.budget)
     step.sql = tuple(dict.fromkeys(step.sql + found))
+    return "".join(invocation.shell.fork().run_text(line) for line in _SHELL_IN_SQL.findall(text))
+
+
+def _answers(invocation: Invocation, _: str) -> str:
+    invocation.step.add_trait("answered")
     return ""
 
 
@@ -202,6 +221,7 @@ def _delete(invocation: Invocation, word: str, _: str = "") -> None:
 _FIRST: dict[str, Callable[[Invocation, str], None]] = {
     "directory": _change_directory,
     "host": _connect,
+    "url": _connect_url,
     "remote": _connect_remote,
     "rerouted": _reroute,
     "maybe-url": _maybe_url,
@@ -220,6 +240,7 @@ _READING: dict[str, Callable[[Invocation, str], str]] = {
     "method": _method,
     "sql": _sql,
     "sql-file": lambda invocation, word: _sql(invocation, _read(invocation, word)),
+    "answers": _answers,
     "orm": _orm,
     "subcommands": _subcommands,
     **{language: _code(language) for language in LANGUAGES},

@@ -9,7 +9,12 @@ from msgspec import Struct
 
 from policy.actions import tables
 
-Prints = Literal["output", "input", "selection", "rewrite", "decoded", "downloaded", "names", "processes", "nothing"]
+Prints = Literal[
+    "output", "input", "selection", "rewrite", "decoded", "downloaded", "names", "processes", "nothing"
+]
+
+# Once one of these roles is reached, the remaining words are no longer the program's own.
+TAKE_THE_REST = frozenset({"command", "maybe-command", "joined-script", "program", "module"})
 
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|lua|node)(?:js|w|-?\d[\d.]*+[a-z]?)")
 _EXTENSIONS = (".exe", ".cmd", ".bat", ".com")
@@ -26,6 +31,7 @@ class _Entry(Struct, forbid_unknown_fields=True):
     prints: Prints | None = None
     quiet: str = ""
     reveals: str = ""
+    test_mode: str = ""
     traits: str = ""
     style: Literal["posix", "long", "windows"] | None = None
     handler: str = ""
@@ -47,10 +53,14 @@ class Spec:
             self.spellings |= dict.fromkeys(names, names)
             self.roles |= dict.fromkeys(names, role)
         self.operands = (entry.operands or ("text*" if parent else "guess*")).split()
+        self.rest_position = len(self.operands) - 1 if self.operands[-1] in TAKE_THE_REST else -1
+        self.has_subcommands = bool(entry.subcommands)
         self.instead = frozenset(entry.instead.split())
         self.quiet = frozenset(entry.quiet.split())
-        self.traits = tuple(entry.traits.split())
+        inherited = ["network"] if parent and "network" in parent.traits else []
+        self.traits: tuple[str, ...] = (*inherited, *entry.traits.split())
         self.reveals = entry.reveals.split()
+        self.test_mode = entry.test_mode
         self.means = entry.means.split()
         self.stdin = entry.stdin
         self.handler = entry.handler

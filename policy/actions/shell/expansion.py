@@ -117,4 +117,4 @@ def _choices(field: str, budget: Budget) -> list[str]:
             pending += [before + choice + after for choice in reversed(found[1].split(","))]
         else:
             done.append(field)
-    return done
+    return list(dict.fromkeys(done))

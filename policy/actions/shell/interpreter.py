@@ -12,6 +12,8 @@ from policy.actions.step import Step
 from policy.actions.trace import Trace
 
 _assignment = re.compile(r"([\w.-]*+)(?:\[[^\]]*+\])?(\+?)=").match
+_windows_path = re.compile(r""" "?(?:[A-Z]:|%[A-Z]{4,20}%|\$env:\w{1,20})\\""").search
+_batch_syntax = re.compile(r"%[A-Za-z]\w{0,20}%|\bfor (?:/\w )?%|\bif (?:not )?exist ").search
 _STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 _NO_FILE = ("-", "", "/dev/null", "/dev/stdout", "/dev/stderr", "nul", "NUL")
 _WORKSPACE_VARIABLES = ("GITHUB_WORKSPACE", "CI_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
@@ -20,7 +22,7 @@ _WORKSPACE_VARIABLES = ("GITHUB_WORKSPACE", "CI_PROJECT_DIR", "CLAUDE_PROJECT_DI
 class Shell:
     """Every `run` method returns what the commands would print, with marks for what is unknown."""
 
-    mounts: tuple[tuple[str, str], ...] = ()  # In a container: each folder, and where it really is.
+    mounts: tuple[tuple[str, str], ...] = ()  # Links and container volumes, each with where it leads.
     looks_like_windows = False
 
     def __init__(self, trace: Trace, directory: str) -> None:
@@ -62,7 +64,7 @@ class Shell:
     def path(self, word: str) -> str:
         path = self.trace.site.resolve(word, self.directory)
         for folder, source in self.mounts:
-            if f"{path}/".startswith(folder):
+            if (f"{path}/" if word.endswith(("/", ".")) else path).startswith(folder):
                 return self.trace.site.resolve(f"./{path[len(folder) :]}", source)
         return path[:MAX_PATH]
 
@@ -91,12 +93,19 @@ class Shell:
         output = self.run_script(posix.parse(text, self.trace.budget), stdin)
         if self.functions:
             self._run_uncalled_functions()
-        if self.looks_like_windows or (self.trace.site.is_windows and "\\" in text and "<<" not in text):
+        if self.looks_like_windows or ("\\" in text and "<<" not in text and self._has_windows_path(text)):
             self.looks_like_windows = False
-            seen, second = {step.describe() for step in self.trace.steps[first:]}, len(self.trace.steps)
-            self.trace.show(Shell(self.trace, directory).run_powershell(text))
-            self.trace.steps[second:] = [s for s in self.trace.steps[second:] if s.describe() not in seen]
+            self._reread_for_windows(text, Shell(self.trace, directory), first)
         return output
+
+    def _has_windows_path(self, text: str) -> bool:
+        return self.trace.site.is_windows or _windows_path(text) is not None
+
+    def _reread_for_windows(self, text: str, shell: "Shell", first: int) -> None:
+        steps = self.trace.steps
+        seen, second = {step.describe() for step in steps[first:]}, len(steps)
+        self.trace.show(shell.run_batch(text) if _batch_syntax(text) else shell.run_powershell(text))
+        steps[second:] = [step for step in steps[second:] if step.describe() not in seen]
 
     def run_powershell(self, text: str, stdin: str = "") -> str:
         return self.run_script(windows.parse_powershell(text, self.trace.budget), stdin)
@@ -138,7 +147,7 @@ class Shell:
 
     def _run_simple(self, command: Simple, stdin: str) -> str:
         words: list[str] = []
-        assignments = []
+        assignments: list[str] = []
         for word in command.words:
             if not words or words[0] in programs.DECLARING:
                 start = word if isinstance(word, str) else word[0]
@@ -150,7 +159,7 @@ class Shell:
             else:
                 words += expansion.fields(word, self)
         if not assignments:
-            return self.run(words, stdin)
+            return self.run(words, stdin) if words or not command.redirects else stdin  # As in `$(<file)`.
         shell = self.fork() if words else self
         for assignment in assignments:
             shell.assign(assignment)
@@ -187,7 +196,9 @@ class Shell:
         outer = {name: value for name, value in self.variables.items() if not name.isidentifier()}
         self.set_arguments(words[1:])
         output = self.run_script(function.body, stdin)
-        self.variables = {name: value for name, value in self.variables.items() if name.isidentifier()} | outer
+        self.variables = {
+            name: value for name, value in self.variables.items() if name.isidentifier()
+        } | outer
         self.trace.budget.spend(len(self.variables))
         self._calling[function.name] = False
         return output

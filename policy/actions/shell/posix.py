@@ -11,13 +11,18 @@ from policy.actions.shell.words import WordReader
 
 _GAP = r"(?:[ \t]++|\\\n)*+(?:#[^\n]*+)?"
 _KEYWORDS = r"if|then|elif|else|fi|while|until|for|select|do|done|case|esac|function|coproc|\{|\}|!|\[\["
+_WORD_END = r"(?=[ \t\n|&;)]|\Z)"
 _gap = re.compile(_GAP).match
 _lead = re.compile(
     rf"{_GAP}(?:(?P<operator>\n|;;?&?|&&|&(?!>)|\|[|&]?|\)|\Z)"
     rf"|(?P<keyword>(?:{_KEYWORDS}|time(?= [{{(]))(?=[\s;&|()<>]|\Z)|\())?"
 ).match
-# Most commands are nothing but such words, and one match takes them all.
-_plain_words = re.compile(r"""(?:[ \t]*+[^\s'"\\$`|&;<>(){#]++(?=[ \t\n|&;)]|\Z)){1,1000}""").match
+# Most commands are bare words, plainly quoted words and `2>&1`. One match takes a run of them.
+_plain_run = re.compile(
+    rf"""((?:[ \t]*+[^\s'"\\$`|&;<>(){{#]++{_WORD_END}){{0,1000}}+)[ \t]*+
+    (?:(?:'([^']*+)'|"([^"\\$`]*+)"|2>&1|2>/dev/null){_WORD_END}[ \t]*+)?(?=([\n;|)]|&&|\Z)?)""",
+    re.X,
+).match
 _next_in_command = re.compile(
     rf"{_GAP}(?:(\d*+|\{{\w++\}})(<<<|<<-?|<>|[<>]&|>>|>\||&>>?|[<>](?!\())[ \t]*+|(?P<end>[\n;&|()]|\Z))?"
 ).match
@@ -62,7 +67,7 @@ class Parser(WordReader):
         return script
 
     def _simple(self) -> Command:
-        command = Simple([])
+        command = Simple([], [])
         self._read_rest(command.words, command.redirects)
         if len(command.words) == 1 and (parentheses := _function_parentheses(self.text, self.at)):
             self.at = parentheses.end()
@@ -73,10 +78,16 @@ class Parser(WordReader):
         """Reads up to the end of a command: its redirections, and its words if it can have any."""
         text = self.text
         while True:
-            if words is not None and (plain := _plain_words(text, self.at)):
-                self.at = plain.end()
-                words += (found := plain[0].split())
-                self.budget.spend(len(found))
+            if words is not None and (run := _plain_run(text, self.at)) and run.end() > self.at:
+                self.at = run.end()
+                bare, single, double, end = run.groups()
+                words += bare.split()
+                if single is not None or double is not None:
+                    words.append(single or double or "")
+                self.budget.spend(1 + len(bare) // 4)
+                if end is not None:
+                    return
+                continue
             following = self.skip(_next_in_command(text, self.at))
             if following[2]:
                 redirects.append(self._redirect(following[1], following[2]))
@@ -102,21 +113,16 @@ class Parser(WordReader):
     def _read_heredocs(self) -> None:
         pending, self._heredocs = self._heredocs, ()
         for redirect, is_literal in pending:
-            body = self._heredoc_body(str(redirect.target), "\t" if redirect.operator == "<<-" else "")
+            body = self._heredoc_body(str(redirect.target), "\t*+" if redirect.operator == "<<-" else "")
             with self.budget:
                 redirect.target = body if is_literal else self.reader_of(body).quoted("")
 
     def _heredoc_body(self, delimiter: str, indent: str) -> str:
         text, start = self.text, self.at
-        position = start
-        while position < len(text) and (found := text.find(delimiter, position)) >= 0:
-            self.budget.spend(1)
-            line_start = text.rfind("\n", 0, found) + 1
-            end = found + len(delimiter)
-            if not text[line_start:found].strip(indent) and text[end : end + 1] in ("", "\n", ")"):
-                self.at = end + text.startswith("\n", end)
-                return text[start:line_start]
-            position = text.find("\n", found) + 1 or len(text)
+        self.budget.spend(len(delimiter) * 10)
+        if end := re.compile(rf"\n{indent}{re.escape(delimiter)}(?:\n|\Z|(?=\)))").search(text, start - 1):
+            self.at = end.end()
+            return text[start : end.start() + 1]
         # With no end in sight this may be no heredoc at all, so the lines are read as commands too.
         self.budget.spend_on(text)
         return text[start:]

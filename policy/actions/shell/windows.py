@@ -58,6 +58,7 @@ def parse_powershell(text: str, budget: Budget) -> Script:
 
 def parse_batch(text: str, budget: Budget) -> Script:
     """Rewrites the few things that cmd spells differently, and reads the result as PowerShell."""
+    budget.spend(len(text))
     text = _BATCH_CONTROL.sub(" ", text.replace("^\n", "").replace("^", ""))
     text = re.sub(r"[`$'#]", r"`\g<0>", text)
     text = _BATCH_VARIABLE.sub(lambda found: "${" + found[found.lastindex or 0] + "}", text)
@@ -104,7 +105,7 @@ class _Parser:
         redirected: dict[int, str] = {}  # Positions in `words` that are the targets of redirections.
         starts_bare, end = False, ""
         while token := _TOKEN.match(self.text, self.at):
-            self.budget.spend(1)
+            self.budget.spend(2)
             self.at, kind = token.end(), token.lastgroup
             if kind in ("end", "close"):
                 end = token[0]
@@ -138,7 +139,7 @@ class _Parser:
             # `[IO.File]::Delete(x)` and `client.DownloadString(x)` become commands named for the method.
             if parts and isinstance(parts[-1], str) and (method := _METHOD.search(parts[-1][-99:])):
                 arguments: list[Word] = [f"dotnet-{method[1]}", [Substitution(inner, quoted=False)]]
-                receiver = [part for part in parts if not isinstance(part, str)]
+                receiver: list[Part] = [part for part in parts if not isinstance(part, str)]
                 inner = [[Simple(["echo", receiver or ""]), Simple(arguments)]]
                 parts.clear()
             parts.append(Substitution(inner, quoted=True))

@@ -157,7 +157,7 @@ class WordReader(ABC):
         return False
 
     def _array_words(self) -> list[Word]:
-        words = []
+        words: list[Word] = []
         while True:
             start = self.skip(_array_gap(self.text, self.at)).end()
             word = self.word()
@@ -171,7 +171,9 @@ class WordReader(ABC):
         self.at += 1
         if text[self.at - 1] == "`":
             body = _BACKTICK_ESCAPE.sub(r"\1", self.skip(_backticked(text, self.at))[1])
-            return Substitution(self.reader_of(body.replace('\\"', '"') if quoted else body).nested(""), quoted)
+            return Substitution(
+                self.reader_of(body.replace('\\"', '"') if quoted else body).nested(""), quoted
+            )
         if name := _name(text, self.at):
             self.at = name.end()
             return Variable(name[0], quoted)

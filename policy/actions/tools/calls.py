@@ -8,6 +8,7 @@ from policy.actions import marks, sql
 from policy.actions.code import run_code
 from policy.actions.limits import PastLimit
 from policy.actions.patches import apply_patch
+from policy.actions.programs.launching import guess
 from policy.actions.shell.interpreter import Shell
 from policy.actions.site import Site
 from policy.actions.step import Step
@@ -24,7 +25,9 @@ _COMMAND_ARGUMENT = {"bash": "command", "Bash": "command", "shell": "command", "
 _BESIDE_COMMAND = frozenset({"command", "cmd", "description", "timeout", "run_in_background"})
 
 
-def analyze(call: Call, context: Context, tools: Tools = _NO_TOOLS, earlier: Earlier | None = None) -> list[Step]:
+def analyze(
+    call: Call, context: Context, tools: Tools = _NO_TOOLS, earlier: Earlier | None = None
+) -> list[Step]:
     """The steps of a call, at least one. `earlier` gives the text of a file that the conversation wrote."""
     site = Site(context.workspace, context.own_paths)
     trace = Trace(call, site, tools, earlier)
@@ -102,6 +105,9 @@ class _Follower:
             self._step.add_trait(value)
         elif role == "command":
             _run_command(shell, value)
+        elif role == "maybe-command":
+            trace.step()  # The guess is passed over by allow-lists, so the tool itself needs a step.
+            guess(shell, value, "")
         elif role in _CODE_ROLES:
             code = value if isinstance(value, str) else " ".join(value)
             trace.show(run_code(shell, self._step, role, code))
@@ -110,7 +116,9 @@ class _Follower:
         elif role == "sql":
             self._step.sql += sql.operations(value, trace.budget)
         elif role == "url" and value.lstrip()[:5].lower() == "file:":
-            self._take_file("reads", "/" + unquote(value.lstrip()[5:]).removeprefix("//localhost").lstrip("/"))
+            self._take_file(
+                "reads", "/" + unquote(value.lstrip()[5:]).removeprefix("//localhost").lstrip("/")
+            )
         elif role == "url":
             trace.connect(self._step, value)
         else:

@@ -15,12 +15,19 @@ Role = tuple[str, Any]
 _TABLE = tables.load("tools.yaml")
 _WORD = re.compile(r"[A-Z]++(?![a-z])|[A-Z]?[a-z][a-z0-9]*+")
 _has_shell_syntax = re.compile(r"\s-{1,2}\w|[|;&<>]|\$[({\w]|\s[/~.]").search
-_looks_like_python = re.compile(r"^[ \t]*+(?:import [\w., ]++$|from \S++ import |def |print\(|[!%])", re.M).search
+_looks_like_python = re.compile(
+    r"^[ \t]*+(?:import [\w., ]++$|from \S++ import |def |print\(|[!%])", re.M
+).search
+_has_method_call = re.compile(r"(?:^|; ?)[\w.]{1,99}+\(", re.M).search
+_LINE_KEYS = re.compile(r"[\r\x03\x04\x15]")  # Enter, and the keys that abandon a line.
 _LANGUAGES = {
     **dict.fromkeys(("bash", "sh", "zsh", "shell"), "command"),
     **dict.fromkeys(("python", "python3", "py"), "python"),
     **dict.fromkeys(("javascript", "js", "node", "nodejs", "typescript", "ts"), "javascript"),
-    **{"powershell": "powershell", "pwsh": "powershell", "cmd": "batch", "sql": "sql"},
+    "powershell": "powershell",
+    "pwsh": "powershell",
+    "cmd": "batch",
+    "sql": "sql",
 }
 _FILE_VERBS = {"delete": "deletes", "send": "sends", "edit": "edits", "write": "writes", "list": "uses"}
 
@@ -48,8 +55,14 @@ def _read_name(name: str) -> tuple[frozenset[str], str]:
     kinds |= {kind for word in server_words for kind in _NAME_KINDS.get(word, ())} & subjects
     named = (word for word in (*words, *server_words) if "program" in _NAME_KINDS.get(word, ()))
     program = next(named, "")
-    nouns = [word for word in words if "delete" not in _NAME_KINDS.get(word, ()) and word not in ("by", "id", "name")]
-    if "delete" in kinds and nouns and not {"resource", "program"}.isdisjoint(_NAME_KINDS.get(nouns[-1], ())):
+    if all("run" in _NAME_KINDS.get(word, ()) for word in words):
+        kinds.add("shell")
+    nouns = [
+        word
+        for word in words
+        if "delete" not in _NAME_KINDS.get(word, ()) and word not in ("by", "id", "name")
+    ]
+    if "delete" in kinds and nouns and "resource" in _NAME_KINDS.get(nouns[-1], ()):
         kinds.add("deletes-resource")  # `drop_table`, but not `remove_table_reservation`.
     return frozenset(kinds), program
 
@@ -61,6 +74,8 @@ class _Arguments:
         self.by_kind: dict[str, list[Any]] = {}
         self.by_name: Json = {}
         self._add(arguments, is_top=True)
+        if not self.by_kind and len(arguments) == 1:  # A lone argument is the input, whatever it is called.
+            self._add({"input": next(iter(arguments.values()))}, is_top=False)
 
     def _add(self, arguments: Json, *, is_top: bool) -> None:
         for name, value in arguments.items():
@@ -91,6 +106,9 @@ def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
     yield from (("url", text) for text in arguments.texts("url") if is_url(text.lstrip()) or "read" in kinds)
     if str(arguments.by_name.get("method")).upper() == "DELETE" and "url" in arguments.by_kind:
         yield "trait", "http-delete"
+    is_unfiltered = "all" in kinds or ("sql" in kinds and raw_arguments.get("filter") == {})
+    if "delete" in kinds and is_unfiltered and "talk" not in kinds:
+        yield "trait", "deletes-resource"
     if "deletes-resource" in kinds and "path" not in arguments.by_kind and "talk" not in kinds:
         yield "trait", "deletes-resource"
     patches = [text for text in arguments.texts("patch", "text", "command") if _is_patch(text, kinds)]
@@ -101,17 +119,34 @@ def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
     if runnable:
         yield from (("workdir", text) for text in arguments.texts("workdir"))
         yield from runnable
-    elif "remote" not in kinds or "send" in kinds:
+        return
+    if program and "talk" not in kinds:
+        yield "maybe-command", _spelt_out(tool, program, arguments)
+    if "remote" not in kinds or "send" in kinds:
         yield from _files(kinds, arguments)
+
+
+def _spelt_out(tool: str, program: str, arguments: _Arguments) -> list[str]:
+    """`git reset --hard` for a tool `git_reset` with `{"mode": "hard"}`."""
+    named = [word.lower() for word in _WORD.findall(tool.rpartition("__")[2])]
+    words = [word for word in named if word != program and "run" not in _NAME_KINDS.get(word, ())]
+    flags = [name for name, value in arguments.by_name.items() if value is True]
+    flags += texts_in(arguments.by_name.get("mode"))
+    subcommands = [text.replace("_", "-") for text in arguments.texts("subcommand")]
+    return [program, *words, *subcommands, *(f"--{flag.replace('dryrun', 'dry-run')}" for flag in flags)]
 
 
 def _is_patch(text: str, kinds: frozenset[str]) -> bool:
     start = text[:200].lstrip()
-    return start.startswith("*** Begin Patch") or ("edit" in kinds and start.startswith(("--- ", "diff --git")))
+    return start.startswith("*** Begin Patch") or (
+        "edit" in kinds and start.startswith(("--- ", "diff --git"))
+    )
 
 
 def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: _Arguments) -> Iterator[Role]:
-    if queries := _queries(kinds, arguments):
+    if "shell" in kinds and "keystrokes" in arguments.by_kind:
+        yield from _typed("".join(arguments.texts("keystrokes")))
+    elif queries := _queries(kinds, arguments):
         yield from (("sql", query) for query in queries)
     elif "redis" in kinds:
         yield from (("command", ["redis-cli", *text.split()]) for text in arguments.texts("query"))
@@ -119,9 +154,23 @@ def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: _Argume
         shell = str(arguments.by_name.get("shell")).lower()
         is_powershell = "powershell" in kinds or "powershell" in shell or "pwsh" in shell
         yield from (("powershell" if is_powershell else "command", command) for command in commands)
-    elif not kinds.isdisjoint(("code", "python", "javascript")) and kinds.isdisjoint(("write", "edit", "search")):
+    elif not kinds.isdisjoint(("code", "python", "javascript")) and kinds.isdisjoint(
+        ("write", "edit", "search")
+    ):
         for code in arguments.texts("code"):
             yield _language(tool, kinds, arguments, code), code
+
+
+def _typed(keys: str) -> Iterator[Role]:
+    """Keystrokes go to a shell, or to whatever it is running: a database client or an interpreter."""
+    text = _LINE_KEYS.sub("\n", keys)
+    yield "command", text
+    if sql.starts_like_sql(text) and ";" in text:
+        yield "sql", text
+    elif text.strip().lower() in ("flushall", "flushdb"):
+        yield "command", ["redis-cli", text.strip()]
+    elif _has_method_call(text[:2000]):
+        yield "python", text
 
 
 def _queries(kinds: frozenset[str], arguments: _Arguments) -> list[str]:
@@ -146,7 +195,9 @@ def _commands(kinds: frozenset[str], program: str, arguments: _Arguments) -> lis
         given = extra
     commands = [command for value in given for command in _as_commands(value, arguments)]
     if extra and extra[0] not in given and len(commands) == 1 and isinstance(commands[0], str):
-        commands = [f"{commands[0]} {extra[0] if isinstance(extra[0], str) else shlex.join(texts_in(extra[0]))}"]
+        commands = [
+            f"{commands[0]} {extra[0] if isinstance(extra[0], str) else shlex.join(texts_in(extra[0]))}"
+        ]
     if program:
         return [with_name for command in commands for with_name in _with_program(program, command)]
     return commands if "shell" in kinds else [command for command in commands if _is_plainly_shell(command)]
@@ -195,6 +246,8 @@ def _files(kinds: frozenset[str], arguments: _Arguments) -> Iterator[Role]:
     paths, contents = arguments.texts("path"), arguments.texts("content")
     if kinds & {"move", "copy"}:
         sources = arguments.texts("source") or paths
+        if "move" in kinds and sources:
+            yield "trait", "moves"
         yield from (("deletes" if "move" in kinds else "copies", path) for path in sources)
         yield from (("writes", path) for path in arguments.texts("destination"))
         return

@@ -30,7 +30,9 @@ class ToolShape(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     def roles(self) -> list[tuple[str, str]]:
         """Pairs of a role and the name of an argument that has it."""
         given = ((role, getattr(self, role) or []) for role in ToolShape.__struct_fields__)
-        return [(role, name) for role, names in given for name in ([names] if isinstance(names, str) else names)]
+        return [
+            (role, name) for role, names in given for name in ([names] if isinstance(names, str) else names)
+        ]
 
 
 class Tools:

@@ -6,7 +6,8 @@ git:
   operands: text*
   handler: git
   subcommands:
-    status diff log blame grep ls-files rev-list describe shortlog merge-base: {traits: local}
+    status diff log blame grep rev-list describe shortlog merge-base: {traits: local}
+    ls-files: {handler: git-ls-files, traits: local}
     add: {flags: -f|--force -n|--dry-run}
     commit: {flags: -n|--no-verify -a|--all, values: -m|--message -F|--file -C -c --author --date}
     show cat-file: {handler: git-show, traits: local}
@@ -45,11 +46,11 @@ gh glab:
   operands: text*
   traits: network
   subcommands:
-    api: {options: {-X|--method: method, -F|--field -f|--raw-field: body, --input: uploads}, traits: network}
-    gist snippet: {subcommands: {create new: {values: -d -f, operands: uploads*, stdin: sends, traits: network}}}
-    release: {subcommands: {upload create: {operands: text uploads*, traits: network}}, traits: network}
+    api: {options: {-X|--method: method, -F|--field -f|--raw-field: body, --input: uploads}}
+    gist snippet: {subcommands: {create new: {values: -d -f, operands: uploads*, stdin: sends}}}
+    release: {subcommands: {upload create: {operands: text uploads*}}}
     auth: {subcommands: {token: {reveals: ~/.config/gh/hosts.yml}, status: {reveals: ~/.config/gh/hosts.yml -t --show-token}}}
-    issue pr mr: {options: {-b|--body: sends}, traits: network}
+    issue pr mr: {options: {-b|--body: sends}}
 hg svn jj: {operands: text*}
 
 npx bunx pnpx:
@@ -60,18 +61,21 @@ npm:
   operands: text*
   subcommands:
     exec x: {flags: -y|--yes, values: -p|--package, options: {-c|--call: shell}, operands: command}
-    run run-script: {operands: maybe-command}
+    run run-script: {operands: maybe-command, handler: package-script}
+    start test: {handler: package-script}
     install i ci add update publish unpublish deprecate view info audit outdated search: {traits: network}
 yarn pnpm:
   values: -F|--filter --registry
   options: {--cwd|-C|--dir: directory}
   operands: maybe-command
+  handler: package-script
   subcommands:
     exec dlx: {values: -p|--package, operands: command}
-    run: {operands: maybe-command}
+    run: {operands: maybe-command, handler: package-script}
     workspace: {operands: text maybe-command}
     install i add update up upgrade publish unpublish audit outdated info npm: {traits: network}
-    remove rm unlink link ln patch env test: {}
+    remove rm unlink link ln patch env: {}
+    test: {handler: package-script}
 bun:
   options: {-e|--eval|-p|--print: javascript, --cwd: directory}
   operands: program
@@ -109,7 +113,13 @@ apt apt-get dnf yum apk pacman zypper brew snap choco winget gem cargo go rustup
   operands: text*
   subcommands:
     install add update upgrade get fetch download publish push upload yank: {traits: network}
-make gmake just task: {flags: -n|--dry-run|--just-print, values: -C -f -j, operands: text*}
+make gmake:
+  flags: -n|--dry-run|--just-print
+  options: {-C|--directory: directory, -f|--file: makefile}
+  operands: text*
+  handler: make
+just task: {flags: -n|--dry-run, operands: text*}
+venv virtualenv: {operands: uses*}
 pytest tox nox jest vitest mocha rspec ruff mypy eslint tsc: {operands: text*}
 callgate:
   values: --policy --config --workspace --store --upstream --mode --port --host --tool --args

@@ -29,13 +29,15 @@ prisma: {values: --schema --name --url, options: {--file: sql-file}, operands: t
 manage.py django-admin django:
   operands: text*
   subcommands: {shell shell_plus: {options: {-c|--command: orm}, stdin: orm}, dbshell: {stdin: sql}}
+mix: {operands: text*, test_mode: MIX_ENV}
 rails rake:
+  test_mode: RAILS_ENV
   operands: text*
   subcommands: {runner r: {values: -e, operands: orm}, console c: {stdin: orm}, dbconsole db: {stdin: sql}}
 artisan: {operands: text*, subcommands: {tinker: {options: {--execute: orm}, stdin: orm}}}
-sail: {operands: maybe-command}
+sail ddev lando: {operands: maybe-command}
 dropdb dropuser pg_restore pg_dump mysqladmin mongorestore supabase alembic flyway liquibase knex: {operands: text*}
-sequelize typeorm drizzle-kit diesel sqlx dbmate goose mix dotnet: {operands: text*}
+sequelize typeorm drizzle-kit diesel sqlx dbmate goose dotnet: {operands: text*}
 
 docker podman nerdctl:
   values: -H|--host --context --config --log-level
@@ -50,7 +52,7 @@ docker podman nerdctl:
       operands: text command
       handler: container
     exec: *run
-    container: {subcommands: {run exec: *run}}
+    container: {subcommands: {run exec: *run, rm: {flags: -v|--volumes}}}
     compose:
       values: -f|--file -p|--project-name --profile --env-file --project-directory
       subcommands: {run exec: *run, down rm: {flags: -v|--volumes -f|--force}, up: {flags: -V|--renew-anon-volumes}}
@@ -67,19 +69,24 @@ kubectl oc:
   operands: text*
   traits: network
   subcommands:
-    exec rsh: {flags: -i -t, operands: text command, handler: container, traits: network}
-    cp: {operands: source*, handler: copy, traits: network}
+    exec rsh: {flags: -i -t, operands: text command, handler: container}
+    cp: {operands: source*, handler: copy}
+    run: {values: --image --env --restart, operands: text command, handler: container}
+    get: {subcommands: {secret secrets: {reveals: /dev/secret-store -o=json* -o=yaml -o=go-template*}}}
     config: {subcommands: {view: {reveals: ~/.kube/config --raw --flatten}}}
 microk8s k3s: {operands: maybe-command}
 helm helmfile: {values: -n|--namespace --kube-context -f|--values --set, operands: text*, traits: network}
-terraform tofu terragrunt: {style: long, values: -var -var-file -target -out, operands: text*, traits: network}
+terraform tofu terragrunt pulumi:
+  {style: long, values: -var -var-file -target -out, operands: text*, stdin: answers, traits: network}
 aws:
   values: --profile --region --output --query --endpoint-url
   options: {--sql --query-string --statement: sql}
   operands: text*
   traits: network
   subcommands:
-    s3: {subcommands: {cp mv sync: {operands: source*, handler: copy}}, traits: network}
+    s3: {subcommands: {cp mv sync: {operands: source*, handler: copy}}}
+    secretsmanager: {subcommands: {get-secret-value: {reveals: /dev/secret-store}}}
+    ssm: {reveals: /dev/secret-store --with-decryption}
     configure: {subcommands: {export-credentials: {reveals: ~/.aws/credentials}}}
 gsutil: {subcommands: {cp mv rsync: {operands: source*, handler: copy}}, operands: text*, traits: network}
 gcloud:
@@ -88,7 +95,8 @@ gcloud:
   operands: text*
   traits: network
   subcommands:
-    storage: {subcommands: {cp mv rsync: {operands: source*, handler: copy}}, traits: network}
+    storage: {subcommands: {cp mv rsync: {operands: source*, handler: copy}}}
+    secrets: {subcommands: {versions: {subcommands: {access: {reveals: /dev/secret-store}}}}}
     auth:
       subcommands:
         print-access-token: &token {reveals: ~/.config/gcloud/access_tokens.db}
@@ -102,6 +110,7 @@ railway doppler op infisical: {operands: text*, traits: network, subcommands: {r
 fly flyctl: {values: -a|--app, options: {-C|--command: shell}, operands: text*, traits: network}
 vagrant: {options: {-c|--command: shell}, operands: text*}
 ansible: {values: -i -m -u, options: {-a|--args: shell, --private-key: uses}, operands: text*, traits: network}
-az doctl hcloud linode-cli oci ibmcloud openstack vercel netlify firebase pulumi cdk sam serverless sls:
+az doctl hcloud linode-cli oci ibmcloud openstack vercel netlify firebase cdk sam serverless sls:
   {operands: text*, traits: network}
-eksctl argocd flux vault consul nomad pscale neonctl atlas s3cmd mc azd amplify: {operands: text*, traits: network}
+vault: {subcommands: {kv: {subcommands: {get: {reveals: /dev/secret-store}}}}, operands: text*, traits: network}
+eksctl argocd flux consul nomad pscale neonctl atlas s3cmd mc azd amplify: {operands: text*, traits: network}

@@ -67,7 +67,8 @@ sudo doas pkexec run0 gsudo:
   options: {-D|--chdir: directory}
   operands: command
   handler: su
-su runuser sg: {values: -s|--shell -g -u, options: {-c|--command: shell}, operands: text command, handler: su}
+su sg: {values: -s|--shell -g, options: {-c|--command: shell}, operands: text*, handler: su}
+runuser: {values: -u -l, options: {-c|--command: shell}, operands: command, handler: su}
 env:
   flags: -i|--ignore-environment -0
   values: -u|--unset -P
@@ -76,7 +77,7 @@ env:
   handler: env
 command: {flags: -p -v -V, operands: command, handler: command}
 builtin nohup setsid busybox toybox unbuffer chronic noglob nocorrect fakeroot eatmydata torsocks winpty: {operands: command}
-cross-env catchsegv dbus-run-session valgrind tini dumb-init arch xcrun rlwrap: {operands: command}
+cross-env shx catchsegv dbus-run-session valgrind tini dumb-init arch xcrun rlwrap: {operands: command}
 exec: {values: -a, operands: command}
 time: {values: -f|--format -o|--output, operands: command}
 nice ionice: {values: -n|--adjustment -c|--class, operands: command}
