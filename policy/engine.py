@@ -164,9 +164,12 @@ class Policy:
                     charged, stopped = gate.limits.review(steps, context)
                     charges += charged
                     stops += stopped
-            if findings or charges or stops:
-                return self._decide(findings, stops, charges, view)
-            return self._allowed
+            plain = not (findings or charges or stops)
+            decision = self._allowed if plain else self._decide(findings, stops, charges, view)
+            for step in steps:
+                if step.writes and (step.contents or step.reads or step.deletes):
+                    return replace(decision, writes=True)
+            return decision
         except Unjudgeable as error:
             problem = str(error)
         except RecursionError:

@@ -70,7 +70,7 @@ class Context(Struct, frozen=True):
     subject: Subject = Subject()
     history: History | None = None
     own_paths: tuple[str, ...] = ()  # callgate's state folder, policy and config, as absolute paths.
-    turn: tuple[Call, ...] = ()  # Calls of the same turn that come before this one and were allowed.
+    turn: tuple[Call, ...] = ()  # Earlier allowed calls that `history` lacks, such as those of the same turn.
     conversation: str = ""  # The same on every turn of one conversation. See `Policy.needs_conversation`.
     labels: frozenset[str] = frozenset()  # What the conversation is remembered to have read.
 
@@ -92,6 +92,7 @@ class Decision(Struct, frozen=True):
     observed: tuple[str, ...] = ()  # Rules in observe mode that would have stopped the call.
     staff_approves: bool = False  # For `ask`: the person in the conversation is not the approver.
     wait: float = 0  # For `ask`: seconds to hold the call for an answer.
+    writes: bool = False  # The call writes or copies a file's text, which a later call might run.
     charges: tuple["Charge", ...] = ()  # To be made, all or none, before the call is released.
 
 

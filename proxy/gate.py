@@ -26,7 +26,7 @@ INLINE_CHARACTERS = 2048  # Larger calls are judged on a thread, so that other s
 MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
 MAX_CALLS = 1024  # In one turn.
 
-Review = Callable[[Proposal, Decision], Awaitable[Decision]]
+Review = Callable[[Proposal, Decision, Context], Awaitable[Decision]]
 
 
 class Ruling(Struct):
@@ -93,7 +93,7 @@ class Gate:
                 decision = Decision(Verdict.DENY, wording.SEQUENCE, f"it follows the stopped {stopped} call")
             else:
                 decision = await _decide(scene, proposal.call, context, size)
-                decision = await review(proposal, decision) if review else decision
+                decision = await review(proposal, decision, context) if review else decision
             rulings.append(await self._settle(scene, proposal, decision))
             if proposal.error and proposal.sequence:
                 stopped_sequences.setdefault(proposal.sequence, proposal.call.tool)
@@ -118,7 +118,7 @@ class Gate:
             if receipt.exceeded is None:
                 break
             # If this limit turns out to let the call through, the next pass counts it regardless.
-            decision = charges[receipt.exceeded].exceeded
+            decision = replace(charges[receipt.exceeded].exceeded, writes=decision.writes)
             charges[receipt.exceeded] = replace(charges[receipt.exceeded], cap=math.inf)
         record = _record(scene, proposal, decision)
         if approval:
@@ -208,6 +208,8 @@ def _record(scene: Scene, proposal: Proposal, decision: Decision) -> Record:
         rule=decision.rule,
         reason=decision.reason,
     )
+    if proposal.original:
+        record.masked = call != proposal.call
     if decision.observed:
         record.detail = {"observed": list(decision.observed)}
     if decision.verdict is Verdict.ASK:

@@ -8,6 +8,7 @@ import asyncio
 from contextlib import suppress
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from policy.types import Mode
 from proxy.dialects import Dialect
@@ -17,6 +18,7 @@ from proxy.errors import Failure, ProviderFailure, store_failure
 from proxy.gate import Ruling
 from proxy.jsontext import dumps
 from proxy.ledger.memory import Memory
+from proxy.ledger.scripts import Scripts
 from proxy.ledger.turns import Ledger
 from proxy.ledger.vault import Vault
 from proxy.observe import ObservedRounds
@@ -42,6 +44,7 @@ class Exchange:
         self._vault = Vault(services.store, scene.caller)
         self._ledger = Ledger(self._vault, request, scene.opening)
         self._memory: Memory | None = None
+        self._scripts = Scripts(self._vault, request)
         self._pipeline = Pipeline(services, scene, request)
         self._blocks_text_calls = self._settings.text_calls == "block"
         holds = (
@@ -122,6 +125,8 @@ class Exchange:
         if policy.needs_labels or policy.needs_conversation:
             self._memory = Memory(self._vault, self._scene, request)
             await self._memory.recall()
+        if request.thread or request.has_references:
+            self._scene.context = replace(self._scene.context, turn=await self._scripts.recall())
         if policy.processors and self._scene.mode is Mode.ENFORCE:
             await self._pipeline.check_request()
         return dumps(request.outgoing()) if request.changed else None
@@ -179,6 +184,13 @@ class Exchange:
         return notice
 
     async def _remember(self, turn: Turn) -> None:
+        """Keeps what rules will need to know, and the next request may not show."""
+        if self.request.stored:
+            judged = zip(turn.proposals, self._rulings, strict=False)
+            writers = [
+                proposal for proposal, ruling in judged if ruling.decision.writes and not proposal.error
+            ]
+            await self._scripts.keep(writers, self.rounds.reply)
         if self._memory:
             reply, released = self.rounds.reply, turn.released
             calls = [proposal.call for proposal in released] + [c for past in self.turns for c in past.hosted]

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 CONTEXT = 64  # Characters before a match that can decide whether it counts.
+REMEMBERED = 50_000  # Texts and spans that one scanner keeps the answers for.
 _MEMORY = 64 << 20  # The most that one automaton may grow to.
 
 # A piece of RE2 syntax that only gives structure, or else (group 1) one that tests the text.
@@ -42,21 +43,35 @@ class Pattern(NamedTuple):
 
 
 class Scanner:
-    """With `ascii_only`, all other characters read as `?`, which is quicker on text that has some."""
+    """With `latin_only`, characters beyond Latin-1 read as `?`, which saves converting the text."""
 
-    def __init__(self, patterns: Sequence[Pattern], *, ascii_only: bool = False, groups: bool = True) -> None:
-        self._patterns, self._ascii_only, self._groups = patterns, ascii_only, groups
+    def __init__(self, patterns: Sequence[Pattern], *, latin_only: bool = False, groups: bool = True) -> None:
+        self._patterns, self._groups = patterns, groups
+        self._encoding = "latin-1" if latin_only else "utf-8"
         self._compiled: dict[int, Any] = {}
+        self._answers: dict[tuple[int, int], list[Span]] = {}
+        self._remembered = 0
 
     def find(self, text: str) -> list[Span]:
         """The spans in `text`, in order. Those that overlap are joined."""
         matches = self.matches(text)
         return spans_of(matches) if matches else []
 
+    def find_again(self, text: str) -> list[Span]:
+        """`find`, for history, which comes back on every turn. Keeps the text's keyed hash, not the text."""
+        key = hash(text), len(text)
+        if (spans := self._answers.get(key)) is None:
+            if self._remembered > REMEMBERED:
+                self._answers, self._remembered = {}, 0
+            spans = self._answers[key] = self.find(text)
+            self._remembered += 1 + len(spans)
+        return spans
+
     def matches(self, text: str, start: int = 0) -> list[Match]:
+        if not (hits := self._all.Match(text.encode(self._encoding, "replace"))):
+            return []
         data = self._readable(text)
-        hits = self._all.Match(data)
-        return [match for at in sorted(hits) for match in self._of(at, data, text, start)] if hits else []
+        return [match for at in sorted(hits) for match in self._of(at, data, text, start)]
 
     def unsettled(self, text: str, start: int) -> int:
         """Where the first match begins that more text could complete or change. Else the text's length."""
@@ -64,8 +79,8 @@ class Scanner:
 
     def _readable(self, text: str) -> bytes | str:
         """The same number of characters, so that places carry over. RE2 refuses lone surrogates."""
-        if self._ascii_only or text.isascii():
-            return text.encode("ascii", "replace")
+        if self._encoding == "latin-1" or text.isascii():
+            return text.encode("latin-1", "replace")
         return text.encode(errors="replace").decode()
 
     def _of(self, at: int, data: bytes | str, text: str, start: int) -> Iterable[Match]:
@@ -97,7 +112,7 @@ class Scanner:
 
         options = re2.Options()
         options.log_errors, options.max_mem = False, _MEMORY
-        if self._ascii_only:
+        if self._encoding == "latin-1":
             options.encoding = re2.Options.Encoding.LATIN1
         return options
 

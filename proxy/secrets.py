@@ -162,7 +162,7 @@ PATTERNS = (
     *(Pattern(kind, regex, check) for (kind, check), regexes in _CONTEXTS.items() for regex in regexes),
 )
 ISSUED_KINDS = frozenset({"private-key", *_VENDORS})  # Known by their own shape, wherever they stand.
-SCANNER = Scanner(PATTERNS, ascii_only=True)
+SCANNER = Scanner(PATTERNS, latin_only=True)
 find = SCANNER.find
 
 _SECRET_NAME = re.compile(

@@ -39,6 +39,8 @@ class Request(ABC):
     wants_json: bool
     wants_call: bool
     thread: str = ""  # Names the history, where the provider holds it.
+    stored = False  # The provider keeps the response, so later requests need not repeat it.
+    has_references = False  # Some of the history is only the ids of such items.
     can_be_cancelled = True  # False if we could not tell whether a round that we hung up on was kept.
     unsupported: str = ""  # Why the calls of this request could not be judged.
 

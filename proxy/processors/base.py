@@ -10,6 +10,9 @@ from policy.types import Call, Mode, Part
 from proxy.processors.talk import Talk
 
 Side = Literal["input", "output", "calls"]
+Sides = Annotated[tuple[Side, ...], Meta(min_length=1)]
+Roles = Annotated[tuple[Literal["system", "user", "tool"], ...], Meta(min_length=1)]
+Seconds = Annotated[float, Meta(gt=0, le=120)]
 Per = Literal["chunk", "sentence", "reply"]
 Rewritten = str | None | Awaitable[str | None]  # None leaves the text as it is.
 Checked = None | Awaitable[None]
@@ -37,16 +40,17 @@ class Processor(Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
 
     inline: ClassVar[bool] = False  # Its hooks never wait, so they need no thread.
     reads_asides: ClassVar[bool] = False  # It also gets refusals and unsigned reasoning.
+    runs_last: ClassVar[bool] = False  # Wherever it is listed.
     concurrent: ClassVar[bool] = False  # Its hooks may work on several texts of one request at once.
 
     id: Annotated[str, Meta(pattern=r"^[\w.-]{0,64}$")] = ""
-    on: Annotated[tuple[Side, ...], Meta(min_length=1)] = ("input", "output", "calls")
+    on: Sides = ("input", "output", "calls")
     strategy: Literal["block", "warn"] = "block"
     message: str = ""
     retry: bool = False
     background: bool = False
     fail_open: bool = False
-    timeout: Annotated[float, Meta(gt=0, le=120)] = 10
+    timeout: Seconds = 10
     mode: Mode = Mode.ENFORCE
 
     @property

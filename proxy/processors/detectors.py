@@ -7,17 +7,14 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from policy.actions import is_local
-from policy.types import Call, Part, Role
+from policy.types import Call, Part
 from proxy import secrets
 from proxy.processors import personal
-from proxy.processors.base import Abort, Filter, Side
+from proxy.processors.base import Abort, Filter, Roles, Sides
 from proxy.processors.placeholders import SECRET, strings_in, with_strings
 from proxy.processors.redaction import Detector, Redactor
 from proxy.processors.talk import Talk
 from proxy.scanner import Pattern, Scanner, replace
-
-InputRole = Literal["system", "user", "tool"]
-Roles = Annotated[tuple[InputRole, ...], Meta(min_length=1)]
 
 _ALPHANUMERIC = re.compile(r"\w")
 
@@ -30,8 +27,7 @@ class PatternDetector(Detector, kw_only=True):
         raise NotImplementedError
 
     def input(self, part: Part, talk: Talk) -> str | None:
-        role: Role = part.role
-        if role not in self.roles or not (spans := self.scanner.find(part.text)):
+        if part.role not in self.roles or not (spans := self.scanner.find_again(part.text)):
             return None
         return replace(part.text, self.edits(part.text, spans, talk), lambda edit: edit.kind)
 
@@ -60,7 +56,7 @@ class Pii(PatternDetector, kw_only=True):
 
     def substitute(self, kind: str, value: str, talk: Talk) -> str:
         if self.method == "placeholder":
-            return talk.placeholders.of(kind.upper(), value)
+            return talk.placeholders.of(kind.upper(), value, by_context=kind in ("phone", "national_id"))
         if self.method == "hash":
             return f"[{kind.upper()}#{talk.placeholders.digest(value)}]"
         hidden = len(value) - 4 if kind in ("card", "iban") else len(value)  # As on a receipt.
@@ -72,7 +68,7 @@ class Secrets(PatternDetector, kw_only=True):
 
     scanner: ClassVar[Scanner] = secrets.SCANNER
 
-    on: Annotated[tuple[Side, ...], Meta(min_length=1)] = ("input",)
+    on: Sides = ("input",)
 
     def __post_init__(self) -> None:
         if "input" in self.on:  # What gets a placeholder can come back in a call.
@@ -86,14 +82,19 @@ class Secrets(PatternDetector, kw_only=True):
         return f"It holds a secret: {kinds}."
 
     def substitute(self, kind: str, value: str, talk: Talk) -> str:
-        return talk.placeholders.of(SECRET, value)
+        return talk.placeholders.of(SECRET, value, by_context=kind not in secrets.ISSUED_KINDS)
 
     def call(self, call: Call, talk: Talk) -> None:
         placeholders, text = talk.placeholders, "\n".join(strings_in(call.arguments))
-        stands_for_one = any(name.startswith(SECRET) for name in placeholders.named_in(text))
-        if stands_for_one or any(span.kind in secrets.ISSUED_KINDS for span in secrets.find(text)):
-            real = Call(call.tool, with_strings(call.arguments, placeholders.reveal))
-            if not is_local(talk.policy.steps(real, talk.context)):
+        carries = placeholders.has_secret_in(text) or any(
+            span.kind in secrets.ISSUED_KINDS for span in secrets.find(text)
+        )
+        if not (carries or placeholders.has_secrets):
+            return
+        real = Call(call.tool, with_strings(call.arguments, placeholders.reveal))
+        for step in talk.policy.steps(real, talk.context):
+            # A step can come from a script into which an earlier call wrote the secret.
+            if not is_local([step]) and (carries or placeholders.has_secret_in(" ".join(step.words))):
                 raise Abort(
                     "It carries a secret, and may reach beyond local files. Have the program read the secret "
                     "from its own environment or configuration instead."

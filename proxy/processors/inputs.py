@@ -1,7 +1,7 @@
 """Takes a request's system, user and tool-result text through the processors."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
 from operator import getitem
 from typing import Any
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from policy.types import Part
 from proxy.dialects.request import Place, Request
 from proxy.processors.base import Abort
-from proxy.processors.placeholders import Placeholders, strings_in, with_strings
+from proxy.processors.placeholders import Placeholders, with_strings
 from proxy.processors.stage import AT_ONCE, INLINE_CHARACTERS, Breakdown, Outcome, Stage, Stopped
 
 WITHHELD = "[callgate withheld this text.]"
@@ -28,7 +28,7 @@ class Inputs:
 
     async def process(self, stages: Sequence[Stage]) -> None:
         """Raises Stopped. What the processors had not finished with by then is withheld."""
-        earlier, latest = self._split()
+        earlier, latest = self._split() if any("input" in stage.hooks for stage in stages) else ([], [])
         waiting = earlier + latest
         try:
             await self._run(stages, earlier, is_latest=False)
@@ -39,7 +39,7 @@ class Inputs:
                 self._rewrite(at, WITHHELD)
             raise
         finally:
-            if self._placeholders.recognises_values:
+            if earlier or latest:
                 await self._off_the_loop_if_large(self._conceal_calls)
 
     def _split(self) -> tuple[list[int], list[int]]:
@@ -52,7 +52,7 @@ class Inputs:
         earlier: list[int] = []
         latest: list[int] = []
         for at, part in enumerate(self.parts):
-            if part.role != "assistant":
+            if part.role != "assistant" and part.kind in ("text", "result"):
                 item = part.place[1] if len(part.place) > 1 else 0
                 is_latest = latest or (part.role != "system" and int(item) >= first_item)
                 (latest if is_latest else earlier).append(at)
@@ -66,10 +66,10 @@ class Inputs:
                 await self._off_the_loop_if_large(partial(self._conceal, positions))
             parts = {at: self.parts[at] for at in positions if "input" in stage.hooks}
             if stage.is_detached:
-                stage.spawn(self._run_detached(stage, parts, is_latest))
+                stage.spawn(self._run_detached(stage.apart(), parts, is_latest))
             else:
                 await self._run_one(stage, parts, is_latest)
-                unconcealed = self._placeholders.recognises_values
+                unconcealed = self._placeholders.has_plain_values
         if unconcealed:
             await self._off_the_loop_if_large(partial(self._conceal, positions))
 
@@ -98,7 +98,7 @@ class Inputs:
             elif outcome is not None and outcome != parts[at].text:
                 talk.found.update(() if processor.inline else ["text"])
                 if not stage.is_passive:
-                    self._rewrite(at, outcome)
+                    self._rewrite(at, outcome if outcome.strip() else WITHHELD)  # Providers refuse blanks.
         if not self._is_news(is_latest):
             talk.found.clear()
             talk.warnings.clear()
@@ -116,14 +116,14 @@ class Inputs:
 
     def _conceal_calls(self) -> None:
         """The agent echoes calls with their real values. The ledger has the model's, unless it was lost."""
-        for at, part in enumerate(self.parts):
-            if part.call and part.place:
-                sent: Any = reduce(getitem, part.place, self.request.document)  # type: ignore[arg-type]
-                conceal = partial(self._placeholders.conceal, position=at)
-                if conceal(joined := "\n".join(strings_in(sent))) != joined:
-                    self.rewrites[part.place] = with_strings(sent, conceal)
+        calls = {at: part.call.arguments for at, part in enumerate(self.parts) if part.call}
+        for at in calls if self._placeholders.has_value_in([*calls.values()]) else ():
+            place = self.parts[at].place
+            if self._placeholders.has_value_in(calls[at]):
+                sent: Any = reduce(getitem, place, self.request.document)  # type: ignore[arg-type]
+                self.rewrites[place] = with_strings(sent, partial(self._placeholders.conceal, position=at))
 
-    async def _off_the_loop_if_large(self, work: Any) -> None:
+    async def _off_the_loop_if_large(self, work: Callable[[], None]) -> None:
         if len(self.request.body) > INLINE_CHARACTERS:
             await asyncio.to_thread(work)
         else:

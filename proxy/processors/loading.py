@@ -6,13 +6,14 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from hashlib import sha256
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from policy import Policy
 from policy.engine import ProcessorEntry
-from policy.yamlfile import ConfigError, closest
+from policy.yamlfile import ConfigError, Document, closest
 from proxy.processors.base import Processor
 
 ENTRY_POINTS = "callgate.processors"
@@ -31,16 +32,21 @@ BUILT_IN = {
 }
 _SEND_TEXT = ("moderation", "judge")
 
-_built: WeakKeyDictionary[Policy, tuple[Processor, ...]] = WeakKeyDictionary()
+_by_document: WeakKeyDictionary[Document, list[Processor]] = WeakKeyDictionary()
+_by_policy: WeakKeyDictionary[Policy, tuple[Processor, ...]] = WeakKeyDictionary()
 
 
 def processors_of(policy: Policy) -> tuple[Processor, ...]:
     """Raises ConfigError. It runs the code that entries name, so `check_remote` must come first."""
     if not policy.processors:
         return ()
-    if policy not in _built:
-        _built[policy] = _build_all(policy.processors)
-    return _built[policy]
+    if policy not in _by_policy:
+        files = groupby(policy.processors, lambda entry: entry.document)
+        listed = [
+            processor for document, entries in files for processor in _listed_in(document, list(entries))
+        ]
+        _by_policy[policy] = tuple(sorted(listed, key=lambda processor: processor.runs_last))
+    return _by_policy[policy]
 
 
 def built_in_classes() -> dict[str, type]:
@@ -85,18 +91,18 @@ def _name(entry: ProcessorEntry) -> str:
     raise entry.document.error(entry.place, message)
 
 
-def _build_all(entries: tuple[ProcessorEntry, ...]) -> tuple[Processor, ...]:
-    if len(entries) > MAX_PROCESSORS:
-        raise entries[-1].document.error(entries[-1].place, f"there are over {MAX_PROCESSORS} processors")
-    seen: Counter[str] = Counter()
-    processors = []
-    for entry in entries:
-        processors.append(processor := _build(entry))
-        name = processor.id or _name(entry).rpartition(":")[2].lower()
-        seen[name] += 1
-        processor.id = name if seen[name] == 1 else f"{name}-{seen[name]}"
-    # A judge is the dearest check, and must see placeholders rather than what they stand for.
-    return tuple(sorted(processors, key=lambda processor: getattr(processor, "runs_last", False)))
+def _listed_in(document: Document, entries: list[ProcessorEntry]) -> list[Processor]:
+    """Built once for each file, however many teams' policies include it."""
+    if document not in _by_document:
+        if len(entries) > MAX_PROCESSORS:
+            raise document.error(entries[-1].place, f"there are over {MAX_PROCESSORS} processors")
+        processors, seen = list(map(_build, entries)), Counter[str]()
+        for entry, processor in zip(entries, processors, strict=True):
+            name = processor.id or _name(entry).rpartition(":")[2].lower()
+            seen[name] += 1
+            processor.id = name if seen[name] == 1 else f"{name}-{seen[name]}"
+        _by_document[document] = processors
+    return _by_document[document]
 
 
 def _build(entry: ProcessorEntry) -> Processor:

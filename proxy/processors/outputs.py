@@ -1,11 +1,12 @@
 """Takes the model's text through the processors, piece by piece or all at once."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from proxy.dialects.turn import Passage
+from proxy.dialects.reply import Piece
+from proxy.dialects.turn import Passage, Text
 from proxy.processors.base import Abort, Per
-from proxy.processors.stage import Stage, Stopped
+from proxy.processors.stage import Outcome, Stage, Stopped
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|[\n。！？]")
 
@@ -37,7 +38,7 @@ class Link:
     """One processor on one passage."""
 
     def __init__(self, stage: Stage) -> None:
-        self.stage = stage
+        self.stage = stage = stage.apart() if stage.is_detached else stage
         self._filter = stage.processor.filter(stage.talk)
         self._cutter = Cutter(stage.processor.per)
         self._watched: list[str] = []
@@ -67,18 +68,16 @@ class Link:
     async def _process(self, text: str, last: bool) -> str:
         stage = self.stage
         if self._filter:
-            pieces, outcomes = [text], [await stage.attempt(self._filter.feed, text, last, size=len(text))]
-        else:
-            pieces = self._cutter.feed(text, last)
-            outcomes = await stage.attempt_each(stage.processor.output, pieces)
-        passed = []
-        for piece, outcome in zip(pieces, outcomes, strict=False):
-            if isinstance(outcome, Abort):
-                raise Stopped(stage, outcome)
-            if not self._filter and outcome not in (None, piece):
-                stage.talk.found["text"] += 1
-            passed.append(piece if outcome is None else outcome)
+            return self._passed(text, await stage.attempt(self._filter.feed, text, last, size=len(text)))
+        pieces = self._cutter.feed(text, last)
+        passed = list(map(self._passed, pieces, await stage.attempt_each(stage.processor.output, pieces)))
+        stage.talk.found.update("text" for piece, new in zip(pieces, passed, strict=True) if new != piece)
         return "".join(passed)
+
+    def _passed(self, text: str, outcome: Outcome) -> str:
+        if isinstance(outcome, Abort):
+            raise Stopped(self.stage, outcome)
+        return text if outcome is None else outcome
 
 
 class Chain:
@@ -94,6 +93,21 @@ class Chain:
                 text = await link.feed(text, last)
                 last = last or (talk.has_enough and not link.stage.is_passive)
         return text
+
+
+def joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """The pieces of one network read, with each run of text as one. Other events may overtake held text."""
+    run: list[Text] = []
+    for piece in pieces:
+        if run and isinstance(piece, Text) and (piece.last or piece.passage is not run[0].passage):
+            yield Text(run[0].passage, "".join([each.text for each in run]))
+            run = []
+        if isinstance(piece, Text) and not piece.last:
+            run.append(piece)
+        else:
+            yield piece
+    if run:
+        yield Text(run[0].passage, "".join([each.text for each in run]))
 
 
 async def process_whole(stages: Sequence[Stage], passages: Sequence[Passage]) -> None:

@@ -20,6 +20,7 @@ _LETTER = r"A-Za-z0-9\x{c0}-\x{d6}\x{d8}-\x{f6}\x{f8}-\x{24f}"
 _IS = r"""(?i:[ _-]?(?:number|num|no|nr|id))?\\?["']?(?i: is| at| on)?[ .:=#*]{0,5}(?:\\?["'])?"""
 _IN_A_NUMBER = re.compile(r"\d\.\Z")
 _IN_A_CODE = re.compile(r"(?:\d[.-]|[A-Z]{2}-)\Z")
+_IN_A_ROW = re.compile(r"\d[\s.-]\Z")
 _NON_DIGITS = re.compile(r"\D")
 
 # Endings that make `icon@2x.png` or `model@v2.json` a file's name.
@@ -152,7 +153,7 @@ _IBAN = "|".join(
     rf"(?i:(?:{'|'.join(countries.split())})\d\d(?:{_GAP}?[A-Z0-9]){{{length - 4}}})"
     for length, countries in _IBAN_LENGTHS.items()
 )
-_FOURS = rf"[2-6]\d{{3}}(?:{_BREAK}\d{{4}}){{3}}"
+_FOURS = rf"(?:2[2-7]|[3-6]\d)\d\d(?:{_BREAK}\d{{4}}){{3}}"
 _NINO = rf"[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z](?:{_GAP}?\d\d){{3}}{_GAP}?[A-D]"
 _OPENING = r"(?:\\[nrt])?"
 _LOCAL_NUMBER = rf"\d{{3}}{_BREAK}\d{{4}}"
@@ -162,7 +163,7 @@ PATTERNS: dict[Kind, list[Pattern]] = {
         Pattern(
             "email",
             rf"{_OPENING}([{_LETTER}][{_LETTER}_.%+-]*(?:'[{_LETTER}_.+-]{{2,}})?"
-            rf"@(?:[{_LETTER}][{_LETTER}-]*\.)+[A-Za-z]{{2,}})",
+            rf"(?:@|%40)(?:[{_LETTER}][{_LETTER}-]*\.)+[A-Za-z]{{2,}})",
             _is_email,
             # A URL's user and password, or a decorator after an escaped line break.
             not_after=re.compile(r"""://[^\s/"',]*\Z|\\\Z"""),
@@ -212,16 +213,18 @@ PATTERNS: dict[Kind, list[Pattern]] = {
             trim=_international_part,
             not_after=re.compile(r"(?<!\\)\w\Z"),
         ),
-        # North America. Gaps alone also separate columns of figures, so such a number must be in use.
-        Pattern(
+        Pattern(  # North America.
             "phone",
             rf"(\([2-9]\d\d\){_BREAK}?{_LOCAL_NUMBER})\b"
-            rf"|{_START}((?:1{_BREAK})?[2-9]\d\d{_BREAK}{_LOCAL_NUMBER}(?:{_DASH}\d+)*)\b",
-            lambda value: (
-                len(_digits(value)) <= 11
-                and (not value.replace(" ", "").isdigit() or _is_number_in(value, "US"))
-            ),
+            rf"|{_START}((?:1{_BREAK})?[2-9]\d\d(?:{_DASH}|\.){_LOCAL_NUMBER}(?:{_DASH}\d+)*)\b",
+            lambda value: len(_digits(value)) <= 11,
             not_after=_IN_A_CODE,
+        ),
+        Pattern(  # Gaps also separate columns of figures, so this must stand alone and be in use.
+            "phone",
+            rf"{_START}([2-9]\d\d{_GAP}[2-9]\d\d{_BREAK}\d{{4}}(?:{_GAP}\d{{3,}})?)\b",
+            lambda value: _is_number_in(value, "US"),
+            not_after=_IN_A_ROW,
         ),
         Pattern(
             "phone",

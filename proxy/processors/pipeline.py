@@ -1,6 +1,6 @@
 """A policy's processors at work on one request. This is all that the loop knows of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from itertools import product
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from policy.types import Call, Decision, Mode, Verdict
+from policy.types import Call, Context, Decision, Mode, Verdict
 from proxy import wording
+from proxy.dialects.reply import Piece
 from proxy.dialects.request import Request
 from proxy.dialects.turn import Passage, Proposal, Text, Turn
 from proxy.errors import Failure
@@ -18,7 +19,7 @@ from proxy.gate import Review
 from proxy.processors.base import Abort, Side
 from proxy.processors.inputs import Inputs
 from proxy.processors.loading import processors_of
-from proxy.processors.outputs import Chain, process_whole
+from proxy.processors.outputs import Chain, joined, process_whole
 from proxy.processors.placeholders import Placeholders, strings_in, with_strings
 from proxy.processors.stage import Breakdown, Stage, Stopped
 from proxy.processors.talk import Talk
@@ -44,7 +45,6 @@ class Stop(Struct, frozen=True):
 
 class Pipeline:
     stop: Stop | None = None
-    reviewer: Review | None = None  # For the gate.
     reads_text = False
     holds_text = False  # It must have the whole reply before any of it is sent.
     may_wait = False  # Checking live text can take a while.
@@ -71,8 +71,8 @@ class Pipeline:
         )
         self._outputs = self._with("output", "filter")
         self._for_asides = [stage for stage in self._outputs if stage.processor.reads_asides]
+        self._goes_by_chunks = any(stage.processor.per == "chunk" for stage in self._outputs)
         self._chains: dict[Passage, Chain] = {}
-        self.reviewer = self._review if scene.mode is Mode.ENFORCE else None
         self.reads_text = bool(self._outputs)
         self.holds_text = any(map(_holds_text, self._outputs))
         self.may_wait = not all(stage.processor.inline or stage.is_detached for stage in self._outputs)
@@ -84,11 +84,10 @@ class Pipeline:
         """Edits the request, or sets `stop`."""
         if self._uses_placeholders:
             # One team cannot use the proxy to test guesses at another's placeholders.
-            team, key = (
-                self._scene.caller.team.encode(errors="replace"),
-                await placeholder_key(self._services.store.db),
-            )
-            self._placeholders.key = blake2b(team, key=key).digest()
+            key = await placeholder_key(self._services.store.db)
+            self._placeholders.key = blake2b(
+                self._scene.caller.team.encode(errors="replace"), key=key
+            ).digest()
         if stages := self._with("request", "input"):
             try:
                 await self._inputs.process(stages)
@@ -96,8 +95,10 @@ class Pipeline:
                 await self._abort("input", stopped)
         if self._scene.mode is Mode.ENFORCE:
             self.request.rewrites |= self._inputs.rewrites
-            for stage in stages:
-                self.request.instructions += () if stage.is_passive else stage.talk.instructions
+            added = [each for stage in stages if not stage.is_passive for each in stage.talk.instructions]
+            # Only the agent's prompt is replaced: a team's entry must not remove the organisation's.
+            replaces = any(replaces for _, replaces in added)
+            self.request.instructions += [(text, replaces and at == 0) for at, (text, _) in enumerate(added)]
 
     async def check(self, turn: Turn, *, was_live: bool) -> Stop | None:
         """Ends a round: checks its text if that was held, and makes its calls ready to be judged."""
@@ -120,6 +121,10 @@ class Pipeline:
             self._services.in_background(self._rehearse(turns))
         elif self._stages:
             self._report()  # Of a round that broke off.
+
+    def regroup(self, pieces: Iterable[Piece]) -> Iterable[Piece]:
+        """Chunks that arrived together are checked together, unless a processor goes by chunks."""
+        return pieces if self._goes_by_chunks else joined(pieces)
 
     async def check_live(self, piece: Text) -> str:
         """What may be said of live text now. Nothing, once `stop` is set."""
@@ -178,8 +183,7 @@ class Pipeline:
     def _report(self) -> None:
         """Logs what was done to the text."""
         for stage in self._outputs:
-            if not stage.is_detached:
-                stage.report("output")
+            stage.report("output")
 
     def _reveal(self, proposals: Sequence[Proposal]) -> None:
         """Puts real values into calls. The log and the ledger get the `original`, with its placeholders."""
@@ -191,20 +195,26 @@ class Pipeline:
                 proposal.original = Call(call.tool, with_strings(call.arguments, placeholders.conceal))
                 proposal.call = Call(call.tool, with_strings(call.arguments, placeholders.reveal))
 
-    async def _review(self, proposal: Proposal, decision: Decision) -> Decision:
+    @property
+    def reviewer(self) -> Review | None:
+        """For the gate."""
+        return self._review if self._stages and self._scene.mode is Mode.ENFORCE else None
+
+    async def _review(self, proposal: Proposal, decision: Decision, context: Context) -> Decision:
         """Tightens the rules' decision on a call, and never loosens it."""
         call = proposal.original or proposal.call
+        text = "\n".join(strings_in(call.arguments))
         if self._uses_placeholders:
-            text = "\n".join(strings_in(call.arguments))
             if decision.verdict is not Verdict.DENY and (lost := self._placeholders.lost_in(text)):
                 return Decision(Verdict.DENY, wording.PLACEHOLDER, wording.placeholder_lost(lost[0]))
             decision = replace(decision, reason=self._without_values(decision.reason, text))
         for stage in self._with("call"):
             if decision.verdict is Verdict.DENY:
                 break
+            stage.talk.context = context
             if stage.is_detached:
-                stage.spawn(_check_detached(stage, call))
-            elif isinstance(abort := await stage.attempt(stage.processor.call, call), Abort):
+                stage.spawn(_check_detached(stage.apart(), call))
+            elif isinstance(abort := await stage.attempt(stage.processor.call, call, size=len(text)), Abort):
                 decision = _tightened(decision, stage, abort)
             stage.report("calls", call=call)
         return decision

@@ -1,5 +1,6 @@
 """The stand-ins for private values in one request, and the way back from them."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -24,6 +25,8 @@ class Sighting(NamedTuple):
 class Placeholders:
     def __init__(self) -> None:
         self.key = b""
+        self.has_plain_values = False  # Some were known only `by_context`, and may turn up without it.
+        self.has_secrets = False
         self.position = 0  # Of the part being read.
         self._values: dict[str, str] = {}  # By placeholder, without its brackets.
         self._sightings: dict[str, Sighting] = {}  # By value, plain and as JSON spells it.
@@ -32,13 +35,15 @@ class Placeholders:
     def digest(self, value: str) -> str:
         return blake2b(value.encode(errors="surrogatepass"), key=self.key, digest_size=6).hexdigest()
 
-    def of(self, label: str, value: str) -> str:
+    def of(self, label: str, value: str, *, by_context: bool) -> str:
         """The placeholder for a value, which from now on leads back to it."""
         value = self.reveal(value)  # It may enclose an earlier processor's placeholder.
         name = f"{label}_{self.digest(value)}"
         self._values[name] = value
+        self.has_secrets |= label == SECRET
         if len(value) >= MIN_RECOGNISED and not value.isalpha():
-            for spelling in (value, dumps(value)[1:-1].decode()):
+            self.has_plain_values |= by_context
+            for spelling in (value, dumps(value)[1:-1].decode(), json.dumps(value)[1:-1]):
                 known = self._sightings.get(spelling)
                 if known is None or known.position > self.position:
                     self._sightings[spelling], self._scanner = Sighting(f"[{name}]", self.position), None
@@ -51,6 +56,10 @@ class Placeholders:
         """The placeholders in `text` that lead to a value."""
         return [found[2] for found in _PLACEHOLDER.finditer(text) if found[2] in self._values]
 
+    def has_secret_in(self, text: str) -> bool:
+        """As a placeholder, or spelled out."""
+        return any(name.startswith(SECRET) for name in self.named_in(self.conceal(text)))
+
     def lost_in(self, text: str) -> list[str]:
         """The placeholders in `text` whose values this request does not hold."""
         return [
@@ -60,16 +69,21 @@ class Placeholders:
     def value_of(self, name: str) -> str:
         return self._values[name]
 
-    @property
-    def recognises_values(self) -> bool:
-        return bool(self._sightings)
+    def has_value_in(self, data: Any) -> bool:
+        """A quick look at JSON data. False proves that `conceal` would change none of its strings."""
+        return bool(self._sightings and self._finder().find(dumps(data).decode()))
+
+    def _finder(self) -> Scanner:
+        self._scanner = self._scanner or _scanner_for(frozenset(self._sightings))
+        return self._scanner
 
     def conceal(self, text: str, position: float = float("inf")) -> str:
         """Replaces the values seen up to `position`. A later part must not change an earlier one."""
         if not self._sightings or len(text) < MIN_RECOGNISED:
             return text
-        self._scanner = self._scanner or _scanner_for(frozenset(self._sightings))
-        spans = (self._seen(text, span, position) for span in self._scanner.find(text))
+        if not (found := self._finder().find_again(text)):
+            return text
+        spans = (self._seen(text, span, position) for span in found)
         return replace(text, filter(None, spans), lambda span: span.kind)
 
     def _seen(self, text: str, span: Span, position: float) -> Span | None:

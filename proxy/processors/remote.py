@@ -13,11 +13,8 @@ from msgspec import Meta
 from policy.toolnames import dispatched, is_named
 from policy.types import Call, Json, Part
 from proxy.jsontext import dumps, loads
-from proxy.processors.base import Abort, Processor, Side
+from proxy.processors.base import Abort, Processor, Roles, Seconds, Side
 from proxy.processors.talk import Talk
-
-Roles = Annotated[tuple[Literal["system", "user", "tool"], ...], Meta(min_length=1)]
-Sides = Annotated[tuple[Side, ...], Meta(min_length=1)]
 
 PIECE = 16_000  # Characters sent at once. Longer text goes in pieces, since servers drop what does not fit.
 OVERLAP = 500
@@ -33,6 +30,7 @@ class Remote(Processor, kw_only=True):
     api_key_env: str = ""
     per: Literal["sentence", "reply"] = "reply"
     roles: Roles = ("user",)
+    timeout: Seconds = 30
 
     def __post_init__(self) -> None:
         parts = urlsplit(self.url)
@@ -125,7 +123,7 @@ _WRAPPING = re.compile(r"\A\s*(?:<think>.*?</think>)?\s*(?:```\w*)?|```\s*\Z", r
 class Judge(Remote, kw_only=True):
     """A model checks text or calls against an instruction. It can only tighten a verdict."""
 
-    runs_last: ClassVar[bool] = True
+    runs_last: ClassVar[bool] = True  # It is the dearest check, and must see placeholders.
 
     model: Annotated[str, Meta(min_length=1)]
     instruction: Annotated[str, Meta(pattern=r"\S")]

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from policy.types import Part
 from proxy.jsontext import dumps
-from proxy.processors.base import Abort, Filter, Processor
+from proxy.processors.base import Abort, Filter, Per, Processor
 from proxy.processors.talk import Talk
 
 BYTES_PER_TOKEN = 4  # Of UTF-8. Each provider has its own tokenizer, and most keep theirs to themselves.
@@ -82,6 +82,7 @@ class Batch(Processor, kw_only=True):
     """Joins small chunks: `chunks` of them, or those that came within `seconds`."""
 
     inline: ClassVar[bool] = True
+    per: ClassVar[Per] = "chunk"
 
     chunks: Count = 8
     seconds: Annotated[float, Meta(gt=0, le=5)] = 0.1

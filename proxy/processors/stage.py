@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +40,13 @@ class Stage:
         self.is_detached = processor.background or processor.mode is Mode.OBSERVE  # Nothing waits for it.
         self.is_passive = self.is_detached or processor.strategy == "warn"  # It changes no text.
         self._gate, self._scene = services.gate, scene
+
+    def apart(self) -> "Stage":
+        """A copy with notes of its own, for work in the background."""
+        stage = copy(self)
+        stage.talk = talk = copy(self.talk)
+        talk.found, talk.warnings = Counter(), []
+        return stage
 
     async def attempt(self, hook: Callable[..., Any], *values: Any, size: int = 0) -> Outcome:
         processor = self.processor

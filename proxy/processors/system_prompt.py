@@ -36,7 +36,7 @@ class Prompt:
         return set(zip(*(self._words[at:] for at in range(self._length)), strict=False))
 
     def matches(self, text: str, start: int = 0) -> list[Match]:
-        if len(text) - start < self._length:
+        if len(text) - start < self._length or len(_WORD.findall(text, start)) < self._length:
             return []
         found = [word for word in _WORD.finditer(text, start) if word[1]]
         words = [word[1].lower() for word in found]
@@ -44,7 +44,7 @@ class Prompt:
         linked = (
             1  # Words up to here of which each pair is in the prompt. Few get far enough to be looked up.
         )
-        for at, pair in enumerate(pairwise(words) if len(words) >= self._length else (), 1):
+        for at, pair in enumerate(pairwise(words), 1):
             linked = linked + 1 if pair in self._pairs else 1
             first = at + 1 - self._length
             if linked >= self._length and tuple(words[first : at + 1]) in self._runs:

@@ -49,14 +49,14 @@ FRAGMENTS = [
     ),
     *(" ", " ", ". ", "\n", "\\n", "\\", ".", ",", "-", "@", '"', "{", "[", "]", ":", "+", "x" * 300),
 ]
+PATTERNS = [r"(?i)\bfalcon\b", r"\d{2}-?", "(?m)^ab.*$", "機.", '"[a-z]+":', r"\Q[]\E", r"n\W"]
 PIPELINES = {
     "pii": "[pii]",
     "mask": "[{pii: {method: mask}}]",
     "secrets": "[{secrets: {on: output}}]",
     "system_prompt": "[{system_prompt: {words: 5}}]",
-    "regex": r"""[{regex: {patterns: ['(?i)\bfalcon\b', '\d{2}-?', '(?m)^ab.*$', '機.', '"[a-z]+":', '\Q[]\E', 'n\W'],
-                           replacement: 'a "b" \'}}]""",
-    "all": "[{batch: {chunks: 3}}, {secrets: {on: output}}, pii, system_prompt, {token_limit: {max_reply: 60}}]",
+    "regex": json.dumps([{"regex": {"patterns": PATTERNS, "replacement": 'a "b" \\'}}], ensure_ascii=False),
+    "all": "[batch, {secrets: {on: output}}, pii, system_prompt, {token_limit: {max_reply: 60}}]",
     "sentences": f"['{CUSTOM}:Bracket', pii]",
 }
 POLICIES = {

@@ -102,6 +102,7 @@ class ResponsesRequest(Request):
                 self._add_to_preamble("user" if item.role == "user" else "system", item.content)
             elif not (item.type or "").endswith("_output"):
                 self.has_turns = True
+                self.has_references |= not item.role and item.type in (None, "item_reference")
                 self.raw_calls.append(item.arguments or item.input or item.action or item.operation)
                 if anchor := item.call_id or item.id or item.encrypted_content:
                     self.anchors.append(anchor)
