@@ -34,6 +34,8 @@ logger = logging.getLogger("callgate")
 def check_settings(settings: Settings) -> None:
     """Raises StartupError for settings under which a bundle could be forged, or got round."""
     fleet = settings.fleet
+    if fleet.console and fleet.bundle:
+        raise StartupError("both a console and fleet.bundle are named; take the policy from one of them")
     if fleet.console and not re.fullmatch(r"[!-~]{1,256}", fleet.agent_key):
         raise StartupError(f"{AGENT_KEY} is not an agent key; set it to what `callgate keys mint` printed")
     if fleet.bundle and not fleet.public_keys:
@@ -69,8 +71,10 @@ def _usable_bundle(policies: SteeredPolicies) -> Bundle:
 
 async def _follow(feed: Feed, first: asyncio.Event) -> None:
     while True:
-        await feed.attempt()
-        first.set()
+        try:
+            await feed.attempt()
+        finally:
+            first.set()
         await feed.rest()
 
 

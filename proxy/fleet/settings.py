@@ -2,9 +2,10 @@
 
 import os
 import re
-from urllib.parse import urlsplit
 
 from msgspec import Struct
+
+from proxy.console.settings import is_web_address
 
 AGENT_KEY = "CALLGATE_AGENT_KEY"
 KEY_PREFIX = "ed25519:"
@@ -18,10 +19,10 @@ class FleetSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=Tru
     signing_key: str | None = None  # The console's own. If None, it keeps one in the store.
 
     def __post_init__(self) -> None:
-        if self.console and self.bundle:
-            raise ValueError('a proxy takes its policy from "console" or from "bundle", not both')
         if self.console:
             check_console(self.console)
+        if self.bundle and "://" in self.bundle and not is_web_address(self.bundle):
+            raise ValueError("a bundle is a file, or a URL such as https://files.example.com/policy.bundle")
         for key in self.public_keys:
             check_public_key(key)
 
@@ -42,10 +43,9 @@ class FleetSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=Tru
 
 def check_console(url: str) -> str:
     """Raises ValueError without quoting the URL, which may be a login link."""
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    if not is_web_address(url):
         raise ValueError("a console's address is a URL such as https://callgate.example.com:8788")
-    if parts.query or parts.fragment or parts.username:
+    if set(url) & set("?#@"):
         raise ValueError("give the console's address alone, not a login link")
     return url
 

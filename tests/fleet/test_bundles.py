@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import subprocess
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -17,6 +18,7 @@ from proxy.fleet.seal import public_text, seal, unseal
 from proxy.fleet.settings import FleetSettings
 from proxy.settings import Settings
 from tests.fleet.rig import policy, rule
+from tests.support.certificate import write_certificate
 from tests.support.program import CALLGATE, DENIED, clean_environment, eventually
 
 STRANGER = Ed25519PrivateKey.generate()
@@ -74,6 +76,20 @@ def test_a_named_key_holds_at_first_contact(console, enrol):
     with pytest.raises(AssertionError, match="not trusted"):
         enrol(console, "--trust", public_text(STRANGER))
     enrol(console, "--trust", console.cli("policy", "key"))
+
+
+def test_the_console_beside_a_proxy_enrols_over_https_and_only_with_a_trusted_certificate(
+    serve, tries, tmp_path
+):
+    certificate, private_key = write_certificate(tmp_path)
+    central = serve("--console-port", "0", config={"tls": {"certificate": certificate, "key": private_key}})
+    address = eventually(lambda: re.search(r"console at (https://[\d.]+:\d+)\D", central.stderr))[1]
+    key = central.cli("keys", "mint", "billing").stdout.strip()
+    env = {"CALLGATE_ENROL": address, "CALLGATE_AGENT_KEY": key}
+    with pytest.raises(AssertionError, match="certificate"):
+        serve(policy=None, env=env)
+    assert not tries(serve(policy=None, env=env, config={"ca_bundle": certificate}), DENIED)
+    eventually(lambda: central.log("--verdict", "deny"))
 
 
 def test_an_edited_bundle_on_disk_is_not_obeyed(console, enrol, tries):

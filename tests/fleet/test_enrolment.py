@@ -80,7 +80,9 @@ def test_its_own_console_follows_the_bundle_without_enrolling_again(console, enr
             await asyncio.to_thread(console.save, policy(rule("touch a")))
             await asyncio.to_thread(eventually, lambda: "touch a" in seen.current.text)
             with_draft = seen.under_orders(parse(policy(), "draft"))
-            assert with_draft.judge(ToolCall("bash", {"command": "touch a"}), Context()).rule == "deny-touch-a"
+            assert (
+                with_draft.judge(ToolCall("bash", {"command": "touch a"}), Context()).rule == "deny-touch-a"
+            )
             return seen.can_issue("")
 
     assert Admin(None).do(look_on) is False
@@ -216,6 +218,10 @@ def test_what_cannot_be_enforced_does_not_start(console, enrol, serve):
         enrol(console, key="cg_" + "0" * 40)
     with pytest.raises(AssertionError, match="not an agent key"):
         enrol(console, key="cg_1\ncg_2")
+    with pytest.raises(AssertionError, match="Invalid value for '--trust'"):
+        enrol(console, "--trust", "nonsense")
+    with pytest.raises(AssertionError, match="one of them"):
+        enrol(console, config={"fleet": {"bundle": "policy.bundle"}})
     with pytest.raises(AssertionError, match="pass_routes"):
         enrol(console, config={"pass_routes": ["/v1/batches"]})
     with pytest.raises(AssertionError, match="a home or a system folder"):
