@@ -1,6 +1,7 @@
 """`python -m bench`, or `make bench ARGS=...`."""
 
 import resource
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -41,6 +42,7 @@ def main(
     """Time callgate beside a bare relay, on loopback. With no group named, all but `fleet` run."""
     render = Table.as_json if as_json else Table.as_markdown if markdown else Table.as_text
     options, failed = Options(effort, only, peers.expanduser().absolute()), []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that its servers are stopped too.
     _allow_open_files()
     click.echo(render(machine(effort)))
     for name in GROUPS if "all" in groups else groups or USUAL_GROUPS:
