@@ -101,6 +101,8 @@ def _instead(new: Any, _old: Any) -> Any:
 def _read(config: Path) -> Settings:
     document = yamlfile.Document.read(config)
     settings = document.convert(Settings)
+    for name in {"config", "mode_is_given"}.intersection(document.keys(())):
+        raise document.error((name,), f'"{name}" is not a setting')
     try:
         check_url(settings.upstream or "http://unset")
     except ValueError as error:

@@ -11,7 +11,7 @@ from policy.types import Mode
 from policy.yamlfile import ConfigError
 from proxy import settings
 from proxy.errors import StartupError
-from proxy.fleet.settings import check_console
+from proxy.fleet.settings import check_console, check_public_key
 from proxy.store import StoreUnavailable
 
 _PORT = click.IntRange(0, 65535)
@@ -37,6 +37,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "A console to take policy from and report to, with CALLGATE_AGENT_KEY.",
     },
     "trust": {
+        "type": check_public_key,
         "multiple": True,
         "metavar": "KEY",
         "help": "A public key that must have signed that policy.  [default: the console's, at first contact]",
