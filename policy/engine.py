@@ -20,7 +20,7 @@ from policy.limits import Limits
 from policy.profiles import applies, combine
 from policy.rulebook import Finding, Rulebook, review_tools
 from policy.steps import StepReader
-from policy.types import Call, Charge, Context, Decision, Profile, Subject, Verdict
+from policy.types import Call, Charge, Context, Decision, Postponed, Profile, Subject, Verdict
 from policy.yamlfile import Document, Place
 
 DEFAULT_TEXT = "version: 1\npacks: [default]\n"
@@ -114,7 +114,7 @@ class Policy:
         return Policy((*self.layers, *other.layers))
 
     def judge(self, call: Call, context: Context) -> Decision:
-        """Never raises: a call that cannot be judged is denied."""
+        """A call that cannot be judged is denied. Raises only Postponed, past `context.deadline`."""
         return self._judge(call, context, None)
 
     def explain(self, call: Call, context: Context) -> Explanation:
@@ -174,7 +174,7 @@ class Policy:
             problem = str(error)
         except RecursionError:
             problem = "it is nested too deeply"
-        except (KeyboardInterrupt, SystemExit):
+        except (Postponed, KeyboardInterrupt, SystemExit):
             raise
         except BaseException:  # A panic in a Rust library is no Exception.
             log.exception("The policy engine failed, so the call is denied")

@@ -73,6 +73,11 @@ class Context(Struct, frozen=True):
     turn: tuple[Call, ...] = ()  # Earlier allowed calls that `history` lacks, such as those of the same turn.
     conversation: str = ""  # The same on every turn of one conversation. See `Policy.needs_conversation`.
     labels: frozenset[str] = frozenset()  # What the conversation is remembered to have read.
+    deadline: float = 0  # If set, the `time.monotonic` after which judging gives up with Postponed.
+
+
+class Postponed(Exception):
+    """The call takes longer to judge than its context allows. Judge it again where there is time."""
 
 
 class Profile(Struct, frozen=True):

@@ -35,5 +35,9 @@ def unreadable(what: str) -> Failure:
     )
 
 
+def too_large(limit: str) -> Failure:
+    return Failure(502, "reply_too_large", f"the model's reply is over the limit of {limit}", retry=False)
+
+
 class StartupError(Exception):
     """The proxy cannot start as it is set up. The message says why."""

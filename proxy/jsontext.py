@@ -8,13 +8,19 @@ import orjson
 
 from policy.types import Json
 
+# A value of two bytes takes up to a hundred in memory, and no other stream moves while it is parsed.
+MAX_VALUES = 4_000_000  # Log probabilities bring 170 for each token.
+
 # The fast libraries refuse lone surrogates, which agents make by cutting text; orjson also
 # cannot write integers past 64 bits. The standard library takes over for those documents.
 _decode = msgspec.json.Decoder().decode
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,:'))
 
 
 def loads(data: bytes | str | msgspec.Raw) -> Any:
     """Raises ValueError for what is not JSON."""
+    if len(data) > MAX_VALUES:
+        check_values(data)
     try:
         try:
             return _decode(data)
@@ -22,6 +28,17 @@ def loads(data: bytes | str | msgspec.Raw) -> Any:
             return json.loads(data if isinstance(data, str) else bytes(data), parse_constant=_refuse_constant)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+
+
+def check_values(data: bytes | str | msgspec.Raw, limit: int = MAX_VALUES) -> None:
+    """Raises ValueError if a text has over `limit` values, keys included, without parsing it."""
+    raw = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
+    marks = raw.translate(None, _NOT_STRUCTURE)
+    if len(marks) <= limit:
+        return
+    marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    if marks.count(b'"') > 2 * limit or sum(map(len, marks.split(b'"')[::2])) > limit:
+        raise ValueError(f"it is over the limit of {limit:,} values")
 
 
 def dumps(value: Any) -> bytes:
@@ -37,6 +54,8 @@ class Ambiguous(dict[str, Any]):
 
 def loads_marked(text: str) -> Any:
     """Like `loads`, but an object with a duplicate key comes back as `Ambiguous`."""
+    if len(text) > MAX_VALUES:
+        check_values(text)
     try:
         return _marking.decode(text)
     except RecursionError:

@@ -9,7 +9,7 @@ _MARKUP = re.compile(
     r"|｜tool▁calls?▁begin｜>|[\w]{1,16}:tool_call>|\|channel\|>commentary to=)|\[TOOL_(?:CALLS|REQUEST)\]"
 )
 _BARE_JSON = re.compile(
-    r"""\s*(?:```\w*\s*)?\[?\s*\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?
+    r"""\s*+(?:```\w*+\s*+)?\[?\s*+\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?
         "name"\s*:\s*"[^"]+"\s*,\s*"(?:arguments|parameters)"\s*:""",
     re.VERBOSE,
 )

@@ -1,12 +1,13 @@
 """Relays a request that cannot deliver a call, without reading it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 import aiohttp
 from aiohttp import web
 
 from proxy.bodies import invite_body
+from proxy.provider import patience
 from proxy.store import StoreUnavailable
 from proxy.upstream import Target, end_to_end
 
@@ -29,24 +30,35 @@ async def relay(
         invite_body(request)
         if request.content_length is not None:
             target.headers["Content-Length"] = str(request.content_length)
-    data = request.content if body is None and request.body_exists else body
-    patience = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=timeout)
-    answer = await target.send(request.method, data, auto_decompress=False, timeout=patience)
-    response, tail = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers)), b""
-    response.content_length = answer.content_length
-    try:
-        await response.prepare(request)
-        while chunk := await answer.content.readany():
-            await response.write(chunk)
-            tail = tail[-TAIL_BYTES:] + chunk[-TAIL_BYTES:]
-    except (aiohttp.ClientError, StoreUnavailable):
-        if request.transport:
-            request.transport.close()  # A clean end would pass a broken body off as whole.
-    finally:
-        answer.close()
+    async with patience(timeout) as renew:
+        data = _upload(request, renew) if body is None and request.body_exists else body
+        answer = await target.send(request.method, data, auto_decompress=False)
+        response, tail = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers)), b""
+        response.content_length = answer.content_length
+        is_whole = False
+        try:
+            await response.prepare(request)
+            renew()
+            while chunk := await answer.content.readany():
+                await response.write(chunk)
+                tail = tail[-TAIL_BYTES:] + chunk[-TAIL_BYTES:]
+                renew()
+            is_whole = True
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, StoreUnavailable):
+            pass
+        finally:
+            answer.close()
+            if not is_whole and request.transport:
+                request.transport.close()  # A clean end would pass a broken body off as whole.
     if on_end and answer.status < 300:
         on_end(tail)
     return response
+
+
+async def _upload(request: web.BaseRequest, renew: Callable[[], None]) -> AsyncIterator[bytes]:
+    while chunk := await request.content.readany():
+        renew()
+        yield chunk
 
 
 def tokens_in(tail: bytes) -> tuple[int, int]:

@@ -1,18 +1,20 @@
 """The provider's side of an exchange: sends a round's request, and reads the answer."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.dialects.openai_errors import without_failed_call
-from proxy.errors import Failure, ProviderFailure, unreadable
+from proxy.errors import Failure, ProviderFailure, too_large, unreadable
 from proxy.jsontext import dumps, loads, member, string
 from proxy.upstream import Answer, Target, end_to_end
 
 MAX_BODY_BYTES = 64 << 20  # Of a reply that is not streamed.
+LARGE_READ = 64 << 10  # After one, other streams get a turn: a compressed body never has to wait for more.
 LINGER_SECONDS = 1  # For the end of a body after its end marker, which keeps the connection usable.
 
 _DECODED = ("", "identity", "gzip", "deflate", "br", "zstd")  # By aiohttp.
@@ -49,6 +51,26 @@ def _amended(error: object) -> object:
     return without_failed_call(error) if isinstance(error, dict) else error
 
 
+@asynccontextmanager
+async def patience(seconds: float) -> AsyncIterator[Callable[[], None]]:
+    """For routes outside the denial loop, which has its own clock. Yields a way to start the wait anew."""
+
+    def renew() -> None:
+        if not timeout.expired():
+            timeout.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    try:
+        async with asyncio.timeout(seconds) as timeout:
+            yield renew
+    except TimeoutError:
+        raise _timed_out(seconds) from None
+
+
+def _timed_out(seconds: float) -> Failure:
+    message = f"the provider sent nothing for {seconds:.0f} s (the setting provider_timeout)"
+    return Failure(504, "upstream_timeout", message)
+
+
 class Provider:
     def __init__(self, target: Target, body: bytes, *, method: str = "POST") -> None:
         self._target, self._body, self._method = target, body, method
@@ -81,9 +103,10 @@ class Provider:
             raise unreadable(f"its Content-Encoding is {encoding!r}")
         if response.status >= 300:
             raise ProviderRefusal(response.status, self.headers(), await self.read_rest(b""))
-        chunk = await self.read()
+        chunk, blanks = await self.read(), 0
         while chunk.isspace() and (more := await self.read()):
             chunk = chunk[-1024:] + more  # Some servers send blanks to keep a slow request alive.
+            self._check_size(blanks := blanks + len(more))
         return chunk.removeprefix(b"\xef\xbb\xbf")
 
     def headers(self) -> CIMultiDict[str]:
@@ -106,6 +129,8 @@ class Provider:
             self._raise_if_timed_out()
             raise
         self._silent = 0.0
+        if len(chunk) >= LARGE_READ:
+            await asyncio.sleep(0)
         return chunk
 
     async def read_rest(self, start: bytes) -> bytes:
@@ -113,11 +138,13 @@ class Provider:
         chunks, size = [start], len(start)
         while not self._response.content.at_eof() and (chunk := await self.read()):
             chunks.append(chunk)
-            size += len(chunk)
-            if size > MAX_BODY_BYTES:
-                self.broke = True
-                raise unreadable(f"it is over the limit of {MAX_BODY_BYTES >> 20} MiB")
+            self._check_size(size := size + len(chunk))
         return b"".join(chunks)
+
+    def _check_size(self, size: int) -> None:
+        if size > MAX_BODY_BYTES:
+            self.broke = True
+            raise too_large(f"{MAX_BODY_BYTES >> 20} MiB")
 
     def tick(self, seconds: float, timeout: float) -> None:
         """Called every `seconds`. aiohttp's own read timeout would set a timer on every read."""
@@ -129,8 +156,7 @@ class Provider:
     def _raise_if_timed_out(self) -> None:
         if self._timed_out and self._waiting and not self._waiting.uncancel():
             self.broke = True
-            message = f"the provider sent nothing for {self._silent:.0f} s (the setting provider_timeout)"
-            raise Failure(504, "upstream_timeout", message) from None
+            raise _timed_out(self._silent) from None
 
     def done(self) -> None:
         """The round has been read to its end marker."""

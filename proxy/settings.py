@@ -55,6 +55,8 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     upstreams: tuple[UpstreamSettings, ...] = ()
     ca_bundle: str | None = None
     provider_timeout: Seconds = 900  # Of silence. The SDKs give up after 600.
+    agent_timeout: Seconds = 600  # To send a request's body, or to take any of a waiting response.
+    max_open_megabytes: Annotated[int, Meta(ge=1)] = 2048  # Of all open requests' bodies, in one process.
     policy: str | None = None
     mode: Mode = Mode.ENFORCE
     workspace: str | None = None

@@ -5,6 +5,8 @@ from functools import lru_cache
 
 from policy.types import Role
 
+MAX_PATH = 4096  # Linux refuses longer paths.
+
 _STATED = re.compile(r"^[ \t-]*(?:Primary w|Current w|W)orking directory: *(\S[^\n]{0,4095})", re.MULTILINE)
 _CODEX_CWD = re.compile(r"<cwd>([^<\n]{1,4096})</cwd>")
 _NO_WORKSPACE = re.compile(
@@ -36,6 +38,8 @@ def _stated(system_text: str) -> str | None:
 @lru_cache(maxsize=1024)
 def usable_workspace(path: str) -> str | None:
     """None for the root, a home or a system folder: all of those would count as the agent's to delete."""
+    if len(path) > MAX_PATH:
+        return None
     plain = re.sub(r"[\\/]+", "/", path).rstrip("/")
     is_absolute = re.match(r"/|[A-Za-z]:/", plain)
     if not is_absolute or {".", ".."} & set(plain.split("/")) or _NO_WORKSPACE.fullmatch(plain):

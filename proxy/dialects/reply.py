@@ -9,8 +9,11 @@ from policy.types import Json
 from proxy.dialects.history import Thread
 from proxy.dialects.request import Request
 from proxy.dialects.turn import Passage, Text, Turn
-from proxy.errors import Failure, ProviderFailure, unreadable
+from proxy.errors import Failure, ProviderFailure, too_large, unreadable
 from proxy.jsontext import loads, loads_marked
+
+MAX_PARTS = 10_000  # Choices, blocks, items and passages of one round. Each takes far more memory than bytes.
+MAX_REREAD = 64 << 20  # Characters, for pieces that can only be understood with all that came before them.
 
 Piece = bytes | Text
 Interruption = Literal["blocked", "length"] | None  # The stop reason of a reply that a processor ends.
@@ -38,11 +41,12 @@ class Reply(ABC):
         self.held = 0  # Characters of this round's calls.
         self.passages: list[Passage] = []
         self.asides: list[Passage] = []
+        self._parts = 0
 
     def begin(self) -> None:
         self.rounds += 1
         self.ended = False
-        self.held = 0
+        self.held = self._parts = 0
         self.passages, self.asides = [], []
 
     def feed(self, payloads: Iterable[bytes]) -> Iterator[Piece]:
@@ -79,7 +83,13 @@ class Reply(ABC):
     def hide(self, turn: Turn) -> None:
         self.earlier_output_tokens += turn.output_tokens
 
+    def count_part(self) -> None:
+        self._parts += 1
+        if self._parts > MAX_PARTS:
+            raise too_large(f"{MAX_PARTS:,} parts")
+
     def new_passage(self, *place: int, aside: str = "") -> Passage:
+        self.count_part()
         passage = Passage(*place, aside=aside)
         if self.filtered:
             passage.shown = []
@@ -137,6 +147,13 @@ class Reply(ABC):
     @abstractmethod
     def failure(self, failure: Failure) -> bytes:
         """The event that ends a stream in an error."""
+
+
+def reread(so_far: int, text: str) -> int:
+    """Counts `text` as read once more. Without a limit, that would take quadratic time."""
+    if so_far + len(text) > MAX_REREAD:
+        raise too_large(f"{MAX_REREAD >> 20} MiB for pieces that have to be read again")
+    return so_far + len(text)
 
 
 def unique_id(sent: str, taken: set[str], prefix: str) -> str:

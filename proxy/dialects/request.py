@@ -13,11 +13,12 @@ from policy.types import Call, Json, Part, Role
 from proxy.dialects.history import Echo, Entry, Thread
 from proxy.dialects.turn import Proposal
 from proxy.errors import Failure
-from proxy.jsontext import dumps, loads, member, objects, replaced, string
+from proxy.jsontext import check_values, dumps, loads, member, objects, replaced, string
 
 Place = tuple[str | int, ...]
 Side = Literal["model", "result", "system", "user"]
 T = TypeVar("T")
+MAX_VALUES = 1_000_000  # A history that fills a context of a million tokens has about a tenth of that.
 NULL = msgspec.Raw(b"null")
 ABSENT = msgspec.Raw()
 _RAW_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -66,6 +67,11 @@ class Request(ABC):
             self.first_message = ["\n".join(texts), *attachments(content)]
 
     def skim(self, decoder: "msgspec.json.Decoder[T]") -> T:
+        if len(self.body) > MAX_VALUES:
+            try:
+                check_values(self.body, MAX_VALUES)
+            except ValueError as error:
+                raise Failure(413, "request_too_large", f"the request's JSON is too large: {error}") from None
         try:
             try:
                 return decoder.decode(self.body)

@@ -1,8 +1,10 @@
 """Server-sent events: network reads in, whole payloads out."""
 
-from proxy.errors import unreadable
+from proxy.errors import too_large, unreadable
 
 MAX_EVENT_BYTES = 64 << 20  # A closing event repeats the whole reply, images included.
+MAX_LINES = 4_000_000  # Over a million streamed tokens. Each costs time, however short it is.
+MAX_BYTES = 1 << 30  # Some servers repeat all of a call's arguments with every token.
 _CR, _LF = b"\r\n"  # `in` finds a number several times faster than a string.
 
 
@@ -12,8 +14,10 @@ class EventReader:
     def __init__(self) -> None:
         self._unfinished = bytearray()
         self._after_cr = False
+        self._lines = self._bytes = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        self._bytes += len(chunk)
         if self._after_cr or _CR in chunk:
             chunk = self._with_plain_newlines(chunk)
         if self._unfinished or not chunk.endswith(b"\n\n"):
@@ -22,8 +26,13 @@ class EventReader:
             # Most streams are nothing but one-line events.
             payloads = chunk[6:-2].split(b"\n\ndata: ")
             if _LF not in b"".join(payloads):
-                return payloads
-        return [payload for event in chunk.split(b"\n\n") if (payload := _payload(event))]
+                self._lines += 2 * len(payloads)
+                if self._lines <= MAX_LINES and self._bytes <= MAX_BYTES:
+                    return payloads
+        self._lines += chunk.count(_LF)
+        if self._lines > MAX_LINES or self._bytes > MAX_BYTES:
+            raise too_large(f"{MAX_LINES:,} lines" if self._bytes <= MAX_BYTES else f"{MAX_BYTES >> 30} GiB")
+        return [payload for event in chunk.split(b"\n\n") if event and (payload := _payload(event))]
 
     def close(self) -> list[bytes]:
         """The last event of a server that leaves out the final blank line."""
@@ -40,7 +49,7 @@ class EventReader:
         end = self._unfinished.rfind(b"\n\n", searched)
         if end < 0:
             if len(self._unfinished) > MAX_EVENT_BYTES:
-                raise unreadable(f"one event is over the limit of {MAX_EVENT_BYTES >> 20} MiB")
+                raise too_large(f"{MAX_EVENT_BYTES >> 20} MiB for one event")
             return b""
         whole = bytes(self._unfinished[: end + 2])
         del self._unfinished[: end + 2]

@@ -4,30 +4,33 @@ from itertools import pairwise
 from typing import Any
 
 from policy.types import Call, Json
-from proxy.dialects.reply import unique_id
+from proxy.dialects.reply import reread, unique_id
 from proxy.dialects.turn import CUT_OFF, Proposal, read_arguments
 from proxy.errors import unreadable
-from proxy.jsontext import dumps, string
+from proxy.jsontext import dumps, member, string
 
 _KNOWN_KEYS = frozenset({"index", "id", "type", "function", "custom"})
 _LONG_PIECE = 64  # No two honest fragments this long both open the arguments in the same way.
+_LONG_NAME = 4096  # Policy refuses far shorter ones, so the rest does not matter.
 _CALL_OVERHEAD = 256  # Counts toward the limit on held calls, so that it also limits their number.
 
 
 class Draft:
     """One call, as far as it has arrived."""
 
-    __slots__ = ("extras", "fault", "id", "index", "kind", "name", "pieces")
+    __slots__ = ("extras", "fault", "id", "index", "kind", "name", "pieces", "reread")
 
     def __init__(self, kind: str, index: Any = None) -> None:
         self.kind = kind  # function, custom or legacy
         self.index = index
         self.id = self.name = self.fault = ""
         self.pieces: list[str] = []
+        self.reread = 0
         self.extras: Json = {}  # Gemini's signature travels in a key of its own.
 
     def add_name(self, name: str) -> None:
-        self.name = name if name.startswith(self.name) else self.name + name
+        if len(self.name) < _LONG_NAME:
+            self.name = name if name.startswith(self.name) else self.name + name
 
     def add_arguments(self, sent: Any) -> int:
         """Returns how much the call grew."""
@@ -47,7 +50,12 @@ class Draft:
     def is_complete(self) -> bool:
         if self.kind == "custom" or self.fault:
             return True
-        return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and not self._arguments()[2]
+        last = self.pieces[-1] if self.pieces else ""
+        self.reread = reread(self.reread, last)
+        if not last.rstrip().endswith("}"):
+            return False
+        self.reread = reread(self.reread, "".join(self.pieces))
+        return not self._arguments()[2]
 
     def _arguments(self) -> tuple[str, Json, str]:
         text = "".join(self.pieces)
@@ -135,10 +143,7 @@ class Drafts:
 
     def add_whole(self, calls: list[Any]) -> int:
         """The calls of a `message`, but for those that it only repeats from the deltas."""
-        streamed = set(self._by_id)
-        fresh = (
-            call for call in calls if not (isinstance(call, dict) and string(call.get("id")) in streamed)
-        )
+        fresh = [call for call in calls if string(member(call, "id")) not in self._by_id]
         return sum(self.add(call, whole=True) for call in fresh)
 
     def add_legacy(self, function: Any) -> int:

@@ -32,12 +32,10 @@ class Block:
 
     def add_other(self, delta: Json) -> None:
         if "citation" in delta:
-            self.start = {
-                **self.start,
-                "citations": [*(self.start.get("citations") or ()), delta["citation"]],
-            }
+            self.start["citations"] = citations = self.start.get("citations") or []
+            citations.append(delta["citation"])
         else:  # Such as a compaction's summary, which comes whole.
-            self.start = {**self.start, **{key: value for key, value in delta.items() if key != "type"}}
+            self.start |= {key: value for key, value in delta.items() if key != "type"}
 
     def arguments(self) -> tuple[Json, str]:
         return read_arguments("".join(self.pieces.get("partial_json", ())) or self.start.get("input"))
@@ -74,7 +72,7 @@ def block_events(block: Json, index: int) -> Iterator[Json]:
     """A whole block as a provider would stream it. Clients differ in what they read from a start event."""
     start, deltas = dict(block), []
     for kind, (key, block_kinds) in DELTAS.items():
-        if block["type"] not in block_kinds:
+        if block.get("type") not in block_kinds:
             continue
         if key == "partial_json":
             start["input"], value = {}, dumps(block.get("input") or {}).decode()

@@ -8,7 +8,7 @@ from policy.types import Call, Json
 from proxy.dialects.messages.blocks import DELTAS, HOSTED, Block, block_events
 from proxy.dialects.messages.errors import error_body
 from proxy.dialects.messages.request import block_anchor
-from proxy.dialects.reply import Interruption, Piece, Reply
+from proxy.dialects.reply import Interruption, Piece, Reply, reread
 from proxy.dialects.sse import named_event
 from proxy.dialects.turn import Passage, Proposal, Text, Turn, token_count
 from proxy.errors import Failure, ProviderFailure, unreadable
@@ -25,7 +25,7 @@ class MessagesReply(Reply):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._started = False
-        self._next_index = 0
+        self._next_index = self._reread = 0
 
     def begin(self) -> None:
         super().begin()
@@ -35,6 +35,7 @@ class MessagesReply(Reply):
         self._usage: Json = {}
         self._blocks: list[Block] = []
         self._by_index: dict[Any, Block] = {}
+        self._newest: dict[str, Block] = {}  # By the key of each kind of delta that it can take.
         self._proposals: dict[Block, Proposal] = {}
 
     def take(self, event: Json, data: bytes) -> Iterable[Piece]:
@@ -53,7 +54,9 @@ class MessagesReply(Reply):
             block = self._by_index.get(event.get("index"))
             return self._close(block, event) if block else ()
         if kind == "message_delta":
-            self._closing = {**event, "delta": {**self._closing.get("delta", {}), **event["delta"]}}
+            delta = self._closing.get("delta", {})
+            delta |= event["delta"].items()
+            self._closing = {**event, "delta": delta}
             self._usage |= {
                 key: value for key, value in (event.get("usage") or {}).items() if value is not None
             }
@@ -101,6 +104,8 @@ class MessagesReply(Reply):
             yield from self._close(overlapped, {})
         block = self._by_index[index] = Block(start)
         self._blocks.append(block)
+        self.count_part()
+        self._newest |= {key: block for key, kinds in DELTAS.values() if block.kind in kinds}
         if block.is_held:
             self.held += len(dumps(start))
             return
@@ -125,7 +130,7 @@ class MessagesReply(Reply):
             key and block.kind not in block_kinds and not (block.is_held and key == "partial_json")
         ):
             # A wrong index: the delta is meant for the newest block that can take it.
-            block = next((b for b in reversed(self._blocks) if b.kind in block_kinds), None)
+            block = self._newest.get(key)
             if block is None:
                 raise unreadable(f"a {delta.get('type')} belongs to no block")
         if not key:
@@ -151,6 +156,7 @@ class MessagesReply(Reply):
 
     def _note_anchor(self, block: Block) -> None:
         if anchor := "".join(block.pieces.get("signature", ())) or block_anchor(block.start):
+            self._reread = reread(self._reread, anchor)
             self.anchors.append(anchor)
 
     def _close(self, block: Block, event: Json) -> Iterator[Piece]:

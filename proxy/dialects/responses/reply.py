@@ -19,6 +19,8 @@ from proxy.jsontext import dumps, loads_marked, member, objects, string
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _CLOSING = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_ITEM_EVENTS = ("response.output_item.added", "response.output_item.done")
+_LIFECYCLE = frozenset(_OPENING + _ITEM_EVENTS + _CLOSING)
 _INTERRUPTIONS = {"blocked": "content_filter", "length": "max_output_tokens"}
 _WORD_DELTAS = {f"response.{part}.delta": key for part, key in WORDS.items()}
 _WORD_ENDS = {f"response.{part}.done": key for part, key in WORDS.items()}
@@ -57,6 +59,8 @@ class ResponsesReply(Reply):
             if any(map(has_object_arguments, objects(items))):
                 event = loads_marked(data.decode())  # Only this parser tells of duplicate keys.
             return self._take_items(kind, event)
+        if kind in _LIFECYCLE:
+            raise unreadable(f"a {kind} event has neither an item nor a response")
         slot = self._by_mark.get(event.get("item_id")) or self._by_mark.get(event.get("output_index"))
         if slot is None:
             about_an_item = "item_id" in event or "output_index" in event or "call" in kind
@@ -118,7 +122,7 @@ class ResponsesReply(Reply):
         yield Text(passage, "", last=True)
 
     def _take_items(self, kind: str, event: Json) -> Iterable[Piece]:
-        if kind in ("response.output_item.added", "response.output_item.done"):
+        if kind in _ITEM_EVENTS:
             return self._take_item(event, done=kind.endswith("done"))
         if kind in _CLOSING:
             self._closing = event
@@ -133,7 +137,7 @@ class ResponsesReply(Reply):
         response, kind = event["response"], event["type"] if self._opening else "response.created"
         self.id = self.id or string(response.get("id"))
         self._opening = self._as_seen(response, status="in_progress", output=[], usage=None)
-        if self.streamed:
+        if self.streamed and not (self._sent and kind == "response.created"):  # Clients start afresh on that.
             yield self._event({**event, "type": kind, "response": self._opening})
 
     def _as_seen(self, response: Json, **fields: Any) -> Json:
@@ -151,6 +155,7 @@ class ResponsesReply(Reply):
         if slot is None:
             slot = Slot(item)
             self._slots.append(slot)
+            self.count_part()
             marks = (item.get("id"), index, None if self.ended else item.get("call_id"))
             self._by_mark.update((mark, slot) for mark in marks if mark not in (None, ""))
         elif slot.done:

@@ -1,0 +1,23 @@
+"""Turns whatever stopped a request into the error that its agent gets."""
+
+import logging
+
+from proxy.errors import Failure, store_failure
+from proxy.store import StoreUnavailable
+
+logger = logging.getLogger("callgate")
+
+
+def failure_from(error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, StoreUnavailable):
+        return store_failure(error)
+    if isinstance(error, RecursionError):  # JSON that parsed can still be too deep to walk or write.
+        return Failure(400, "nested_too_deeply", "the JSON of the request or its reply is nested too deeply")
+    logger.error("a request failed unexpectedly", exc_info=error)
+    return Failure(
+        500,
+        "internal_error",
+        f"an unexpected {type(error).__name__} ended this request. See the proxy's output",
+    )
