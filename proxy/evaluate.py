@@ -23,6 +23,7 @@ from proxy.scene import Scene
 from proxy.services import Services
 from proxy.workspace import usable_workspace
 
+MAX_BYTES = 16 << 20  # As for a model's calls.
 WAIT_SECONDS = 8  # For an approval. Guards give up after 10.
 
 
@@ -41,7 +42,7 @@ class Question(Struct):
 async def evaluate(request: web.BaseRequest, badge: Badge, door: Door, services: Services) -> web.Response:
     if request.method != "POST":
         raise Failure(405, "method_not_allowed", "/v1/evaluate takes POST")
-    body = await read_body(request)
+    body = await read_body(request, MAX_BYTES)
     question = _read(body)
     scene = _scene(question, _as_claimed(question, request, badge, door), services)
     sent = question.arguments

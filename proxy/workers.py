@@ -16,7 +16,9 @@ from proxy.errors import StartupError
 from proxy.front import listen
 from proxy.settings import Settings
 
-RESTART_PAUSE = 1.0  # Seconds from one start of a worker to its next.
+POLL_SECONDS = 0.1
+RETRY_SECONDS = 10  # For a worker that could not start, as with a broken policy file or the store down.
+_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 logger = logging.getLogger("callgate")
 
@@ -54,15 +56,18 @@ def _listeners(settings: Settings) -> list[socket.socket]:
 
 class _Parent:
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         # They stay open here, so that connections wait for a worker's successor rather than fail.
         self._listeners = _listeners(settings)
+        self._port = self._listeners[0].getsockname()[1]
         self._folder = Path(tempfile.mkdtemp(prefix="callgate-metrics-"))
         self._lifeline, self._lifeline_end = os.pipe()
-        self._workers: dict[int, tuple[int, float]] = {}  # By pid: its number, and when it started.
-        self._is_stopping = False
+        self._running: dict[int, int] = {}  # Workers' numbers by pid.
+        self._due = dict.fromkeys(range(1, settings.workers), 0.0)  # When to start each of the others.
+        self._is_stopping = self._has_failed = False
 
     def run(self) -> Seat:
-        for number in signal.SIGINT, signal.SIGTERM:
+        for number in _SIGNALS:
             signal.signal(number, self._stop)
         waiting, started = os.pipe()
         if seat := self._start(0, started):
@@ -70,41 +75,42 @@ class _Parent:
         os.close(started)
         if not os.read(waiting, 1):  # One worker alone says what is wrong with the set-up.
             self._stop()
-        for worker in range(1, len(self._listeners)):
-            if seat := self._start(worker):
-                return seat
-        failed = False
-        while self._workers:
-            pid, status = os.wait()
-            if pid not in self._workers:  # As a container's first process, this one inherits orphans.
-                continue
-            (worker, since), code = self._workers.pop(pid), os.waitstatus_to_exitcode(status)
-            if self._is_stopping:
-                failed = failed or code > 0
-                continue
-            time.sleep(
-                max(since + RESTART_PAUSE - time.monotonic(), 0.1)
-            )  # A signal to all may be on its way.
-            if not self._is_stopping:
-                logger.error("worker %d ended with status %d, and is replaced", pid, code)
-            if seat := self._start(worker):
-                return seat
+        while self._running or not self._is_stopping:
+            for worker in [worker for worker, due in self._due.items() if due <= time.monotonic()]:
+                del self._due[worker]
+                if seat := self._start(worker):
+                    return seat
+            time.sleep(POLL_SECONDS)
+            while self._running and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self._running:  # As a container's first process, this one inherits orphans.
+                    self._replace(ended[0], os.waitstatus_to_exitcode(ended[1]))
         rmtree(self._folder, ignore_errors=True)
-        sys.exit(int(failed))
+        sys.exit(int(self._has_failed))
+
+    def _replace(self, pid: int, status: int) -> None:
+        worker = self._running.pop(pid)
+        if self._is_stopping:
+            self._has_failed |= status > 0
+            return
+        self._due[worker] = time.monotonic() + (RETRY_SECONDS if status > 0 else 0)
+        if status > 0 and sys.platform == "linux":  # It cannot start, so the others take its connections.
+            self._listeners[worker].close()
+        logger.error("worker %d ended with status %d, and is replaced", pid, status)
 
     def _start(self, worker: int, started: int | None = None) -> Seat | None:
-        signals = signal.SIGINT, signal.SIGTERM
-        signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # `_stop` must not run between these steps.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # `_stop` must not run between these steps.
         try:
             if self._is_stopping:
                 return None
+            if self._listeners[worker].fileno() < 0:
+                self._listeners[worker] = listen(self._settings, self._port, shared=True)
             if pid := os.fork():
-                self._workers[pid] = worker, time.monotonic()
+                self._running[pid] = worker
                 return None
-            for number in signals:
+            for number in _SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
         finally:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
         os.close(self._lifeline_end)
         own = self._listeners[worker]
         for listener in set(self._listeners) - {own}:

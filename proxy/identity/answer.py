@@ -51,7 +51,7 @@ class HeldAnswer:
                 self._is_claiming = True  # It stays so after a failure, as this chunk is then lost.
                 await self._harvest.claim()
                 self._is_claiming = False
-            if self._key:
+            if self._key and (self._kept or self._key in chunk or not chunk.endswith(b"\n")):
                 chunk = self._masked(self._kept + chunk)
         return chunk
 

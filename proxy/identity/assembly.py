@@ -5,7 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
+from yarl import URL
+
 from proxy.browsers import is_loopback
+from proxy.caller import CREDENTIAL_PARAMETERS
 from proxy.errors import StartupError
 from proxy.identity.access import Access
 from proxy.identity.door import Door
@@ -38,7 +41,9 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
     roster, usage = Roster(await Keys.open(store)), await Usage.open(store)
     door = Door(settings.identity, roster, issuers, usage, is_private=is_private)
     await roster.refresh()
-    if provider_keys.any and not (door.is_guarded or is_loopback(settings.host)):
+    urls = [URL(url) for url in (settings.upstream, *(each.url for each in settings.upstreams)) if url]
+    is_in_a_url = any(url.password or url.query.keys() & CREDENTIAL_PARAMETERS for url in urls)
+    if (provider_keys.any or is_in_a_url) and not (door.is_guarded or is_loopback(settings.host)):
         raise StartupError(
             f"this proxy holds a provider key, which anyone who reaches {settings.host} could use. "
             "First mint an agent key (`callgate keys mint NAME`), name an issuer, or set identity.required"

@@ -1,5 +1,6 @@
 """The way to the provider for an agent with a key: all that goes up is checked, and credentials swapped."""
 
+import re
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -8,17 +9,18 @@ from proxy.errors import Failure
 from proxy.identity.answer import HeldAnswer
 from proxy.identity.harvest import harvest_for
 from proxy.identity.provider_keys import ProviderKey
-from proxy.identity.references import Mentions, mentions_in
+from proxy.identity.references import NOTHING, mentions_in
 from proxy.identity.tenant import COLLECTION, Tenant
 from proxy.routes import Route
 from proxy.upstream import Answer, Target
 
 WITHHELD = b"[agent key withheld by callgate]"
-# These choose the account that a key acts in, which is not the agent's to choose.
-_ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project", "ChatGPT-Account-Id", "Anthropic-Workspace-Id")
-# With these, some gateways would take the key to an address of the agent's choice.
-_ROUTING_PREFIXES = ("x-portkey-", "helicone-target", "x-litellm-api-", "x-forwarded-host", "x-http-method")
-_DROPPED_WITH_A_KEY = frozenset(name.lower() for name in (*CREDENTIAL_HEADERS, *_ACCOUNT_HEADERS))
+# Beside credentials: the account that a key acts in, and what would make a gateway send the key elsewhere.
+_is_the_keys_business = re.compile(
+    rf"(?i)({'|'.join(CREDENTIAL_HEADERS)}|openai-(organization|project)|chatgpt-account-id|anthropic-workspace-id)$"
+    r"|x-portkey-|helicone-target|x-litellm-api-|x-forwarded-host|x-(http-)?method"
+).match
+_KEY_HEADERS = {"openai": "authorization", "anthropic": "x-api-key"}
 
 Background = Callable[[Coroutine[Any, Any, None]], None]
 
@@ -41,14 +43,9 @@ class GuardedTarget(Target):
         headers = self.headers
         headers.popall(KEY_HEADER, None)
         headers.popall("Accept-Encoding", None)  # Answers are read on their way.
-        for name, value in list(headers.items()):
-            is_unfit = key and (
-                (lower := name.lower()) in _DROPPED_WITH_A_KEY or lower.startswith(_ROUTING_PREFIXES)
-            )
-            for secret in secrets:
-                is_unfit = is_unfit or secret in value
-            if is_unfit:
-                headers.popall(name, None)
+        unfit = [name for secret in secrets for name, value in headers.items() if secret in value]
+        for name in unfit + (list(filter(_is_the_keys_business, headers)) if key else []):
+            headers.popall(name, None)
 
     @property
     def is_filtered_list(self) -> bool:
@@ -59,26 +56,36 @@ class GuardedTarget(Target):
         )
 
     async def send(self, method: str, body: Any, **options: Any) -> Answer:
-        tenant, mentions = self.tenant, Mentions()
+        tenant, mentions = self.tenant, NOTHING
         if isinstance(body, bytes) and (body or method == "POST"):
             for secret in self._secrets:  # An agent that runs `env` would show its key to the model.
-                if (raw := secret.encode(errors="replace")) in body:
-                    body = body.replace(raw, WITHHELD)
+                body = body.replace(secret.encode(errors="replace"), WITHHELD)
             if tenant.is_fenced or tenant.has_model_list:
-                if body:
-                    mentions = mentions_in(body, self.headers.get("Content-Type", ""))
+                mentions = mentions_in(
+                    body, ", ".join(self.headers.getall("Content-Type", ())), self.route.api
+                )
                 await tenant.check_body(self.route, mentions)
-        if self._key is None:
-            return await super().send(method, body, **options)
+        if not self._key:
+            return self._checked(await super().send(method, body, **options))
         key = self._key.value
-        header = self._key.source.header or (
-            "x-api-key" if self.route.vendor == "anthropic" else "authorization"
-        )
-        self.headers[header.title()] = f"Bearer {key}" if header == "authorization" else key
-        answer = await super().send(method, body, **{**options, "auto_decompress": True})
-        if answer.status == 401:  # Its text quotes part of the key, and would make the agent doubt its own.
-            answer.close()
-            message = "the provider refuses the key that this proxy holds. Its operator must replace that"
-            raise Failure(502, "provider_key_refused", message, retry=False)
+        if (header := self._key.source.header or _KEY_HEADERS[self.route.vendor]) == "authorization":
+            self.headers["Authorization"] = f"Bearer {key}"
+        else:
+            self.headers[header] = key
+        options.pop("auto_decompress", None)  # The key is looked for in the answer.
+        answer = self._checked(await super().send(method, body, **options))
         harvest = harvest_for(method, self.route, mentions, tenant) if tenant.is_fenced else None
         return HeldAnswer(answer, key, harvest if answer.status < 300 else None, self._in_background)
+
+    def _checked(self, answer: Answer) -> Answer:
+        if answer.status == 401 and self._key:  # Its text quotes part of the key, and blames the agent's.
+            code, why = "provider_key_refused", "refuses this proxy's key, which its operator must replace"
+        elif self._secrets and 300 <= answer.status < 400 and "Location" in answer.headers:
+            code, why = (
+                "upstream_redirect",
+                "redirects, and the agent's key must not follow. Check the upstream",
+            )
+        else:
+            return answer
+        answer.close()
+        raise Failure(502, code, f"the provider {why}", retry=False)

@@ -32,9 +32,9 @@ class KeySet:
         self._published: list[dict[str, Any]] = []
         self._keys: list[jwt.PyJWK] = []
         self._fetched = 0.0
-        self._failing = False
+        self._failing = self._is_fetching = False
         self._wanted = asyncio.Event()
-        self._next_attempt = asyncio.Event()
+        self._has_fetched = asyncio.Event()
         try:
             self._tls = ssl.create_default_context(cafile=issuer.ca_bundle) if issuer.ca_bundle else True
         except OSError as error:
@@ -42,9 +42,14 @@ class KeySet:
 
     async def find(self, key_id: str | None) -> list[jwt.PyJWK]:
         """The keys that may have signed a token. An id that is not known may mean a rotation."""
-        if not self._matching(key_id):
-            self._wanted.set()
-            await self._next_attempt.wait()
+        for _ in range(
+            1 + self._is_fetching
+        ):  # A fetch that is under way may have begun before the rotation.
+            if self._matching(key_id):
+                break
+            if not self._is_fetching:
+                self._wanted.set()
+            await self._has_fetched.wait()
             if self._failing:
                 message = f"the keys of the issuer {self._issuer.name} cannot be fetched"
                 raise Failure(503, "issuer_unavailable", message)
@@ -56,9 +61,11 @@ class KeySet:
     async def watch(self) -> None:
         while True:
             self._wanted.clear()
-            attempt, self._next_attempt = self._next_attempt, asyncio.Event()
+            self._is_fetching = True
             await self._refresh()
-            attempt.set()
+            self._is_fetching = False
+            self._has_fetched.set()
+            self._has_fetched.clear()
             await asyncio.sleep(min(MIN_PAUSE, self._issuer.refresh_seconds))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wanted.wait(), self._issuer.refresh_seconds - MIN_PAUSE)
@@ -84,7 +91,7 @@ class KeySet:
             for entry in published:
                 # A published secret ("oct") would let anyone sign.
                 if entry.get("kty") in ("RSA", "EC", "OKP") and entry.get("use", "sig") == "sig":
-                    with suppress(jwt.PyJWTError, ValueError, TypeError):
+                    with suppress(Exception):  # One key that cannot be read must not cost the others.
                         self._keys.append(jwt.PyJWK(entry))
             self._on_change()
 

@@ -1,7 +1,7 @@
 """The models and the stored things that a request names, and the things that a reply has made.
 
 A request is read by a typed decoder that skips all else and calls back for each mention. So a long history
-costs little, and neither an escaped key nor a repeated one hides anything.
+costs little, and an escaped key hides nothing.
 """
 
 import json
@@ -20,7 +20,7 @@ from proxy.jsontext import loads, objects, string
 ITEM = "item "  # Starts the name of a response's item, as callers may choose those ids themselves.
 MAX_FORM_PARTS = 1000
 _ID_KEY = re.compile(r"id|(file|container|skill|video|continuation)_ids?")
-_STORED_ITEMS = (None, "item_reference")  # The types of those that only point at something.
+_AGENTS_TOOLS = {None, "function", "custom"}  # The provider does not run these, so they store nothing there.
 _REPLY_BRANCHES = ("response", "message", "output", "item", "content", "content_block", "delta", "choices")
 
 
@@ -32,15 +32,11 @@ class _Holder:
     """Text that names nothing, or objects with ids in them."""
 
 
-class _ItemId:
-    """The id of an item that also brings its own content."""
-
-
 class _Models:
     """A model's name, a list of them, or objects that have one."""
 
 
-_MARKS: dict[type, object] = {kind: kind() for kind in (_Ids, _Holder, _ItemId, _Models)}
+_MARKS: dict[type, object] = {kind: kind() for kind in (_Ids, _Holder, _Models)}
 
 
 class _Part(Struct, gc=False):
@@ -61,6 +57,7 @@ class _Part(Struct, gc=False):
 
 
 class _Tool(_Part, gc=False):
+    type: str | None = None
     model: _Models | None = None
     container: _Ids | None = None
     vector_store_ids: _Ids | None = None
@@ -72,10 +69,10 @@ class _Tool(_Part, gc=False):
 
 
 class _Item(_Part, gc=False):
-    type: Any = None
-    role: Any = None
-    id: _ItemId | None = None
-    approval_request_id: _ItemId | None = None
+    type: str | None = None
+    role: str | None = None
+    id: str | None = None
+    approval_request_id: str | None = None
 
 
 _Plain = str | float | bool | None
@@ -108,22 +105,26 @@ _Body: Any = msgspec.defstruct(
 )
 
 
-class _NamedItem(_ItemId):
-    def __init__(self, name: str) -> None:
-        self.name = name
+class _ChatMessage(Struct, gc=False):
+    content: msgspec.Raw = msgspec.Raw(b"null")  # Mostly text: quicker to skip than to decode.
+    audio: _Holder | None = None
+
+
+class _ChatBody(_Body):  # type: ignore[misc]
+    messages: list[_ChatMessage] | None = None
 
 
 class Mentions(Struct):
     models: list[str] = field(default_factory=list)
     ids: set[str] = field(default_factory=set)  # Each must be the caller's.
-    item_ids: set[str] = field(default_factory=set)  # None may be another team's.
+    item_ids: set[str] = field(
+        default_factory=set
+    )  # Of items that bring their content. None may be another's.
     is_stored: bool = True  # False if the request tells the provider not to keep its response.
     has_thread: bool = False
+    may_make_files: bool = False
 
     def hear(self, kind: type, value: Any) -> object:
-        if kind is _ItemId:
-            self.item_ids.add(name := ITEM + string(value))
-            return _NamedItem(name)
         if kind is _Models:
             for entry in value if isinstance(value, list) else [value]:
                 self.models.append(str(entry.get("model") if isinstance(entry, dict) else entry))
@@ -143,32 +144,43 @@ class Mentions(Struct):
             self.ids.add(str(value))
 
 
-def mentions_in(body: bytes, content_type: str) -> Mentions:
+NOTHING = Mentions()
+
+
+def mentions_in(body: bytes, content_type: str, api: str) -> Mentions:
+    if not body:
+        return NOTHING
     try:
-        if content_type.lstrip().lower().startswith("multipart/"):
+        if "multipart/" in content_type.lower():
             return _in_form(body, content_type)
-        if "urlencoded" in content_type.lower() and b"=" in body and re.search(rb"&[\w%\[\]]+=", body):
+        if "urlencoded" in content_type.lower() and re.search(rb"&[\w%\[\]]+=", body):  # curl's default.
             raise ValueError("it could be read as a form. Send Content-Type: application/json")
         try:
-            return _in_json(body)
+            return _in_json(body, api)
         except (msgspec.DecodeError, UnicodeError):  # Lone surrogates stop the fast decoder.
-            return _in_json(json.dumps(loads(body), ensure_ascii=False).encode(errors="replace"))
+            return _in_json(json.dumps(loads(body), ensure_ascii=False).encode(errors="replace"), api)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         message = f"the request cannot be checked for the models and files that it names: {error}"
         raise Failure(400, "invalid_request", message) from None
 
 
-def _in_json(body: bytes) -> Mentions:
+def _in_json(body: bytes, api: str) -> Mentions:
     found = Mentions()
-    top = msgspec.json.decode(body, type=_Body, dec_hook=found.hear)
-    found.is_stored = top.store is not False
+    top = msgspec.json.decode(body, type=_ChatBody if api == "chat" else _Body, dec_hook=found.hear)
+    if api == "chat" and top.messages:
+        parts = [each.content for each in top.messages if memoryview(each.content)[0] in b"[{"]
+        msgspec.json.decode(b"[%b]" % b",".join(parts), type=list[_Parts], dec_hook=found.hear)
+    for items in top.input, top.items:
+        for item in items if type(items) is list else [items]:
+            if type(item) is _Item and (name := item.id or item.approval_request_id):
+                only_points = item.type == "item_reference" or not (item.type or item.role)
+                (found.ids if only_points else found.item_ids).add(ITEM + name)
     if isinstance(top.thread, dict):
         found.has_thread = True
         found.hear(_Ids, top.thread.get("previous_message_id"))
-    for items in (top.input, top.items) if found.item_ids else ():
-        for item in items if isinstance(items, list) else [items]:
-            if isinstance(item, _Item) and item.type in _STORED_ITEMS and isinstance(item.id, _NamedItem):
-                found.ids.update([item.id.name] if item.type or not item.role else [])
+    tools = [tool.type for tool in top.tools if type(tool) is _Tool] if type(top.tools) is list else []
+    found.may_make_files = bool(found.ids or top.audio or top.container or set(tools) - _AGENTS_TOOLS)
+    found.is_stored = top.store is not False
     return found
 
 

@@ -51,7 +51,9 @@ class Roster:
 
     async def catch_up(self) -> None:
         try:
-            await asyncio.wait_for(self._next_check.wait(), PATIENCE)
+            async with asyncio.timeout(PATIENCE):
+                while self.is_stale:
+                    await self._next_check.wait()
         except TimeoutError:
             message = "the store does not answer, so revocations and suspensions cannot be checked"
             raise Failure(503, "store_unavailable", message) from None

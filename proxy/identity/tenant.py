@@ -13,6 +13,7 @@ from proxy.routes import Kind, Route
 from proxy.store.owners import Owners
 
 FINE_TUNED = "ft:"
+MAX_IDS, MAX_ID = 100_000, 1024
 
 # Each of these holds things by id. All that lies below an id belongs to that id's owner.
 COLLECTION = re.compile(
@@ -45,7 +46,7 @@ class Tenant:
     async def check_route(self, method: str, route: Route) -> None:
         if calls_a_model(route):
             return
-        if found := COLLECTION.fullmatch(route.name):
+        if (found := COLLECTION.fullmatch(route.name)) and (found["id"] or method in ("GET", "POST")):
             await self._check_ids([found["id"]] if found["id"] else [])
         elif method in ("GET", "HEAD") and _HARMLESS.fullmatch(route.name):
             if route.name.startswith("models/"):
@@ -55,12 +56,11 @@ class Tenant:
             raise Failure(403, "shared_route", message)
 
     async def check_body(self, route: Route, mentions: Mentions) -> None:
-        models = mentions.models
-        if "s/" in route.path:
-            models += _DEPLOYMENT.findall(unquote(route.path))
+        models = mentions.models + _DEPLOYMENT.findall(unquote(route.path))
         if self.has_model_list and not models and (calls_a_model(route) or route.name in _MAKES_WITH_A_MODEL):
             raise self._model_refusal("a request must name its model")
-        await self._check_models(models)
+        if self.has_model_list or FINE_TUNED in "".join(models):
+            await self._check_models(models)
         if mentions.ids or mentions.item_ids:
             await self._check_ids(mentions.ids, unless_unowned=mentions.item_ids)
 
@@ -87,9 +87,17 @@ class Tenant:
     async def _foreign(self, ids: Collection[str], unless_unowned: Collection[str] = ()) -> set[str]:
         if self._owners is None:
             return set()
-        owners = await self._owners.of({*ids, *unless_unowned})
-        foreign = {name for name in ids if name not in owners}
-        foreign.update(name for name, owner in owners.items() if owner != self._name)
+        if (
+            len(ids) + len(unless_unowned) > MAX_IDS
+            or max(map(len, (*ids, *unless_unowned)), default=0) > MAX_ID
+        ):
+            limits = f"{MAX_IDS} ids of up to {MAX_ID} characters"
+            raise Failure(400, "invalid_request", f"a request may name at most {limits}")
+        owners = await self._owners.of(ids)
+        foreign = [name for name, owner in owners.items() if owner != self._name]
+        # A random id that nobody had when it was first named will hardly be another team's later.
+        owners = await self._owners.of(unless_unowned, afresh=False)
+        foreign += [name for name, owner in owners.items() if owner and owner != self._name]
         return {name for name in foreign if not _matches(name.removeprefix(ITEM), self._team.resources)}
 
     async def hidden(self, route: Route, ids: Collection[str]) -> set[str]:

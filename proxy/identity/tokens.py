@@ -42,6 +42,7 @@ class Issuers:
 
     def _claimed_by(self, token: str) -> list[tuple[IssuerSettings, KeySet]]:
         try:
+            jwt.get_unverified_header(token)  # Raises for a key id that is not text.
             claimed = jwt.decode(token, options={"verify_signature": False}).get("iss")
         except (jwt.PyJWTError, RecursionError):
             return []

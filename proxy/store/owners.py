@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Collection
+from hashlib import blake2b
 from typing import Self
 
 from proxy.store import Schema, Store
-from proxy.store.database import storable
+from proxy.store.ledger import KEYS_PER_QUERY
 
-IDS_PER_QUERY = 8192
 MAX_CACHED = 200_000
 FOREVER = 1e15
 TRANSIENT_SECONDS = 90 * 86_400  # For responses and their items. Providers keep those for 30 days.
@@ -16,12 +16,17 @@ SCHEMA = Schema(
     "owners",
     (
         """
-        CREATE TABLE owners (id TEXT PRIMARY KEY, owner TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL);
+        CREATE TABLE owners (hash BYTEA PRIMARY KEY, owner TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL);
         CREATE INDEX owners_expires ON owners (expires)
         """,
     ),
     expiring=("owners",),
 )
+
+
+def _hash(name: str) -> bytes:
+    """The ids themselves would open the ledger's entries."""
+    return blake2b(name.encode(errors="surrogatepass"), digest_size=20, person=b"callgate owner").digest()
 
 
 class Owners:
@@ -36,23 +41,21 @@ class Owners:
         await store.db.migrate(SCHEMA)
         return cls(store)
 
-    async def of(self, ids: Collection[str]) -> dict[str, str]:
-        """The owners of those that have one."""
+    async def of(self, ids: Collection[str], *, afresh: bool = True) -> dict[str, str]:
+        """The owner of each, or "". Without `afresh`, one that had none before is not looked up again."""
         if len(self._known) > MAX_CACHED:
-            self._known.clear()
-        found = {name: self._known[name] for name in ids if name in self._known}
-        missing = [storable(name) for name in ids if name not in found]
-        for start in range(0, len(missing), IDS_PER_QUERY):
-            some = missing[start : start + IDS_PER_QUERY]
-            rows = dict(await self._db.fetch("SELECT id, owner FROM owners WHERE id = ANY($1)", some))
-            found |= rows
-            self._known |= rows
-        return found
+            self._known = {}
+        known = self._known
+        missing = [name for name in ids if name not in known or (afresh and not known[name])]
+        for start in range(0, len(missing), KEYS_PER_QUERY):
+            some = {_hash(name): name for name in missing[start : start + KEYS_PER_QUERY]}
+            rows = dict(await self._db.fetch("SELECT hash, owner FROM owners WHERE hash = ANY($1)", [*some]))
+            known |= {name: rows.get(digest) or known.get(name, "") for digest, name in some.items()}
+        return {name: known[name] for name in ids}
 
     async def claim(self, owner: str, lasting: Collection[str], transient: Collection[str] = ()) -> None:
         ends = dict.fromkeys(transient, time.time() + TRANSIENT_SECONDS) | dict.fromkeys(lasting, FOREVER)
-        rows = [(storable(name), owner, ends[name]) for name in sorted(ends) if name not in self._known]
-        if rows:
+        if rows := sorted((_hash(name), owner, ends[name]) for name in ends if not self._known.get(name)):
             await self._db.write(
                 lambda transaction: transaction.insert("owners", rows, "ON CONFLICT DO NOTHING"),
                 idempotent=True,

@@ -110,7 +110,11 @@ INPUT_FILE = {"type": "input_file", "file_id": "ID"}
     video=("videos/edits", {"video": {"id": "ID"}}),
     voice=("audio/speech", {"voice": {"id": "ID"}}),
     escaped=("responses", '{"input": [{"content": [{"file\\u005fid": "ID"}]}]}'),
-    twice=("responses", '{"input": [{"content": [{"file_id": "ID"}]}], "input": "Go."}'),
+    twice=("responses", '{"input": [{"content": [{"file_id": "ID", "file_id": null}]}]}'),
+    chat_twice=(
+        "chat/completions",
+        '{"messages": [{"content": "Go.", "content": [{"file": {"file_id": "ID"}}]}]}',
+    ),
     surrogate=("responses", '{"instructions": "\\ud83d", "input": [{"content": [{"file_id": "ID"}]}]}'),
 )
 def test_a_request_cannot_name_another_teams_resource(proxy, provider, ours, theirs, path, body):
@@ -182,7 +186,8 @@ def test_a_file_that_the_providers_tool_made_is_the_teams_but_one_that_a_model_n
     }
     block = {"type": "code_execution_tool_result", "tool_use_id": "srvtoolu_1", "content": result}
     provider.play(Turn(Native(block), Call("drive", {"file_id": named})), "Done.")
-    assert connect(proxy, key=ours).run().text == "Done."
+    tools = [{"type": "code_execution_20250825", "name": "code_execution"}]
+    assert connect(proxy, key=ours, tools=tools).run().text == "Done."
     reads = [
         call(proxy, f"/v1/files/{name}/content", key) for name in (made, named) for key in (ours, theirs)
     ]

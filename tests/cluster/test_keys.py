@@ -9,7 +9,7 @@ from tests.cluster.common import ENVIRONMENT, ORG_KEY, call, heard, listed, mint
 from tests.support.agent import API_ERRORS
 from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import DENIED, eventually
-from tests.support.script import Pause, shell
+from tests.support.script import Pause, Reply, shell
 
 UNKNOWN = "cg_" + "0a" * 20
 
@@ -85,6 +85,11 @@ def test_a_key_that_the_agent_prints_is_kept_from_the_model(connect, proxy, prov
     headers = {"Content-Encoding": "gzip"} if encode is gzip.compress else {}
     assert agent.post(encode(json.dumps(agent.body()).encode()), headers=headers).status_code == 200
     assert provider.last.story == ["user: OPENAI_API_KEY=[agent key withheld by callgate]"]
+
+
+def test_a_redirect_is_not_passed_on_as_the_sdk_would_take_the_key_along(proxy, provider, key):
+    provider.routes["/models"] = Reply({}, 307, {"Location": f"{provider.url}/moved"})
+    assert status(proxy, key("builder")) == 502
 
 
 def test_an_agent_may_bring_its_own_provider_key_beside_its_agent_key(serve, provider):

@@ -93,6 +93,6 @@ def test_a_faulty_source_stops_the_start(serve, source, message):
 def test_the_agent_of_run_needs_no_agent_key_and_inherits_no_provider_key(serve, provider):
     proxy = serve(env={"CALLGATE_PROVIDER_KEY": ORG_KEY})
     mint(proxy, "another")
-    agent = "import os, urllib.request as u; u.urlopen(os.environ['OPENAI_BASE_URL'] + '/models'); print(os.environ)"
+    agent = "import os, urllib.request as u; u.urlopen(os.environ['OPENAI_BASE_URL']); print(os.environ)"
     done = proxy.cli("run", "--upstream", provider.url, "--", sys.executable, "-c", agent)
     assert ORG_KEY in heard(provider) and ORG_KEY not in done.stdout

@@ -7,7 +7,7 @@ import pytest
 
 from tests.cluster.common import ENVIRONMENT, call, metrics, mint, status
 from tests.support.marks import only, streamed
-from tests.support.program import DENIED, RULE, Replicas, eventually
+from tests.support.program import DENIED, POLICY, RULE, Replicas, eventually
 from tests.support.script import shell
 
 
@@ -31,6 +31,17 @@ def test_workers_share_a_port_and_their_metrics_are_summed_even_after_one_dies(s
         eventually(lambda: f"worker {victim.pid} ended" in proxy.stderr)
     assert proxy.stderr.count("listening on") == 1 and len(proxy.log(containing="no-send")) == 60
     proxy.cli("audit", "verify")
+
+
+def test_a_worker_that_cannot_start_again_leaves_its_connections_to_the_others(serve):
+    proxy = serve("--workers", "2")
+    eventually(lambda: metrics(proxy)["callgate_workers",] == 2)
+    proxy.set_policy("rules: [")
+    workers_of(proxy)[-1].kill()
+    eventually(lambda: "ended with status 1" in proxy.stderr)
+    assert {status(proxy) for _ in range(16)} == {200}
+    proxy.set_policy(POLICY)
+    eventually(lambda: metrics(proxy)["callgate_workers",] == 2, 60)
 
 
 def test_workers_end_with_a_parent_that_is_killed(serve):
