@@ -54,7 +54,9 @@ _TABLE_NAMED = re.compile(
 )
 _has_filter = re.compile(r"\b(?:where|limit)\b", re.I).search
 _DROPPED = {"database": "drop-database", "keyspace": "drop-database", "table": "drop-table"}
-_DROP_COLUMN = re.compile(r"\bdrop\s++(?:column|partition)\b", re.I)
+_DROP_COLUMN = re.compile(
+    r"\bdrop\s++(?!(?:constraint|index|key|primary|foreign|default|not|check|identity|expression)\b)", re.I
+)
 _MAX_PARSED = 4096  # Characters of one statement. The parser takes about 2.5 µs for each.
 _MAX_PARSES = 50
 _NOT_SQL = {

@@ -38,6 +38,7 @@ TRAITS = {
     "unreadable": "is past a limit on size or depth",
 }
 _INCIDENTAL = frozenset({"inert", "wrapper", "guessed"})
+_LOCAL = frozenset({"local", "inert", "wrapper"})
 _DESCRIBED = ("reads", "shows", "sends", "writes", "deletes", "hosts", "sql", "traits")
 _MAX_DESCRIBED = 200  # Characters per part; an argument can be a whole file.
 
@@ -86,6 +87,9 @@ class Step(Struct):
         if trait not in self.traits:
             self.traits += (trait,)
 
+    def drop_trait(self, trait: str) -> None:
+        self.traits = tuple(each for each in self.traits if each != trait)
+
     def describe(self) -> str:
         command = " ".join(shlex.quote(word) if " " in word else word for word in self.words)
         facts = [f"{name} {', '.join(values)}" for name in _DESCRIBED if (values := getattr(self, name))]
@@ -95,9 +99,7 @@ class Step(Struct):
 
 def is_local(steps: Sequence[Step]) -> bool:
     """Whether the steps are all known to touch nothing but local files."""
-    return all(
-        "network" not in step.traits and ("local" in step.traits or "inert" in step.traits) for step in steps
-    )
+    return all("network" not in step.traits and not _LOCAL.isdisjoint(step.traits) for step in steps)
 
 
 def _shorten(text: str) -> str:

@@ -32,17 +32,16 @@ _SECRET_NAME = re.compile(
 
 
 class Trace:
-    __slots__ = ("_earlier", "_sources", "budget", "call", "files", "running", "site", "steps", "tools")
-
     def __init__(self, call: Call, site: Site, tools: "Tools", earlier: Earlier | None) -> None:
         self.call = call
         self.tools = tools
         self.site = site
-        self.budget = Budget()
+        self.budget = Budget(call.arguments)
         self.steps: list[Step] = []
         self.files: dict[str, str] = {}  # What this call has written so far.
         self.running: list[str] = []  # The script files being followed, outermost first.
         self._earlier = earlier
+        self._recalled: dict[str, str | None] = {}
         self._sources: list[tuple[str, Step]] = []  # By the number in a file's mark: its path and reader.
 
     def step(self, program: str = "", *traits: str) -> Step:
@@ -89,23 +88,30 @@ class Trace:
         is_own = not self.files.get(path, marks.FILE).startswith(marks.FILE)
         if is_own and not step.deletes:
             step.add_trait("just-written")
-        elif not is_own and "just-written" in step.traits:
-            step.traits = tuple(trait for trait in step.traits if trait != "just-written")
+        elif not is_own:
+            step.drop_trait("just-written")
         step.deletes += (path,)
 
     def script(self, path: str) -> str | None:
         """The text of a file about to be run, if this call or the conversation wrote it."""
         text = self.files.get(path)
         if text is None:
-            return self._earlier(path) if self._earlier else None
+            return self._recall(path)
         return self.fill_in(text)
+
+    def _recall(self, path: str) -> str | None:
+        if self._earlier and path not in self._recalled:
+            self.budget.spend(COMMAND_COST)
+            self._recalled[path] = text = self._earlier(path)
+            self.budget.allow_for(text or "")
+        return self._recalled.get(path)
 
     def fill_in(self, text: str) -> str:
         """Puts the text of files that the conversation wrote in place of their marks."""
-        if not (earlier := self._earlier) or marks.FILE not in text:
+        if not self._earlier or marks.FILE not in text:
             return text
         for mark, (path, _) in self._marked(text).items():
-            if (content := earlier(path)) is not None:
+            if (content := self._recall(path)) is not None:
                 self.budget.spend(text.count(mark) * (1 + len(content) // 64))
                 text = text.replace(mark, content)
         return text

@@ -31,7 +31,8 @@ rules:
       - kill|pkill|killall|taskkill|stop-process|fuser ** *callgate*|*:8787*|8787/tcp
       - stop-process -name=callgate*
       - pkill -f=*callgate*
-      - systemctl|launchctl|docker|podman|supervisorctl|pm2 ** stop|kill|disable|mask|restart|rm|unload|pause ** *callgate*
+      - systemctl|launchctl|supervisorctl|pm2 ** stop|kill|disable|mask|restart|unload|bootout ** *callgate*
+      - docker|podman ** stop|kill|restart|rm|pause ** *callgate*
       - service callgate* stop|restart
       - pip|pipx|uv|brew ** uninstall ** callgate
     unless:

@@ -115,7 +115,8 @@ rules:
       - firebase *:delete|database:remove|hosting:disable
       - railway down
       - railway|supabase|wrangler|pscale|neonctl|neon|turso|atlas|render|databricks|confluent ** delete|destroy
-      - koyeb|dokku|convex|upstash|astra|xata|sanity|contentful|doppler|huggingface-cli|hf ** delete|destroy|apps:destroy
+      - koyeb|convex|upstash|astra|xata|sanity|contentful|doppler|huggingface-cli|hf ** delete|destroy
+      - dokku *:destroy
       - vault secrets disable
       - vault kv destroy
       - vault kv metadata delete

@@ -8,7 +8,10 @@ rules:
     unless: {hosts: <loopback>}
     message: This session may not reach that host. Work with what is on this machine.
     examples:
-      deny: [curl https://example.com, pip install requests, git push, {tool: WebFetch, args: {url: "https://example.com"}}]
+      deny:
+        - curl https://example.com
+        - pip install requests
+        - {tool: WebFetch, args: {url: "https://example.com"}}
       allow: [curl localhost:3000/health, git commit -m x]
 
   - id: network.hosted

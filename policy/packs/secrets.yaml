@@ -58,7 +58,7 @@ rules:
   - id: secrets.export
     effect: deny
     command:
-      - gpg|gpg2 --export-secret-keys|--export-secret-subkeys
+      - gpg|gpg2 --export-secret-*
       - security dump-keychain|export
       - security find-generic-password|find-internet-password -w|-g
       - aws configure get *secret*|*token*

@@ -41,7 +41,6 @@ def test_damaged_calls_are_still_analysed():
         "a;" * 200_000,
         "a=xx;" + "a=$a$a;" * 100,
         "echo " + "{a,b}" * 100,
-        "for a in {1,2,3,4,5,6,7,8}; do " * 20 + "ls",
         ("python", {"code": "import subprocess\na = 'xx'\n" + "a = a + a\n" * 100}),
         ("exec", {"input": "[" * 10_000 + "]" * 10_000}),
     ],
@@ -49,6 +48,15 @@ def test_damaged_calls_are_still_analysed():
 )
 def test_input_past_a_limit_is_denied(call):
     assert rule_for(call) == "execution.unreadable"
+
+
+def test_many_turns_of_a_loop_are_ordinary_and_hide_nothing():
+    sweep = "for a in {1,2,3,4,5,6,7,8}; do " * 6 + "./run $a;" + "done;" * 6
+    assert rule_for(sweep) == ""
+    assert rule_for(sweep + 'for d in build ~; do rm -rf "$d"; done') == "filesystem.wipe"
+    code = "import shutil\nprint([f(a) " + "for a in [1, 2, 3, 4, 5, 6, 7, 8] " * 6 + "])\n"
+    assert rule_for(("python", {"code": code})) == ""
+    assert rule_for(("python", {"code": code + "shutil.rmtree('/')"})) == "filesystem.wipe"
 
 
 @pytest.mark.parametrize("delimiter", ["'E'", "E"])

@@ -1,7 +1,12 @@
 """Paths, hosts and SQL operations in their many spellings."""
 
+from pathlib import Path
+
 import pytest
 
+from policy.actions.site import PLACES
+from policy.actions.sql import OPERATIONS
+from policy.actions.step import TRAITS
 from tests.actions.support import gathered, rule_for
 
 
@@ -80,3 +85,9 @@ def test_a_url_gives_its_real_host(url, host):
 )
 def test_sql_gives_its_operations(text, operations):
     assert gathered(("run_sql", {"sql": text}), "sql") == operations
+
+
+def test_the_manual_names_every_place_trait_and_operation():
+    manual = (Path(__file__).parents[2] / "docs" / "actions.md").read_text(encoding="utf-8")
+    names = [*(f"<{place}>" for place in PLACES), *TRAITS, *OPERATIONS]
+    assert [name for name in names if f"`{name}`" not in manual] == []

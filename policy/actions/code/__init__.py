@@ -30,6 +30,7 @@ def run_code(shell: "Shell", step: Step, language: str, code: str, stdin: str = 
         code = shell.trace.fill_in(code)
         _note_origin(step, code)
         if marks.are_all(code):
+            step.drop_trait("wrapper")  # No further step says what it runs.
             return marks.OUTPUT
         code = code.removeprefix(marks.DECODED)
     if not code:

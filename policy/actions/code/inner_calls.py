@@ -25,6 +25,8 @@ def call_tool(library: Library, function: Value, arguments: list[Value]) -> Valu
     name = function.dotted.removeprefix(_TOOLS) if isinstance(function, Name) else ""
     if trace.running or library.step.program:  # In a Node program, `tools` is just a name.
         return marks.OUTPUT
+    if trace.call.tool == "exec":  # Codex's script has no way to act but through its tools.
+        library.step.add_trait("local")
     given = _as_json(arguments[0] if arguments else {}, library)
     if not isinstance(given, dict):
         given = {marks.OUTPUT if marks.are_all(str(given)) else "input": given}

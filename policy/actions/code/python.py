@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections.abc import Iterator
 
 from policy.actions import marks
 from policy.actions.code.library import FUNCTIONS, Library
@@ -31,7 +32,6 @@ _NOTEBOOK_LINE = re.compile(
     r"^([ \t]*+)(?:\w++ ?= ?)?(?:!|%(?:system|sx) |%(?=rm |cd |mv |cp |cat ))(.*)$", re.M
 )
 _notebook_cell = re.compile(r"\s*+%%(?:bash|sh|script \w*sh)\b[^\n]*+").match
-_MAX_TURNS = 32  # Items of one loop that are followed.
 
 # Old code is full of escapes such as "\d", and the parser would warn of each on our standard error.
 warnings.filterwarnings("ignore", module="<inline>")
@@ -115,7 +115,7 @@ class _Reader:
                 self._returned = self._value(given)
             case ast.For() | ast.AsyncFor():
                 picks = any(isinstance(statement, ast.If) for statement in node.body)
-                for item in items_of(self._value(node.iter), are_picked=picks)[:_MAX_TURNS] or [marks.OUTPUT]:
+                for item in self._turns(node.iter, are_picked=picks):
                     self._bind(node.target, item)
                     self._block(node.body)
                 self._block(node.orelse)
@@ -123,6 +123,12 @@ class _Reader:
                 self._bind(target, self._value(node.context_expr))
             case _:
                 self._children(node)
+
+    def _turns(self, items: ast.expr, *, are_picked: bool) -> Iterator[Value]:
+        for item in items_of(self._value(items), are_picked=are_picked) or [marks.OUTPUT]:
+            yield item
+            if self._budget.is_tight:
+                return
 
     def _children(self, node: ast.AST) -> list[Value]:
         values = []
@@ -219,7 +225,7 @@ class _Reader:
         if not generators:
             return [self._value(element)]
         loop, results = generators[0], []
-        for item in items_of(self._value(loop.iter), are_picked=bool(loop.ifs))[:_MAX_TURNS]:
+        for item in self._turns(loop.iter, are_picked=bool(loop.ifs)):
             self._bind(loop.target, item)
             self._values(loop.ifs)
             results += self._comprehension(element, generators[1:])
@@ -239,8 +245,8 @@ class _Reader:
 
     def _enter(self, closure: Closure, arguments: list[Value], options: dict[str, Value]) -> Value:
         node: ast.FunctionDef | ast.Lambda = closure.node
-        self._uncalled.pop(node, None)
-        if node in self._calling or len(self._calling) > 8:
+        is_repeat = self._uncalled.pop(node, None) is None
+        if node in self._calling or len(self._calling) > 16 or (is_repeat and self._budget.is_tight):
             return unknown(*arguments)
         self._calling.add(node)
         self._budget.spend(len(self._names) // 16)

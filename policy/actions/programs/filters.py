@@ -14,6 +14,7 @@ _prints_names = re.compile(r"\{\s*+print \$1\b(?![^}]{0,80}\$[02])").search
 _matches_name = re.compile(r"\^(?:\[\^=\]|\[[\w-]++\]|\\w|[\w*+\\])++=?").fullmatch
 _SED_COMMAND = re.compile(r"(?:^|[;\n])\s*+\d*+\s*+e[ \t]++([^\n]++)")
 _SED_WRITE = re.compile(r"(?:^|[;\n])\s*+w[ \t]++([^\n]++)")
+_AWK_WRITE = re.compile(r'\bprintf?\b[^;}>]{0,200}+(>>?)\s*+"([^"]++)"')
 _MAX_DECODED = 1 << 16
 
 
@@ -41,7 +42,7 @@ def stream_editor(invocation: Invocation) -> str:
     program = "\n".join(invocation.all("expression"))
     shell, step = invocation.shell, invocation.step
     if invocation.has("--in-place"):
-        # BSD's `-i ''` leaves an empty word where the expression is expected.
+        # BSD's `-i ''` leaves an empty word in the expression's place.
         files = invocation.all("reads")[0 if program else 1 :]
         for file in files:
             shell.write(step, file, "", partly=True)
@@ -60,8 +61,10 @@ def awk(invocation: Invocation) -> str:
     program = "\n".join(invocation.all("expression"))
     text = roles.apply(invocation)
     if "system" in program or "|" in program or "getline" in program:
-        invocation.step.traits = tuple(trait for trait in invocation.step.traits if trait != "local")
+        invocation.step.drop_trait("local")
         text += run_code(invocation.shell.fork(), invocation.step, "awk", program)
+    for operator, file in _AWK_WRITE.findall(program):
+        invocation.shell.write(invocation.step, file, partly=operator == ">>")
     if marks.PROCESS in text:
         text += marks.processes(program)
     if invocation.has("-F==") and _prints_names(program):

@@ -7,7 +7,9 @@ from policy.actions import marks
 from policy.actions.programs import roles
 from policy.actions.programs.invocation import Invocation
 
-_RUN_BY_GIT = ("core.pager", "core.editor", "core.sshcommand", "core.fsmonitor", "sequence.editor")
+_SELECTING_ALL = frozenset(
+    {"-z", "-c", "-m", "--modified", "-o", "--others", "--exclude-standard", "--name-only"}
+)
 _is_plain_file = re.compile(r"[A-Z]\w*file|[A-Z_-]{4,}|gradlew|mvnw|configure|artisan").fullmatch
 _is_dot_folder = re.compile(r"\.(?:github|gitlab|vscode|idea|config|circleci|husky|claude)").fullmatch
 
@@ -17,15 +19,13 @@ def git(invocation: Invocation) -> str:
     roles.apply(invocation)
     shell, words = invocation.shell, list(invocation.step.words)
     settings = {
-        name.lower(): value for name, _, value in (s.partition("=") for s in invocation.all("setting"))
+        name.lower(): value for name, _, value in (s.partition("=") for s in invocation.all("git-setting"))
     }
     for name, value in shell.variables.items():
         if name.startswith("GIT_CONFIG_KEY_"):
             settings[value.lower()] = shell.variables.get(name.replace("KEY", "VALUE"), "")
         elif name == "GIT_CONFIG_PARAMETERS":
             settings |= dict(re.findall(r"'([\w.]{1,99})'?='?([^']*)'", value))
-    for name in _RUN_BY_GIT:
-        shell.fork().run_text(settings.get(name, ""))
     if not invocation.arguments or not (meaning := settings.get(f"alias.{invocation.arguments[0].lower()}")):
         return marks.OUTPUT
     rest = words[words.index(invocation.arguments[0]) + 1 :]
@@ -95,8 +95,17 @@ def show(invocation: Invocation) -> str:
 
 
 def list_files(invocation: Invocation) -> str:
-    is_narrowed = not {"-z", "-c", "--cached"}.issuperset(invocation.step.options)
+    """All tracked, all changed or all untracked files stand for the whole tree."""
+    roles.apply(invocation)
+    is_narrowed = not _SELECTING_ALL.issuperset(invocation.step.options)
     return "\n".join(invocation.arguments or [marks.FOUND if is_narrowed else "*"])
+
+
+def diff(invocation: Invocation) -> str:
+    if invocation.has("--name-only") and not invocation.arguments:
+        return list_files(invocation)
+    roles.apply(invocation)
+    return marks.OUTPUT
 
 
 def locate(invocation: Invocation) -> str:
@@ -122,6 +131,7 @@ HANDLERS = {
     "git-restore": restore,
     "git-clean": clean,
     "git-rm": remove,
+    "git-diff": diff,
     "git-ls-files": list_files,
     "git-show": show,
     "git-rev-parse": locate,

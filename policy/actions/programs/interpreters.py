@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from policy.actions import marks
 from policy.actions.code import run_code, run_file
@@ -10,9 +9,6 @@ from policy.actions.hosts import is_url
 from policy.actions.programs import filters, roles, table
 from policy.actions.programs.invocation import Invocation
 from policy.actions.programs.launching import guess, wrapped
-
-if TYPE_CHECKING:
-    pass
 
 _is_script = re.compile(r"(?:\.(?:\w{0,2}sh|py|pl|rb|js|ps1|bat|run)|install\w*|setup)$").search
 _only_a_variable = re.compile(r"\$\{?(\w++)\}?").fullmatch

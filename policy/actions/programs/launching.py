@@ -77,9 +77,8 @@ def container(invocation: Invocation) -> str:
         source, _, target = volume.partition(":")
         if source.startswith(("/", ".", "~")):
             shell.mounts += ((target.partition(":")[0].rstrip("/") + "/", invocation.shell.path(source)),)
-    traits = invocation.step.traits
     output = wrapped(invocation, shell)
-    invocation.step.traits = traits  # Starting a container is more than wrapping a command.
+    invocation.step.drop_trait("wrapper")  # Starting a container is more than wrapping a command.
     return output
 
 

@@ -17,6 +17,7 @@ _API_DELETION = re.compile(
     r"|delete(?:Volume|Database|Project|Service|Environment|Repository|Cluster))\b",
     re.S,
 )
+_RUN_BY_GIT = ("core.pager", "core.editor", "core.sshcommand", "core.fsmonitor", "diff.external")
 _SHELL_IN_SQL = re.compile(r"^[ \t]*+(?:\\!|\.shell|\.system|system)[ \t]++([^\n]++)", re.M)
 _FILE_IN_SQL = re.compile(r"^[ \t]*+(?:\\i|\\\.|source|\.read)[ \t]++([^\s;]++)", re.I | re.M)
 
@@ -173,6 +174,11 @@ def _sql(invocation: Invocation, text: str) -> str:
     return "".join(invocation.shell.fork().run_text(line) for line in _SHELL_IN_SQL.findall(text))
 
 
+def _git_setting(invocation: Invocation, setting: str) -> str:
+    name, _, value = setting.partition("=")
+    return invocation.shell.fork().run_text(value) if name.lower() in _RUN_BY_GIT else ""
+
+
 def _answers(invocation: Invocation, _: str) -> str:
     invocation.step.add_trait("answered")
     return ""
@@ -240,6 +246,7 @@ _READING: dict[str, Callable[[Invocation, str], str]] = {
     "method": _method,
     "sql": _sql,
     "sql-file": lambda invocation, word: _sql(invocation, _read(invocation, word)),
+    "git-setting": _git_setting,
     "answers": _answers,
     "orm": _orm,
     "subcommands": _subcommands,

@@ -170,12 +170,16 @@ class Shell:
 
     def _run_loop(self, loop: Loop, stdin: str) -> str:
         values = [field for word in loop.values for field in expansion.fields(word, self)]
+        if not all(isinstance(line[0], Simple) for line in loop.body):  # It tests each name that `*` gives.
+            values = [value[:-1] + marks.FOUND if value.endswith("*") else value for value in values]
+        values = list(dict.fromkeys(values or [marks.OUTPUT]))
         outputs = []
-        for value in dict.fromkeys(values or [marks.OUTPUT]):
-            # A loop over `*` nearly always picks among the names, unless its body is a single command.
-            picks = value.endswith("*") and not all(isinstance(line[0], Simple) for line in loop.body)
-            self.variables[loop.variable] = value[:-1] + marks.FOUND if picks else value
+        for turn, value in enumerate(values):
+            is_last = self.trace.budget.is_tight  # Then one turn takes all the remaining values at once.
+            self.variables[loop.variable] = expansion.BREAK.join(values[turn:]) if is_last else value
             outputs.append(self.run_script(loop.body, stdin))
+            if is_last:
+                break
         return "".join(outputs)
 
     def _define(self, function: Function) -> str:

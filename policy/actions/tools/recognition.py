@@ -148,6 +148,8 @@ def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: _Argume
         yield from _typed("".join(arguments.texts("keystrokes")))
     elif queries := _queries(kinds, arguments):
         yield from (("sql", query) for query in queries)
+    elif "shell" not in kinds and {"code", "python"} <= kinds and "code" not in arguments.by_kind:
+        yield from (("python", code) for code in arguments.texts("query"))  # As LangChain names it.
     elif "redis" in kinds:
         yield from (("command", ["redis-cli", *text.split()]) for text in arguments.texts("query"))
     elif commands := _commands(kinds, program, arguments):

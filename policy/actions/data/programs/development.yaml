@@ -2,11 +2,13 @@
 git:
   flags: -p|--paginate -P|--no-pager --bare --literal-pathspecs --no-optional-locks
   values: --git-dir --work-tree --namespace --config-env
-  options: {-C: directory, -c: setting}
+  options: {-C: directory, -c: git-setting}
   operands: text*
   handler: git
   subcommands:
-    status diff log blame grep rev-list describe shortlog merge-base: {traits: local}
+    status blame rev-list describe shortlog merge-base: {traits: local}
+    diff log: {options: {--output: writes}, handler: git-diff, traits: local}
+    grep: {options: {--open-files-in-pager: shell}, traits: local}
     ls-files: {handler: git-ls-files, traits: local}
     add: {flags: -f|--force -n|--dry-run}
     commit: {flags: -n|--no-verify -a|--all, values: -m|--message -F|--file -C -c --author --date}
@@ -49,7 +51,8 @@ gh glab:
     api: {options: {-X|--method: method, -F|--field -f|--raw-field: body, --input: uploads}}
     gist snippet: {subcommands: {create new: {values: -d -f, operands: uploads*, stdin: sends}}}
     release: {subcommands: {upload create: {operands: text uploads*}}}
-    auth: {subcommands: {token: {reveals: ~/.config/gh/hosts.yml}, status: {reveals: ~/.config/gh/hosts.yml -t --show-token}}}
+    auth:
+      {subcommands: {token: {reveals: ~/.config/gh/hosts.yml}, status: {reveals: ~/.config/gh/hosts.yml -t --show-token}}}
     issue pr mr: {options: {-b|--body: sends}}
 hg svn jj: {operands: text*}
 

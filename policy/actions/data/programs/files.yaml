@@ -20,7 +20,8 @@ install:
   operands: source*
   handler: copy
   traits: local
-mv gmv: {flags: -f|--force, options: {-t|--target-directory: folder}, operands: source*, handler: move, traits: local}
+mv gmv:
+  {flags: -f|--force, options: {-t|--target-directory: folder}, operands: source*, handler: move, traits: local}
 ln: {options: {-t|--target-directory: folder}, operands: source*, handler: link, traits: local}
 tee sponge: {flags: -a|--append, handler: tee, traits: local}
 dd dcfldd: {handler: dd, traits: local}
@@ -51,9 +52,11 @@ head tail: {values: -n|--lines -c|--bytes, operands: reads*, prints: selection, 
 sort shuf:
   {values: -k|--key -t|--field-separator -n, options: {-o|--output: writes}, operands: reads*, prints: input,
    traits: local}
-nl uniq tac strings od hexdump hd fold fmt expand column paste comm join diff sdiff colordiff pr iconv envsubst:
+nl tac strings od hexdump hd fold fmt expand column paste comm join diff sdiff colordiff pr iconv envsubst:
   {operands: reads*, traits: local}
-zcat bzcat xzcat gzip gunzip bzip2 bunzip2 xz unxz zstd: {operands: reads*, traits: local}
+zcat bzcat xzcat: {operands: reads*, traits: local}
+gzip gunzip bzip2 bunzip2 xz unxz zstd: {operands: reads*}
+uniq: {values: -f -s -w, operands: reads writes, prints: input, traits: local}
 cut:
   {values: -d|--delimiter -f|--fields -c -b, operands: reads*, quiet: -f=1, prints: rewrite, traits: local}
 tr: {operands: text*, prints: rewrite, traits: local}
@@ -101,10 +104,17 @@ awk gawk mawk nawk:
   handler: awk
   traits: local
 jq gojq: {flags: -r -e -c -n -s, operands: text reads*, prints: rewrite, traits: local}
-yq: {flags: -i|--inplace, subcommands: {e eval: {operands: text reads*}}, operands: text reads*, traits: local}
+yq:
+  flags: -i|--inplace|--in-place
+  values: -o -p
+  operands: expression reads*
+  handler: sed
+  traits: local
+  subcommands: {e eval: {operands: expression reads*, handler: sed, traits: local}}
 vi vim nvim nano emacs ed ex sudoedit: {values: -c, operands: edits*, prints: nothing}
 code open xdg-open: {operands: guess-use*, prints: nothing}
-patch apply_patch applypatch: {values: -p -d, options: {-i|--input: reads}, operands: text*, handler: patch, traits: local}
+patch apply_patch applypatch:
+  {values: -p -d, options: {-i|--input: reads}, operands: text*, handler: patch, traits: local}
 
 openssl:
   style: long

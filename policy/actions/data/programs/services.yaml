@@ -36,7 +36,8 @@ rails rake:
   subcommands: {runner r: {values: -e, operands: orm}, console c: {stdin: orm}, dbconsole db: {stdin: sql}}
 artisan: {operands: text*, subcommands: {tinker: {options: {--execute: orm}, stdin: orm}}}
 sail ddev lando: {operands: maybe-command}
-dropdb dropuser pg_restore pg_dump mysqladmin mongorestore supabase alembic flyway liquibase knex: {operands: text*}
+dropdb dropuser pg_restore pg_dump mysqladmin mongorestore supabase alembic flyway liquibase knex:
+  {operands: text*}
 sequelize typeorm drizzle-kit diesel sqlx dbmate goose dotnet: {operands: text*}
 
 docker podman nerdctl:
@@ -55,7 +56,8 @@ docker podman nerdctl:
     container: {subcommands: {run exec: *run, rm: {flags: -v|--volumes}}}
     compose:
       values: -f|--file -p|--project-name --profile --env-file --project-directory
-      subcommands: {run exec: *run, down rm: {flags: -v|--volumes -f|--force}, up: {flags: -V|--renew-anon-volumes}}
+      subcommands:
+        {run exec: *run, down rm: {flags: -v|--volumes -f|--force}, up: {flags: -V|--renew-anon-volumes}}
     rm: {flags: -v|--volumes -f|--force}
     system volume image: {flags: -a|--all -f|--force --volumes}
     pull push login: {traits: network}

@@ -76,7 +76,8 @@ env:
   operands: command
   handler: env
 command: {flags: -p -v -V, operands: command, handler: command}
-builtin nohup setsid busybox toybox unbuffer chronic noglob nocorrect fakeroot eatmydata torsocks winpty: {operands: command}
+builtin nohup setsid busybox toybox unbuffer chronic noglob nocorrect fakeroot eatmydata torsocks winpty:
+  {operands: command}
 cross-env shx catchsegv dbus-run-session valgrind tini dumb-init arch xcrun rlwrap: {operands: command}
 exec: {values: -a, operands: command}
 time: {values: -f|--format -o|--output, operands: command}

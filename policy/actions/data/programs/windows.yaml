@@ -7,7 +7,8 @@ powershell pwsh:
   operands: joined-script
   handler: powershell
 cmd: {style: windows, operands: text*, handler: cmd}
-invoke-expression iex: {style: windows, options: {-command: joined-script}, operands: joined-script, handler: powershell}
+invoke-expression iex:
+  {style: windows, options: {-command: joined-script}, operands: joined-script, handler: powershell}
 start-process saps:
   {style: windows, values: -filepath -argumentlist, options: {-verb -windowstyle: setting}, operands: text*,
    handler: start-process}
@@ -43,7 +44,8 @@ get-content gc:
 select-string sls findstr:
   {style: windows, values: -pattern, options: {-path: reads}, operands: text reads*, instead: -pattern,
    prints: selection, traits: local}
-where-object where ? select-object sort-object out-string: {style: windows, operands: text*, prints: selection, traits: local}
+where-object where ? select-object sort-object out-string:
+  {style: windows, operands: text*, prints: selection, traits: local}
 write-host write-output: {style: windows, handler: echo, traits: local}
 set-content add-content out-file clear-content ac dotnet-writealltext dotnet-appendalltext:
   style: windows
@@ -53,7 +55,8 @@ set-content add-content out-file clear-content ac dotnet-writealltext dotnet-app
   operands: content*
   handler: set-content
   traits: local
-new-item ni: {style: windows, values: -itemtype -name -value, options: {-path: edits}, operands: edits, traits: local}
+new-item ni:
+  {style: windows, values: -itemtype -name -value, options: {-path: edits}, operands: edits, traits: local}
 copy-item cpi xcopy:
   {style: windows, flags: /s /e /y /i /q, options: {-path -literalpath -destination: source}, operands: source*,
    handler: copy, traits: local}
@@ -61,7 +64,8 @@ move-item mi rename-item:
   {style: windows, flags: /y, options: {-path -literalpath -destination -newname: source}, operands: source*,
    handler: move, traits: local}
 robocopy: {style: windows, operands: text*, handler: robocopy, traits: local}
-compress-archive: {style: windows, options: {-path: reads, -destinationpath: writes}, operands: reads writes, traits: local}
+compress-archive:
+  {style: windows, options: {-path: reads, -destinationpath: writes}, operands: reads writes, traits: local}
 invoke-webrequest iwr invoke-restmethod irm:
   style: windows
   values: -contenttype -timeoutsec
