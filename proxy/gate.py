@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from policy.types import Call, Context, Decision, Mode, Verdict
+from policy.types import Call, Context, Decision, Mode, Postponed, Verdict
 from proxy import wording
 from proxy.dialects.turn import Proposal, Turn
 from proxy.errors import Failure
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from proxy.policies import Desk
 
 INLINE_CHARACTERS = 2048  # Larger calls are judged on a thread, so that other streams keep moving.
+INLINE_SECONDS = 0.01  # So are short ones that prove slow, such as nested loops.
 MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
 MAX_CALLS = 1024  # In one turn.
 
@@ -93,6 +94,7 @@ class Gate:
                 decision = Decision(Verdict.DENY, wording.SEQUENCE, f"it follows the stopped {stopped} call")
             else:
                 decision = await _decide(scene, proposal.call, context, size)
+                proposal.writes = decision.writes
                 decision = await review(proposal, decision, context) if review else decision
             rulings.append(await self._settle(scene, proposal, decision))
             if proposal.error and proposal.sequence:
@@ -118,7 +120,7 @@ class Gate:
             if receipt.exceeded is None:
                 break
             # If this limit turns out to let the call through, the next pass counts it regardless.
-            decision = replace(charges[receipt.exceeded].exceeded, writes=decision.writes)
+            decision = charges[receipt.exceeded].exceeded
             charges[receipt.exceeded] = replace(charges[receipt.exceeded], cap=math.inf)
         record = _record(scene, proposal, decision)
         if approval:
@@ -194,9 +196,12 @@ class Gate:
 
 
 async def _decide(scene: Scene, call: Call, context: Context, size: int) -> Decision:
-    if size > INLINE_CHARACTERS:
-        return await asyncio.to_thread(scene.policy.judge, call, context)
-    return scene.policy.judge(call, context)
+    if size <= INLINE_CHARACTERS:
+        try:
+            return scene.policy.judge(call, replace(context, deadline=time.monotonic() + INLINE_SECONDS))
+        except Postponed:
+            pass
+    return await asyncio.to_thread(scene.policy.judge, call, context)
 
 
 def _record(scene: Scene, proposal: Proposal, decision: Decision) -> Record:

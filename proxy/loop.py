@@ -8,17 +8,16 @@ import asyncio
 from contextlib import suppress
 
 from aiohttp import web
-from msgspec.structs import replace
 
 from policy.types import Mode
+from proxy.causes import failure_from
 from proxy.dialects import Dialect
 from proxy.dialects.reply import Interruption
 from proxy.dialects.turn import Turn
-from proxy.errors import Failure, ProviderFailure, store_failure
+from proxy.errors import Failure, ProviderFailure
 from proxy.gate import Ruling
 from proxy.jsontext import dumps
 from proxy.ledger.memory import Memory
-from proxy.ledger.scripts import Scripts
 from proxy.ledger.turns import Ledger
 from proxy.ledger.vault import Vault
 from proxy.observe import ObservedRounds
@@ -39,19 +38,14 @@ class Exchange:
     ) -> None:
         assert scene.request
         self.request = request = scene.request
-        self._services, self._settings, self._gate = services, services.settings, services.gate
+        self._settings = settings = services.settings
+        self._services, self._gate = services, services.gate
         self._scene, self._provider, self._outlet = scene, provider, outlet
-        self._vault = Vault(services.store, scene.caller)
-        self._ledger = Ledger(self._vault, request, scene.opening)
-        self._memory: Memory | None = None
-        self._scripts = Scripts(self._vault, request)
+        vault = Vault(services.store, scene.caller)
+        self._ledger, self._memory = Ledger(vault, request, scene.opening), Memory(vault, scene, request)
         self._pipeline = Pipeline(services, scene, request)
-        self._blocks_text_calls = self._settings.text_calls == "block"
-        holds = (
-            self._settings.hold_text
-            or self._blocks_text_calls
-            or (request.offers_tools and request.wants_json)
-        )
+        self._blocks_text_calls = settings.text_calls == "block"
+        holds = settings.hold_text or self._blocks_text_calls or (request.offers_tools and request.wants_json)
         kind = ObservedRounds if scene.mode is Mode.OBSERVE else Rounds
         self.rounds = kind(dialect, provider, outlet, self._ledger, self._pipeline, holds_text=holds)
         self.turns = self.rounds.turns
@@ -68,10 +62,10 @@ class Exchange:
             return await self._enforce(body)
         except ProviderRefusal as refusal:
             return await self.fail(refusal.failure()) if self._outlet.has_content else refusal.response()
-        except StoreUnavailable as error:
-            return await self.fail(store_failure(error))
-        except Failure as failure:
-            return await self.fail(failure)
+        except ConnectionError:  # The agent has left.
+            raise
+        except Exception as error:  # noqa: BLE001  A stream ends in its API's error, whatever the cause.
+            return await self.fail(failure_from(error))
         except asyncio.CancelledError:
             self._services.in_background(rounds.save_if_cut())
             raise
@@ -104,7 +98,7 @@ class Exchange:
             turn = await rounds.read(body)
             await self._judge(turn)
             await rounds.views.save_finished(Turn([], []), "")
-            await self._remember(turn)
+            await self._memory.keep(self.turns, self.rounds.reply)
         return await self._outlet.close(b"")
 
     async def prepare(self) -> bytes | None:
@@ -122,11 +116,7 @@ class Exchange:
         if policy.judges_hosted:
             await self._gate.check_offers(self._scene, request.hosted_offers())
         await self._ledger.restore()
-        if policy.needs_labels or policy.needs_conversation:
-            self._memory = Memory(self._vault, self._scene, request)
-            await self._memory.recall()
-        if request.thread or request.has_references:
-            self._scene.context = replace(self._scene.context, turn=await self._scripts.recall())
+        await self._memory.recall()
         if policy.processors and self._scene.mode is Mode.ENFORCE:
             await self._pipeline.check_request()
         return dumps(request.outgoing()) if request.changed else None
@@ -145,7 +135,7 @@ class Exchange:
         notice = self._notice(turn) if is_empty or (turn.forked and self._stopped_by) else ""
         ending = reply.finish(turn, notice, show=not turn.objection)
         await views.save_finished(turn, notice)
-        await self._remember(turn)
+        await self._memory.keep(self.turns, self.rounds.reply)
         return await self._outlet.close(ending)
 
     async def _give_up(self, turn: Turn) -> web.StreamResponse:
@@ -160,17 +150,16 @@ class Exchange:
         if stop.notice and (self.request.wants_json or self.request.wants_call):
             raise stop.failure()
         turn = turn or await self.rounds.skip()
-        self.rounds.views.refuse(turn, shown=self.rounds.reply.live or not stop.notice)
-        return await self._end_refused(
-            turn, stop.notice, not stop.notice, "blocked" if stop.notice else "length"
-        )
+        keeps_text = not stop.notice
+        self.rounds.views.refuse(turn, shown=self.rounds.reply.live or keeps_text)
+        return await self._end_refused(turn, stop.notice, keeps_text, "length" if keeps_text else "blocked")
 
     async def _end_refused(
         self, turn: Turn, notice: str, keeps_text: bool, interruption: Interruption = None
     ) -> web.StreamResponse:
         ending = self.rounds.reply.finish(turn, notice, show=keeps_text, interruption=interruption)
         await self.rounds.views.save_stopped(notice)
-        await self._remember(turn)
+        await self._memory.keep(self.turns, self.rounds.reply)
         return await self._outlet.close(ending)
 
     def _notice(self, turn: Turn) -> str:
@@ -182,21 +171,6 @@ class Exchange:
                 400, "callgate_stopped", f"the model gave no permitted answer with {needed}. {notice}"
             )
         return notice
-
-    async def _remember(self, turn: Turn) -> None:
-        """Keeps what rules will need to know, and the next request may not show."""
-        if self.request.stored:
-            judged = zip(turn.proposals, self._rulings, strict=False)
-            writers = [
-                proposal for proposal, ruling in judged if ruling.decision.writes and not proposal.error
-            ]
-            await self._scripts.keep(writers, self.rounds.reply)
-        if self._memory:
-            reply, released = self.rounds.reply, turn.released
-            calls = [proposal.call for proposal in released] + [c for past in self.turns for c in past.hosted]
-            labels = self._scene.policy.labels_earned(self._scene.context, calls)
-            marks = [*reply.anchors, *(proposal.id for proposal in released[:1])]
-            await self._memory.keep(labels, marks, list(reply.threads([])))
 
     async def fail(self, failure: Failure) -> web.StreamResponse:
         """Ends a response that has begun with the API's error event. Before that, raises `failure`."""

@@ -21,6 +21,7 @@ class Proposal(Struct):
     fault: str = ""  # Why it cannot be judged.
     sequence: str = ""  # Calls that share this run in order, so a denial stops the later ones.
     original: Call | None = None  # The model's call, where the agent is to get other arguments.
+    writes: bool = False  # Judged to write a file that a later call might run.
     error: str | None = None  # Set to withhold the call: what the model reads as its result.
 
 

@@ -11,7 +11,7 @@ from policy.types import Call, Part
 from proxy import secrets
 from proxy.processors import personal
 from proxy.processors.base import Abort, Filter, Roles, Sides
-from proxy.processors.placeholders import SECRET, strings_in, with_strings
+from proxy.processors.placeholders import SECRET, text_in, with_strings
 from proxy.processors.redaction import Detector, Redactor
 from proxy.processors.talk import Talk
 from proxy.scanner import Pattern, Scanner, replace
@@ -85,7 +85,7 @@ class Secrets(PatternDetector, kw_only=True):
         return talk.placeholders.of(SECRET, value, by_context=kind not in secrets.ISSUED_KINDS)
 
     def call(self, call: Call, talk: Talk) -> None:
-        placeholders, text = talk.placeholders, "\n".join(strings_in(call.arguments))
+        placeholders, text = talk.placeholders, text_in(call.arguments)
         carries = placeholders.has_secret_in(text) or any(
             span.kind in secrets.ISSUED_KINDS for span in secrets.find(text)
         )

@@ -14,6 +14,7 @@ from proxy.processors.base import Abort
 from proxy.processors.placeholders import Placeholders, with_strings
 from proxy.processors.stage import AT_ONCE, INLINE_CHARACTERS, Breakdown, Outcome, Stage, Stopped
 
+INLINE_BODY_BYTES = 512 << 10  # Searching for known values is far quicker than scanning.
 WITHHELD = "[callgate withheld this text.]"
 
 
@@ -69,7 +70,7 @@ class Inputs:
                 stage.spawn(self._run_detached(stage.apart(), parts, is_latest))
             else:
                 await self._run_one(stage, parts, is_latest)
-                unconcealed = self._placeholders.has_plain_values
+                unconcealed = bool(self._placeholders.shapeless)
         if unconcealed:
             await self._off_the_loop_if_large(partial(self._conceal, positions))
 
@@ -111,7 +112,8 @@ class Inputs:
     def _conceal(self, positions: list[int]) -> None:
         """A password found by its name stays hidden when a command later prints it alone."""
         for at in positions:
-            if (text := self._placeholders.conceal(self.parts[at].text, at)) != self.parts[at].text:
+            text = self._placeholders.conceal(self.parts[at].text, at, shapeless_only=True)
+            if text != self.parts[at].text:
                 self._rewrite(at, text)
 
     def _conceal_calls(self) -> None:
@@ -124,7 +126,7 @@ class Inputs:
                 self.rewrites[place] = with_strings(sent, partial(self._placeholders.conceal, position=at))
 
     async def _off_the_loop_if_large(self, work: Callable[[], None]) -> None:
-        if len(self.request.body) > INLINE_CHARACTERS:
+        if len(self.request.body) > INLINE_BODY_BYTES:
             await asyncio.to_thread(work)
         else:
             work()

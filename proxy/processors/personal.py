@@ -202,7 +202,7 @@ PATTERNS: dict[Kind, list[Pattern]] = {
             "ip",
             rf"{_START}(\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?:\.\d+)*)\b",
             _is_address,
-            not_after=re.compile(r"""(?i)(?:version\W{0,6}|[=~<>]=|\w\.|Chrome/|Edg/|§ ?|section )\Z"""),
+            not_after=re.compile(r"""(?i)(?:version[\W_]{0,8}|[=~<>]=|\w\.|Chrome/|Edg/|§ ?|section )\Z"""),
         ),
         *_words("ip", [(r"(?i:[23f][0-9a-f]{3}(?::[0-9a-f]{0,4}){1,6}:[0-9a-f]{1,4})", _is_address)]),
     ],

@@ -20,7 +20,7 @@ from proxy.processors.base import Abort, Side
 from proxy.processors.inputs import Inputs
 from proxy.processors.loading import processors_of
 from proxy.processors.outputs import Chain, joined, process_whole
-from proxy.processors.placeholders import Placeholders, strings_in, with_strings
+from proxy.processors.placeholders import Placeholders, text_in, with_strings
 from proxy.processors.stage import Breakdown, Stage, Stopped
 from proxy.processors.talk import Talk
 from proxy.store import StoreUnavailable
@@ -189,7 +189,7 @@ class Pipeline:
         """Puts real values into calls. The log and the ledger get the `original`, with its placeholders."""
         for proposal in proposals:
             call, placeholders = proposal.call, self._placeholders
-            text = "\n".join(strings_in(call.arguments))
+            text = text_in(call.arguments)
             # A value that the model wrote out itself is filed too, or its echo would be concealed.
             if placeholders.named_in(text) or placeholders.conceal(text) != text:
                 proposal.original = Call(call.tool, with_strings(call.arguments, placeholders.conceal))
@@ -203,7 +203,7 @@ class Pipeline:
     async def _review(self, proposal: Proposal, decision: Decision, context: Context) -> Decision:
         """Tightens the rules' decision on a call, and never loosens it."""
         call = proposal.original or proposal.call
-        text = "\n".join(strings_in(call.arguments))
+        text = text_in(call.arguments)
         if self._uses_placeholders:
             if decision.verdict is not Verdict.DENY and (lost := self._placeholders.lost_in(text)):
                 return Decision(Verdict.DENY, wording.PLACEHOLDER, wording.placeholder_lost(lost[0]))
@@ -221,9 +221,10 @@ class Pipeline:
 
     def _without_values(self, reason: str, arguments: str) -> str:
         placeholders = self._placeholders
-        for name in set(placeholders.named_in(arguments)) if reason else ():
-            reason = reason.replace(placeholders.value_of(name), f"[{name}]")
-        return placeholders.conceal(reason)
+        reason = placeholders.conceal(reason)
+        for placeholder, value in placeholders.named_in(arguments).items() if reason else ():
+            reason = reason.replace(value, placeholder)  # Short values too.
+        return reason
 
     async def _rehearse(self, turns: Sequence[Turn]) -> None:
         """Observe mode: logs what would have been done, after the reply has passed untouched."""

@@ -1,17 +1,18 @@
 """The stand-ins for private values in one request, and the way back from them."""
 
 import json
+import math
 import re
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from proxy.jsontext import dumps
-from proxy.scanner import Pattern, Scanner, Span, replace
+from proxy.scanner import Span, replace
 
 SECRET = "SECRET"
-MIN_RECOGNISED = 8  # A shorter value, or a plain word, turns up by chance.
+OPENING = 8  # Characters by which a value is looked for. A shorter one, or a plain word, turns up by chance.
+FEW_OPENINGS = 128  # Past this, one slow pass over a text is quicker than a search for each.
 
 # Models sometimes leave the brackets out.
 _PLACEHOLDER = re.compile(r"(\[)?((?:SECRET|EMAIL|PHONE|CARD|IBAN|NATIONAL_ID|IP)_[0-9a-f]{12})(?(1)\])")
@@ -25,12 +26,12 @@ class Sighting(NamedTuple):
 class Placeholders:
     def __init__(self) -> None:
         self.key = b""
-        self.has_plain_values = False  # Some were known only `by_context`, and may turn up without it.
-        self.has_secrets = False
         self.position = 0  # Of the part being read.
+        self.has_secrets = False
+        self.shapeless: set[str] = set()  # The openings of values that a detector knows only in context.
         self._values: dict[str, str] = {}  # By placeholder, without its brackets.
         self._sightings: dict[str, Sighting] = {}  # By value, plain and as JSON spells it.
-        self._scanner: Scanner | None = None
+        self._lengths: dict[str, set[int]] = {}  # Of those values, by their opening.
 
     def digest(self, value: str) -> str:
         return blake2b(value.encode(errors="surrogatepass"), key=self.key, digest_size=6).hexdigest()
@@ -41,24 +42,23 @@ class Placeholders:
         name = f"{label}_{self.digest(value)}"
         self._values[name] = value
         self.has_secrets |= label == SECRET
-        if len(value) >= MIN_RECOGNISED and not value.isalpha():
-            self.has_plain_values |= by_context
-            for spelling in (value, dumps(value)[1:-1].decode(), json.dumps(value)[1:-1]):
+        if len(value) >= OPENING and not value.isalpha():
+            for spelling in {value, dumps(value)[1:-1].decode(), json.dumps(value)[1:-1]}:
                 known = self._sightings.get(spelling)
                 if known is None or known.position > self.position:
-                    self._sightings[spelling], self._scanner = Sighting(f"[{name}]", self.position), None
+                    self._sightings[spelling] = Sighting(f"[{name}]", self.position)
+                self._lengths.setdefault(spelling[:OPENING], set()).add(len(spelling))
+                if by_context:
+                    self.shapeless.add(spelling[:OPENING])
         return f"[{name}]"
 
     def reveal(self, text: str) -> str:
         return _PLACEHOLDER.sub(lambda found: self._values.get(found[2], found[0]), text)
 
-    def named_in(self, text: str) -> list[str]:
-        """The placeholders in `text` that lead to a value."""
-        return [found[2] for found in _PLACEHOLDER.finditer(text) if found[2] in self._values]
-
-    def has_secret_in(self, text: str) -> bool:
-        """As a placeholder, or spelled out."""
-        return any(name.startswith(SECRET) for name in self.named_in(self.conceal(text)))
+    def named_in(self, text: str) -> dict[str, str]:
+        """The placeholders in `text` that lead to a value, each with that value."""
+        names = (found[2] for found in _PLACEHOLDER.finditer(text))
+        return {f"[{name}]": self._values[name] for name in names if name in self._values}
 
     def lost_in(self, text: str) -> list[str]:
         """The placeholders in `text` whose values this request does not hold."""
@@ -66,43 +66,44 @@ class Placeholders:
             found[0] for found in _PLACEHOLDER.finditer(text) if found[1] and found[2] not in self._values
         ]
 
-    def value_of(self, name: str) -> str:
-        return self._values[name]
+    def has_secret_in(self, text: str) -> bool:
+        """As a placeholder, or spelled out."""
+        return any(name.startswith(f"[{SECRET}") for name in self.named_in(self.conceal(text)))
 
     def has_value_in(self, data: Any) -> bool:
         """A quick look at JSON data. False proves that `conceal` would change none of its strings."""
-        return bool(self._sightings and self._finder().find(dumps(data).decode()))
+        return bool(self._lengths and _places(dumps(data).decode(), self._lengths))
 
-    def _finder(self) -> Scanner:
-        self._scanner = self._scanner or _scanner_for(frozenset(self._sightings))
-        return self._scanner
-
-    def conceal(self, text: str, position: float = float("inf")) -> str:
+    def conceal(self, text: str, position: float = math.inf, *, shapeless_only: bool = False) -> str:
         """Replaces the values seen up to `position`. A later part must not change an earlier one."""
-        if not self._sightings or len(text) < MIN_RECOGNISED:
-            return text
-        if not (found := self._finder().find_again(text)):
-            return text
-        spans = (self._seen(text, span, position) for span in found)
-        return replace(text, filter(None, spans), lambda span: span.kind)
+        spans: list[Span] = []
+        for start in _places(text, self.shapeless if shapeless_only else self._lengths):
+            if (not spans or start >= spans[-1].end) and (span := self._value_at(text, start, position)):
+                spans.append(span)
+        return replace(text, spans, lambda span: span.kind)
 
-    def _seen(self, text: str, span: Span, position: float) -> Span | None:
-        start = span.start
-        for end in range(span.end, start + MIN_RECOGNISED - 1, -1):
-            sighting = self._sightings.get(text[start:end])
+    def _value_at(self, text: str, start: int, position: float) -> Span | None:
+        for length in sorted(self._lengths[text[start : start + OPENING]], reverse=True):
+            sighting = self._sightings.get(value := text[start : start + length])
+            end = start + len(value)
             if sighting and sighting.position <= position and not _splits_a_number(text, start, end):
                 return Span(start, end, sighting.placeholder)
         return None
 
 
-@lru_cache(maxsize=64)
-def _scanner_for(values: frozenset[str]) -> Scanner:
-    # In this order RE2 shares the values' beginnings, and tries a value before any that it begins with.
-    return Scanner([Pattern("", "|".join(map(re.escape, sorted(values, reverse=True))))])
+def _places(text: str, openings: Collection[str]) -> list[int]:
+    if len(openings) > FEW_OPENINGS:
+        return [at for at in range(len(text) - OPENING + 1) if text[at : at + OPENING] in openings]
+    places = []
+    for opening in openings:
+        at = -1
+        while (at := text.find(opening, at + 1)) >= 0:
+            places.append(at)
+    return sorted(places)
 
 
 def _splits_a_number(text: str, start: int, end: int) -> bool:
-    return any(at > 0 and at < len(text) and text[at - 1 : at + 1].isdigit() for at in (start, end))
+    return any(0 < at < len(text) and text[at - 1 : at + 1].isdigit() for at in (start, end))
 
 
 def with_strings(value: Any, change: Callable[[str], str]) -> Any:
@@ -114,13 +115,14 @@ def with_strings(value: Any, change: Callable[[str], str]) -> Any:
     return [with_strings(item, change) for item in value] if isinstance(value, list) else value
 
 
-def strings_in(value: Any) -> Iterator[str]:
-    waiting = [value]
-    while waiting:
-        item = waiting.pop()
-        if isinstance(item, str):
-            yield item
-        elif isinstance(item, dict):
-            waiting += [*item, *item.values()]
-        elif isinstance(item, list):
-            waiting += item
+def text_in(value: Any) -> str:
+    """The strings and keys of JSON data, one to a line."""
+    return "\n".join(_strings_in(value))
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings_in(item)

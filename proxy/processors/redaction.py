@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar, Literal, Protocol
 
-from proxy.processors.base import Abort, Filter, Processor
+from proxy.processors.base import Abort, Filter, Processor, Seconds
 from proxy.processors.jsonsafe import JsonFollower
 from proxy.processors.talk import Talk
 from proxy.scanner import CONTEXT, Match, Span, spans_of
@@ -23,6 +23,7 @@ class Detector(Processor, kw_only=True):
     reads_asides: ClassVar[bool] = True
 
     strategy: Literal["redact", "block", "warn"] = "redact"  # type: ignore[assignment]
+    timeout: Seconds = 60  # A long list of phone numbers takes seconds.
 
     def objection(self, kinds: str) -> str:
         raise NotImplementedError

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from proxy.scene import Scene
     from proxy.services import Services
 
-INLINE_CHARACTERS = 256 << 10  # More goes to a thread, so that other streams keep moving.
+INLINE_CHARACTERS = 32 << 10  # More goes to a thread, so that other streams keep moving.
 AT_ONCE = 8  # Texts that a `concurrent` processor works on, per request.
 
 logger = logging.getLogger("callgate")

@@ -220,6 +220,15 @@ def test_placeholders_are_the_same_across_restarts_and_replicas_of_one_store(ser
             replica.stop()
 
 
+@only("chat")
+@whole
+def test_an_export_of_many_addresses_is_replaced_and_each_leads_back(agent, provider):
+    read_a_key(agent, provider, "".join(f"{n},{n * 7919}.ann@example.com\n" for n in range(1, 70_000)))
+    provider.play(using("EMAIL", lambda email: Call("find_order", {"email": email})))
+    assert arguments(agent.ask()) == {"email": "7919.ann@example.com"}
+    assert b"@" not in provider.last.raw
+
+
 def test_a_redacted_json_reply_is_valid(agent, provider):
     provider.play(f'{{"card": 4111111111111111, "note": "Ann,\\n{EMAIL}", "total": 12}}')
     document = json.loads(wanting_json(agent).run().text)
