@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from policy.types import Call, Mode, Verdict
-from proxy.bodies import read_body
 from proxy.dialects import CHAT
 from proxy.dialects.turn import Proposal, read_arguments
 from proxy.errors import Failure
@@ -42,7 +41,7 @@ class Question(Struct):
 async def evaluate(request: web.BaseRequest, badge: Badge, door: Door, services: Services) -> web.Response:
     if request.method != "POST":
         raise Failure(405, "method_not_allowed", "/v1/evaluate takes POST")
-    body = await read_body(request, MAX_BYTES)
+    body = await services.bodies.read(request, MAX_BYTES)
     question = _read(body)
     scene = _scene(question, _as_claimed(question, request, badge, door), services)
     sent = question.arguments

@@ -18,6 +18,7 @@ from proxy.tls import server_context
 from proxy.upstream import MAX_HEADER_BYTES
 
 BACKLOG = 4096
+MAX_URL_BYTES = 16 << 10  # Routes are cached by it.
 LAST_WORDS_SECONDS = 2  # For the final bytes of responses to leave.
 
 logger = logging.getLogger("callgate")
@@ -35,9 +36,15 @@ def listen(settings: Settings, port: int, *, shared: bool = False) -> socket.soc
             )
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        return socket.create_server((settings.host, port), family=family, backlog=BACKLOG, reuse_port=shared)
+        listener = socket.create_server(
+            (settings.host, port), family=family, backlog=BACKLOG, reuse_port=shared
+        )
     except OSError as error:
         raise StartupError(f"cannot listen on {settings.host}:{port}: {error.strerror}") from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux drops a peer that takes no data, with no timer of ours.
+        milliseconds = int(min(settings.agent_timeout * 1000, 2**31 - 1))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    return listener
 
 
 @asynccontextmanager
@@ -49,7 +56,7 @@ async def accepting(server: Server, listener: socket.socket) -> AsyncIterator[No
         handler_cancellation=True,  # An agent that hangs up cancels the provider's request.
         auto_decompress=False,  # A request goes up as it came.
         access_log=None,
-        max_line_size=MAX_HEADER_BYTES,
+        max_line_size=MAX_URL_BYTES,
         max_field_size=MAX_HEADER_BYTES,
     )
     runner = web.ServerRunner(protocol, shutdown_timeout=LAST_WORDS_SECONDS / 2)  # aiohttp waits twice.

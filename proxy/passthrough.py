@@ -7,9 +7,9 @@ import aiohttp
 from aiohttp import web
 
 from proxy.bodies import invite_body
-from proxy.provider import patience
+from proxy.provider import headers_of, patience, refuse_upgrade
 from proxy.store import StoreUnavailable
-from proxy.upstream import Target, end_to_end
+from proxy.upstream import Target
 
 TAIL_BYTES = 4096
 _TOKENS = re.compile(rb'"(input|output|prompt|completion)_tokens": *(\d{1,12})')
@@ -33,7 +33,8 @@ async def relay(
     async with patience(timeout) as renew:
         data = _upload(request, renew) if body is None and request.body_exists else body
         answer = await target.send(request.method, data, auto_decompress=False)
-        response, tail = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers)), b""
+        refuse_upgrade(answer)
+        response, tail = web.StreamResponse(status=answer.status, headers=headers_of(answer)), b""
         response.content_length = answer.content_length
         is_whole = False
         try:

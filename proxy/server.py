@@ -1,6 +1,5 @@
 """The proxy's HTTP front: admits a request, finds its route, and hands it to the code for that kind."""
 
-import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -9,9 +8,9 @@ from aiohttp import web
 
 from policy.types import Mode
 from proxy import operations
-from proxy.bodies import decoded, read_body
 from proxy.browsers import refuse_web_pages
-from proxy.errors import Failure, store_failure
+from proxy.causes import failure_from
+from proxy.errors import Failure
 from proxy.evaluate import evaluate
 from proxy.identity.assembly import Identity
 from proxy.identity.badge import Badge
@@ -23,11 +22,10 @@ from proxy.ledger.vault import Vault
 from proxy.loop import Exchange
 from proxy.outlet import Outlet
 from proxy.passthrough import relay, tokens_in
-from proxy.provider import Provider
+from proxy.provider import Provider, patience
 from proxy.routes import Kind, Route, Router
 from proxy.scene import session_in
 from proxy.services import Services
-from proxy.store import StoreUnavailable
 from proxy.stored import Stored
 from proxy.streams import Streams
 from proxy.upstream import VIA, Target
@@ -60,6 +58,7 @@ class Server:
             response = await self.serve_agent(request, route)
         finally:
             self.requests_open -= 1
+            self.services.bodies.release(request)
         self.services.metrics.count(
             "requests", "evaluate" if route.name == "evaluate" else route.api, response.status
         )
@@ -75,12 +74,14 @@ class Server:
             if route.name == "evaluate" and not route.prefix:
                 return await evaluate(request, badge, self.door, self.services)
             return await self._proxy(request, route, badge)
-        except (Failure, StoreUnavailable) as error:
-            failure = error if isinstance(error, Failure) else store_failure(error)
-            self.services.metrics.count("refusals", failure.code)
-            return error_response(route, failure)
         except ConnectionError:  # The agent has left.
             return web.Response(status=499)
+        except Exception as error:  # noqa: BLE001 - the agent gets its API's error, whatever the cause
+            failure = failure_from(error)
+            self.services.metrics.count("refusals", failure.code)
+            if request.writer.output_size and request.transport:
+                request.transport.close()  # A response has begun, and must not look whole.
+            return error_response(route, failure)
 
     async def _proxy(self, request: web.BaseRequest, route: Route, badge: Badge) -> web.StreamResponse:
         headers, services = request.headers, self.services
@@ -97,10 +98,10 @@ class Server:
         if route.kind is Kind.PASSED or scene.mode is Mode.OBSERVE:
             return await self._pass(request, route, badge, target)
         if route.kind is Kind.STORED:
-            body, _ = await _read(request, target)
-            return await Stored(Vault(services.store, scene.caller), scene, target).serve(
-                request, route, body
-            )
+            body, _ = await self._read(request, target)
+            stored = Stored(Vault(services.store, scene.caller), scene, target)
+            async with patience(self._settings.provider_timeout):
+                return await stored.serve(request, route, body)
         raise Failure(
             403,
             "unjudged_route",
@@ -111,7 +112,7 @@ class Server:
     async def _exchange(
         self, request: web.BaseRequest, route: Route, badge: Badge, target: Target
     ) -> web.StreamResponse:
-        body, plain = await _read(request, target)
+        body, plain = await self._read(request, target)
         received, asked = time.monotonic(), route.dialect.request(plain)
         if (
             badge.secrets and asked.user
@@ -124,9 +125,9 @@ class Server:
         if (restored := await exchange.prepare()) is not None:
             target.headers.popall("Content-Encoding", None)
         if route.name.endswith("compact") and scene.mode is Mode.ENFORCE:  # Its output is a history.
-            return await Stored(Vault(self.services.store, scene.caller), scene, target).relay(
-                "POST", restored or body
-            )
+            stored = Stored(Vault(self.services.store, scene.caller), scene, target)
+            async with patience(self._settings.provider_timeout):
+                return await stored.relay("POST", restored or body)
         return await relay(request, target, self._settings.provider_timeout, restored or body)
 
     async def _pass(
@@ -135,8 +136,9 @@ class Server:
         if not isinstance(target, GuardedTarget):
             return await relay(request, target, self._settings.provider_timeout)
         if request.method == "GET" and target.is_filtered_list:
-            return await own_entries(target)
-        body = None if _BULK_UPLOAD.fullmatch(route.name) else (await _read(request, target))[0]
+            async with patience(self._settings.provider_timeout):
+                return await own_entries(target)
+        body = None if _BULK_UPLOAD.fullmatch(route.name) else (await self._read(request, target))[0]
         caller = badge.caller
 
         def count(tail: bytes) -> None:
@@ -145,17 +147,16 @@ class Server:
 
         return await relay(request, target, self._settings.provider_timeout, body, count)
 
-
-async def _read(request: web.BaseRequest, target: Target) -> tuple[bytes, bytes]:
-    """The body as it is to go up, and decoded."""
-    body = await read_body(request)
-    if not (encoding := request.headers.get("Content-Encoding")):
-        return body, body
-    plain = await asyncio.to_thread(decoded, body, encoding)
-    if not target.reads_bodies:
-        return body, plain
-    target.headers.popall("Content-Encoding")
-    return plain, plain
+    async def _read(self, request: web.BaseRequest, target: Target) -> tuple[bytes, bytes]:
+        """The body as it is to go up, and decoded."""
+        body = await self.services.bodies.read(request)
+        if not (encoding := request.headers.get("Content-Encoding")):
+            return body, body
+        plain = await self.services.bodies.decode(request, body, encoding)
+        if not target.reads_bodies:
+            return body, plain
+        target.headers.popall("Content-Encoding")
+        return plain, plain
 
 
 def error_response(route: Route, failure: Failure) -> web.Response:

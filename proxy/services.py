@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from policy.types import Context
+from proxy.bodies import Bodies
 from proxy.caller import Caller
 from proxy.dialects.request import Request
 from proxy.gate import Gate
@@ -30,7 +31,7 @@ class Services:
         run_id: str,
     ) -> None:
         self.settings, self.policies, self.store, self.upstreams = settings, policies, store, upstreams
-        self.metrics = metrics
+        self.metrics, self.bodies = metrics, Bodies(settings)
         self.gate = Gate(store, policies.desk)
         self.gate.listeners.append(metrics.hear)
         self._run_id = run_id

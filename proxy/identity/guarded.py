@@ -15,11 +15,11 @@ from proxy.routes import Route
 from proxy.upstream import Answer, Target
 
 WITHHELD = b"[agent key withheld by callgate]"
-# Beside credentials: the account that a key acts in, and what would make a gateway send the key elsewhere.
-_is_the_keys_business = re.compile(
-    rf"(?i)({'|'.join(CREDENTIAL_HEADERS)}|openai-(organization|project)|chatgpt-account-id|anthropic-workspace-id)$"
-    r"|x-portkey-|helicone-target|x-litellm-api-|x-forwarded-host|x-(http-)?method"
-).match
+_ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project", "ChatGPT-Account-Id", "Anthropic-Workspace-Id")
+# With these, a gateway would send a held key elsewhere, or take a request for another.
+_ROUTING_HEADER = re.compile(
+    r"(?i)x-portkey-|helicone-target|x-litellm-api|x-forwarded-host|x-(http-)?method"
+)
 _KEY_HEADERS = {"openai": "authorization", "anthropic": "x-api-key"}
 
 Background = Callable[[Coroutine[Any, Any, None]], None]
@@ -44,16 +44,17 @@ class GuardedTarget(Target):
         headers.popall(KEY_HEADER, None)
         headers.popall("Accept-Encoding", None)  # Answers are read on their way.
         unfit = [name for secret in secrets for name, value in headers.items() if secret in value]
-        for name in unfit + (list(filter(_is_the_keys_business, headers)) if key else []):
+        if key:
+            unfit += (*CREDENTIAL_HEADERS, *_ACCOUNT_HEADERS, *filter(_ROUTING_HEADER.match, headers))
+        for name in unfit:
             headers.popall(name, None)
 
     @property
     def is_filtered_list(self) -> bool:
         if self.route.name == "models":
             return self.tenant.is_fenced or self.tenant.has_model_list
-        return self.tenant.is_fenced and bool(
-            (found := COLLECTION.fullmatch(self.route.name)) and not found["id"]
-        )
+        found = COLLECTION.fullmatch(self.route.name)
+        return bool(self.tenant.is_fenced and found and not found["id"])
 
     async def send(self, method: str, body: Any, **options: Any) -> Answer:
         tenant, mentions = self.tenant, NOTHING
@@ -61,9 +62,8 @@ class GuardedTarget(Target):
             for secret in self._secrets:  # An agent that runs `env` would show its key to the model.
                 body = body.replace(secret.encode(errors="replace"), WITHHELD)
             if tenant.is_fenced or tenant.has_model_list:
-                mentions = mentions_in(
-                    body, ", ".join(self.headers.getall("Content-Type", ())), self.route.api
-                )
+                content_type = ", ".join(self.headers.getall("Content-Type", ()))
+                mentions = mentions_in(body, content_type, self.route.api)
                 await tenant.check_body(self.route, mentions)
         if not self._key:
             return self._checked(await super().send(method, body, **options))

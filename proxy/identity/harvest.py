@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from policy.types import Json
 from proxy.dialects.sse import EventReader
-from proxy.identity.references import Made, Mentions
+from proxy.identity.made import Made
+from proxy.identity.references import Mentions
 from proxy.identity.tenant import COLLECTION, Tenant
 from proxy.jsontext import loads
 from proxy.routes import Kind, Route

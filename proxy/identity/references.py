@@ -1,4 +1,4 @@
-"""The models and the stored things that a request names, and the things that a reply has made.
+"""The models and the stored things that a request names.
 
 A request is read by a typed decoder that skips all else and calls back for each mention. So a long history
 costs little, and an escaped key hides nothing.
@@ -15,13 +15,12 @@ import msgspec
 from msgspec import Struct, field
 
 from proxy.errors import Failure
-from proxy.jsontext import loads, objects, string
+from proxy.jsontext import loads, string
 
 ITEM = "item "  # Starts the name of a response's item, as callers may choose those ids themselves.
 MAX_FORM_PARTS = 1000
 _ID_KEY = re.compile(r"id|(file|container|skill|video|continuation)_ids?")
 _AGENTS_TOOLS = {None, "function", "custom"}  # The provider does not run these, so they store nothing there.
-_REPLY_BRANCHES = ("response", "message", "output", "item", "content", "content_block", "delta", "choices")
 
 
 class _Ids:
@@ -117,9 +116,7 @@ class _ChatBody(_Body):  # type: ignore[misc]
 class Mentions(Struct):
     models: list[str] = field(default_factory=list)
     ids: set[str] = field(default_factory=set)  # Each must be the caller's.
-    item_ids: set[str] = field(
-        default_factory=set
-    )  # Of items that bring their content. None may be another's.
+    item_ids: set[str] = field(default_factory=set)  # Of whole items. None may be another team's.
     is_stored: bool = True  # False if the request tells the provider not to keep its response.
     has_thread: bool = False
     may_make_files: bool = False
@@ -167,9 +164,10 @@ def mentions_in(body: bytes, content_type: str, api: str) -> Mentions:
 def _in_json(body: bytes, api: str) -> Mentions:
     found = Mentions()
     top = msgspec.json.decode(body, type=_ChatBody if api == "chat" else _Body, dec_hook=found.hear)
-    if api == "chat" and top.messages:
-        parts = [each.content for each in top.messages if memoryview(each.content)[0] in b"[{"]
-        msgspec.json.decode(b"[%b]" % b",".join(parts), type=list[_Parts], dec_hook=found.hear)
+    skipped = top.messages or () if api == "chat" else ()
+    if parts := [each.content for each in skipped if memoryview(each.content)[0] in b"[{"]:
+        nested = b'{"content":[{"content":%b}]}' % b'},{"content":'.join(parts)
+        msgspec.json.decode(nested, type=_Part, dec_hook=found.hear)
     for items in top.input, top.items:
         for item in items if type(items) is list else [items]:
             if type(item) is _Item and (name := item.id or item.approval_request_id):
@@ -195,46 +193,11 @@ def _in_form(body: bytes, content_type: str) -> Mentions:
     for part in parts:
         head, *content = re.split(rb"\r?\n\r?\n", part.lstrip(), maxsplit=1)
         headers = parser.parsebytes(head[:8192])
-        names = [
-            collapse_rfc2231_value(v) for k, v in headers.get_params([], "Content-Disposition") if k == "name"
-        ]
-        for name in names:
-            last = re.split(r"\W+", name.removesuffix("[]").removesuffix("]").lower())[-1]
-            is_id = _ID_KEY.fullmatch(last) or (
-                last in _TOP_FIELDS[_Ids].split() and not headers.get_filename()
-            )
-            if content and (is_id or last == "model"):
-                found.hear(_Ids if is_id else _Models, content[0][:1024].decode(errors="replace").strip())
+        parameters = headers.get_params([], "Content-Disposition")
+        for name in (collapse_rfc2231_value(value) for key, value in parameters if key == "name" and content):
+            *_, last = "", *re.findall(r"\w+", name.lower())  # Of a name such as input_reference[file_id].
+            may_be_id = last in _TOP_FIELDS[_Ids].split() and not headers.get_filename()
+            if may_be_id or _ID_KEY.fullmatch(last) or last == "model":
+                value = content[0][:1024].decode(errors="replace").strip()
+                found.hear(_Models if last == "model" else _Ids, value)
     return found
-
-
-class Made(Struct):
-    lasting: set[str] = field(default_factory=set)
-    transient: set[str] = field(default_factory=set)  # Responses and their items.
-
-    def add_files(self, value: Any) -> None:
-        """What the provider's own tools made. Echoes of the request and a model's arguments do not count."""
-        for node in objects(value if isinstance(value, list) else [value]):
-            holders = objects([node.get("container"), node.get("audio")])
-            own = [node.get("file_id"), node.get("video_id"), node.get("container_id")]
-            self._add(*own, *(holder.get("id") for holder in holders))
-            for branch in (*_REPLY_BRANCHES, "environment"):
-                if branch in node:
-                    self.add_files(node[branch])
-
-    def add_response(self, document: dict[str, Any]) -> None:
-        """A whole reply, or one event of a stream."""
-        response = next(iter(objects([document.get("response"), document.get("message"), document])))
-        items = objects(response.get("output")) + objects([document.get("item")])
-        self.transient.update(filter(None, [string(response.get("id"))]))
-        self.transient.update(ITEM + name for item in items if (name := string(item.get("id"))))
-
-    def add_resource(self, document: dict[str, Any]) -> None:
-        """The answer to an upload or the like."""
-        files = [file.get("id") for file in objects([document.get("file")])]
-        results = document.get("result_files")
-        self._add(document.get("id"), document.get("fine_tuned_model"), *files)
-        self._add(*(results if isinstance(results, list) else ()))
-
-    def _add(self, *ids: Any) -> None:
-        self.lasting.update(filter(None, map(string, ids)))

@@ -7,8 +7,10 @@ from urllib.parse import unquote
 
 from proxy.caller import Caller
 from proxy.errors import Failure
-from proxy.identity.references import ITEM, Made, Mentions
+from proxy.identity.made import Made
+from proxy.identity.references import ITEM, Mentions
 from proxy.identity.settings import TeamSettings
+from proxy.ledger.vault import is_random
 from proxy.routes import Kind, Route
 from proxy.store.owners import Owners
 
@@ -97,7 +99,8 @@ class Tenant:
         foreign = [name for name, owner in owners.items() if owner != self._name]
         # A random id that nobody had when it was first named will hardly be another team's later.
         owners = await self._owners.of(unless_unowned, afresh=False)
-        foreign += [name for name, owner in owners.items() if owner and owner != self._name]
+        taken = [name for name, owner in owners.items() if owner and owner != self._name]
+        foreign += [name for name in taken if name.startswith(FINE_TUNED) or is_random(name)]  # Not `msg_0`.
         return {name for name in foreign if not _matches(name.removeprefix(ITEM), self._team.resources)}
 
     async def hidden(self, route: Route, ids: Collection[str]) -> set[str]:
