@@ -32,11 +32,13 @@ _SECRET_NAME = re.compile(
 
 
 class Trace:
-    def __init__(self, call: Call, site: Site, tools: "Tools", earlier: Earlier | None) -> None:
+    def __init__(
+        self, call: Call, site: Site, tools: "Tools", earlier: Earlier | None, deadline: float
+    ) -> None:
         self.call = call
         self.tools = tools
         self.site = site
-        self.budget = Budget(call.arguments)
+        self.budget = Budget(deadline)
         self.steps: list[Step] = []
         self.files: dict[str, str] = {}  # What this call has written so far.
         self.running: list[str] = []  # The script files being followed, outermost first.
@@ -102,8 +104,7 @@ class Trace:
     def _recall(self, path: str) -> str | None:
         if self._earlier and path not in self._recalled:
             self.budget.spend(COMMAND_COST)
-            self._recalled[path] = text = self._earlier(path)
-            self.budget.allow_for(text or "")
+            self._recalled[path] = self._earlier(path)
         return self._recalled.get(path)
 
     def fill_in(self, text: str) -> str:

@@ -7,6 +7,7 @@ import pytest
 from policy.actions import tables
 from policy.actions.code import library
 from policy.actions.code.effects import EFFECTS
+from policy.types import Postponed
 from tests.actions.support import gathered, rule_for, steps_of
 from tests.actions.test_sets import SETS
 
@@ -57,6 +58,11 @@ def test_many_turns_of_a_loop_are_ordinary_and_hide_nothing():
     code = "import shutil\nprint([f(a) " + "for a in [1, 2, 3, 4, 5, 6, 7, 8] " * 6 + "])\n"
     assert rule_for(("python", {"code": code})) == ""
     assert rule_for(("python", {"code": code + "shutil.rmtree('/')"})) == "filesystem.wipe"
+
+
+def test_slow_work_gives_way_at_the_deadline():
+    with pytest.raises(Postponed):
+        rule_for("ls;" * 1000, deadline=1e-9)
 
 
 @pytest.mark.parametrize("delimiter", ["'E'", "E"])

@@ -14,6 +14,7 @@ from tests.actions.support import gathered, rule_for
     ("workspace", "line", "rule"),
     [
         (None, "rm -rf build a/../b", ""),
+        (None, "mv '' old", ""),
         (None, "rm -rf ../b", "filesystem.outside"),
         (None, "rm -rf ./*", "filesystem.workspace"),
         (None, "rm -rf ~/a/..", "filesystem.wipe"),

@@ -11,7 +11,7 @@ from policy.actions.step import Step
 if TYPE_CHECKING:
     from policy.actions.shell.interpreter import Shell
 
-MAX_PARSED = 256 * 1024  # The parsers hold the interpreter's lock; this keeps that under 0.1 s.
+MAX_PARSED = 256 * 1024  # The parsers hold the interpreter's lock for as long as they run.
 _STRING = re.compile(r'''"""(?:[^"]++|"(?!""))*+(?:""")?|"[^"\n]*+"?|\'[^\'\n]*+\'?''')
 _is_command_line = re.compile(r"\s*+([\w./-]++) [-/~\w][^\n(=]*+\s*+").fullmatch
 

@@ -62,7 +62,7 @@ class Shell:
         return found is not None
 
     def path(self, word: str) -> str:
-        path = self.trace.site.resolve(word, self.directory)
+        path = self.trace.site.resolve(word or marks.OUTPUT, self.directory)  # An empty word names nothing.
         for folder, source in self.mounts:
             if (f"{path}/" if word.endswith(("/", ".")) else path).startswith(folder):
                 return self.trace.site.resolve(f"./{path[len(folder) :]}", source)

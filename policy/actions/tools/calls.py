@@ -30,7 +30,7 @@ def analyze(
 ) -> list[Step]:
     """The steps of a call, at least one. `earlier` gives the text of a file that the conversation wrote."""
     site = Site(context.workspace, context.own_paths)
-    trace = Trace(call, site, tools, earlier)
+    trace = Trace(call, site, tools, earlier, context.deadline)
     try:
         follow(Shell(trace, site.workspace), call)
     except (PastLimit, RecursionError):
