@@ -1,10 +1,14 @@
 """The two views of a turn: what the agent echoes, and what the ledger keeps of the model's."""
 
+import re
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct, field
 
 from policy.types import Json
+
+# At the start of a run: letters then a digit, or digits then a letter, and 20 characters in all.
+_RANDOM_RUN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]++[0-9]|[0-9]++[A-Za-z])[A-Za-z0-9]{20}").search
 
 
 class Answer(Struct):
@@ -44,6 +48,11 @@ class Echo(Struct):
     start: int
     results_start: int
     end: int
+
+
+def is_random(mark: str) -> bool:
+    """Whether an id or signature is one that no other turn will have. `call_0` and its kin come back."""
+    return _RANDOM_RUN(mark) is not None
 
 
 def squeezed(texts: Iterable[str]) -> str:

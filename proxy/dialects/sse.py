@@ -1,10 +1,13 @@
 """Server-sent events: network reads in, whole payloads out."""
 
+import re
+
 from proxy.errors import too_large, unreadable
 
 MAX_EVENT_BYTES = 64 << 20  # A closing event repeats the whole reply, images included.
 MAX_LINES = 4_000_000  # Over a million streamed tokens. Each costs time, however short it is.
 MAX_BYTES = 1 << 30  # Some servers repeat all of a call's arguments with every token.
+_NAMES = re.compile(rb"(?:event: (?!error).*+\n)*+").fullmatch
 _CR, _LF = b"\r\n"  # `in` finds a number several times faster than a string.
 
 
@@ -22,16 +25,18 @@ class EventReader:
             chunk = self._with_plain_newlines(chunk)
         if self._unfinished or not chunk.endswith(b"\n\n"):
             chunk = self._whole_events(chunk)
+        # Most streams are nothing but one line of data to an event, with or without a name before it.
         if chunk.startswith(b"data: "):
-            # Most streams are nothing but one-line events.
-            payloads = chunk[6:-2].split(b"\n\ndata: ")
-            if _LF not in b"".join(payloads):
-                self._lines += 2 * len(payloads)
-                if self._lines <= MAX_LINES and self._bytes <= MAX_BYTES:
-                    return payloads
-        self._lines += chunk.count(_LF)
+            payloads, lines = chunk[6:-2].split(b"\n\ndata: "), 2
+            is_regular = _LF not in b"".join(payloads)
+        else:
+            payloads, lines = _named_payloads(chunk), 3
+            is_regular = bool(payloads)
+        self._lines += lines * len(payloads) if is_regular else chunk.count(_LF)
         if self._lines > MAX_LINES or self._bytes > MAX_BYTES:
             raise too_large(f"{MAX_LINES:,} lines" if self._bytes <= MAX_BYTES else f"{MAX_BYTES >> 30} GiB")
+        if is_regular:
+            return payloads
         return [payload for event in chunk.split(b"\n\n") if event and (payload := _payload(event))]
 
     def close(self) -> list[bytes]:
@@ -56,10 +61,15 @@ class EventReader:
         return whole
 
 
+def _named_payloads(chunk: bytes) -> list[bytes]:
+    """None at all, unless every event is a name and one line of data."""
+    lines = chunk.split(b"\n")
+    payloads = [line[6:] for line in lines[1::3] if line[:6] == b"data: "]
+    is_regular = 3 * len(payloads) + 1 == len(lines) and not any(lines[2::3])
+    return payloads if is_regular and _NAMES(b"\n".join(lines[::3])) else []
+
+
 def _payload(event: bytes) -> bytes:
-    name, _, rest = event.partition(b"\ndata: ")
-    if name.startswith(b"event: ") and name != b"event: error" and b"\n" not in name and b"\n" not in rest:
-        return rest
     lines = event.split(b"\n")
     # A space joins the lines as well as a newline does, since the data is JSON.
     data = b" ".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))

@@ -12,11 +12,11 @@ from hashlib import blake2b
 from typing import Any
 
 from policy.types import Call, Json
-from proxy.dialects.history import Echo, Entry, Thread, squeezed
+from proxy.dialects.history import Echo, Entry, Thread, is_random, squeezed
 from proxy.dialects.request import Request, attachments
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import dumps
-from proxy.ledger.vault import Key, Vault, is_random, unseal
+from proxy.ledger.vault import Key, Vault, unseal
 
 Calls = list[tuple[str, str, Json]]
 

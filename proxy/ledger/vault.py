@@ -1,7 +1,6 @@
 """Ledger entries, each named and encrypted by material that only its own conversation holds."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
@@ -12,6 +11,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from proxy.caller import Caller
+from proxy.dialects.history import is_random
 from proxy.errors import Failure
 from proxy.jsontext import dumps, loads
 from proxy.store import Store
@@ -20,16 +20,9 @@ FORMAT = b"\x01"  # Then a nonce, then JSON under AES-256-GCM.
 CACHED_ENTRIES, CACHED_BYTES = 1024, 8192  # The size is that of one entry.
 _NONCE = 12
 _NAME = 20  # A key's first bytes name the entry in the store. Its last 32 encrypt it and are never stored.
-# At the start of a run: letters then a digit, or digits then a letter, and 20 characters in all.
-_RANDOM_RUN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]++[0-9]|[0-9]++[A-Za-z])[A-Za-z0-9]{20}").search
 
 Key = bytes
 T = TypeVar("T")
-
-
-def is_random(mark: str) -> bool:
-    """Whether an id or signature is one that no other turn will have. `call_0` and its kin come back."""
-    return _RANDOM_RUN(mark) is not None
 
 
 class Vault:

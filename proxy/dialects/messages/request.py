@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
-from proxy.dialects.history import Entry, ShownText, answered
+from proxy.dialects.history import Entry, ShownText, answered, is_random
 from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import member, objects, string
@@ -20,6 +20,7 @@ _UNMARKABLE = ("thinking", "redacted_thinking")
 
 
 class _Block(Struct, gc=False):
+    type: str = ""
     text: str | None = None
     source: Raw = ABSENT
     input: Raw = ABSENT
@@ -84,14 +85,25 @@ class MessagesRequest(Request):
             if message.role == "assistant":
                 self.has_turns = True
                 if not isinstance(content, str):
-                    self.anchors += [mark for b in content if (mark := b.id or b.signature or b.data)]
-                    self.raw_calls += [block.input for block in content]
+                    self._skim_turn(content)
                 continue
             role: Role = "system" if message.role == "system" else "user"
             if isinstance(content, str):
                 self._add_to_preamble(role, content)
             elif blocks := [self._skimmed(block) for block in content if block.text or block.source]:
                 self._add_to_preamble(role, blocks)
+
+    def _skim_turn(self, blocks: list[_Block]) -> None:
+        """One mark finds a turn. A call's id is the shortest, and outlasts thinking that is cleared."""
+        first_call = ""
+        for block in blocks:
+            if block.input:
+                self.raw_calls.append(block.input)
+                first_call = first_call or (block.id if block.type == "tool_use" else "") or ""
+        if is_random(first_call):
+            self.anchors.append(first_call)
+        else:
+            self.anchors += [mark for b in blocks if (mark := b.id or b.signature or b.data)]
 
     def _skimmed(self, block: _Block) -> Json:
         if block.text:
