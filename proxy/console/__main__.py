@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import signal
 import socket
 import sys
 
@@ -23,6 +24,9 @@ async def _serve(handover: Handover) -> None:
 
 
 if __name__ == "__main__":
+    # Ctrl-C is for the proxy, whose held calls may still need an answer. A session of our own would do that
+    # too, but Linux gives each session an equal share of the CPU, whatever its niceness.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(NICENESS)
     logging.basicConfig(format="callgate console: %(message)s")
     try:

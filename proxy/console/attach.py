@@ -133,7 +133,6 @@ async def _run_process(handover: Handover) -> int:
         *(sys.executable, "-P", "-m", "proxy.console"),
         stdin=subprocess.PIPE,
         pass_fds=[handover.listener],
-        start_new_session=True,  # Ctrl-C is for the proxy, whose held calls may still need an answer.
     )
     assert process.stdin
     try:

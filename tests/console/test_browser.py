@@ -192,7 +192,7 @@ def test_a_link_from_chat_survives_signing_in_by_keyboard(alone, browser):
     page.keyboard.type("j\n")
     expect(page.locator("#approval")).to_be_visible()
     press(page, "Sign out")
-    expect(page.get_by_role("heading")).to_have_text("Sign in")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Sign in")
 
 
 def test_a_used_link_says_so_in_another_browser(alone, browser):
