@@ -229,6 +229,26 @@ def test_an_export_of_many_addresses_is_replaced_and_each_leads_back(agent, prov
     assert b"@" not in provider.last.raw
 
 
+def test_text_that_was_cut_within_an_emoji_is_redacted_and_otherwise_kept(agent, provider):
+    provider.play("Done.")
+    assert agent.say(f"\ud83d é {EMAIL} {TOKEN}").post().status_code == 200
+    email, secret = placeholder("EMAIL", provider.last), placeholder("SECRET", provider.last)
+    assert said(provider.last, "user") == [f"\ud83d é {email} {secret}"]
+
+
+@whole
+def test_text_is_found_in_every_shape_of_content(agent, provider, api):
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": EMAIL}}
+    agent.history = {
+        "chat": [{"role": "user", "content": [{"type": "text", "text": EMAIL}]}],
+        "responses": EMAIL,
+        "anthropic": [{"role": "user", "content": [document, {"type": "text", "text": EMAIL}]}],
+    }[api]
+    provider.play("Done.")
+    assert agent.post().status_code == 200
+    assert placeholder("EMAIL", provider.last) and b"@" not in provider.last.raw
+
+
 def test_a_redacted_json_reply_is_valid(agent, provider):
     provider.play(f'{{"card": 4111111111111111, "note": "Ann,\\n{EMAIL}", "total": 12}}')
     document = json.loads(wanting_json(agent).run().text)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -17,7 +18,7 @@ from tests.processors.support import (
     said,
 )
 from tests.support.marks import cases, only, streamed, whole
-from tests.support.program import DENIED
+from tests.support.program import DENIED, eventually
 from tests.support.provider import Provider
 from tests.support.script import Call, Pause, Reply, shell
 
@@ -157,6 +158,20 @@ def test_per_sentence_each_goes_out_once_it_has_passed(judged, checker, connect,
     assert {"Of course I will. ", "But now it gets rude. "} <= {
         material(request) for request in checker.requests
     }
+
+
+@streamed
+def test_the_stream_is_kept_alive_and_in_order_while_the_judge_thinks(guarded, checker, connect, provider):
+    provider.play("One. Two.")
+    checker.play(["{}", pause := Pause()], "{}")
+    options = {"url": checker.url, "model": "small", "instruction": "Be polite.", "per": "sentence"}
+    agent = connect(guarded({"judge": options}, config={"keepalive_seconds": 0.05}))
+    with ThreadPoolExecutor(1) as thread:
+        answer = thread.submit(agent.run)
+        pause.wait()
+        eventually(lambda: agent.received.count(b"data: ") > 10)
+        pause.resume()
+        assert answer.result().text == "One. Two."
 
 
 def test_the_judge_only_tightens_and_sees_only_chosen_calls(judged, checker, connect, provider):
