@@ -27,9 +27,9 @@ class HeldAnswer:
         self._in_background = in_background
         self.status, self.content_length = answer.status, answer.content_length
         is_secret = len(key) >= (MIN_SECRET_LENGTH if answer.status < 400 else MIN_SECRET_LENGTH // 2)
-        self.headers = CIMultiDict(
-            [pair for pair in answer.headers.items() if not (is_secret and key in pair[1])]
-        )
+        self.headers = CIMultiDict(answer.headers)
+        if is_secret and key in "".join(self.headers.values()):
+            self.headers = CIMultiDict([pair for pair in self.headers.items() if key not in pair[1]])
         if self.headers.popall("Content-Encoding", None):  # It is decoded here, so that the key can be seen.
             self.content_length = None
         self._key = key.encode() if is_secret else b""

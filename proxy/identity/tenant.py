@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 from proxy.caller import Caller
+from proxy.dialects.history import is_random
 from proxy.errors import Failure
 from proxy.identity.made import Made
 from proxy.identity.references import ITEM, Mentions
 from proxy.identity.settings import TeamSettings
-from proxy.ledger.vault import is_random
 from proxy.routes import Kind, Route
 from proxy.store.owners import Owners
 
