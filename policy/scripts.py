@@ -16,7 +16,9 @@ _EDIT_KEYS = (("old_string", "new_string"), ("oldString", "newString"), ("old_st
 class WrittenFiles:
     """Serves one verdict. Reads only those earlier calls that mention a file's name."""
 
-    def __init__(self, context: Context, writing_steps: Callable[[Call, Context], Sequence[Step]]) -> None:
+    def __init__(
+        self, context: Context, writing_steps: Callable[[Call, Context, str], Sequence[Step]]
+    ) -> None:
         self._context, self._writing_steps = context, writing_steps
         self._known: dict[tuple[str, int], dict[str, str]] = {}
 
@@ -43,7 +45,7 @@ class WrittenFiles:
     def _writes_to(self, name: str) -> Iterator[tuple[Step, str]]:
         history = self._context.history
         for call in (*(history.calls_mentioning(name) if history else ()), *self._context.turn):
-            for step in self._writing_steps(call, self._context):
+            for step in self._writing_steps(call, self._context, name):
                 yield from ((step, path) for path in step.writes if basename(path) == name)
 
 

@@ -1,7 +1,9 @@
 """Turns a call into steps, seeing through dispatchers and into scripts that the conversation wrote."""
 
 import re
+import time
 from collections.abc import Callable, Mapping
+from posixpath import basename
 from typing import Any, Generic, TypeVar
 
 from policy.actions import Step, Tools, ToolShape, analyze, marks
@@ -9,7 +11,7 @@ from policy.actions.site import Site
 from policy.arguments import Unjudgeable, digest
 from policy.scripts import WrittenFiles
 from policy.toolnames import dispatched
-from policy.types import Call, Context, Json
+from policy.types import Call, Context, Json, Postponed
 
 T = TypeVar("T")
 
@@ -44,6 +46,10 @@ def bare_step(call: Call) -> Step:
     return Step(call, Site(None))
 
 
+def _bit(name: str) -> int:
+    return 1 << hash(name) % 256
+
+
 class Memo(Generic[T]):
     """Facts about earlier calls, which come back with every turn. Holds digests, not the calls."""
 
@@ -52,6 +58,8 @@ class Memo(Generic[T]):
         self._known: dict[str, T] = {}
 
     def __call__(self, call: Call, context: Context) -> T:
+        if context.deadline and time.monotonic() > context.deadline:  # A history may hold thousands of calls.
+            raise Postponed
         caller = context.workspace, context.agent, context.team, repr(context.subject)
         key = digest(call.tool, call.arguments, call.hosted, caller)
         if (fact := self._known.get(key)) is None:
@@ -65,7 +73,7 @@ class StepReader:
     def __init__(self, shapes: Mapping[str, ToolShape], *, rereads: bool = False) -> None:
         self._rereads = rereads  # Some condition takes the arguments anew for every step.
         self._tools = Tools(shapes)
-        self._writes_files = Memo(lambda call, context: any(s.writes for s in self.of_past(call, context)))
+        self._written_names = Memo(self._hash_written_names)
 
     def of(self, call: Call, context: Context) -> list[Step]:
         has_past = context.history is not None or context.turn
@@ -80,8 +88,12 @@ class StepReader:
         except Unjudgeable:
             return []
 
-    def _writing_steps(self, call: Call, context: Context) -> list[Step]:
-        return self.of_past(call, context) if self._writes_files(call, context) else []
+    def _hash_written_names(self, call: Call, context: Context) -> int:
+        """A bit for each name, so that the fact has one size however many files the call writes."""
+        return sum({_bit(basename(path)) for step in self.of_past(call, context) for path in step.writes})
+
+    def _writing_steps(self, call: Call, context: Context, name: str) -> list[Step]:
+        return self.of_past(call, context) if self._written_names(call, context) & _bit(name) else []
 
     def _read(self, call: Call, context: Context, earlier: Callable[[str], str | None] | None) -> list[Step]:
         steps: list[Step] = []

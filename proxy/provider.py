@@ -51,6 +51,20 @@ def _amended(error: object) -> object:
     return without_failed_call(error) if isinstance(error, dict) else error
 
 
+def refuse_upgrade(answer: Answer) -> None:
+    if answer.status < 200:
+        answer.close()
+        raise unreadable(f"it switches protocols unasked (status {answer.status})")
+
+
+def headers_of(answer: Answer) -> CIMultiDict[str]:
+    """Without those that aiohttp reads but will not write."""
+    headers = end_to_end(answer.headers)
+    if "".join(headers.values()).isprintable():
+        return headers
+    return CIMultiDict([pair for pair in headers.items() if pair[1].replace("\t", "").isprintable()])
+
+
 @asynccontextmanager
 async def patience(seconds: float) -> AsyncIterator[Callable[[], None]]:
     """For routes outside the denial loop, which has its own clock. Yields a way to start the wait anew."""
@@ -93,6 +107,7 @@ class Provider:
         except asyncio.CancelledError:
             self._raise_if_timed_out()
             raise
+        refuse_upgrade(response)
         if 300 <= response.status < 400 and not redirects_pass:
             where = response.headers.get("Location", "").partition("?")[0]
             message = (
@@ -111,7 +126,7 @@ class Provider:
 
     def headers(self) -> CIMultiDict[str]:
         assert self._response
-        headers = end_to_end(self._response.headers)
+        headers = headers_of(self._response)
         headers.popall("Content-Encoding", None)  # The body has been decoded.
         return headers
 

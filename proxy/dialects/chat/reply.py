@@ -89,7 +89,8 @@ class ChatReply(Reply):
             if any(mark in dumps(event) for mark in (b"_call", b"tool_use", b"functionCall")):
                 raise unreadable("an event that is no Chat Completions chunk may hold a call")
         elif self.streamed and self.rounds == 1:
-            return (_frame(event),)  # Such as Azure's verdict on the prompt.
+            # Such as Azure's verdict on the prompt, whose id is empty.
+            return (_frame(event | {"id": self.id} if event.get("id") else event),)
         return ()
 
     def _take_choices(self, event: Json, data: bytes) -> Iterator[Piece]:

@@ -152,7 +152,9 @@ class ChatRequest(Request):
         # Many chat templates take one system message only, and only in first place.
         if messages and self.side(messages[0]) == "system":
             first, content = messages[0], messages[0].get("content") or ""
-            joined = f"{content}\n\n{text}" if isinstance(content, str) else [*content, _text_block(text)]
+            joined = (
+                f"{content}\n\n{text}" if isinstance(content, str) else [*objects(content), _text_block(text)]
+            )
             document["messages"] = [{**first, "content": joined}, *messages[1:]]
         else:
             document["messages"] = [{"role": "system", "content": text}, *messages]

@@ -72,7 +72,10 @@ class ResponsesReply(Reply):
             self.held += len(string(event.get("delta")))
             return ()
         if key := _WORD_DELTAS.get(kind):
-            passage = self._passage(slot, event.get("content_index") or 0, key)
+            at = _content_index(event)
+            if slot.done or at in slot.sealed:  # The agent has been sent the whole text.
+                return ()
+            passage = self._passage(slot, at, key)
             passage.pieces.append(string(event["delta"]))
             if self.filtered:
                 return (Text(passage, passage.pieces[-1]),)
@@ -90,7 +93,7 @@ class ResponsesReply(Reply):
 
     def _take_filtered(self, slot: Slot, kind: str, event: Json) -> Iterator[Piece]:
         """The events that repeat a message's text must repeat what the agent was shown."""
-        at, part = event.get("content_index") or 0, event.get("part")
+        at, part = _content_index(event), event.get("part")
         if key := _WORD_ENDS.get(kind):
             yield from self._seal(slot, at, key, string(event.get(key)))
             event = slot.shown_part(at, event)
@@ -135,9 +138,10 @@ class ResponsesReply(Reply):
 
     def _open(self, event: Json) -> Iterator[Piece]:
         response, kind = event["response"], event["type"] if self._opening else "response.created"
+        is_late = kind == "response.created" and (self._opening or self._sent)  # Clients would start afresh.
         self.id = self.id or string(response.get("id"))
         self._opening = self._as_seen(response, status="in_progress", output=[], usage=None)
-        if self.streamed and not (self._sent and kind == "response.created"):  # Clients start afresh on that.
+        if self.streamed and not is_late:
             yield self._event({**event, "type": kind, "response": self._opening})
 
     def _as_seen(self, response: Json, **fields: Any) -> Json:
@@ -370,3 +374,9 @@ class ResponsesReply(Reply):
     def _event(self, event: Json) -> bytes:
         self._sequence += 1
         return named_event(event["type"], dumps({**event, "sequence_number": self._sequence - 1}))
+
+
+def _content_index(event: Json) -> int:
+    if type(at := event.get("content_index") or 0) is not int:
+        raise unreadable("a content_index is not a number")
+    return at
