@@ -1,10 +1,8 @@
-"""Runs the program on uvloop, wherever that has wheels."""
+"""Runs the program on uvloop, wherever that is installed."""
 
-import sys
-
-if sys.platform == "win32":
-    from asyncio import run
-else:
+try:
     from uvloop import run
+except ImportError:
+    from asyncio import run  # type: ignore[assignment]
 
 __all__ = ["run"]

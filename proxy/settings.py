@@ -1,5 +1,6 @@
 """The config file. Command-line options and CALLGATE_* variables override it."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from proxy.store.records import LogSettings
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Seconds = Annotated[float, Meta(gt=0)]
+Filled = Annotated[str, Meta(min_length=1)]  # A template left blank must not quietly mean the default.
 
 # The settings that name files, which a config gives from its own folder.
 _FILES = (
@@ -29,10 +31,10 @@ _FILES = (
 
 def check_url(url: str) -> str:
     """Raises ValueError without quoting the URL, which may hold a password."""
-    parts = urlsplit(url)
+    parts = urlsplit(url.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("an upstream is a base URL such as https://api.openai.com/v1")
-    return url
+    return url.strip()
 
 
 class UpstreamSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
@@ -47,7 +49,7 @@ class UpstreamSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=
 
 
 class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    host: str = "127.0.0.1"
+    host: Filled = "127.0.0.1"
     port: Port = 8787
     console_port: Port | None = None  # None is 8788, or any free port if that is taken.
     workers: Annotated[int, Meta(ge=1, le=256)] = 1
@@ -57,10 +59,10 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     provider_timeout: Seconds = 900  # Of silence. The SDKs give up after 600.
     agent_timeout: Seconds = 600  # To send a request's body, or to take any of a waiting response.
     max_open_megabytes: Annotated[int, Meta(ge=1)] = 2048  # Of all open requests' bodies, in one process.
-    policy: str | None = None
+    policy: Filled | None = None
     mode: Mode = Mode.ENFORCE
-    workspace: str | None = None
-    store: str | None = None
+    workspace: Filled | None = None
+    store: Filled | None = None
     log: LogSettings = LogSettings()
     console: ConsoleSettings = ConsoleSettings()
     webhooks: tuple[WebhookSettings, ...] = ()
@@ -102,6 +104,8 @@ def _instead(new: Any, _old: Any) -> Any:
 
 def _read(config: Path) -> Settings:
     document = yamlfile.Document.read(config)
+    for name in sorted({"packs", "rules", "processors"}.intersection(document.keys(()))):
+        raise document.error((name,), f'"{name}" belongs in a policy file, which --policy names')
     settings = document.convert(Settings)
     for name in {"config", "mode_is_given"}.intersection(document.keys(())):
         raise document.error((name,), f'"{name}" is not a setting')
@@ -111,7 +115,9 @@ def _read(config: Path) -> Settings:
         raise document.error(("upstream",), str(error)) from None
 
     def beside_config(path: str | None) -> str | None:
-        return str(config.absolute().parent / Path(path).expanduser()) if path and "://" not in path else path
+        return (
+            str(config.absolute().parent / os.path.expanduser(path)) if path and "://" not in path else path
+        )
 
     for name in _FILES:
         settings = _changed(settings, name.split("."), beside_config)

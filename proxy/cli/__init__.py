@@ -1,9 +1,12 @@
 """The `callgate` command. Each subcommand is the `command` of the module of its name."""
 
+import os
 from importlib import import_module
 from pkgutil import iter_modules
 
 import click
+
+from proxy.cli._store import check_home
 
 
 class LazyGroup(click.Group):
@@ -18,8 +21,21 @@ class LazyGroup(click.Group):
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as error:  # click suggests only from commands that are loaded.
+            names = self.list_commands(ctx)
+            raise click.NoSuchCommand(error.command_name, possibilities=names, ctx=ctx) from None
+
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="callgate")
 def main() -> None:
-    """Judge an AI agent's tool calls between the agent and its model."""
+    """Judge an AI agent's tool calls between the agent and its model.
+
+    Start with `callgate demo`, and then `callgate run -- AGENT`.
+    """
+    check_home(os.environ.get("CALLGATE_STATE_DIR", ""))

@@ -10,6 +10,7 @@ import click
 from policy.types import Mode
 from policy.yamlfile import ConfigError
 from proxy import settings
+from proxy.cli._store import check_text
 from proxy.errors import StartupError
 from proxy.fleet.settings import check_console, check_public_key
 from proxy.store import StoreUnavailable
@@ -24,7 +25,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "URL",
         "help": "The base URL that the agent used before.  [default: each API's vendor]",
     },
-    "policy": {"type": _PATH, "metavar": "FILE", "help": "[default: the built-in packs]"},
+    "policy": {
+        "type": _PATH,
+        "metavar": "FILE",
+        "help": "[default: the state folder's, or the default packs]",
+    },
     "config": {"type": click.Path(path_type=Path), "metavar": "FILE", "help": "All other settings."},
     "mode": {"type": click.Choice(Mode, case_sensitive=False), "help": "[default: enforce]"},
     "workspace": {"type": _PATH, "metavar": "DIR", "help": "The folder that the agent works in."},
@@ -60,7 +65,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     decorated: Callable[..., None] = wrapper
     for name, details in reversed(_OPTIONS.items()):
         flag = f"--{name.replace('_', '-')}"
-        decorated = click.option(flag, envvar=f"CALLGATE_{name.upper()}", show_envvar=True, **details)(
-            decorated
-        )
+        variable = f"CALLGATE_{name.upper()}"
+        option = click.option(flag, envvar=variable, show_envvar=True, callback=check_text, **details)
+        decorated = option(decorated)
     return decorated

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from policy import ConfigError, Context, Policy, load
-from proxy.cli._store import printable, with_store
+from proxy.cli._store import check_text, printable, with_store
 from proxy.paths import policy_file, state_dir
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ policy_option = click.option(
     "policy_path",
     metavar="FILE",
     envvar="CALLGATE_POLICY",
+    callback=check_text,
     show_envvar=True,
     help="[default: policy.yaml in the state folder, or else the built-in packs]",
 )

@@ -1,6 +1,7 @@
 """What the commands that use the store have in common."""
 
 import getpass
+import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,6 +13,20 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def check_text(context: click.Context, option: click.Parameter, value: T) -> T:
+    """`--policy "$UNSET"` must not quietly mean the default policy, nor `--host ""` every address."""
+    if value == "":
+        raise click.BadParameter("it is empty")
+    if isinstance(value, str):
+        check_home(value)
+    return value
+
+
+def check_home(path: str) -> None:
+    if os.path.expanduser(path).startswith("~"):
+        raise click.UsageError(printable(f"{path} starts in an unknown home folder. Yours is written ~/"))
 
 
 def _read_config(context: click.Context, option: click.Parameter, file: Path | None) -> None:
@@ -34,6 +49,7 @@ def store_option(command: F) -> F:
         "store_url",
         metavar="URL",
         envvar="CALLGATE_STORE",
+        callback=check_text,
         show_envvar=True,
         help="A SQLite file or postgresql://...  [default: in the state folder]",
     )

@@ -15,7 +15,7 @@ from policy.engine import UNJUDGEABLE
 from policy.examples import SHELL
 from policy.explanation import Explanation
 from proxy.cli._policy import BadInput, above_option, load_policy, policy_option, policy_served
-from proxy.cli._store import printable, store_option
+from proxy.cli._store import check_text, printable, store_option
 from proxy.paths import policy_file, state_dir
 
 EXIT_CODES = {Verdict.ALLOW: 0, Verdict.DENY: 1, Verdict.ASK: 3}
@@ -23,7 +23,21 @@ COLOURS = {Verdict.ALLOW: "green", Verdict.DENY: "red", Verdict.ASK: "yellow"}
 MAX_SHOWN = 40  # Actions that no rule matched are left out beyond this many.
 
 
-@click.command()
+class QuotingCommand(click.Command):
+    """Explains `callgate check rm -rf build`, which click takes for a misspelt option."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        hint = "A command goes in quotes: callgate check 'git push -f'"
+        try:
+            extra = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
+        if extra:
+            raise click.UsageError(hint, ctx)
+        return extra
+
+
+@click.command(cls=QuotingCommand, context_settings={"allow_extra_args": True})
 @click.argument("shell_command", metavar="[COMMAND]", required=False)
 @click.option("--tool", metavar="NAME", help="Judge a call of this tool instead of a shell command.")
 @click.option("--args", "arguments", metavar="JSON", help="The tool's arguments.  [default: {}]")
@@ -33,7 +47,12 @@ MAX_SHOWN = 40  # Actions that no rule matched are left out beyond this many.
 @above_option
 @store_option
 @click.option(
-    "--workspace", metavar="DIR", envvar="CALLGATE_WORKSPACE", show_envvar=True, help="Where the agent works."
+    "--workspace",
+    metavar="DIR",
+    envvar="CALLGATE_WORKSPACE",
+    callback=check_text,
+    show_envvar=True,
+    help="Where the agent works.",
 )
 @click.option("--agent", default="", metavar="NAME")
 @click.option("--team", default="", metavar="NAME")

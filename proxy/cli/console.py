@@ -17,7 +17,7 @@ from proxy.settings import Settings
 logger = logging.getLogger("callgate")
 
 
-@click.command()
+@click.command(short_help="Run the console without a proxy.")
 @with_settings
 def command(settings: Settings) -> None:
     """Run the console without a proxy, on the store and policy that proxies use.

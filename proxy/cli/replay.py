@@ -12,7 +12,7 @@ from policy import ConfigError, Decision
 from proxy import settings
 from proxy.cli._policy import BadInput, above_option, load_policy
 from proxy.cli._records import COLOURS
-from proxy.cli._store import printable, store_option, with_store
+from proxy.cli._store import check_text, printable, store_option, with_store
 from proxy.cli.log import moment
 from proxy.replay import Replay, Report, logged_verdict
 from proxy.store import Filter, Record, Store
@@ -21,8 +21,8 @@ STEPS = 1000  # Of the progress bar.
 LINE_EVERY = 0.1  # Of the job, where there is no terminal to draw a bar on.
 
 
-@click.command()
-@click.option("--policy", "new", required=True, metavar="FILE", help="The new policy.")
+@click.command(short_help="Show what a new policy would change for the logged calls.")
+@click.option("--policy", "new", required=True, callback=check_text, metavar="FILE", help="The new policy.")
 @above_option
 @click.option("--since", type=moment, metavar="WHEN", help="An age (15m, 2h, 7d) or an ISO date and time.")
 @click.option("--until", type=moment, metavar="WHEN")

@@ -41,7 +41,9 @@ class Warnings(logging.Handler):
             self.seen[message] += 1
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    short_help="Run an agent behind a private proxy.", context_settings={"allow_interspersed_args": False}
+)
 @click.argument("agent", nargs=-1, required=True, metavar="-- COMMAND...")
 @with_settings
 def command(settings: Settings, agent: tuple[str, ...]) -> None:
@@ -72,7 +74,9 @@ def command(settings: Settings, agent: tuple[str, ...]) -> None:
         except OSError as error:
             if error.filename not in agent:
                 raise
-            _say(f"cannot run {printable(error.filename)}: {error.strerror}")
+            is_quoted = len(agent) == 1 and " " in agent[0]
+            hint = ". Give the command without quotes around it" if is_quoted else ""
+            _say(f"cannot run {printable(shlex.quote(error.filename))}: {error.strerror}{hint}")
             status = 127 if isinstance(error, FileNotFoundError) else 126
     context.exit(status)
 
