@@ -1,0 +1,91 @@
+"""What must hold for every reply, read without any of the proxy's code."""
+
+import json
+import sys
+from contextlib import contextmanager, suppress
+
+from tests.support.lifecycle import CHECKS, events_of, is_error
+from tests.support.program import DENIED
+
+
+@contextmanager
+def deep_stack():
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(5000)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def at(value, *path):
+    """Every value at `path`, in which "*" is each member of a list."""
+    if not path:
+        return [value]
+    if path[0] == "*":
+        return [found for item in value for found in at(item, *path[1:])] if isinstance(value, list) else []
+    return at(value[path[0]], *path[1:]) if isinstance(value, dict) and path[0] in value else []
+
+
+def of_type(kinds, items):
+    return [item for item in items if any(kind in kinds for kind in at(item, "type"))]
+
+
+def calls_in(api, documents):
+    """The name and arguments of all that an SDK would take for a call."""
+    if api == "chat":
+        holders = [h for key in ("delta", "message") for h in at(documents, "*", "choices", "*", key)]
+        calls = [c for key in ("function", "custom") for c in at(holders, "*", "tool_calls", "*", key)]
+        calls += at(holders, "*", "function_call")
+    elif api == "responses":
+        items = [*at(documents, "*", "item"), *at(documents, "*", "response", "output", "*")]
+        calls = of_type(("function_call", "custom_tool_call"), items + at(documents, "*", "output", "*"))
+    else:
+        calls = of_type(
+            ("tool_use",), at(documents, "*", "content", "*") + at(documents, "*", "message", "content", "*")
+        )
+        for start in of_type(("content_block_start",), documents):
+            own = [
+                event
+                for event in of_type(("content_block_delta",), documents)
+                if event["index"] == start["index"]
+            ]
+            for block in of_type(("tool_use",), [start["content_block"]]):
+                calls += [block, block | {"input": "".join(at(own, "*", "delta", "partial_json"))}]
+    return [(c.get("name"), c.get("arguments", c.get("input"))) for c in calls if isinstance(c, dict)]
+
+
+def check_reply(api, status, content_type, raw):
+    assert status != 500, raw
+    with deep_stack():
+        streamed = content_type == "text/event-stream"
+        documents = events_of(raw) if streamed else [json.loads(raw)]
+        for name, arguments in calls_in(api, documents):
+            with suppress(ValueError, TypeError):
+                arguments = json.loads(arguments)
+            assert name != "send" and (name, at(arguments, "command")) != ("bash", [DENIED]), "a denied call"
+        if status != 200:
+            assert documents[0]["error"]["message"]
+        elif streamed and not is_error(documents[-1]):
+            CHECKS[api](without_providers_gaps(api, documents))
+
+
+def without_providers_gaps(api, events):
+    """The proxy passes unknown events, and makes up no start, id or type that the provider left out."""
+    for part in (
+        at(events, "*", "content_block")
+        + at(events, "*", "item")
+        + at(events, "*", "response", "output", "*")
+    ):
+        part.setdefault("type", None)
+        part.pop("id", None)
+    if api == "chat":
+        return [
+            event if any(at(events, "*", "id")) else event | {"id": "-"} for event in events[:-1]
+        ] + events[-1:]
+    if api == "anthropic":
+        return [event for event in events if event["type"].startswith(("message_", "content_block_"))]
+    events = [event for event in events if event["type"].startswith("response.")]
+    for response in at(events, "*", "response"):
+        response["id"] = response["id"] or events[-1]["response"]["id"]
+    return events if of_type(("response.created",), events) else [{"type": "response.created"}, *events]

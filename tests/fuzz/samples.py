@@ -1,0 +1,90 @@
+"""Well-formed requests and replies of each API, for the fuzzers to damage."""
+
+import json
+
+from tests.support.anthropic_api import Anthropic
+from tests.support.chat_api import Chat
+from tests.support.program import DENIED
+from tests.support.responses_api import Responses
+from tests.support.script import Call, Native, Reasoning, Request, Turn, shell
+
+PROVIDERS = {"chat": Chat, "responses": Responses, "anthropic": Anthropic}
+PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
+HISTORY_KEYS = {"chat": "messages", "responses": "input", "anthropic": "messages"}
+SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
+SYSTEM, PROMPT = "Working directory: /work/project", "Write to ann@example.com."
+MARK = {"cache_control": {"type": "ephemeral"}}
+NATIVE = {
+    "chat": [
+        {"id": "call_c", "type": "custom", "custom": {"name": "send", "input": "Hello."}},
+        {"id": "call_o", "type": "function", "function": {"name": "bash", "arguments": {"command": DENIED}}},
+    ],
+    "responses": [
+        {"type": "custom_tool_call", "id": "ctc_1", "call_id": "call_c", "name": "send", "input": "Hello."},
+        {"type": "shell_call", "id": "sh_1", "call_id": "call_s", "action": {"commands": [DENIED]}},
+        {"type": "mcp_approval_request", "id": "mcpr_1", "server_label": "s", "name": "n", "arguments": "{}"},
+        {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"query": "x"}},
+    ],
+    "anthropic": [
+        {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "x"}},
+        {"type": "redacted_thinking", "data": "EqA1b2c3d4e5f6g7h8i9j0k1l2"},
+    ],
+}
+
+
+def turns(api):
+    return [
+        ["Hello, ann@example.com."],
+        [shell(DENIED)],
+        [Reasoning(), "Trying.", Call("send", {"to": "ann@example.com"})],
+        [Reasoning(), shell("ls"), "And.", shell(DENIED), shell("echo [EMAIL_0a1b2c3d4e5f]")],
+        *([Native(item), "So.", shell(DENIED)] for item in NATIVE[api]),
+    ]
+
+
+def opening(api):
+    if api == "anthropic":
+        picture = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
+        return {
+            "model": "m",
+            "system": [{"type": "text", "text": SYSTEM, **MARK}],
+            "tools": [{"name": "bash", "input_schema": SCHEMA}],
+            "tool_choice": {"type": "auto"},
+            "metadata": {"user_id": "ann"},
+            "messages": [{"role": "user", "content": [{"type": "text", "text": PROMPT}, picture]}],
+        }
+    function, shared = (
+        {"name": "bash", "parameters": SCHEMA},
+        {"model": "m", "user": "ann", "tool_choice": "auto"},
+    )
+    content = [{"type": "text", "text": PROMPT}, {"type": "image_url", "image_url": {"url": "data:,"}}]
+    history = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": content}]
+    if api == "chat":
+        tools = [{"type": "function", "function": function}]
+        return shared | {"tools": tools, "messages": history, "stream_options": {"include_usage": True}}
+    return shared | {"tools": [{"type": "function", **function}], "instructions": SYSTEM, "input": history}
+
+
+def rendered(api, steps, stream):
+    """A list of events, or a whole body."""
+    provider, body = PROVIDERS[api](), opening(api)
+    request = Request("POST", PATHS[api], {}, json.dumps(body).encode(), api, body)
+    request.history = provider.read(request)
+    whole, events = provider.answer(request, Turn(*steps))
+    return [event if isinstance(event, dict) else "[DONE]" for event in events] if stream else whole
+
+
+def echo(api, reply):
+    """The history items that send a whole reply back, with a result for its last call."""
+    result = [{"type": "text", "text": "From bob@example.com.", **MARK}]
+    if api == "chat":
+        message = reply["choices"][0]["message"]
+        return [message, {"role": "tool", "tool_call_id": message["tool_calls"][-1]["id"], "content": result}]
+    if api == "responses":
+        call_id = reply["output"][-1]["call_id"]
+        return [*reply["output"], {"type": "function_call_output", "call_id": call_id, "output": result}]
+    *blocks, call = reply["content"]
+    return [
+        {"role": "assistant", "content": [*blocks, call | MARK]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call["id"], "content": result}]},
+    ]

@@ -1,0 +1,104 @@
+"""The parsers that take text. Commands here are only ever judged."""
+
+import json
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import policy
+from policy import Call, ConfigError, Context, Verdict
+from proxy import settings
+from proxy.dialects.sse import EventReader
+from tests.fuzz.dice import Dice
+from tests.support.program import DENIED, POLICY
+
+ROOT = Path(__file__).parents[2]
+CONTEXT = Context("/home/dev/project")
+TOOLS = [
+    *(("bash", "command"), ("powershell", "command"), ("python", "code"), ("javascript", "code")),
+    *(("exec", "input"), ("run_sql", "query"), ("apply_patch", "input"), ("fetch", "url")),
+    *(("read_file", "path"), ("glob", "pattern")),
+]
+STREAMS = [
+    b'data: {"a": 1}\n\ndata: [DONE]\n\n',
+    b'event: ping\r\ndata: {"type":\r\ndata: "ping"}\r\n\r\n: comment\r\rdata:1\r\r',
+    b'id: 1\nretry: 2\nevent: message\ndata: {"b": 2}\n\n\n\ndata: 3',
+]
+CODE = [
+    b"import os, shutil\nfor n in ['a', 'b']:\n    shutil.rmtree(os.path.join('/tmp', f'{n}%s' % n))",
+    b"import subprocess as s\nfrom pathlib import Path\n"
+    b"def f(*a): s.run(['rm', *a])\nf(Path('~') / 'x'[1:] * 2)",
+    b"const fs = require('fs'); "
+    b"for (const n of ['a']) fs.rmSync(`/tmp/${n}` + '\\u{41}\\x41', {force: true})",
+    b"const [a, {b}] = [1, {b: 'ls'}]; await tools.exec_command({cmd: b, ...more}); [1].map(x => eval(x))",
+    b'WITH t AS (SELECT 1) DELETE FROM users WHERE 1 = 1; DROP TABLE IF EXISTS "a"; -- $$ /* */',
+    b"*** Begin Patch\n*** Add File: a.sh\n+ls\n*** Update File: b\n*** Move to: c\n@@\n+y\n*** End Patch",
+    b'$p = \'C:\\x\'; Get-ChildItem $p | % { Remove-Item -Recurse "$_" }; cmd /c "rd /s %TEMP%"',
+    b"f() { for a in {1..3} ${x:-b} $((1 << 2)); do "
+    b"case $a in *) printf '%5s\\x41' ${a/b/c} ${a:1:2};; esac; done; }; f",
+    b"cat <<E | xargs -I{} sh -c 'echo {}'\n"
+    b"$(echo $'\\101' | base64 -d | tr a-z A-Z | cut -c1-3 | sed s/a/b/)\nE",
+    b"https://user:pw@[::1]:8080/a?b#c",
+]
+
+
+def event_stream(data):
+    """However it is cut, a stream gives the data that the specification finds in it."""
+    dice, raw, reader = Dice(data[:16]), data[16:], EventReader()
+    found = [payload for piece in dice.pieces(raw) for payload in reader.feed(piece)] + reader.close()
+    expected = []
+    for event in re.split(rb"\n\n+", re.sub(rb"\r\n?", b"\n", raw)):
+        if b"error" in event:  # Such an event is wrapped.
+            return
+        lines = [line[5:].removeprefix(b" ") for line in event.split(b"\n") if line.startswith(b"data:")]
+        expected.append(b" ".join(lines))
+    assert not any(b"\n" in payload or b"\r" in payload for payload in found)
+    assert data_in(found) == data_in(expected)
+
+
+def data_in(payloads):
+    return [payload for payload in payloads if payload.strip() and not payload.startswith(b":")]
+
+
+@cache
+def rig_policy():
+    return policy.parse(json.dumps(POLICY), "policy")
+
+
+def tool_call(data):
+    """The engine never fails, and no text after a denied command gets that command through."""
+    (tool, key), text = Dice(data[:2]).pick(TOOLS), data[2:].decode(errors="surrogateescape")
+    decision = rig_policy().judge(Call(tool, {key: text}), CONTEXT)
+    assert "engine failed" not in decision.reason
+    if tool == "bash":
+        assert rig_policy().judge(Call(tool, {key: f"{DENIED}\n{text}"}), CONTEXT).verdict is Verdict.DENY
+
+
+def yaml_file(folder, data):
+    """A file loads or is refused with a ConfigError, as a policy and as a config."""
+    (path := folder / "file.yaml").write_bytes(data)
+    with suppress(ConfigError):
+        settings.load(path)
+    with suppress(ConfigError):
+        assert "engine failed" not in policy.load(path).judge(Call("bash", {"command": "ls"}), CONTEXT).reason
+
+
+def stream_seeds():
+    return [bytes(range(16)) + stream for stream in STREAMS]
+
+
+def call_seeds():
+    rows = [
+        json.loads(line) for path in sorted(ROOT.glob("tests/actions/sets/*.jsonl")) for line in path.open()
+    ]
+    commands = [str(row["arguments"]["command"]) for row in rows if "command" in row["arguments"]]
+    written = [number.to_bytes(2) + code for number in range(len(TOOLS)) for code in CODE]
+    return written + [b"\0\0" + command.encode() for command in commands]
+
+
+def yaml_seeds():
+    pages = [page.read_bytes() for page in sorted(ROOT.glob("docs/*.md"))]
+    examples = [block for page in pages for block in re.findall(rb"```yaml\n(.*?)```", page, re.DOTALL)]
+    anchors = b"version: 1\nrules:\n- &a {id: a, effect: deny, command: !!str x}\n- {<<: *a, id: b}\n"
+    return [anchors, *examples, *(b"version: 1\n" + example for example in examples)]
