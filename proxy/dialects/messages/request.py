@@ -81,7 +81,7 @@ class MessagesRequest(Request):
             )
         self._add_to_preamble("system", outline.system)
         for message in outline.messages:
-            content = message.content or ()
+            content = message.content or []
             if message.role == "assistant":
                 self.has_turns = True
                 if not isinstance(content, str):
