@@ -98,7 +98,8 @@ class Policy:
             or any(layer.file.default == "deny" for layer in layers)
             or any(profile.lists_tools for profile in profiles)
         )
-        self.needs_labels = any(rule.after for rule in rules)
+        self.watched_labels = frozenset(label for rule in rules for label in rule.after)
+        self.needs_labels = bool(self.watched_labels)
         self.needs_conversation = self.needs_labels or any(limit.per == "conversation" for limit in limits)
 
         self._allowed = Decision(Verdict.ALLOW, revision=self.revision)

@@ -15,8 +15,7 @@ from proxy.gate import MAX_WAIT_SECONDS, Ruling
 from proxy.identity.badge import Badge, are_names
 from proxy.identity.door import Door
 from proxy.jsontext import Ambiguous, dumps, loads_marked
-from proxy.ledger.memory import Recollection
-from proxy.ledger.vault import Vault, unseal
+from proxy.ledger.vault import Key, Vault
 from proxy.processors.pipeline import Pipeline
 from proxy.scene import Scene
 from proxy.services import Services
@@ -99,15 +98,17 @@ def _scene(question: Question, badge: Badge, services: Services) -> Scene:
 async def _judge(scene: Scene, proposal: Proposal, size: int, services: Services) -> Ruling:
     """A session is the conversation, so what its allowed calls read counts for its later ones."""
     policy, vault = scene.policy, Vault(services.store, scene.caller)
-    key, labels = b"", frozenset[str]()
-    if policy.needs_labels and (found := await vault.get([key := vault.key("session", scene.session)])):
-        labels = frozenset(unseal(key, found[key], Recollection).labels)
+
+    def entry_for(label: str) -> Key:  # One for each, so that parallel calls overwrite none.
+        return vault.key("session", scene.session, label)
+
+    watched = {entry_for(label): label for label in policy.watched_labels}
+    labels = frozenset(watched[key] for key in await vault.get(watched))
     if policy.needs_conversation:
         scene.remember(scene.conversation, labels)
     review = Pipeline(services, scene, CHAT.request(b"{}")).reviewer if policy.processors else None
     [ruling] = await services.gate.judge(scene, [proposal], size=size, review=review)
-    if key and scene.session and not proposal.error:
-        earned = policy.labels_earned(scene.context, [proposal.call])
-        if earned != labels:
-            await vault.put({key: Recollection(scene.conversation, sorted(earned))})
+    if watched and scene.session and not proposal.error:
+        earned = policy.labels_earned(scene.context, [proposal.call]) - labels
+        await vault.put(dict.fromkeys(map(entry_for, earned), True))
     return ruling

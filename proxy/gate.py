@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -15,9 +16,8 @@ from proxy.dialects.turn import Proposal, Turn
 from proxy.errors import Failure
 from proxy.markup import call_in_text
 from proxy.scene import Scene
-from proxy.store import Record, Store
+from proxy.store import Record, Store, StoreUnavailable
 from proxy.store.approvals import Answer, fingerprint
-from proxy.store.counters import Receipt
 
 if TYPE_CHECKING:
     from proxy.policies import Desk
@@ -33,7 +33,6 @@ Review = Callable[[Proposal, Decision, Context], Awaitable[Decision]]
 class Ruling(Struct):
     decision: Decision
     record: Record
-    receipt: Receipt | None = None
 
 
 class Gate:
@@ -105,7 +104,7 @@ class Gate:
 
     async def _settle(self, scene: Scene, proposal: Proposal, decision: Decision) -> Ruling:
         """Applies what only the store knows: whether someone approved, and whether a limit is used up."""
-        charges, receipt, approval = list(decision.charges), None, None
+        charges, approval = list(decision.charges), None
         while True:
             if decision.verdict is Verdict.ASK and scene.mode is Mode.ENFORCE:
                 asked = _record(scene, proposal, decision)
@@ -118,6 +117,8 @@ class Gate:
                 break
             receipt = await self._store.counters.charge(charges)
             if receipt.exceeded is None:
+                if scene.mode is Mode.ENFORCE:  # Else the agent has the call already.
+                    scene.receipts.append(receipt)
                 break
             # If this limit turns out to let the call through, the next pass counts it regardless.
             decision = charges[receipt.exceeded].exceeded
@@ -134,7 +135,7 @@ class Gate:
             await self.commit(record)
         else:
             self.add(record)
-        return Ruling(decision, record, receipt)
+        return Ruling(decision, record)
 
     async def _approval(self, scene: Scene, asked: Record, decision: Decision) -> Answer | None:
         approvals = self._desk(decision) if self._desk else self._store.approvals
@@ -150,11 +151,11 @@ class Gate:
         scene.waited += time.monotonic() - started
         return answer
 
-    async def refund(self, rulings: list[Ruling]) -> None:
+    async def refund(self, scene: Scene) -> None:
         """Gives back what calls counted toward limits, when they are not released after all."""
-        for ruling in rulings:
-            if ruling.receipt:
-                await self._store.counters.refund(ruling.receipt)
+        with suppress(StoreUnavailable):
+            while scene.receipts:
+                await self._store.counters.refund(scene.receipts.pop())
 
     async def check_offers(self, scene: Scene, offers: list[Call]) -> None:
         """Refuses a request that offers a tool which the provider would run and policy does not allow."""

@@ -5,7 +5,6 @@ none of them through, the model gets its errors and another round goes into the 
 """
 
 import asyncio
-from contextlib import suppress
 
 from aiohttp import web
 
@@ -15,7 +14,6 @@ from proxy.dialects import Dialect
 from proxy.dialects.reply import Interruption
 from proxy.dialects.turn import Turn
 from proxy.errors import Failure, ProviderFailure
-from proxy.gate import Ruling
 from proxy.jsontext import dumps
 from proxy.ledger.memory import Memory
 from proxy.ledger.turns import Ledger
@@ -27,7 +25,6 @@ from proxy.provider import Provider, ProviderRefusal
 from proxy.rounds import Rounds
 from proxy.scene import Scene
 from proxy.services import Services
-from proxy.store import StoreUnavailable
 
 
 class Exchange:
@@ -49,7 +46,6 @@ class Exchange:
         kind = ObservedRounds if scene.mode is Mode.OBSERVE else Rounds
         self.rounds = kind(dialect, provider, outlet, self._ledger, self._pipeline, holds_text=holds)
         self.turns = self.rounds.turns
-        self._rulings: list[Ruling] = []  # Of the round that may still be released.
         self._stopped_by = ""  # The id of the last decision that stopped something.
 
     async def run(self) -> web.StreamResponse:
@@ -73,6 +69,8 @@ class Exchange:
             self._provider.close()
             self._pipeline.close(self.turns)
             self._gate.log_spend(self._scene, self.turns)
+            if self._scene.receipts:
+                self._services.in_background(self._gate.refund(self._scene))
 
     async def _enforce(self, body: bytes | None) -> web.StreamResponse:
         while True:
@@ -94,12 +92,20 @@ class Exchange:
             body = self.request.follow_up(views.hidden, views.owed, reply.carried)
 
     async def _observe(self, rounds: ObservedRounds, body: bytes | None) -> web.StreamResponse:
+        """The agent has each call before it is judged, so the log must not depend on its staying."""
         async with rounds.on_the_side(self._gate, self._scene):
-            turn = await rounds.read(body)
-            await self._judge(turn)
-            await rounds.views.save_finished(Turn([], []), "")
-            await self._memory.keep(self.turns, self.rounds.reply)
+            try:
+                turn = await rounds.read(body)
+            except BaseException:
+                self._services.in_background(rounds.log_finished_calls(self._gate, self._scene))
+                raise
+            await asyncio.shield(self._services.in_background(self._note(turn)))
         return await self._outlet.close(b"")
+
+    async def _note(self, turn: Turn) -> None:
+        await self._judge(turn)
+        await self.rounds.views.save_finished(Turn([], []), "")
+        await self._memory.keep(self.turns, self.rounds.reply)
 
     async def prepare(self) -> bytes | None:
         """The body for a route that takes a history and gives no turn, such as counting tokens."""
@@ -122,11 +128,12 @@ class Exchange:
         return dumps(request.outgoing()) if request.changed else None
 
     async def _judge(self, turn: Turn) -> None:
-        self._rulings = await self._gate.judge_turn(
+        rulings = await self._gate.judge_turn(
             self._scene, turn, self.rounds.reply.held, self._pipeline.reviewer, self._blocks_text_calls
         )
-        for ruling in self._rulings:
-            self._stopped_by = ruling.record.id if ruling.record.told else self._stopped_by
+        for ruling in rulings:
+            if ruling.record.told:
+                self._stopped_by = ruling.record.id
 
     async def _release(self, turn: Turn) -> web.StreamResponse:
         reply, views = self.rounds.reply, self.rounds.views
@@ -135,7 +142,8 @@ class Exchange:
         notice = self._notice(turn) if is_empty or (turn.forked and self._stopped_by) else ""
         ending = reply.finish(turn, notice, show=not turn.objection)
         await views.save_finished(turn, notice)
-        await self._memory.keep(self.turns, self.rounds.reply)
+        await self._memory.keep(self.turns, reply)
+        self._scene.receipts.clear()
         return await self._outlet.close(ending)
 
     async def _give_up(self, turn: Turn) -> web.StreamResponse:
@@ -174,8 +182,7 @@ class Exchange:
 
     async def fail(self, failure: Failure) -> web.StreamResponse:
         """Ends a response that has begun with the API's error event. Before that, raises `failure`."""
-        with suppress(StoreUnavailable):
-            await self._gate.refund(self._rulings)
+        await self._gate.refund(self._scene)
         in_stream = self._outlet.keepalive and isinstance(failure, ProviderFailure)
         if not (self._outlet.has_content or in_stream):
             raise failure

@@ -1,7 +1,7 @@
 """Observe mode: the provider's bytes go to the agent as they come, and are read on the side."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from multidict import CIMultiDict
 
@@ -27,6 +27,13 @@ class ObservedRounds(Rounds):
         while await self._read():
             pass
         self._provider.done()
+
+    async def log_finished_calls(self, gate: Gate, scene: Scene) -> None:
+        """Of a round that broke off. Some agents run a call as soon as it is whole."""
+        if self.held_since:
+            with suppress(Failure, StoreUnavailable):
+                proposals = self.reply.end(aborted=True).proposals
+                await gate.judge(scene, [each for each in proposals if not each.fault], size=self.reply.held)
 
     def _begin_round(self, headers: CIMultiDict[str], *, streamed: bool) -> None:
         super()._begin_round(headers, streamed=False)  # Such a reply yields nothing to send while it is read.

@@ -12,6 +12,7 @@ from proxy.caller import Caller
 from proxy.dialects.request import Request
 from proxy.jsontext import dumps
 from proxy.store import Record, new_id
+from proxy.store.counters import Receipt
 
 # Claude Code's subagents share its session and add the second of these.
 _SESSION_HEADERS = (
@@ -48,14 +49,13 @@ class Scene:
         self.run = run
         self._response = ""  # Groups its records in the log. It is the id of the first.
         self.waited = 0.0  # Seconds that calls were held for approvals.
+        self.receipts: list[Receipt] = []  # What calls that are still held have counted toward limits.
         # What tells this conversation from the caller's others: its session, else its first user message.
         start = session or (request and (request.user, request.first_message))
         material = dumps((caller.credential, caller.agent, caller.subject.id, start))
         digest = blake2b(material, digest_size=32, person=b"callgate talk").hexdigest()
-        self.conversation, self.opening = (
-            digest[:16],
-            digest[16:],
-        )  # The log has one; the other keys the ledger.
+        self.conversation = digest[:16]  # Goes into the log.
+        self.opening = digest[16:]  # Keys the ledger, and so is never stored.
 
     def remember(self, conversation: str, labels: frozenset[str]) -> None:
         self.conversation = conversation

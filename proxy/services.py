@@ -49,11 +49,12 @@ class Services:
         policy, mode = self.policies.of_caller(context)
         return Scene(caller, policy, mode, context, request, session, self._run_id)
 
-    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+    def in_background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Runs `work` until it ends or the proxy stops."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def stop_background(self) -> None:
         for task in self._tasks:

@@ -7,6 +7,8 @@ from proxy.dialects.reply import Reply
 from proxy.dialects.turn import Passage, Proposal, Turn
 from proxy.ledger.turns import Ledger
 
+MAX_ANCHORS = 16  # Each new one files the entry again under all of them. The last always counts too.
+
 
 class Views:
     def __init__(self, ledger: Ledger, reply: Reply) -> None:
@@ -24,7 +26,7 @@ class Views:
     @property
     def has_unsaved_anchors(self) -> bool:
         """Whether the agent is about to get an id or signature that is valid only after the hidden rounds."""
-        return bool(self.hidden) and len(self._reply.anchors) > self._saved_anchors
+        return bool(self.hidden) and min(len(self._reply.anchors), MAX_ANCHORS) > self._saved_anchors
 
     def refuse(self, turn: Turn, *, shown: bool) -> None:
         request = self._request
@@ -87,7 +89,8 @@ class Views:
         reply = self._reply
         entry.streamed, entry.closing_anchors = reply.streamed, reply.closing_anchors
         self._saved_anchors = len(reply.anchors)
-        await self._ledger.save(entry, reply.anchors, reply.threads(owed), self._withheld)
+        anchors = reply.anchors[:MAX_ANCHORS] + reply.anchors[-1:]
+        await self._ledger.save(entry, anchors, reply.threads(owed), self._withheld)
 
 
 def _shown_text(passages: list[Passage]) -> str:

@@ -21,7 +21,7 @@ class HeldAnswer:
         answer: Answer,
         key: str,
         harvest: Harvest | None,
-        in_background: Callable[[Coroutine[Any, Any, None]], None],
+        in_background: Callable[[Coroutine[Any, Any, None]], object],
     ) -> None:
         self._answer, self._body, self._harvest = answer, answer.content, harvest
         self._in_background = in_background

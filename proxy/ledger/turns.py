@@ -188,4 +188,7 @@ def thread_key(vault: Vault, name: str) -> Key:
 
 
 def withheld_key(vault: Vault, call_id: str, call: Call) -> Key:
-    return vault.key("withheld", call_id, call.tool, "" if is_random(call_id) else call.arguments)
+    """Its entry is an empty mark. Whoever may read the stored call must find it, under any subject or key."""
+    if is_random(call_id):
+        return blake2b(dumps(("withheld", call_id))).digest()
+    return vault.key("withheld", call_id, call.tool, call.arguments)
