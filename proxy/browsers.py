@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from ipaddress import ip_address
 
+from proxy.addresses import is_loopback
 from proxy.errors import Failure
 from proxy.settings import Settings
 
@@ -32,18 +32,7 @@ def refuse_web_pages(headers: Mapping[str, str], settings: Settings) -> None:
 @lru_cache(maxsize=256)
 def host_is_expected(host: str, bound_to: str, allowed: tuple[str, ...]) -> bool:
     name = (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower()
-    if (
-        name in _LOCAL_NAMES
-        or is_loopback(name)
-        or {name, host.lower()} & {entry.lower() for entry in allowed}
-    ):
+    is_listed = any(entry.lower() in (name, host.lower()) for entry in allowed)
+    if is_listed or name in _LOCAL_NAMES or is_loopback(name):
         return True
     return not allowed and not is_loopback(bound_to)  # A cluster has many names for one service.
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback

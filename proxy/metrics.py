@@ -107,9 +107,7 @@ class Metrics:
             await asyncio.sleep(SHARE_SECONDS)
 
     async def scrape(self) -> bytes:
-        from prometheus_client import (
-            generate_latest,  # It takes long to import, and a start does not need it.
-        )
+        from prometheus_client import generate_latest  # Slow to import, and a start does not need it.
 
         if self._folder:
             await asyncio.sleep(1.5 * SHARE_SECONDS)  # So that all that was counted before is in the files.

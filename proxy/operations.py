@@ -4,7 +4,8 @@ import asyncio
 
 from aiohttp import web
 
-from proxy.browsers import is_loopback, refuse_web_pages
+from proxy.addresses import is_loopback
+from proxy.browsers import refuse_web_pages
 from proxy.errors import Failure
 from proxy.services import Services
 from proxy.store import StoreUnavailable
@@ -14,9 +15,8 @@ PING_SECONDS = 2
 
 
 async def answer(request: web.BaseRequest, name: str, services: Services, is_draining: bool) -> web.Response:
-    if is_loopback(
-        services.settings.host
-    ):  # Elsewhere they are called by address, whatever allowed_hosts says.
+    # Beyond loopback, probes call these by address, whatever allowed_hosts says.
+    if is_loopback(services.settings.host):
         refuse_web_pages(request.headers, services.settings)
     if request.method not in ("GET", "HEAD"):
         raise Failure(405, "method_not_allowed", f"/{name} takes GET")

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from policy import yamlfile
 from policy.types import Mode
+from proxy.addresses import is_web_address
 from proxy.console.settings import ConsoleSettings, WebhookSettings
 from proxy.fleet.settings import FleetSettings
 from proxy.identity.settings import IdentitySettings, ProviderKeySettings, TeamSettings, TlsSettings
@@ -31,8 +31,7 @@ _FILES = (
 
 def check_url(url: str) -> str:
     """Raises ValueError without quoting the URL, which may hold a password."""
-    parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    if not is_web_address(url.strip()):
         raise ValueError("an upstream is a base URL such as https://api.openai.com/v1")
     return url.strip()
 

@@ -12,7 +12,8 @@ import aiohttp
 from yarl import URL
 
 from policy.types import Json
-from proxy.console.settings import WebhookSettings, is_web_address
+from proxy.addresses import is_web_address
+from proxy.console.settings import WebhookSettings
 from proxy.console.text import as_text, shortened, visible, who
 from proxy.errors import StartupError
 from proxy.services import Services

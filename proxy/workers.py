@@ -29,9 +29,7 @@ class Seat(Struct, frozen=True):
     listener: socket.socket
     is_first: bool = True  # It serves the console and prints the start-up lines.
     metrics_folder: Path | None = None
-    lifeline: int | None = (
-        None  # A pipe that ends when the worker is to stop, also by the parent's `kill -9`.
-    )
+    lifeline: int | None = None  # A pipe that ends when the worker is to stop, or its parent is killed.
     started: int | None = None  # A pipe to write to once it serves.
 
 

@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Struct
 from yarl import URL
 
-from proxy.browsers import is_loopback
+from proxy.addresses import bind, is_loopback
 from proxy.errors import StartupError
 from proxy.settings import Settings
 from proxy.store import Store, StoreUnavailable
@@ -41,12 +41,11 @@ class Handover(Struct):
 
 def listen(settings: Settings) -> socket.socket:
     host, port = settings.console.host or settings.host, settings.console_port
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     if port is None and settings.port != DEFAULT_PORT:
         with suppress(OSError):  # Several proxies share a machine.
-            return socket.create_server((host, DEFAULT_PORT), family=family)
+            return bind(host, DEFAULT_PORT)
     try:
-        return socket.create_server((host, port or 0), family=family)
+        return bind(host, port or 0)
     except OSError as error:
         raise StartupError(f"the console cannot listen on {host}:{port or 0}: {error.strerror}") from None
 

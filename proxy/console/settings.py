@@ -1,16 +1,8 @@
 """The `console:` and `webhooks:` sections of the config file."""
 
-from urllib.parse import urlsplit
-
 from msgspec import Struct
 
-
-def is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
+from proxy.addresses import is_web_address
 
 
 class ConsoleSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):

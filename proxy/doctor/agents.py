@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 from yarl import URL
 
-from proxy.browsers import is_loopback
+from proxy.addresses import is_loopback
 from proxy.doctor.findings import Finding, Topic
 from proxy.doctor.network import Unreachable, probe, shown
 from proxy.errors import StartupError
@@ -79,9 +79,8 @@ def _unroutable(program: str, error: StartupError) -> Finding:
 
 async def _check_proxy(client: Upstreams, origin: URL) -> Finding:
     try:
-        heard = await probe(
-            client, origin / "readyz", verify=False
-        )  # Its certificate is for its public name.
+        # Its certificate is for its public name.
+        heard = await probe(client, origin / "readyz", verify=False)
     except Unreachable:
         return PROXY.warning(
             f"none is running at {origin}", "Start `callgate serve`, or use `callgate run -- AGENT`."
@@ -111,7 +110,7 @@ def _is_at(url: str, origin: URL) -> bool:
         address = URL(url)
     except ValueError:
         return False
-    return address.port == origin.port and (address.host == origin.host or is_loopback(address.host or ""))
+    return address.port == origin.port and (address.host == origin.host or is_loopback(address.host))
 
 
 def _shown(url: str) -> str:

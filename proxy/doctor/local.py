@@ -54,9 +54,7 @@ async def check_store(settings: Settings) -> tuple[Store | None, Finding]:
     store = None
     try:
         store = await Store.visit(settings.store)
-        await store.db.execute(
-            "UPDATE log_head SET seq = seq"
-        )  # A store can be readable and yet not writable.
+        await store.db.execute("UPDATE log_head SET seq = seq")  # It may be readable and not writable.
         return store, STORE.ok(
             f"{store.db.name} can be written; its log ends at {await store.search.last_seq()}"
         )

@@ -7,7 +7,7 @@ import aiohttp
 from msgspec import Struct
 from yarl import URL
 
-from proxy.browsers import is_loopback
+from proxy.addresses import is_loopback, reaches
 from proxy.doctor.findings import Finding, Topic
 from proxy.settings import Settings
 from proxy.upstream import VENDORS, Upstreams
@@ -49,7 +49,7 @@ async def probe(client: Upstreams, url: URL, *, verify: bool = True) -> Heard:
             fix = "Check the outbound proxy in HTTPS_PROXY or HTTP_PROXY, or list the host in NO_PROXY."
         elif isinstance(cause, ssl.SSLError):
             fix = "It does not speak TLS. Try http:// instead."
-        elif is_loopback(url.host or ""):
+        elif is_loopback(url.host):
             fix = "Start the model's server, or correct the port in --upstream."
         else:
             fix = "Check --upstream and this machine's network. Behind an outbound proxy, set HTTPS_PROXY."
@@ -68,7 +68,7 @@ async def check_upstreams(settings: Settings, client: Upstreams) -> list[Finding
 
 
 async def _check(settings: Settings, client: Upstreams, base: URL) -> Finding:
-    if base.port == settings.port and (base.host == settings.host or is_loopback(base.host or "")):
+    if base.port == settings.port and reaches(base.host, settings.host):
         return UPSTREAM.failed(
             f"{shown(base)} is this proxy's own address", "Give --upstream the provider's base URL."
         )

@@ -129,9 +129,8 @@ class ConsoleFeed(Feed):
     async def _poll(self, with_tag: bool) -> Poll:
         policies, newest, backlog = self._policies, self._policies.trust.newest, 0
         if newest and with_tag:
-            with suppress(
-                StoreUnavailable, TimeoutError
-            ):  # A store that is down must not hold up a suspension.
+            # A store that is down must not hold up a suspension.
+            with suppress(StoreUnavailable, TimeoutError):
                 backlog = await asyncio.wait_for(Cursor(self._store.db, newest.agent).backlog(), 0.2)
         return Poll(
             nonce=secrets.token_hex(16),

@@ -7,7 +7,7 @@ import aiohttp
 from msgspec import Struct
 from yarl import URL
 
-from proxy.browsers import is_loopback
+from proxy.addresses import is_loopback
 from proxy.fleet.messages import MAX_BUNDLE_BYTES
 from proxy.settings import Settings
 from proxy.upstream import Upstreams
@@ -58,7 +58,7 @@ class Link:
                 url,
                 data=body,
                 headers=headers,
-                proxy=None if is_loopback(url.host or "") else self._client.proxy_for(url),
+                proxy=None if is_loopback(url.host) else self._client.proxy_for(url),
                 allow_redirects=method == "GET",  # The key goes to the console alone.
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS),
             ) as response:

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from yarl import URL
 
 from policy.types import Mode
-from proxy.browsers import is_loopback
+from proxy.addresses import is_loopback
 from proxy.errors import StartupError
 from proxy.fleet.desks import Desks
 from proxy.fleet.feeds import Feed, feed_for
@@ -56,7 +56,7 @@ def check_settings(settings: Settings) -> None:
 
 def _is_in_the_clear(address: str) -> bool:
     url = URL(address)
-    return url.scheme != "https" and not is_loopback(url.host or "")
+    return url.scheme != "https" and not is_loopback(url.host)
 
 
 def _usable_bundle(policies: SteeredPolicies) -> Bundle:

@@ -41,9 +41,7 @@ class Bundle(
     agent: str = ""
     team: str = ""
     team_policy: str | None = None
-    team_read_under: str | None = (
-        None  # An earlier `policy`, if the team's text does not fit the present one.
-    )
+    team_read_under: str | None = None  # An earlier `policy`, if the team's text does not fit this one.
     controls: Controls = Controls()
     suspension: str = ""  # Why every request is refused.
     suspended_subjects: frozenset[str] = frozenset()  # Digests.

@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from proxy.console.settings import is_web_address
+from proxy.addresses import is_web_address
 
 AGENT_KEY = "CALLGATE_AGENT_KEY"
 KEY_PREFIX = "ed25519:"

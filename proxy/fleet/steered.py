@@ -58,11 +58,9 @@ class SteeredPolicies(Policies):
         set_above, set_here = orders.bundle.controls, self.controls.get(context.agent, NO_CONTROLS)
         policy = self._combined(orders.policy, local, set_above.blocked_tools + set_here.blocked_tools)
         mode = set_above.mode or orders.policy.profile(context).mode or orders.bundle.mode
-        if mode is Mode.OBSERVE and (
-            self._insists_on_enforcing or Mode.ENFORCE in (set_here.mode, local.profile(context).mode)
-        ):
+        if mode is Mode.ENFORCE or self._insists_on_enforcing:
             return policy, Mode.ENFORCE
-        return policy, mode
+        return policy, Mode.ENFORCE if Mode.ENFORCE in (set_here.mode, local.profile(context).mode) else mode
 
     def under_orders(self, local: Policy) -> Policy:
         orders = self._orders()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from proxy.browsers import is_loopback
+from proxy.addresses import is_loopback
 from proxy.caller import CREDENTIAL_PARAMETERS
 from proxy.errors import StartupError
 from proxy.identity.access import Access

@@ -42,9 +42,8 @@ class KeySet:
 
     async def find(self, key_id: str | None) -> list[jwt.PyJWK]:
         """The keys that may have signed a token. An id that is not known may mean a rotation."""
-        for _ in range(
-            1 + self._is_fetching
-        ):  # A fetch that is under way may have begun before the rotation.
+        fetches = 2 if self._is_fetching else 1  # One that is under way may have begun before the rotation.
+        for _ in range(fetches):
             if self._matching(key_id):
                 break
             if not self._is_fetching:

@@ -35,10 +35,9 @@ class ProviderKey:
         except OSError as error:
             raise StartupError(f"the provider key in {file} cannot be read: {error.strerror}") from None
         if not re.fullmatch(r"[!-~]{1,8192}", text.strip()):
-            where = file or (
-                f"${env}" if re.fullmatch(r"[A-Z][A-Z0-9_]*", env) else 'the variable that "env" names'
-            )
-            raise StartupError(f"{where} must hold one provider key, with nothing else")
+            is_a_name = re.fullmatch(r"[A-Z][A-Z0-9_]*", env)  # Else it may be the key itself.
+            variable = f"${env}" if is_a_name else 'the variable that "env" names'
+            raise StartupError(f"{file or variable} must hold one provider key, with nothing else")
         return text.strip()
 
     def reload(self) -> None:

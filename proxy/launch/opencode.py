@@ -66,9 +66,8 @@ def _ask(plan: Plan, words: str) -> str:
 def _models_by_provider(catalogue: str) -> dict[str, dict[str, Json]]:
     """Each entry is a line `provider/model`, then that model as indented JSON."""
     providers: dict[str, dict[str, Json]] = defaultdict(dict)
-    for provider, model, details in re.findall(
-        r"^([^\s/]+)/(.+)\n(\{\n(?: .*\n)*\})", catalogue, re.MULTILINE
-    ):
+    entries = re.findall(r"^([^\s/]+)/(.+)\n(\{\n(?: .*\n)*\})", catalogue, re.MULTILINE)
+    for provider, model, details in entries:
         providers[provider][model] = table(parse_settings(details, json.loads, "opencode's models"), "api")
     return providers
 

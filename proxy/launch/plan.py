@@ -68,9 +68,8 @@ class Plan:
     def no_proxy(self) -> dict[str, str]:
         """Keeps the agent's requests from an outbound proxy, which cannot reach this machine's loopback."""
         exempt = self.environ.get("no_proxy") or self.environ.get("NO_PROXY") or ""
-        if exempt == "*" or {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"}.isdisjoint(
-            map(str.upper, self.environ)
-        ):
+        has_proxy = any(name.upper() in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY") for name in self.environ)
+        if exempt == "*" or not has_proxy:
             return {}
         return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},127.0.0.1".lstrip(","))
 

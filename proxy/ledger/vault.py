@@ -42,9 +42,8 @@ class Vault:
 
     def key(self, purpose: str, *material: Any) -> Key:
         caller = self._caller
-        return blake2b(
-            dumps((purpose, caller.agent, caller.team, caller.subject.id, caller.credential, material))
-        ).digest()
+        scoped = purpose, caller.agent, caller.team, caller.subject.id, caller.credential, material
+        return blake2b(dumps(scoped)).digest()
 
     async def get(self, keys: Iterable[Key]) -> dict[Key, bytes]:
         """The entries that exist, still sealed."""

@@ -50,9 +50,8 @@ def carried_over(team: Policy, organisation: Policy) -> Policy:
     """A team's last good rules under a new policy: a team's fault must never hold up the organisation."""
     try:
         return compiled(text_of(team), organisation)
-    except (
-        ConfigError
-    ):  # It lifts a rule that is no longer liftable. Its layer as compiled then lifts nothing.
+    except ConfigError:
+        # It lifts a rule that is no longer liftable. Its layer as compiled then lifts nothing.
         return Policy((*organisation.layers, team.layers[-1]))
 
 

@@ -79,9 +79,8 @@ class Policies:
     def can_issue(self, team: str) -> bool:
         """Whether `of_team` is a policy to hand to enrolled proxies, and no stand-in for a broken one."""
         lineup = self._lineup
-        return not (self.enrolled or lineup.stands_in) and (
-            team in lineup.teams or team not in self.team_files
-        )
+        is_missing = team in self.team_files and team not in lineup.teams
+        return not (self.enrolled or lineup.stands_in or is_missing)
 
     def of_caller(self, context: Context) -> tuple[Policy, Mode]:
         policy, set_here = self.of_team(context.team), self.controls.get(context.agent, NO_CONTROLS)

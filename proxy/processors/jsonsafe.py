@@ -26,9 +26,8 @@ class JsonFollower:
 
     def token_start(self, text: str, start: int, cut: int) -> int:
         """`cut`, moved back so that it splits no number and no escape."""
-        if self._place == "prose" or (
-            self._place == "start" and not text[start:].lstrip().startswith(_OPENERS)
-        ):
+        opens_as_prose = self._place == "start" and not text[start:].lstrip().startswith(_OPENERS)
+        if self._place == "prose" or opens_as_prose:
             return cut
         while cut > start and text[cut - 1] in _TOKEN_CHARACTERS:
             cut -= 1

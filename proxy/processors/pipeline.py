@@ -85,9 +85,8 @@ class Pipeline:
         if self._uses_placeholders:
             # One team cannot use the proxy to test guesses at another's placeholders.
             key = await placeholder_key(self._services.store.db)
-            self._placeholders.key = blake2b(
-                self._scene.caller.team.encode(errors="replace"), key=key
-            ).digest()
+            team = self._scene.caller.team.encode(errors="replace")
+            self._placeholders.key = blake2b(team, key=key).digest()
         if stages := self._with("request", "input"):
             try:
                 await self._inputs.process(stages)

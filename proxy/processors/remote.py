@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from policy.toolnames import dispatched, is_named
 from policy.types import Call, Json, Part
+from proxy.addresses import is_web_address
 from proxy.jsontext import dumps, loads
 from proxy.processors.base import Abort, Processor, Roles, Seconds, Side
 from proxy.processors.talk import Talk
@@ -33,8 +34,7 @@ class Remote(Processor, kw_only=True):
     timeout: Seconds = 30
 
     def __post_init__(self) -> None:
-        parts = urlsplit(self.url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
+        if not is_web_address(self.url) or "@" in urlsplit(self.url).netloc:
             raise ValueError('"url" is a base URL such as https://api.openai.com/v1, with no password in it')
         if self.api_key_env and not os.environ.get(self.api_key_env, "").strip():
             raise ValueError('"api_key_env" must name an environment variable that is set')

@@ -47,9 +47,9 @@ class TokenLimit(Processor, kw_only=True):
             raise Abort(f"It has about {tokens} tokens, and the limit is {self.max_request}.")
 
     def input(self, part: Part, talk: Talk) -> str | None:
-        if not (
-            self.max_result and part.role == "tool" and _size(part.text) > self.max_result * BYTES_PER_TOKEN
-        ):
+        if not self.max_result or part.role != "tool":
+            return None
+        if _size(part.text) <= self.max_result * BYTES_PER_TOKEN:
             return None
         self._exceeded("tool result", self.max_result, talk)
         # At a line's end where there is one, since half of a key or a card number is no longer recognised.

@@ -41,9 +41,8 @@ class Prompt:
         found = [word for word in _WORD.finditer(text, start) if word[1]]
         words = [word[1].lower() for word in found]
         matches: list[Match] = []
-        linked = (
-            1  # Words up to here of which each pair is in the prompt. Few get far enough to be looked up.
-        )
+        # Words up to here of which each pair is in the prompt. Few get far enough to be looked up.
+        linked = 1
         for at, pair in enumerate(pairwise(words), 1):
             linked = linked + 1 if pair in self._pairs else 1
             first = at + 1 - self._length
