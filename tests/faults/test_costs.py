@@ -73,3 +73,8 @@ def test_a_long_history_of_writes_postpones_it_too():
     turn = (Call("bash", {"command": "echo ls > job.sh"}),)
     with pytest.raises(Postponed):
         policy.load(None).judge(Call("bash", {"command": "sh job.sh"}), Context(turn=turn, deadline=1e-9))
+
+
+def test_a_sed_script_of_blank_lines_is_read_to_its_end():
+    command = "sed '" + "\n" * 1_000_000 + " 1e rm -rf /' notes.txt"
+    assert policy.load(None).judge(Call("bash", {"command": command}), Context()).rule == "filesystem.wipe"

@@ -12,8 +12,8 @@ from policy.actions.programs.invocation import Invocation
 _hides_values = re.compile(r"s(.)(?:\\?\([^=]{0,40})?=(?:\\?\))?\\?\(?\.[*+]").search
 _prints_names = re.compile(r"\{\s*+print \$1\b(?![^}]{0,80}\$[02])").search
 _matches_name = re.compile(r"\^(?:\[\^=\]|\[[\w-]++\]|\\w|[\w*+\\])++=?").fullmatch
-_SED_COMMAND = re.compile(r"(?:^|[;\n])\s*+\d*+\s*+e[ \t]++([^\n]++)")
-_SED_WRITE = re.compile(r"(?:^|[;\n])\s*+w[ \t]++([^\n]++)")
+_SED_COMMAND = re.compile(r"(?:^|[;\n])[^\S\n]*+\d*+[^\S\n]*+e[ \t]++([^\n]++)")
+_SED_WRITE = re.compile(r"(?:^|[;\n])[^\S\n]*+w[ \t]++([^\n]++)")
 _AWK_WRITE = re.compile(r'\bprintf?\b[^;}>]{0,200}+(>>?)\s*+"([^"]++)"')
 _MAX_DECODED = 1 << 16
 
