@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 
 from proxy.console.attach import attached
 from proxy.errors import StartupError
-from proxy.front import accepting, listen
+from proxy.front import accepting, allow_many_sockets, listen
 from proxy.identity.assembly import identifying
 from proxy.metrics import Metrics
 from proxy.policies import in_force
@@ -21,6 +21,8 @@ from proxy.workers import Seat
 @asynccontextmanager
 async def serving(settings: Settings, *, run_id: str = "", seat: Seat | None = None) -> AsyncIterator[Server]:
     """Without a `seat` the proxy is one agent's own: it has no console, and asks for no key."""
+    if seat:  # An agent that a private proxy starts would inherit the limit.
+        allow_many_sockets()
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         listener = stack.enter_context(seat.listener if seat else listen(settings, settings.port))

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import socket
+import sys
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 from yarl import URL
@@ -45,6 +46,18 @@ def listen(settings: Settings, port: int, *, shared: bool = False) -> socket.soc
         milliseconds = int(min(settings.agent_timeout * 1000, 2**31 - 1))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     return listener
+
+
+def allow_many_sockets() -> None:
+    """A stream takes two, and a shell allows 1,024 on Linux and 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        with suppress(ValueError, OSError):  # macOS has no hard limit, and refuses to go past this one.
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (10_240 if most == resource.RLIM_INFINITY else most, most)
+            )
 
 
 @asynccontextmanager

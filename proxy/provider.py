@@ -163,6 +163,8 @@ class Provider:
 
     def tick(self, seconds: float, timeout: float) -> None:
         """Called every `seconds`. aiohttp's own read timeout would set a timer on every read."""
+        if self._silent:
+            self._target.notice_broken_framing()
         self._silent += seconds
         if self._silent > timeout and self._waiting and not self._timed_out:
             self._timed_out = True

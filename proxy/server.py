@@ -114,6 +114,8 @@ class Server:
     ) -> web.StreamResponse:
         body, plain = await self._read(request, target)
         received, asked = time.monotonic(), route.dialect.request(plain)
+        if isinstance(target, GuardedTarget):
+            target.asked = asked
         # Without keys, `user` is mostly a session's id, which would split the ledger.
         if badge.secrets and asked.user:
             badge = self.door.acting_for(badge, asked.user, badge.caller.subject.groups)

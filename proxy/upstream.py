@@ -73,6 +73,7 @@ class Target:
 
     reads_bodies = False  # Whether `send` needs a body whole and decoded.
     first_sent = 0.0  # By `time.monotonic`.
+    _response: aiohttp.ClientResponse | None = None
 
     def __init__(
         self, session: aiohttp.ClientSession, url: URL, proxy: str | None, headers: CIMultiDict[str]
@@ -86,7 +87,7 @@ class Target:
             raise Failure(400, "two_credentials", message)
         try:
             # A redirect is never followed: aiohttp would take `x-api-key` and the body along.
-            return await self.session.request(
+            self._response = await self.session.request(
                 method,
                 self.url,
                 data=body or None,
@@ -100,6 +101,14 @@ class Target:
             cause = getattr(error, "os_error", None) or getattr(error, "message", "") or "no answer"
             message = f"cannot reach the provider at {self.url.origin()}: {type(error).__name__}: {cause}"
             raise Failure(502, "upstream_unreachable", message) from None
+        return self._response
+
+    def notice_broken_framing(self) -> None:
+        """aiohttp hangs up on a malformed chunk, but leaves the body's reader waiting."""
+        if (response := self._response) and response.connection and response.connection.protocol:
+            error = response.connection.protocol.exception()
+            if isinstance(error, aiohttp.http.HttpProcessingError):
+                response.content.set_exception(error)
 
 
 class Upstreams:

@@ -172,6 +172,10 @@ class Request(ABC):
         """The system prompt, where it stands outside the history."""
         return iter(())
 
+    def is_only_text(self) -> bool:
+        """True if it is sure to name no file or other thing that the provider has stored."""
+        return False
+
     def hosted_offers(self) -> list[Call]:
         """The offered tools that the provider would run itself."""
         return []

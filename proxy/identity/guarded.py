@@ -5,11 +5,12 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from proxy.caller import CREDENTIAL_HEADERS, KEY_HEADER
+from proxy.dialects.request import Request
 from proxy.errors import Failure
 from proxy.identity.answer import HeldAnswer
 from proxy.identity.harvest import harvest_for
 from proxy.identity.provider_keys import ProviderKey
-from proxy.identity.references import NOTHING, mentions_in
+from proxy.identity.references import NOTHING, Mentions, mentions_in
 from proxy.identity.tenant import COLLECTION, Tenant
 from proxy.routes import Route
 from proxy.upstream import Answer, Target
@@ -22,11 +23,12 @@ _ROUTING_HEADER = re.compile(
 )
 _KEY_HEADERS = {"openai": "authorization", "anthropic": "x-api-key"}
 
-Background = Callable[[Coroutine[Any, Any, None]], None]
+Background = Callable[[Coroutine[Any, Any, None]], object]
 
 
 class GuardedTarget(Target):
     reads_bodies = True
+    asked: Request | None = None  # The body as its dialect has read it, on a route that has one.
 
     def __init__(
         self,
@@ -62,8 +64,7 @@ class GuardedTarget(Target):
             for secret in self._secrets:  # An agent that runs `env` would show its key to the model.
                 body = body.replace(secret.encode(errors="replace"), WITHHELD)
             if tenant.is_fenced or tenant.has_model_list:
-                content_type = ", ".join(self.headers.getall("Content-Type", ()))
-                mentions = mentions_in(body, content_type, self.route.api)
+                mentions = self._mentions_in(body)
                 await tenant.check_body(self.route, mentions)
         if not self._key:
             return self._checked(await super().send(method, body, **options))
@@ -76,6 +77,11 @@ class GuardedTarget(Target):
         answer = self._checked(await super().send(method, body, **options))
         harvest = harvest_for(method, self.route, mentions, tenant) if tenant.is_fenced else None
         return HeldAnswer(answer, key, harvest if answer.status < 300 else None, self._in_background)
+
+    def _mentions_in(self, body: bytes) -> Mentions:
+        if (asked := self.asked) and not self.tenant.has_model_list and asked.is_only_text():
+            return Mentions(models=[asked.model])  # Saves a second pass over a long history.
+        return mentions_in(body, ", ".join(self.headers.getall("Content-Type", ())))
 
     def _checked(self, answer: Answer) -> Answer:
         if answer.status == 401 and self._key:  # Its text quotes part of the key, and blames the agent's.

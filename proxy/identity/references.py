@@ -104,15 +104,6 @@ _Body: Any = msgspec.defstruct(
 )
 
 
-class _ChatMessage(Struct, gc=False):
-    content: msgspec.Raw = msgspec.Raw(b"null")  # Mostly text: quicker to skip than to decode.
-    audio: _Holder | None = None
-
-
-class _ChatBody(_Body):  # type: ignore[misc]
-    messages: list[_ChatMessage] | None = None
-
-
 class Mentions(Struct):
     models: list[str] = field(default_factory=list)
     ids: set[str] = field(default_factory=set)  # Each must be the caller's.
@@ -144,7 +135,7 @@ class Mentions(Struct):
 NOTHING = Mentions()
 
 
-def mentions_in(body: bytes, content_type: str, api: str) -> Mentions:
+def mentions_in(body: bytes, content_type: str) -> Mentions:
     if not body:
         return NOTHING
     try:
@@ -153,21 +144,17 @@ def mentions_in(body: bytes, content_type: str, api: str) -> Mentions:
         if "urlencoded" in content_type.lower() and re.search(rb"&[\w%\[\]]+=", body):  # curl's default.
             raise ValueError("it could be read as a form. Send Content-Type: application/json")
         try:
-            return _in_json(body, api)
+            return _in_json(body)
         except (msgspec.DecodeError, UnicodeError):  # Lone surrogates stop the fast decoder.
-            return _in_json(json.dumps(loads(body), ensure_ascii=False).encode(errors="replace"), api)
+            return _in_json(json.dumps(loads(body), ensure_ascii=False).encode(errors="replace"))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         message = f"the request cannot be checked for the models and files that it names: {error}"
         raise Failure(400, "invalid_request", message) from None
 
 
-def _in_json(body: bytes, api: str) -> Mentions:
+def _in_json(body: bytes) -> Mentions:
     found = Mentions()
-    top = msgspec.json.decode(body, type=_ChatBody if api == "chat" else _Body, dec_hook=found.hear)
-    skipped = top.messages or () if api == "chat" else ()
-    if parts := [each.content for each in skipped if memoryview(each.content)[0] in b"[{"]:
-        nested = b'{"content":[{"content":%b}]}' % b'},{"content":'.join(parts)
-        msgspec.json.decode(nested, type=_Part, dec_hook=found.hear)
+    top = msgspec.json.decode(body, type=_Body, dec_hook=found.hear)
     for items in top.input, top.items:
         for item in items if type(items) is list else [items]:
             if type(item) is _Item and (name := item.id or item.approval_request_id):

@@ -33,6 +33,7 @@ class _Message(Struct, gc=False):
     content: Raw = NULL
     tool_calls: tuple[_Call, ...] | None = None
     function_call: Raw = ABSENT
+    audio: Raw = ABSENT
 
 
 class _Format(Struct, gc=False):
@@ -49,6 +50,7 @@ class _Outline(Struct, gc=False):
     response_format: _Format | None = None
     user: str | None = None
     safety_identifier: str | None = None
+    audio: Raw = ABSENT
 
 
 _OUTLINE = msgspec.json.Decoder(_Outline)
@@ -59,7 +61,7 @@ class ChatRequest(Request):
 
     def __init__(self, body: bytes) -> None:
         super().__init__(body)
-        outline = self.skim(_OUTLINE)
+        self._outline = outline = self.skim(_OUTLINE)
         self.model = outline.model or ""
         self.user = outline.safety_identifier or outline.user or ""
         self.offers_tools = holds_items(outline.tools) or holds_items(outline.functions)
@@ -76,6 +78,10 @@ class ChatRequest(Request):
                     self.raw_calls.append(message.function_call)
             elif (side := _SIDES.get(message.role, "user")) != "result":
                 self._add_to_preamble(_ROLES[side], message.content)
+
+    def is_only_text(self) -> bool:
+        others = [m for m in self._outline.messages if m.audio or memoryview(m.content)[0] in b"[{"]
+        return not (others or self._outline.audio)
 
     def schema(self, tool: str) -> Json | None:
         declared = [offer.get("function") for offer in objects(self.document.get("tools"))]
