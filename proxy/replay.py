@@ -15,7 +15,8 @@ from msgspec.structs import replace
 
 from policy import Policy, load
 from policy.types import Call, Charge, Context, Decision, Json, Part, Subject, Verdict
-from proxy.console.text import gist, visible
+from proxy.console.text import gist
+from proxy.legible import visible
 from proxy.paths import own_paths
 from proxy.policies import loaded
 from proxy.policies.compose import without_tools

@@ -14,8 +14,9 @@ from yarl import URL
 from policy.types import Json
 from proxy.addresses import is_web_address
 from proxy.console.settings import WebhookSettings
-from proxy.console.text import as_text, shortened, visible, who
+from proxy.console.text import as_text, shortened, who
 from proxy.errors import StartupError
+from proxy.legible import visible
 from proxy.services import Services
 from proxy.settings import Settings
 from proxy.store import Record, Store

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from proxy.legible import visible
+
 if TYPE_CHECKING:
     from proxy.store import Store
 
@@ -96,6 +98,4 @@ def local_login() -> str:
 
 def printable(text: str) -> str:
     """Spells out control and invisible characters, so that a model's text cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return visible(text).replace("\n", r"\n").replace("\t", r"\t")

@@ -1,25 +1,11 @@
 """Turns a model's text into what an approver reads, on a page or in a chat message."""
 
 import json
-import re
 from typing import Any
 
 from proxy.store import Record
 
-_MAYBE_HIDDEN = re.compile(r"[^ -~\n\t]")
-# Python counts these as printable, but they show as nothing: fillers and variation selectors.
-_BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 _MAIN_ARGUMENTS = ("command", "cmd", "file_path", "filePath", "path", "url", "query", "input")
-
-
-def _spelled(found: re.Match[str]) -> str:
-    character = found[0]
-    return character if character.isprintable() and not _BLANK.match(character) else ascii(character)[1:-1]
-
-
-def visible(text: str) -> str:
-    """Spells out the characters that hide or reorder text, so that a call looks like what it is."""
-    return _MAYBE_HIDDEN.sub(_spelled, text)
 
 
 def as_text(value: Any, indent: int | None = None) -> str:
