@@ -92,7 +92,7 @@ class Gate:
             elif stopped := stopped_sequences.get(proposal.sequence):
                 decision = Decision(Verdict.DENY, wording.SEQUENCE, f"it follows the stopped {stopped} call")
             else:
-                decision = await _decide(scene, proposal.call, context, size)
+                decision = await decide(scene, proposal.call, context, size)
                 proposal.writes = decision.writes
                 decision = await review(proposal, decision, context) if review else decision
             rulings.append(await self._settle(scene, proposal, decision))
@@ -120,16 +120,14 @@ class Gate:
                 if scene.mode is Mode.ENFORCE:  # Else the agent has the call already.
                     scene.receipts.append(receipt)
                 break
+            # The charges stay with the decision: who may approve depends on all of the call's limits.
+            over = charges[receipt.exceeded]
+            decision = replace(over.exceeded, charges=decision.charges)
             # If this limit turns out to let the call through, the next pass counts it regardless.
-            decision = charges[receipt.exceeded].exceeded
-            charges[receipt.exceeded] = replace(charges[receipt.exceeded], cap=math.inf)
+            charges[receipt.exceeded] = replace(over, cap=math.inf)
         record = _record(scene, proposal, decision)
         if approval:
-            record.detail = {
-                **(record.detail or {}),
-                "approved_by": approval.login,
-                "decision": approval.request,
-            }
+            _add_detail(record, approved_by=approval.login, decision=approval.request)
         if record.told:
             proposal.error = record.told
             await self.commit(record)
@@ -196,7 +194,8 @@ class Gate:
         await self._store.log.commit([record])
 
 
-async def _decide(scene: Scene, call: Call, context: Context, size: int) -> Decision:
+async def decide(scene: Scene, call: Call, context: Context, size: int) -> Decision:
+    """The policy's own decision, reached without stalling other streams."""
     if size <= INLINE_CHARACTERS:
         try:
             return scene.policy.judge(call, replace(context, deadline=time.monotonic() + INLINE_SECONDS))
@@ -217,10 +216,10 @@ def _record(scene: Scene, proposal: Proposal, decision: Decision) -> Record:
     if proposal.original:
         record.masked = call != proposal.call
     if decision.observed:
-        record.detail = {"observed": list(decision.observed)}
+        _add_detail(record, observed=list(decision.observed))
     if decision.verdict is Verdict.ASK:
         if decision.staff_approves:
-            record.detail = {**(record.detail or {}), "approver": "staff"}
+            _add_detail(record, approver="staff")
         who = scene.caller
         record.fingerprint = fingerprint(
             record.caller, record.workspace, call.tool, call.arguments, who.agent, who.subject.id
@@ -228,3 +227,7 @@ def _record(scene: Scene, proposal: Proposal, decision: Decision) -> Record:
     if decision.verdict is not Verdict.ALLOW and scene.mode is Mode.ENFORCE:
         record.told = wording.told(decision, record.id)
     return record
+
+
+def _add_detail(record: Record, **detail: object) -> None:
+    record.detail = {**(record.detail or {}), **detail}

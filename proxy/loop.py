@@ -77,6 +77,8 @@ class Exchange:
             turn = await self.rounds.read(body)
             reply, views = self.rounds.reply, self.rounds.views
             stop = await self._pipeline.check(turn, was_live=reply.live)
+            if stop:
+                self._stopped_by = stop.decision
             await self._judge(turn)
             is_last = turn.cut or turn.forked or reply.rounds > self._settings.max_rounds
             if stop and (is_last or not stop.may_retry):

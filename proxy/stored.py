@@ -8,6 +8,7 @@ from policy.types import Json, Verdict
 from proxy.dialects.history import Thread
 from proxy.dialects.responses.items import call_id_of, is_result, nature, read_call
 from proxy.errors import Failure, unreadable
+from proxy.gate import decide
 from proxy.jsontext import dumps, loads_marked, objects
 from proxy.ledger.turns import thread_key, withheld_key
 from proxy.ledger.vault import Vault, unseal
@@ -73,9 +74,9 @@ class Stored:
         keys = [withheld_key(self._vault, call_id_of(item), call) for item, call, _ in calls]
         withheld = await self._vault.get(keys)
         answered = {call_id_of(item) for item in items if is_result(item)}
-        hidden: set[int] = set()
+        scene, hidden = self._scene, set[int]()
         for (item, call, fault), key in zip(calls, keys, strict=True):
-            verdict = self._scene.policy.judge(call, self._scene.context).verdict
+            verdict = (await decide(scene, call, scene.context, len(dumps(call.arguments)))).verdict
             unapproved = verdict is Verdict.ASK and call_id_of(item) not in answered
             if fault or key in withheld or verdict is Verdict.DENY or unapproved:
                 hidden.add(id(item))

@@ -37,6 +37,7 @@ class Stop(Struct, frozen=True):
     notice: str = ""  # For the agent.
     told: str = ""  # For the model.
     may_retry: bool = False
+    decision: str = ""  # Its id in the log.
 
     def failure(self) -> Failure:
         """For a caller that has no use for a sentence."""
@@ -174,9 +175,8 @@ class Pipeline:
         if self._scene.mode is Mode.ENFORCE:
             record.told = told
         what = "request" if side == "input" else "reply"
-        self.stop = Stop(
-            wording.blocked(what, stage.reason(abort), stage.processor.id, record.id), told, may_retry
-        )
+        notice = wording.blocked(what, stage.reason(abort), stage.processor.id, record.id)
+        self.stop = Stop(notice, told, may_retry, record.id)
         await self._services.gate.commit(record)
 
     def _report(self) -> None:

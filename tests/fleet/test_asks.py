@@ -8,12 +8,17 @@ from tests.fleet.rig import Admin, on_both, policy, rule
 from tests.support.program import eventually
 
 USERS, STAFFS, HELD = "touch users", "touch staffs", "touch held"
+TWICE_LIMITED = "touch twice"
 LIMIT = {"id": "few", "command": "touch counted", "max": 1, "window": "1h", "per": "agent"}
 POLICY = policy(
     rule(USERS, "ask"),
     rule(STAFFS, "ask", approver="staff"),
     rule(HELD, "ask", approver="staff", wait=60),
-    limits=[LIMIT | {"effect": "ask", "approver": "staff"}],
+    limits=[
+        LIMIT | {"effect": "ask", "approver": "staff"},
+        LIMIT | {"id": "a-users", "command": TWICE_LIMITED, "effect": "ask"},
+        LIMIT | {"id": "b-staffs", "command": TWICE_LIMITED, "effect": "ask", "approver": "staff"},
+    ],
 )
 
 
@@ -86,6 +91,13 @@ def test_a_local_ask_is_no_way_past_a_limit_that_staff_approve(console, enrol, t
     eventually(lambda: not tries(proxy, "touch counted") and "ask-touch-counted" in tries.told)
     proxy.cli("allow", tries.decision, check=False)
     assert not tries(proxy, "touch counted")
+
+
+def test_the_users_limit_is_no_way_past_one_that_staff_approve(console, enrol, tries):
+    proxy = enrol(console)
+    assert tries(proxy, TWICE_LIMITED) and not tries(proxy, TWICE_LIMITED)
+    proxy.cli("allow", tries.decision, check=False)
+    assert not tries(proxy, TWICE_LIMITED)
 
 
 def test_an_approval_cannot_be_forged_or_used_again(console, enrol, tries):

@@ -144,6 +144,14 @@ def test_tries_run_out(guarded, connect, provider):
     assert len(provider.requests) == 4
 
 
+@whole
+def test_the_notice_after_a_retry_that_says_nothing_names_its_decision(guarded, connect, provider):
+    provider.play("A falcon.", [])
+    proxy = guarded({"regex": {"patterns": "falcon", "strategy": "block", "retry": True}})
+    decision = connect(proxy).run().text.rpartition("[callgate:stopped ")[2].removesuffix("]")
+    assert decision in [entry["id"] for entry in proxy.log()]
+
+
 def test_processors_and_denials_share_a_response(guarded, connect, provider, stream):
     provider.play([f"Mail {EMAIL}", shell(DENIED)], [f"Pay {CARD}", shell("ls")], "Done.")
     agent = connect(guarded("secrets", "pii"))
