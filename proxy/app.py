@@ -1,5 +1,6 @@
 """Puts the proxy together, starts it and takes it down again."""
 
+import gc
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
@@ -49,6 +50,9 @@ async def serving(settings: Settings, *, run_id: str = "", seat: Seat | None = N
         if seat and seat.is_first:  # Left after the streams have ended, as held calls may need an answer.
             server.console = await enter(attached(settings, store))
         await enter(accepting(server, listener))
+        # Requests leave no cycles behind, and collecting took a quarter of the time to parse a large one.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
         yield server
 
 
