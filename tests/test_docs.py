@@ -64,7 +64,7 @@ def examples():
                 yield pytest.param(token.content, id=f"{page.name}:{token.map[0] + 1}")
 
 
-@pytest.mark.parametrize("text", examples())
+@pytest.mark.parametrize("text", list(examples()))
 def test_a_yaml_example_loads(text, tmp_path):
     text = text.replace("ed25519:...", PUBLIC_KEY)
     if isinstance(yaml.safe_load(text), list):

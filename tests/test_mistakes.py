@@ -46,3 +46,15 @@ def test_a_mistake_on_the_command_line(tmp_path, args, message):
 def test_a_mistake_in_the_config_file(tmp_path, config, message):
     (tmp_path / "config.yaml").write_text(config)
     assert message in refusal(tmp_path, "serve", *LOCAL, "--config", "config.yaml")
+
+
+def test_a_state_folder_that_cannot_be_looked_into(tmp_path):
+    env = clean_environment(tmp_path) | {"CALLGATE_STATE_DIR": str(tmp_path / ("long" * 100))}
+    done = subprocess.run([CALLGATE, "check", "ls"], env=env, capture_output=True, text=True)
+    assert done.returncode == 2 and done.stderr.startswith("Error: ") and "too long" in done.stderr
+
+
+def test_output_in_an_encoding_that_lacks_a_character(tmp_path):
+    env = clean_environment(tmp_path) | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run([CALLGATE, "check", "ls 日本"], env=env, capture_output=True, text=True)
+    assert done.returncode == 0 and r"ls \u65e5\u672c" in done.stdout

@@ -1,12 +1,15 @@
 """The `callgate` command. Each subcommand is the `command` of the module of its name."""
 
+import io
 import os
+import sys
 from importlib import import_module
 from pkgutil import iter_modules
+from typing import Any
 
 import click
 
-from proxy.cli._store import check_home
+from proxy.cli._store import BadInput, check_home, printable
 
 
 class LazyGroup(click.Group):
@@ -30,6 +33,14 @@ class LazyGroup(click.Group):
             names = self.list_commands(ctx)
             raise click.NoSuchCommand(error.command_name, possibilities=names, ctx=ctx) from None
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects.
+        except OSError as error:  # Such as a state folder that cannot be entered, or a full disk.
+            raise BadInput(printable(str(error))) from None
+
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="callgate")
@@ -38,4 +49,6 @@ def main() -> None:
 
     Start with `callgate demo`, and then `callgate run -- AGENT`.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot take every character.
+        sys.stdout.reconfigure(errors="backslashreplace")
     check_home(os.environ.get("CALLGATE_STATE_DIR", ""))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from policy import ConfigError, Context, Policy, load
-from proxy.cli._store import check_text, printable, with_store
+from proxy.cli._store import BadInput, check_text, printable, with_store
 from proxy.paths import policy_file, state_dir
 
 if TYPE_CHECKING:
@@ -29,12 +29,6 @@ above_option = click.option(
     metavar="FILE",
     help="The organisation's policy, when the other is a team's.",
 )
-
-
-class BadInput(click.ClickException):
-    """Exits with 2, as a usage error does, so that 1 always means a denial or a failed example."""
-
-    exit_code = 2
 
 
 def load_policy(given: str | None, above: Path | None) -> Policy:

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from policy import ConfigError
-from proxy.cli._policy import BadInput, settings_of
-from proxy.cli._store import printable, store_option, with_store
+from proxy.cli._policy import settings_of
+from proxy.cli._store import BadInput, printable, store_option, with_store
 
 _FILE = click.Path(path_type=Path)
 
@@ -45,10 +45,10 @@ def _as_bad_input() -> Iterator[None]:
 )
 def sign(file: Path, key_file: Path, output: Path | None, serial: int | None) -> None:
     """Check a policy and sign it, for proxies that name the result as `fleet.bundle`."""
+    from policy.files import replace_file
     from proxy.fleet.messages import Bundle
     from proxy.fleet.seal import public_text, seal
     from proxy.policies.compose import compiled
-    from proxy.policies.files import replace_file
     from proxy.policies.source import read_file
     from proxy.store.signing import read_private_key
 

@@ -17,6 +17,12 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class BadInput(click.ClickException):
+    """Exits with 2, as a usage error does, so that 1 always means a denial or a failed example."""
+
+    exit_code = 2
+
+
 def check_text(context: click.Context, option: click.Parameter, value: T) -> T:
     """`--policy "$UNSET"` must not quietly mean the default policy, nor `--host ""` every address."""
     if value == "":

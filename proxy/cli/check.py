@@ -14,8 +14,8 @@ from policy.arguments import parse_object
 from policy.engine import UNJUDGEABLE
 from policy.examples import SHELL
 from policy.explanation import Explanation
-from proxy.cli._policy import BadInput, above_option, load_policy, policy_option, policy_served
-from proxy.cli._store import check_text, printable, store_option
+from proxy.cli._policy import above_option, load_policy, policy_option, policy_served
+from proxy.cli._store import BadInput, check_text, printable, store_option
 from proxy.paths import policy_file, state_dir
 
 EXIT_CODES = {Verdict.ALLOW: 0, Verdict.DENY: 1, Verdict.ASK: 3}

@@ -1,6 +1,5 @@
 """`callgate keys`: agent keys, suspensions, and who has been calling."""
 
-import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 import click
 from msgspec.structs import asdict
 
+from policy.durations import seconds_in
 from proxy.cli._store import local_login, printable, store_option, with_store
 from proxy.store import Store
 from proxy.store.keys import PREFIX, Key, Keys, KeysError, Scope
@@ -16,7 +16,7 @@ from proxy.store.records import to_json
 from proxy.store.usage import DAY, Usage
 
 T = TypeVar("T")
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
+MAX_SPAN = 2000 * 365 * DAY  # Dates end with the year 9999.
 json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object on each line.")
 scope_option = click.option(
     "--scope",
@@ -28,8 +28,8 @@ scope_option = click.option(
 
 
 def moment(text: str) -> float:
-    if span := re.fullmatch(r"(\d{1,5})([smhdw])", text.strip().lower()):
-        return time.time() + int(span[1]) * _UNITS[span[2]]
+    if (span := seconds_in(text)) is not None and span <= MAX_SPAN:
+        return time.time() + span
     try:
         given = datetime.fromisoformat(text.strip())
     except ValueError:

@@ -1,7 +1,6 @@
 """`callgate log`: shows decisions."""
 
 import asyncio
-import re
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -9,6 +8,7 @@ from typing import Any, get_args
 
 import click
 
+from policy.durations import seconds_in
 from policy.types import Verdict
 from proxy.cli._records import as_block, as_json, as_line
 from proxy.cli._store import printable, store_option, with_store
@@ -16,12 +16,11 @@ from proxy.store import Filter, Record, Store, StoreUnavailable
 from proxy.store.records import Kind
 
 DEFAULT_LIMIT = 50
-SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def moment(text: str) -> float:
-    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
-        return time.time() - float(ago[1]) * SECONDS[ago[2]]
+    if (age := seconds_in(text)) is not None:
+        return time.time() - age
     try:
         return datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError):

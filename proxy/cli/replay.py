@@ -10,9 +10,9 @@ import click
 
 from policy import ConfigError, Decision
 from proxy import settings
-from proxy.cli._policy import BadInput, above_option, load_policy
+from proxy.cli._policy import above_option, load_policy
 from proxy.cli._records import COLOURS
-from proxy.cli._store import check_text, printable, store_option, with_store
+from proxy.cli._store import BadInput, check_text, printable, store_option, with_store
 from proxy.cli.log import moment
 from proxy.replay import Replay, Report, logged_verdict
 from proxy.store import Filter, Record, Store

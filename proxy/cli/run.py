@@ -52,6 +52,10 @@ def command(settings: Settings, agent: tuple[str, ...]) -> None:
     The agent's present base URL becomes the upstream, and the current folder the workspace.
     """
     context = click.get_current_context()
+    try:
+        here = os.getcwd()
+    except FileNotFoundError:
+        raise click.ClickException("the current folder has been deleted") from None
     typed = context.get_parameter_source("port") is ParameterSource.COMMANDLINE
     with tempfile.TemporaryDirectory(prefix="callgate-run-") as scratch:
         try:
@@ -66,7 +70,7 @@ def command(settings: Settings, agent: tuple[str, ...]) -> None:
                 port=settings.port if typed else 0,
                 workers=1,
                 tls=None,
-                workspace=settings.workspace or os.getcwd(),
+                workspace=settings.workspace or here,
                 upstreams=(*settings.upstreams, *plan.upstreams),
                 log=msgspec.structs.replace(settings.log, stdout=False),
             )
