@@ -1,9 +1,7 @@
 """Adds a narrow exception for one stopped call to a policy's text, and leaves the rest as it was."""
 
 import json
-import os
 import re
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from msgspec.structs import replace
 
 from policy.arguments import digest, essence
 from policy.engine import DEFAULT_TEXT, Policy, parse
+from policy.files import replace_file
 from policy.language import DEFAULT_DENY
 from policy.toolnames import as_glob
 from policy.types import Call, Context, Verdict
@@ -26,12 +25,7 @@ def allow_always(path: Path, call: Call, context: Context, rules: Iterable[str] 
     path, exists = path.resolve(), path.exists()
     text = add_exception(read_text(path) if exists else DEFAULT_TEXT, str(path), call, context, rules)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
-            draft.write(text.encode())
-        if exists:
-            os.chmod(draft.name, path.stat().st_mode)
-        os.replace(draft.name, path)
+        replace_file(path, text.encode())
     except OSError as error:
         raise ConfigError(f"cannot be written: {error.strerror}", str(path)) from None
 

@@ -68,10 +68,9 @@ class Draft:
             f"    tool: {as_yaml(as_glob(tool))}",
         ]
         programs = sorted(self._programs[tool])
+        are_plain = all(re.fullmatch(r"\w[\w.+-]*", name) for name in programs)
         if hosted:
             lines.append("    hosted: true")
-        elif 0 < len(programs) <= MAX_PROGRAMS and all(
-            re.fullmatch(r"\w[\w.+-]*", name) for name in programs
-        ):
+        elif 0 < len(programs) <= MAX_PROGRAMS and are_plain:
             lines.append(f"    command: {as_yaml(programs)}")
         return "\n".join(lines) + "\n"

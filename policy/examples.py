@@ -27,9 +27,6 @@ class _Conversation(Struct, frozen=True):
     def parts(self) -> Sequence[Part]:
         return [Part("text", "user", self.example.user_said)]
 
-    def mentions(self, word: str) -> bool:
-        return word in self.example.user_said
-
     def calls_mentioning(self, word: str) -> Sequence[Call]:
         return ()
 

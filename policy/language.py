@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from policy.actions import ActionMatch, ToolShape
+from policy.durations import seconds_in
 from policy.types import Json, Mode, Verdict
 
 Names = tuple[str, ...]
@@ -14,12 +15,6 @@ Wait = Annotated[float, Meta(ge=0, le=120)]  # Seconds. Agents give up on a resp
 
 DEFAULT_DENY = "default.deny"  # The rule id of `default: deny`.
 _ID = re.compile(r"\w[\w.:/-]{0,99}")
-_DURATION = re.compile(r"(\d{1,7}(?:\.\d+)?) *([a-z]+)")
-_UNITS = {
-    spelling: seconds
-    for unit, seconds in {"second": 1, "minute": 60, "hour": 3600, "day": 86400}.items()
-    for spelling in (unit[0], unit[:3], unit, unit + "s")
-}
 MAX_WINDOW = 31 * 86400
 
 
@@ -141,8 +136,7 @@ class Limit(Selector, kw_only=True, frozen=True):
 
     @property
     def seconds(self) -> float:
-        found = _DURATION.fullmatch(self.window.strip().lower())
-        return float(found[1]) * _UNITS.get(found[2], 0) if found else 0
+        return seconds_in(self.window) or 0
 
 
 class Labelling(Selector, kw_only=True, frozen=True):

@@ -9,9 +9,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from proxy.browsers import is_loopback
+from proxy.addresses import bind, reaches
 from proxy.errors import Failure, StartupError
 from proxy.server import Server
 from proxy.settings import Settings
@@ -23,23 +24,19 @@ MAX_URL_BYTES = 16 << 10  # Routes are cached by it.
 LAST_WORDS_SECONDS = 2  # For the final bytes of responses to leave.
 
 logger = logging.getLogger("callgate")
+# A request that is not HTTP gets its 400. aiohttp would also log the faulty line, which may hold a key.
+_protocol_logger = logger.getChild("http")
+_protocol_logger.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], HttpProcessingError)))
 
 
 def listen(settings: Settings, port: int, *, shared: bool = False) -> socket.socket:
-    for upstream in filter(None, (settings.upstream, *(entry.url for entry in settings.upstreams))):
-        url = URL(upstream)
-        is_own_host = url.host in (settings.host, "localhost") or (
-            settings.host in ("0.0.0.0", "::") and is_loopback(url.host or "")
-        )
-        if url.port == port and is_own_host:
+    for url in map(URL, settings.upstream_urls):
+        if url.port == port and reaches(url.host, settings.host):
             raise StartupError(
                 f"the upstream {url.origin()} points back at this proxy. Name the provider's base URL"
             )
     try:
-        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        listener = socket.create_server(
-            (settings.host, port), family=family, backlog=BACKLOG, reuse_port=shared
-        )
+        listener = bind(settings.host, port, backlog=BACKLOG, reuse_port=shared)
     except OSError as error:
         raise StartupError(f"cannot listen on {settings.host}:{port}: {error.strerror}") from None
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux drops a peer that takes no data, with no timer of ours.
@@ -69,6 +66,7 @@ async def accepting(server: Server, listener: socket.socket) -> AsyncIterator[No
         handler_cancellation=True,  # An agent that hangs up cancels the provider's request.
         auto_decompress=False,  # A request goes up as it came.
         access_log=None,
+        logger=_protocol_logger,
         max_line_size=MAX_URL_BYTES,
         max_field_size=MAX_HEADER_BYTES,
     )

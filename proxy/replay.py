@@ -8,7 +8,6 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import cache
-from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -83,10 +82,6 @@ class MissingHistory:
         self.was_read = True
         return None
 
-    def mentions(self, word: str) -> bool:
-        self.was_searched = True
-        return False
-
     def calls_mentioning(self, word: str) -> Sequence[Call]:
         self.was_searched = True
         return ()
@@ -152,7 +147,7 @@ class Replay:
 
     def __init__(self, policy: Policy, settings: Settings) -> None:
         self.listeners: list[Listener] = []  # Hear of each call that is changed or unknown.
-        files = {name: Path(team.policy) for name, team in settings.teams.items() if team.policy}
+        files = settings.team_files
         self._policy, self._settings, self._own_paths = policy, settings, own_paths(settings)
         self._teams = {name: load(path, policy) for name, path in files.items() if len(policy.layers) == 1}
         self._controls: dict[str, Controls] = {}

@@ -87,6 +87,14 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
         if not self.stop_message.strip():
             raise ValueError("stop_message cannot be empty: some APIs refuse a turn with nothing in it")
 
+    @property
+    def upstream_urls(self) -> list[str]:
+        return [*filter(None, [self.upstream]), *(entry.url for entry in self.upstreams)]
+
+    @property
+    def team_files(self) -> dict[str, Path]:
+        return {name: Path(team.policy) for name, team in self.teams.items() if team.policy}
+
 
 def load(config: Path | None, **options: Any) -> Settings:
     """`options` are settings by their dotted names. None and () stand for one that was not given."""

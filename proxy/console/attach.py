@@ -18,6 +18,7 @@ from msgspec import Struct
 from yarl import URL
 
 from proxy.addresses import bind, is_loopback
+from proxy.background import running
 from proxy.errors import StartupError
 from proxy.settings import Settings
 from proxy.store import Store, StoreUnavailable
@@ -82,13 +83,11 @@ async def attached(settings: Settings, store: Store) -> AsyncIterator[str]:
         yield ""
         return
     with listen(settings) as listener:
-        async with announced(settings, store, listener) as line:
-            task = asyncio.create_task(_serve_on_demand(settings, listener))
-            try:
-                yield line
-            finally:
-                task.cancel()
-                await asyncio.gather(task, return_exceptions=True)
+        async with (
+            announced(settings, store, listener) as line,
+            running(_serve_on_demand(settings, listener)),
+        ):
+            yield line
 
 
 async def _serve_on_demand(settings: Settings, listener: socket.socket) -> None:

@@ -61,9 +61,8 @@ def shown(url: URL) -> str:
 
 
 async def check_upstreams(settings: Settings, client: Upstreams) -> list[Finding]:
-    named = [*filter(None, [settings.upstream]), *(entry.url for entry in settings.upstreams)]
     # Who names an upstream may have no way to the vendors, and no wish to be heard by them.
-    urls = dict.fromkeys(named or VENDORS.values())
+    urls = dict.fromkeys(settings.upstream_urls or VENDORS.values())
     return await asyncio.gather(*(_check(settings, client, URL(url)) for url in urls))
 
 

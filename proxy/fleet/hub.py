@@ -14,6 +14,7 @@ from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
+from proxy.background import running
 from proxy.bodies import read_body
 from proxy.errors import Failure
 from proxy.fleet import messages
@@ -22,7 +23,6 @@ from proxy.fleet.issuer import Issuer
 from proxy.fleet.messages import Poll, Question, Reply, digest
 from proxy.fleet.seal import public_text, seal
 from proxy.policies import Policies
-from proxy.policies.live import running
 from proxy.settings import Settings
 from proxy.store import Record, Store, StoreUnavailable, fleet
 from proxy.store.fleet import Enrolled

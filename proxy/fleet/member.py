@@ -11,6 +11,7 @@ from yarl import URL
 
 from policy.types import Mode
 from proxy.addresses import is_loopback
+from proxy.background import running
 from proxy.errors import StartupError
 from proxy.fleet.desks import Desks
 from proxy.fleet.feeds import Feed, feed_for
@@ -20,7 +21,7 @@ from proxy.fleet.reports import Reporter
 from proxy.fleet.settings import AGENT_KEY
 from proxy.fleet.steered import SteeredPolicies
 from proxy.policies.files import WatchedFile
-from proxy.policies.live import FILE_PAUSE, running
+from proxy.policies.live import FILE_PAUSE
 from proxy.settings import Settings
 from proxy.store import Store
 from proxy.store.fleet import Cursor

@@ -41,7 +41,7 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
     roster, usage = Roster(await Keys.open(store)), await Usage.open(store)
     door = Door(settings.identity, roster, issuers, usage, is_private=is_private)
     await roster.refresh()
-    urls = [URL(url) for url in (settings.upstream, *(each.url for each in settings.upstreams)) if url]
+    urls = map(URL, settings.upstream_urls)
     is_in_a_url = any(url.password or url.query.keys() & CREDENTIAL_PARAMETERS for url in urls)
     if (provider_keys.any or is_in_a_url) and not (door.is_guarded or is_loopback(settings.host)):
         raise StartupError(

@@ -8,8 +8,9 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from proxy.background import running
 from proxy.fleet.settings import AGENT_KEY
-from proxy.policies.live import Desk, Policies, running
+from proxy.policies.live import Desk, Policies
 from proxy.settings import Settings
 from proxy.store import Store
 from proxy.store.controls import Controls

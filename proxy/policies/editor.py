@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from policy import Call, ConfigError, Context, Policy, Subject
 from policy.amend import add_exception
+from policy.files import replace_file
 from policy.yamlfile import MAX_BYTES
 from proxy.policies.compose import compiled
-from proxy.policies.files import replace_file
 from proxy.policies.live import OUTSIDE_NOTE, Policies
 from proxy.policies.source import DEFAULT, Kind, Text, read_file
 from proxy.store import Record, Store, Transaction

@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from policy import ConfigError, Policy
 from policy.types import Context, Decision, Mode
@@ -45,7 +44,7 @@ class Policies:
         self._settings, self._store = settings, store
         self.home = home_of(settings.policy, settings.store)
         self.history = Revisions(store.db, self.home.history)
-        self.team_files = {name: Path(team.policy) for name, team in settings.teams.items() if team.policy}
+        self.team_files = settings.team_files
         self.controls: dict[str, Controls] = {}
         self.changes = 0  # Grows whenever what `of_caller` answers may have changed.
         self.faults: list[ConfigError] = []
@@ -239,23 +238,6 @@ class Policies:
 
 def say_broken(in_force: Policy, problem: str) -> None:
     logger.error("policy %s stays in force, as the new one is broken: %s", in_force.revision, problem)
-
-
-@asynccontextmanager
-async def running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Runs `work` in the background for as long as the block lasts."""
-    task = asyncio.create_task(work)
-    task.add_done_callback(_report_crash)
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
-
-
-def _report_crash(task: asyncio.Task[None]) -> None:
-    if not task.cancelled() and (error := task.exception()):
-        logger.error("changes are no longer followed; restart the proxy", exc_info=error)
 
 
 def _announce(before: Lineup, after: Lineup) -> None:

@@ -48,9 +48,6 @@ class Past:
         self.whole_reads += 1
         return self._parts
 
-    def mentions(self, word):
-        return word in repr(self._parts)
-
     def calls_mentioning(self, word):
         return [part.call for part in self._parts if part.call and word in json.dumps(part.call.arguments)]
 
