@@ -18,10 +18,9 @@ QUOTED_LENGTH = 4000
 
 
 def call_in_text(text: str, *, tools_offered: bool) -> Call | None:
-    # Without tools on offer, JSON of this shape is more likely just the answer.
-    match = (_MARKUP.search(text) if "<" in text or "[TOOL" in text else None) or (
-        tools_offered and _BARE_JSON.match(text)
-    )
+    match = _MARKUP.search(text) if "<" in text or "[TOOL" in text else None
+    if not match and tools_offered:  # Without any, JSON of this shape is more likely just the answer.
+        match = _BARE_JSON.match(text)
     if not match:
         return None
     markup = text[match.start() : match.start() + QUOTED_LENGTH]

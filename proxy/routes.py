@@ -107,9 +107,10 @@ class Router:
         # A provider might resolve these to another route than the one that they seem to name.
         if re.search(r"(^|/)\.\.?(/|$)|[\\;?#%\x00-\x1f]", plain) or not target.startswith("/"):
             kind = Kind.MALFORMED
-        elif kind is Kind.UNJUDGED and any(
-            fnmatchcase(p, glob) for glob in self._passed for p in (plain, f"/{name}", f"/v1/{name}")
-        ):
+        elif kind is Kind.UNJUDGED and self._is_let_through(plain, f"/{name}", f"/v1/{name}"):
             kind = Kind.PASSED
         api = api or ("anthropic" if anthropic_client or name.startswith("messages") else "openai")
         return Route(kind, api, name, prefix, re.sub("^/v1(?=/|$)", "", path), query)
+
+    def _is_let_through(self, *spellings: str) -> bool:
+        return any(fnmatchcase(path, glob) for glob in self._passed for path in spellings)

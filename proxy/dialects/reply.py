@@ -3,12 +3,12 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from policy.types import Json
 from proxy.dialects.history import Thread
 from proxy.dialects.request import Request
-from proxy.dialects.turn import Passage, Text, Turn
+from proxy.dialects.turn import Passage, Text, Turn, token_count
 from proxy.errors import Failure, ProviderFailure, too_large, unreadable
 from proxy.jsontext import loads, loads_marked
 
@@ -82,6 +82,13 @@ class Reply(ABC):
 
     def hide(self, turn: Turn) -> None:
         self.earlier_output_tokens += turn.output_tokens
+
+    def total_usage(self, usage: Any, output_key: str) -> Any:
+        """The last round's `usage` in OpenAI's shape, with the output of the hidden rounds added."""
+        if not (self.earlier_output_tokens and isinstance(usage, dict)):
+            return usage
+        summed = output_key, "total_tokens"
+        return usage | {key: token_count(usage, key) + self.earlier_output_tokens for key in summed}
 
     def count_part(self) -> None:
         self._parts += 1

@@ -9,7 +9,6 @@ from policy.types import Call, Json
 from proxy.jsontext import Ambiguous, loads_marked
 
 MAX_ARGUMENT_DEPTH = 128  # Far past any tool's schema, and short of what native parsers survive.
-CUT_OFF = "it was cut off before its end"
 
 
 class Proposal(Struct):
@@ -87,6 +86,11 @@ def read_arguments(sent: Any) -> tuple[Json, str]:
         return value, ""
     quoted = str(sent)
     return {}, f"its arguments {problem}: {quoted[:2000]}{'...' if len(quoted) > 2000 else ''}"
+
+
+def cut_off(fault: str = "") -> str:
+    """The fault of a call that did not reach its end, with any other that it has."""
+    return "it was cut off before its end" + (f"; {fault}" if fault else "")
 
 
 def _flaw(arguments: Json) -> str:

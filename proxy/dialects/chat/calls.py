@@ -5,7 +5,7 @@ from typing import Any
 
 from policy.types import Call, Json
 from proxy.dialects.reply import reread, unique_id
-from proxy.dialects.turn import CUT_OFF, Proposal, read_arguments
+from proxy.dialects.turn import Proposal, cut_off, read_arguments
 from proxy.errors import unreadable
 from proxy.jsontext import dumps, member, string
 
@@ -79,12 +79,12 @@ class Draft:
         name = self.name or "unnamed"
         if self.kind == "custom":
             text = "".join(self.pieces)
-            arguments, fault = {"input": text}, CUT_OFF if cut else ""
+            arguments, fault = {"input": text}, cut_off() if cut else ""
             wire: Json = {"type": "custom", "custom": {"name": name, "input": text}}
         else:
             text, arguments, fault = self._arguments()
             if cut and (fault or not text.strip()):
-                fault = f"{CUT_OFF}; {fault}" if fault else CUT_OFF
+                fault = cut_off(fault)
             # Text that reads as one object with no key twice reads so everywhere, and keeps caches warm.
             function = {"name": name, "arguments": text if arguments else "{}"}
             wire = function if self.kind == "legacy" else {"type": "function", "function": function}

@@ -105,14 +105,11 @@ class ChatReply(Reply):
                 if isinstance(content, list) and (blocks := other_blocks(content)):
                     delta["content"] = blocks
             words = self._take_words(choice, delta, text) if self.filtered else []
+            is_side_note = not ("delta" in sent or "message" in sent or sent.get("finish_reason"))  # Azure's.
             if choice.index not in self._opened:
                 self._opened.add(choice.index)
                 delta = {"role": "assistant", **delta}
-            elif not any(delta.values()) and (
-                "delta" in sent or "message" in sent or sent.get("finish_reason")
-            ):
-                delta = {}
-            if delta or not ({"delta", "message"} & sent.keys() or sent.get("finish_reason")):
+            if any(delta.values()) or is_side_note:
                 yield self._relayed(event, sent, delta)
             yield from words
 
@@ -227,7 +224,7 @@ class ChatReply(Reply):
         if not self._choices and (notice or self.streamed):
             self._choices[0] = Choice(0, Passage(0))
         endings = [self._ending(choice, notice, show, interruption) for choice in self._choices.values()]
-        usage = self._total_usage()
+        usage = self.total_usage(self._usage, "completion_tokens")
         if not self.streamed:
             document = {**self._envelope, **self._closing, "choices": endings}
             if self._envelope:
@@ -282,13 +279,6 @@ class ChatReply(Reply):
             yield self._chunk(index, {"tool_calls": [{"index": position, **call}]})
         if legacy:
             yield self._chunk(index, {"function_call": legacy})
-
-    def _total_usage(self) -> Json | None:
-        usage = self._usage
-        if not (self.earlier_output_tokens and isinstance(usage, dict)):
-            return usage
-        summed = ("completion_tokens", "total_tokens")
-        return usage | {key: token_count(usage, key) + self.earlier_output_tokens for key in summed}
 
     def _chunk(self, index: int, delta: Json) -> bytes:
         return _frame(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from policy.types import Call, Json
 from proxy.dialects.reply import unique_id
-from proxy.dialects.turn import CUT_OFF, Passage, Proposal, read_arguments
+from proxy.dialects.turn import Passage, Proposal, cut_off, read_arguments
 from proxy.jsontext import dumps, string
 
 HOSTED = ("server_tool_use", "mcp_tool_use")
@@ -59,7 +59,7 @@ class Block:
         if self.kind != "tool_use":
             fault = f"it is a block of type {self.kind!r}, which callgate does not know"
         elif cut and (fault or not self.pieces.get("partial_json")):
-            fault = f"{CUT_OFF}; {fault}" if fault else CUT_OFF
+            fault = cut_off(fault)
         elif not name:
             fault = "it names no tool"
         call_id = unique_id(string(self.start.get("id")), taken_ids, "toolu_")

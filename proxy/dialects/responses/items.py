@@ -87,9 +87,9 @@ def read_call(item: Json) -> tuple[Call, str]:
         name = f"{namespace.removesuffix('__')}__{name}"
     if nature(item) == "unknown":
         fault = f"it is an item of type {kind!r}, which callgate does not know"
-    return Call(name or "unnamed", arguments, nature(item) == "hosted"), fault or (
-        "" if name else "it names no tool"
-    )
+    elif not (name or fault):
+        fault = "it names no tool"
+    return Call(name or "unnamed", arguments, nature(item) == "hosted"), fault
 
 
 def proposal_of(item: Json, taken_ids: set[str]) -> Proposal:

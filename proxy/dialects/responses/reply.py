@@ -13,7 +13,7 @@ from proxy.dialects.responses.items import as_judged, has_object_arguments, natu
 from proxy.dialects.responses.request import ResponsesRequest, item_anchors
 from proxy.dialects.responses.slots import STREAMED_CALLS, WORDS, Slot, item_events, text_part
 from proxy.dialects.sse import named_event
-from proxy.dialects.turn import CUT_OFF, Passage, Proposal, Text, Turn, token_count
+from proxy.dialects.turn import Passage, Proposal, Text, Turn, cut_off, token_count
 from proxy.errors import Failure, ProviderFailure, unreadable
 from proxy.jsontext import dumps, loads_marked, member, objects, string
 
@@ -125,6 +125,7 @@ class ResponsesReply(Reply):
         yield Text(passage, "", last=True)
 
     def _take_items(self, kind: str, event: Json) -> Iterable[Piece]:
+        event.pop("response" if kind in _ITEM_EVENTS else "item", None)  # It would pass unread.
         if kind in _ITEM_EVENTS:
             return self._take_item(event, done=kind.endswith("done"))
         if kind in _CLOSING:
@@ -264,11 +265,10 @@ class ResponsesReply(Reply):
                     turn.hosted.append(read_call(item)[0])
                 continue
             proposal = self._proposals[slot] = proposal_of(item, taken_ids)
-            last_unsure = slot is self._slots[-1] and (
-                item.get("status") != "completed" or not proposal.call.arguments
-            )
-            if not slot.done or item.get("status") == "incomplete" or (turn.cut and last_unsure):
-                proposal.fault = f"{CUT_OFF}; {proposal.fault}" if proposal.fault else CUT_OFF
+            looks_whole = item.get("status") == "completed" and proposal.call.arguments
+            is_at_the_cut = turn.cut and slot is self._slots[-1]
+            if not slot.done or item.get("status") == "incomplete" or (is_at_the_cut and not looks_whole):
+                proposal.fault = cut_off(proposal.fault)
             turn.proposals.append(proposal)
         turn.input_tokens = token_count(self._response.get("usage"), "input_tokens")
         turn.output_tokens = token_count(self._response.get("usage"), "output_tokens")
@@ -316,11 +316,8 @@ class ResponsesReply(Reply):
                 "status": "incomplete",
                 "incomplete_details": {"reason": _INTERRUPTIONS[interruption]},
             }
-        if self.earlier_output_tokens and isinstance(usage := response.get("usage"), dict):
-            summed = ("output_tokens", "total_tokens")
-            response["usage"] = usage | {
-                key: token_count(usage, key) + self.earlier_output_tokens for key in summed
-            }
+        if "usage" in response:
+            response["usage"] = self.total_usage(response["usage"], "output_tokens")
         if not self.streamed:
             return dumps(response)
         unclosed = [(index, slot) for index, slot in enumerate(self._sent) if not slot.done]

@@ -127,15 +127,9 @@ class ResponsesRequest(Request):
         offers = []
         for tool in self._tools():
             kind = string(tool.get("type"))
-            local_shell = kind == "shell" and "container" not in string(
-                member(tool.get("environment"), "type")
-            )
-            if kind and not (
-                kind.startswith(_CLIENT_TOOLS) or local_shell or tool.get("execution") == "client"
-            ):
-                offers.append(
-                    Call("web_search" if kind.startswith("web_search") else kind, tool, hosted=True)
-                )
+            if kind and not _is_run_by_the_agent(kind, tool):
+                name = "web_search" if kind.startswith("web_search") else kind
+                offers.append(Call(name, tool, hosted=True))
         return offers
 
     def side(self, item: Json) -> Side:
@@ -235,6 +229,11 @@ class ResponsesRequest(Request):
 
     def last_asked(self) -> Json:
         return loads(self._follow_up) if self._follow_up else self.outgoing()
+
+
+def _is_run_by_the_agent(kind: str, tool: Json) -> bool:
+    is_local_shell = kind == "shell" and "container" not in string(member(tool.get("environment"), "type"))
+    return kind.startswith(_CLIENT_TOOLS) or is_local_shell or tool.get("execution") == "client"
 
 
 def item_anchors(item: Json) -> list[str]:

@@ -5,17 +5,15 @@ from collections.abc import Iterator
 from policy.types import Json
 from proxy.dialects.responses.items import nature
 from proxy.dialects.turn import Passage
-from proxy.jsontext import objects
+from proxy.jsontext import objects, string
 
 # The calls whose arguments stream: their events' prefix, and the key that those fill.
 STREAMED_CALLS = {
     "function_call": ("response.function_call_arguments", "arguments"),
     "custom_tool_call": ("response.custom_tool_call_input", "input"),
 }
-WORDS = {
-    "output_text": "text",
-    "refusal": "refusal",
-}  # The parts of a message that have words, and their key.
+# The parts of a message that have words, and their key.
+WORDS = {"output_text": "text", "refusal": "refusal"}
 
 
 class Slot:
@@ -32,7 +30,7 @@ class Slot:
 
     def model_item(self) -> Json:
         """The item whole. Some servers give a call's arguments only in its own events."""
-        key = STREAMED_CALLS.get(self.item.get("type", ""), ("", ""))[1]
+        key = STREAMED_CALLS.get(string(self.item.get("type")), ("", ""))[1]
         if key and self.pieces and not (self.done and self.item.get(key)):
             return {**self.item, key: "".join(self.pieces)}
         return self.item
@@ -64,7 +62,7 @@ def text_part(text: str) -> Json:
 def item_events(item: Json, index: int) -> Iterator[Json]:
     """A whole item as a provider would stream it."""
     address = {"item_id": item.get("id"), "output_index": index}
-    prefix, key = STREAMED_CALLS.get(item.get("type", ""), ("", ""))
+    prefix, key = STREAMED_CALLS.get(string(item.get("type")), ("", ""))
     is_message = item.get("type") == "message"
     opening = {**item, key: ""} if key else {**item, "content": []} if is_message else item
     if opening is not item and "status" in item:
