@@ -36,7 +36,8 @@ def validate(file: str | None, policy_path: str | None, above: Path | None) -> N
     layer = policy.layers[-1]
     for warning in warnings(layer):
         click.echo(printable(f"Warning: {warning}"), err=True)
-    counts = f"{len(layer.rules)} rules of its own, {len(layer.pack_rules)} from packs"
+    own = len(layer.rules)
+    counts = f"{own} rule{'' if own == 1 else 's'} of its own, {len(layer.pack_rules)} from packs"
     click.echo(printable(f"{layer.document.name} is valid: {counts}, revision {policy.revision}."))
 
 
