@@ -57,6 +57,12 @@ def loads_marked(text: str) -> Any:
     if len(text) > MAX_VALUES:
         check_values(text)
     try:
+        value = _decode(text)
+        if orjson.dumps(value) == text.encode():  # Nothing was dropped, so no key came twice.
+            return value
+    except (ValueError, TypeError, RecursionError):
+        pass
+    try:
         return _marking.decode(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None

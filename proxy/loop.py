@@ -139,8 +139,8 @@ class Exchange:
 
     async def _release(self, turn: Turn) -> web.StreamResponse:
         reply, views = self.rounds.reply, self.rounds.views
-        has_text = views.showed_text or any(passage.shown_text for passage in turn.passages)
-        is_empty = views.hidden and not has_text and not turn.proposals
+        may_be_empty = views.hidden and not turn.proposals and not views.showed_text
+        is_empty = may_be_empty and not any(passage.shown_text for passage in turn.passages)
         notice = self._notice(turn) if is_empty or (turn.forked and self._stopped_by) else ""
         ending = reply.finish(turn, notice, show=not turn.objection)
         await views.save_finished(turn, notice)

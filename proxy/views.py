@@ -58,15 +58,8 @@ class Views:
         await self._save(entry, self.owed + final)
 
     async def save_finished(self, turn: Turn, notice: str) -> None:
-        request, released = self._request, turn.released
-        differs = (
-            self.hidden
-            or len(released) < len(turn.proposals)
-            or turn.reordered
-            or any(proposal.original for proposal in released)
-            or any(p.shown is not p.pieces and p.shown_text != p.text for p in turn.passages + turn.asides)
-        )
-        if turn.forked or not differs:
+        request = self._request
+        if turn.forked or not (self.hidden or turn.is_altered):
             if request.resumed and request.resumed.owed:  # They have been delivered now.
                 await self._ledger.save(None, (), self._reply.threads([]), [])
             return
@@ -80,7 +73,7 @@ class Views:
             [request.assistant_message(notice)] if notice else self._reply.model_turn(turn),
             answers,
             text=self._shown + _shown_text(turn.passages) + squeezed(notice),
-            calls=[(proposal.id, proposal.call.tool, proposal.call.arguments) for proposal in released],
+            calls=[(proposal.id, proposal.call.tool, proposal.call.arguments) for proposal in turn.released],
         )
         self._withheld += [proposal for proposal in turn.proposals if proposal.error]
         await self._save(entry, [item for answer in answers if not answer.released for item in answer.items])

@@ -61,10 +61,12 @@ class Request(ABC):
         """`content` is a message's, parsed or not."""
         if isinstance(content, msgspec.Raw):
             content = _parsed(content)
-        texts = [text for text, _ in texts_in(content, ())]
-        self.preamble += [(role, text) for text in texts]
+        is_text = isinstance(content, str)
+        texts = [content] if is_text else [text for text, _ in texts_in(content, ())]
+        for text in texts:
+            self.preamble.append((role, text))
         if role == "user" and self.first_message is None:
-            self.first_message = ["\n".join(texts), *attachments(content)]
+            self.first_message = texts if is_text else ["\n".join(texts), *attachments(content)]
 
     def skim(self, decoder: "msgspec.json.Decoder[T]") -> T:
         if len(self.body) > MAX_VALUES:

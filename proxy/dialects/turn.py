@@ -71,6 +71,17 @@ class Turn(Struct):
     def released(self) -> list[Proposal]:
         return [proposal for proposal in self.proposals if proposal.error is None]
 
+    @property
+    def is_altered(self) -> bool:
+        """Whether the agent gets anything other than what the model made."""
+        for proposal in self.proposals:
+            if proposal.error is not None or proposal.original:
+                return True
+        for passage in self.passages + self.asides:
+            if passage.shown is not passage.pieces and passage.shown_text != passage.text:
+                return True
+        return self.reordered
+
 
 def read_arguments(sent: Any) -> tuple[Json, str]:
     """A call's arguments, from text or an object that `loads_marked` read, or why they cannot be judged."""
@@ -101,7 +112,7 @@ def _flaw(arguments: Json) -> str:
             if type(container) is Ambiguous:
                 return "name a key twice"
             for value in container.values() if type(container) is dict else container:
-                if isinstance(value, dict | list):
+                if isinstance(value, (dict, list)):
                     deeper.append(value)
                 elif type(value) is float and math.isinf(value):
                     return "hold a number that is out of range"

@@ -112,7 +112,7 @@ class Drafts:
 
     def add(self, fragment: Any, *, whole: bool = False) -> int:
         """Returns how much the calls grew. A `whole` call is never the rest of another."""
-        if not isinstance(fragment, dict) or isinstance(index := fragment.get("index"), dict | list):
+        if not isinstance(fragment, dict) or isinstance(index := fragment.get("index"), (dict, list)):
             raise unreadable("a tool call is not a JSON object with a number for its index")
         kind = "custom" if fragment.get("custom") and not fragment.get("function") else "function"
         body = fragment.get(kind) or {}
@@ -120,7 +120,8 @@ class Drafts:
             raise unreadable(f"a tool call's {kind} is not a JSON object")
         call_id, name = string(fragment.get("id")), string(body.get("name"))
         sent = body.get("input" if kind == "custom" else "arguments")
-        if not (call_id or name or sent or fragment.keys() - _KNOWN_KEYS):
+        has_extras = not _KNOWN_KEYS.issuperset(fragment)
+        if not (call_id or name or sent or has_extras):
             return 0
         grown = len(name)
         draft = None if whole else self._continued(index, call_id, name, sent)
@@ -138,13 +139,15 @@ class Drafts:
             self._by_id[call_id] = draft
         if name:
             draft.add_name(name)
-        draft.extras |= {k: v for k, v in fragment.items() if k not in _KNOWN_KEYS and v is not None}
+        if has_extras:
+            draft.extras |= {k: v for k, v in fragment.items() if k not in _KNOWN_KEYS and v is not None}
         return grown + draft.add_arguments(sent)
 
     def add_whole(self, calls: list[Any]) -> int:
         """The calls of a `message`, but for those that it only repeats from the deltas."""
-        fresh = [call for call in calls if string(member(call, "id")) not in self._by_id]
-        return sum(self.add(call, whole=True) for call in fresh)
+        if self._by_id:
+            calls = [call for call in calls if string(member(call, "id")) not in self._by_id]
+        return sum([self.add(call, whole=True) for call in calls])
 
     def add_legacy(self, function: Any) -> int:
         if not isinstance(function, dict):
