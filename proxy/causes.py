@@ -2,7 +2,7 @@
 
 import logging
 
-from proxy.errors import Failure, store_failure
+from proxy.errors import Failure
 from proxy.store import StoreUnavailable
 
 logger = logging.getLogger("callgate")
@@ -12,7 +12,8 @@ def failure_from(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
     if isinstance(error, StoreUnavailable):
-        return store_failure(error)
+        message = f"the ledger and log cannot be used, so nothing is released: {error}"
+        return Failure(503, "store_unavailable", message)
     if isinstance(error, RecursionError):  # JSON that parsed can still be too deep to walk or write.
         return Failure(400, "nested_too_deeply", "the JSON of the request or its reply is nested too deeply")
     logger.error("a request failed unexpectedly", exc_info=error)

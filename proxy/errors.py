@@ -23,12 +23,6 @@ class ProviderFailure(Failure):
         super().__init__(502, "provider_error", f"the provider failed: {self.error.get('message')}")
 
 
-def store_failure(cause: Exception) -> Failure:
-    return Failure(
-        503, "store_unavailable", f"the ledger and log cannot be used, so nothing is released: {cause}"
-    )
-
-
 def unreadable(what: str) -> Failure:
     return Failure(
         502, "unreadable_reply", f"the provider's reply cannot be judged, so it is withheld: {what}"

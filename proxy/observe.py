@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from multidict import CIMultiDict
 
 from policy.types import Verdict
+from proxy.causes import failure_from
 from proxy.errors import Failure, ProviderFailure
 from proxy.gate import Gate
 from proxy.rounds import Rounds, is_whole
@@ -19,9 +20,10 @@ class ObservedRounds(Rounds):
         """Whatever goes wrong in reading or judging is logged, and the agent still gets the whole reply."""
         try:
             yield
-        except (Failure, StoreUnavailable) as failure:
-            if not self._outlet.started or self._provider.broke:
+        except Exception as error:
+            if not self._outlet.started or self._provider.broke or isinstance(error, ConnectionError):
                 raise
+            failure = failure_from(error)
             if not isinstance(failure, ProviderFailure):
                 gate.add(scene.record(kind="unjudged", verdict=Verdict.ALLOW, reason=str(failure)))
         while await self._read():

@@ -105,7 +105,7 @@ class Target:
 
     def notice_broken_framing(self) -> None:
         """aiohttp hangs up on a malformed chunk, but leaves the body's reader waiting."""
-        if (response := self._response) and response.connection and response.connection.protocol:
+        if (response := self._response) and response.connection and response.connection.protocol is not None:
             error = response.connection.protocol.exception()
             if isinstance(error, aiohttp.http.HttpProcessingError):
                 response.content.set_exception(error)

@@ -143,9 +143,17 @@ def test_open_requests_share_one_limit_and_give_it_back(connect, capped, provide
     assert agent.post(*options).status_code == 200
 
 
-def test_a_url_past_the_limit_is_refused(proxy, provider):
-    with sent(proxy, f"{CHAT}?{'a' * 20_000}", b"{}") as connection:
+@cases(
+    "line",
+    long_url=f"{CHAT}?key=sk-secret{'a' * 20_000}",
+    long_header=f"{CHAT} HTTP/1.1\r\nAuthorization: sk-secret{'a' * 70_000}",
+    bad_header=f"{CHAT} HTTP/1.1\r\nAuthorization: sk-secret\x01",
+    many_headers=f"{CHAT} HTTP/1.1" + "\r\nX-A: b" * 200,
+)
+def test_a_head_past_its_limits_is_refused_and_not_logged(capped, provider, line):
+    with sent(proxy := capped(), line, b"{}") as connection:
         assert answer(connection)[0] == 400 and not provider.requests
+    assert "sk-secret" not in proxy.stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the limits of another process can only be read on Linux")

@@ -58,3 +58,17 @@ def test_instructions_join_a_system_message_of_any_shape(connect, shared, provid
     agent.history.append({"role": "system", "content": True})
     provider.play("Hello.")
     assert agent.run().text == "Hello." and provider.last.history[0].text == "Be brief."
+
+
+@only("responses")
+def test_no_call_rides_along_in_an_event_about_something_else(agent, provider):
+    call = {"type": "function_call", "call_id": "call_1", "name": "send", "arguments": "{}"}
+
+    def loaded(events):
+        return [
+            {"item": call, "response": {"output": [call]}} | e if "item" in e or "response" in e else e
+            for e in events
+        ]
+
+    provider.play(Turn("Hello.", edit=loaded))
+    assert agent.run().text == "Hello." and b"send" not in agent.received

@@ -9,6 +9,7 @@ from functools import cache
 import aiohttp
 from aiohttp import web
 
+from policy import Mode
 from proxy.app import serving
 from proxy.settings import Settings
 from tests.fuzz.dice import damaged, places, written
@@ -22,6 +23,7 @@ SET_UPS = {
     "plain": (POLICY, {}),
     "rewriting": (POLICY | {"processors": PROCESSORS, "packs": ["default", "flow", "schema"]}, {}),
     "holding": (POLICY | {"processors": PROCESSORS}, {"hold_text": True}),
+    "observing": (POLICY, {"mode": Mode.OBSERVE}),
 }
 
 
@@ -84,7 +86,10 @@ class Bench:
             status, content_type, raw = self._loop.run_until_complete(exchange())
         finally:
             assert not self._errors.seen, self._errors.seen[0]
-        check_reply(api, status, content_type, raw)
+        if set_up == "observing":
+            assert (status, raw) == (200, answers[0]), raw
+        else:
+            check_reply(api, status, content_type, raw)
         return status, raw
 
     def _history(self, set_up, api, random_ids):
@@ -125,7 +130,7 @@ def replies(bench, api, dice):
 
 def requests(bench, api, dice):
     """A damaged request with turns to restore, whose answer needs a second round."""
-    set_up, stream = dice.pick(list(SET_UPS)), dice.pick([True, False])
+    set_up, stream = dice.pick(["plain", "rewriting", "holding"]), dice.pick([True, False])
     request = damaged(dice, bench.history(set_up, api, dice.pick([True, False])), spares(api))
     script = [[shell(DENIED)], ["To ann@example.com.", shell("python job.py", id="call_0")]]
     answers = [on_the_wire(rendered(api, steps, stream)) for steps in script]

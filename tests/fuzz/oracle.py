@@ -50,7 +50,7 @@ def calls_in(api, documents):
                 for event in of_type(("content_block_delta",), documents)
                 if event["index"] == start["index"]
             ]
-            for block in of_type(("tool_use",), [start["content_block"]]):
+            for block in of_type(("tool_use",), at(start, "content_block")):
                 calls += [block, block | {"input": "".join(at(own, "*", "delta", "partial_json"))}]
     return [(c.get("name"), c.get("arguments", c.get("input"))) for c in calls if isinstance(c, dict)]
 
