@@ -53,6 +53,7 @@ _ROUTES = [(re.compile(methods), re.compile(path), kind, api) for methods, path,
 _MOUNT = re.compile(rf"/(openai/)?(v1/|v1$)?((deployments|engines)/{_ID}/)?")  # Azure's, too.
 _DIALECTS = {"openai": CHAT, "chat": CHAT, "responses": RESPONSES, "anthropic": MESSAGES}
 _COMPATIBLE = {
+    r"^v1/": "a base URL that does not end in /v1",  # Anthropic's SDKs add their own.
     r"generatecontent|^v1beta/|^interactions": "Gemini's OpenAI-compatible /v1beta/openai/chat/completions",
     r"^api/(chat|generate)": "Ollama's /v1/chat/completions",
     r"^model/.*/(invoke|converse)": "Bedrock's OpenAI-compatible /openai/v1/chat/completions",

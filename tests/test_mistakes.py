@@ -2,6 +2,7 @@
 
 import subprocess
 
+import httpx2
 import pytest
 
 from tests.support.program import CALLGATE, clean_environment
@@ -58,3 +59,8 @@ def test_output_in_an_encoding_that_lacks_a_character(tmp_path):
     env = clean_environment(tmp_path) | {"PYTHONIOENCODING": "cp1252"}
     done = subprocess.run([CALLGATE, "check", "ls 日本"], env=env, capture_output=True, text=True)
     assert done.returncode == 0 and r"ls \u65e5\u672c" in done.stdout
+
+
+def test_a_base_url_that_repeats_v1(proxy):
+    answer = httpx2.post(f"{proxy.origin}/v1/v1/messages", json={"messages": []}, trust_env=False)
+    assert answer.status_code == 403 and "a base URL that does not end in /v1" in answer.text
