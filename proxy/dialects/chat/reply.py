@@ -143,7 +143,7 @@ class ChatReply(Reply):
         if legacy := legacy or message.get("function_call"):
             self.held += choice.drafts.add_legacy(legacy)
         for key in ASIDES:
-            if piece := string(delta.get(key)):
+            if key in delta and (piece := string(delta[key])):
                 if key not in choice.asides:
                     choice.asides[key] = self.new_passage(index, aside=key)
                 choice.asides[key].pieces.append(piece)
