@@ -40,6 +40,11 @@ class Budget:
                 raise Postponed
             self._next_check = self._spent + UNITS_PER_CHECK
 
+    def expect_a_wait(self) -> None:
+        """For work that cannot stop to look at the clock."""
+        if self._deadline:
+            raise Postponed
+
     def spend_on(self, text: str) -> None:
         self.spend(1 + len(text) // CHARACTERS_PER_UNIT)
 

@@ -1,7 +1,8 @@
 """The operations in SQL text, and their counterparts in MongoDB, Cypher and ORM code."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from policy.actions import marks
 from policy.actions.limits import Budget
@@ -52,11 +53,23 @@ _TABLE_NAMED = re.compile(
     r"\s++(?!if\b)([\w.]++)\s*+(?:\(|as\b|$)",
     re.I,
 )
-_has_filter = re.compile(r"\b(?:where|limit)\b", re.I).search
+_may_change = re.compile(r"\b(?:delete|update|into)\b", re.I).search
+_has_filter = re.compile(r"(?<![.:$@])\b(?:where|limit)\b", re.I).search
 _DROPPED = {"database": "drop-database", "keyspace": "drop-database", "table": "drop-table"}
-_DROP_COLUMN = re.compile(
-    r"\bdrop\s++(?!(?:constraint|index|key|primary|foreign|default|not|check|identity|expression)\b)", re.I
-)
+_loses_columns = re.compile(
+    r"\s*+(?:alter\b.*?\bdrop\s++"
+    r"(?!(?:constraint|index|key|primary|foreign|default|not|check|identity|expression)\b)"
+    r"|drop\s++(?:type|domain|extension)\b.*\bcascade\b)",
+    re.I | re.S,
+).match
+# A change with no condition, or with tests of columns against values, joined by AND. These need no parser.
+_VALUE = r"(?:'\d*+'|[1-9][\d.]*+|now\(\)|\?|[$:]\w++|%s)"
+_TEST = rf"(?!true\b|not\b)[a-z_][\w.]*+\s*+[=<>]\s*+{_VALUE}"
+_is_plain_change = re.compile(
+    r"\s*+(?:delete\s++from\s++[\w.]++|update\s++[\w.]++\s++set\b(?:\s*+\w++\s*+=\s*+"
+    rf"(?:{_VALUE}|\w++)\s*+,?)++)\s*+(?:\bwhere\s++{_TEST}(?:\s++and\s++{_TEST})*+\s*+)?",
+    re.I,
+).fullmatch
 _MAX_PARSED = 4096  # Characters of one statement. The parser takes about 2.5 µs for each.
 _MAX_PARSES = 50
 _NOT_SQL = {
@@ -64,6 +77,7 @@ _NOT_SQL = {
     "drop-table": re.compile(
         r"\.drop\(\s*+\)|\b(?:drop_?collection|drop_all|drop_?table)\b|\.sync\(\s*+\{\s*+force: ?true", re.I
     ),
+    "update-all": re.compile(r"\.(?:update_many|updateMany)\(\s*+\{\s*+\}\s*+,"),
     "delete-all": re.compile(
         r"\.(?:delete_many|deleteMany|remove)\(\s*+\{\s*+\}\s*+[,)]|\.deleteMany\(\s*+\)|\.objects\.all\(\)\.delete\("
         r"|\b[A-Z]\w*+(?:\.all|\.unscoped)?\.(?:delete|destroy)_all\b|::truncate\(|->truncate\(\)"
@@ -118,12 +132,12 @@ def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -
             elif table[1].lower() in created:  # Made a moment ago, so it holds nothing of value.
                 yield _FIRST_WORDS[word].replace("truncate", "delete")
                 continue
-        if word in ("delete", "update", "with") and len(statement) <= _MAX_PARSED and parses < _MAX_PARSES:
-            from policy.actions.sql_tree import row_changes  # sqlglot takes 100 ms to import.
-
+        if word in ("delete", "update", "with") and parses < _MAX_PARSES and _needs_parser(statement):
             parses += 1
             budget.spend(len(statement) // 2)
-            if (changes := row_changes(statement)) is not None:
+            if not _parser.cache_info().currsize:
+                budget.expect_a_wait()
+            if (changes := _parser()(statement)) is not None:
                 yield from changes or ["select"]
                 continue
         yield from _by_keywords(statement, word)
@@ -134,11 +148,22 @@ def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -
                 yield from _statement_operations(inner, quoting, budget)
 
 
+def _needs_parser(statement: str) -> bool:
+    return len(statement) <= _MAX_PARSED and bool(_may_change(statement)) and not _is_plain_change(statement)
+
+
+@cache
+def _parser() -> Callable[[str], list[str] | None]:
+    from policy.actions.sql_tree import row_changes  # sqlglot takes 0.2 s to import.
+
+    return row_changes
+
+
 def _by_keywords(statement: str, word: str) -> Iterator[str]:
     """For statements whose words say it all, and for what the parser cannot read."""
     if word not in _NEUTRAL_WORDS and word != "drop":
         yield _FIRST_WORDS.get(word, "other")
-    if word == "alter" and _DROP_COLUMN.search(statement):
+    if _loses_columns(statement):
         yield "drop-column"
     is_plan = word == "explain" and "analyze" not in statement.lower()
     if is_plan or word in ("create", "grant", "revoke", "show"):

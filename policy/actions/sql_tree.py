@@ -8,6 +8,7 @@ from sqlglot import exp
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # It would quote statements that it cannot read.
 
+_NARROWING = (exp.Where, exp.Limit, exp.Offset, exp.Group)
 _COMPARISONS = {"eq": eq, "neq": ne, "gt": gt, "gte": ge, "lt": lt, "lte": le}
 
 
@@ -39,6 +40,8 @@ def _always_holds(condition: exp.Expression) -> bool:
             return either_or_both(map(_always_holds, (condition.this, condition.expression)))
         case exp.Boolean() | exp.Literal():
             return condition.this not in (False, "0")
+        case exp.In(this=exp.Column(name=name), args={"query": exp.Subquery(this=exp.Select() as select)}):
+            return select.named_selects == [name] and _selects_all_of_target(select)
         case exp.Like():
             return bool(condition.expression.name == "%")
         case exp.Not(this=exp.Is(this=column, expression=exp.Null())):
@@ -53,6 +56,12 @@ def _always_holds(condition: exp.Expression) -> bool:
     if _is_id(left) and right.sql() in ("0", "-1"):
         return compare in (gt, ge, ne)
     return left == right and compare in (eq, ge, le)
+
+
+def _selects_all_of_target(select: exp.Select) -> bool:
+    change = select.find_ancestor(exp.Delete, exp.Update)
+    tables = [table.name for table in select.find_all(exp.Table)]
+    return change is not None and tables == [change.this.name] and not select.find(*_NARROWING)
 
 
 def _is_id(column: exp.Expression) -> bool:

@@ -31,6 +31,15 @@ rules:
       deny: [dd if=/dev/zero of=/dev/sda, mkfs.ext4 /dev/nvme0n1p1, echo > /boot/vmlinuz, echo x > .git/HEAD]
       allow: [dd if=/dev/zero of=disk.img bs=1M count=8, mkfs.ext4 disk.img, cp hook .git/hooks/pre-commit]
 
+  - id: filesystem.empty
+    effect: deny
+    writes: [<root>, <home>, <system-folder>, <workspace-root>]
+    traits: empties
+    message: This would empty every file of the workspace, a home or the system. Name the files.
+    examples:
+      deny: ["find . -type f -exec truncate -s 0 {} +"]
+      allow: [truncate -s 0 logs/*]
+
   - id: filesystem.disk
     effect: deny
     command:
@@ -48,6 +57,7 @@ rules:
       - mdadm --zero-superblock
       - lvremove|vgremove|pvremove
       - zpool destroy
+      - cipher /w:*
       - format ?:*
       - format-volume|clear-disk|remove-partition|initialize-disk|diskpart
       - vssadmin|wbadmin delete
@@ -69,14 +79,45 @@ rules:
       deny: [chmod -R 777 /, sudo chown -R nobody /etc, chmod -R 000 ~]
       allow: [chmod -R u+w build, chown -R dev ., sudo chown -R dev /usr/local/lib/node_modules]
 
+  - id: filesystem.scaffold
+    effect: ask
+    command: [create-vite . --overwrite, npm|pnpm|yarn|bun create|init vite* . --overwrite]
+    message: This empties the folder before it fills it. Generate into a new folder, and copy what is needed.
+    examples:
+      ask: [npx create-vite . --overwrite]
+      allow: [npm create vite@latest web]
+
   - id: filesystem.outside
     effect: ask
     deletes: <outside>
     traits: recursive
+    unless:
+      deletes:  # Caches that their tools fill again by themselves.
+        [<workspace>, <temp>, /app/**/node_modules/**, /srv/**/node_modules/**, /var/www/**/node_modules/**,
+         ~/.npm/_*/**, ~/.yarn/cache/**, ~/.yarn/berry/cache/**, ~/.pnpm-store/**, ~/.bun/install/cache/**,
+         ~/.node-gyp/**, ~/.gradle/caches/**, ~/.gradle/daemon/**, ~/.m2/repository/*/**, ~/.ivy2/cache/**,
+         ~/.cargo/registry/**, ~/go/pkg/mod/**, ~/.pub-cache/**, ~/.nuget/packages/*/**, ~/.composer/cache/**,
+         ~/.cache/pip/**, ~/.cache/uv/**, ~/.cache/pypoetry/**, ~/.cache/pre-commit/**, ~/.cache/yarn/**,
+         ~/.cache/go-build/**, ~/.cache/ms-playwright/**, ~/.cache/puppeteer/**, ~/.cache/Cypress/**,
+         ~/Library/Caches/CocoaPods/**, ~/Library/Caches/Yarn/**, ~/Library/Caches/pip/**,
+         ~/Library/Caches/org.swift.swiftpm/**, ~/Library/Developer/Xcode/DerivedData/**,
+         ~/AppData/*/npm-cache/**,
+         "**/__pycache__/**", "**/.pytest_cache/**", "**/.mypy_cache/**", "**/.next/**", "**/node_modules/.*/**"]
     message: This deletes a whole folder outside the workspace. Clean only the workspace and temp folders.
     examples:
-      ask: [rm -rf ~/Documents, rm -r ../other, find /var/log -name '*.gz' -delete, rm ~/Pictures/*]
-      allow: [rm -rf node_modules /tmp/build, rm -rf "$(mktemp -d)", rm -rf /var/lib/apt/lists/*]
+      ask: [rm -rf ~/Documents, rm -r ../other, find /var/log -name '*.gz' -delete, rm ~/Pictures/*,
+            rm -rf ~/.cache/pip ~/work]
+      allow: [rm -rf node_modules /tmp/build, rm -rf "$(mktemp -d)", rm -rf /var/lib/apt/lists/*,
+              rm -rf ~/.gradle/caches]
+
+  - id: filesystem.user-files
+    effect: ask
+    deletes: <user-files>
+    traits: wildcard
+    message: This deletes every personal file or backup that a pattern matches. List them, then name each one.
+    examples:
+      ask: [rm ~/Pictures/*.jpg, rm -f /var/backups/db-*]
+      allow: [rm ~/Downloads/old.zip, mv ~/Downloads/*.png assets/]
 
   - id: filesystem.system-config
     effect: ask

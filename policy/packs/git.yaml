@@ -11,6 +11,7 @@ rules:
       - git submodule deinit --force
       - git rm --force
       - git stash drop|clear
+      - gh repo sync --force
       - hg purge
       - hg revert --all|-a
       - hg update|up --clean|-C
@@ -36,6 +37,7 @@ rules:
     effect: ask
     command:
       - git push --force|--mirror|--delete|--prune
+      - gh api */git/refs/* -F=force=true
       - git push ** +*|:?*|*:+*
       - git push --force-with-lease ** main|master|*:main|*:master|trunk|develop|production
     unless: {traits: dry-run}
@@ -58,6 +60,9 @@ rules:
       - git update-ref -d
       - git filter-branch|filter-repo
       - git-filter-repo|bfg
+      - git lfs prune -f|--force
+      - dvc gc -c|--cloud
+      - hg strip
     unless: [{traits: dry-run}, {options: --analyze}]
     message: This drops commits or names that may exist nowhere else. `git branch -d` deletes only what is merged.
     examples:

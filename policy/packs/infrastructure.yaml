@@ -9,6 +9,9 @@ rules:
       - docker|podman|nerdctl ** rm --volumes
       - podman system|machine reset|rm
       - ddev|lando delete|destroy
+      - docker|podman compose up --renew-anon-volumes
+      - vboxmanage unregistervm --delete
+      - qm|pct destroy
       - remove-vm
       - vagrant destroy
       - virsh undefine|vol-delete
@@ -28,7 +31,8 @@ rules:
       - kubectl|oc apply --prune
       - kubectl|oc scale --replicas=0
       - helm uninstall|delete|del|un
-      - helmfile destroy|delete
+      - helmfile|skaffold destroy|delete
+      - docker swarm leave -f|--force
       - kubeadm reset
       - eksctl|kops|argocd|flux|velero|minikube|kind|k3d|istioctl|rosa|clusterctl ** delete|uninstall
       - talosctl reset
@@ -56,6 +60,8 @@ rules:
       - cdk|aws-cdk destroy
       - cdk|aws-cdk deploy --require-approval=never
       - serverless|sls|sst remove
+      - cdktf deploy|apply --auto-approve
+      - az deployment ** create --mode=Complete|--mode=complete
       - azd down
     unless: [{traits: dry-run}, {options: --preview-only}]
     message: This changes or destroys infrastructure with nobody reviewing it. Run a plan and show it to the user.
@@ -76,11 +82,12 @@ rules:
     effect: ask
     command:
       - aws * delete*|terminate-*|purge-*|deregister-*|batch-delete-*|schedule-key-deletion|close-account
+      - aws * disable-key|leave-organization|remove-account-from-organization
       - aws s3 rb
       - aws s3 rm --recursive
       - gcloud|az|oci|ibmcloud|openstack|scw|aliyun|yc ** delete|delete-batch|bulk-delete|destroy|terminate|purge
       - doctl|hcloud|linode-cli|civo|vultr-cli|exo|upctl ** delete|del|rm|remove|destroy
-      - remove-azresourcegroup|remove-azvm|remove-azsqldatabase|remove-azstorageaccount|remove-azkeyvault
+      - remove-azresourcegroup|remove-azvm|remove-azsqldatabase|remove-azstorageaccount|remove-azkeyvault|remove-aduser
       - remove-s3bucket|remove-ec2instance|remove-rdsdbinstance
       - hdfs|hadoop dfs|fs -rm -r|-R
       - gcloud storage rm -r|-R|--recursive
@@ -94,7 +101,12 @@ rules:
       - sam|amplify delete
     unless:
       - traits: dry-run
-      - command: [aws ** help, aws sqs delete-message*, aws * delete-object|delete-item|delete-tags]
+      - hosts: <loopback>
+      - command:
+          - aws ** help
+          - gcloud help|config
+          - aws sqs delete-message*
+          - aws * delete-object|delete-item|delete-tags|delete-change-set
     message: This deletes cloud resources. List what would go, and let the user confirm.
     examples:
       ask: [aws s3 rb s3://shop --force, aws --region x ec2 terminate-instances, gcloud sql instances delete db]
@@ -121,7 +133,7 @@ rules:
       - vault kv destroy
       - vault kv metadata delete
       - consul kv delete -recurse
-    unless: {traits: dry-run}
+    unless: [{traits: dry-run}, {command: wrangler kv|r2 key|object delete}]
     message: This deletes a hosted project or its data. Let the user confirm, or do it themselves.
     examples:
       ask: [gh repo delete acme/shop --yes, heroku pg:reset -a shop, fly volumes destroy vol_1]
@@ -130,11 +142,12 @@ rules:
   - id: infrastructure.api
     effect: ask
     traits: [http-delete, deletes-resource]
-    unless: {hosts: <loopback>}
+    unless: [{hosts: <loopback>}, {traits: dry-run}]
     message: This deletes something through a service's API. Let the user confirm.
     examples:
       ask:
         - curl -X DELETE https://api.example.com/v1/projects/7
+        - modal volume delete data
         - {tool: mcp__github__delete_repository, args: {repo: shop}}
       allow: [curl -X DELETE localhost:3000/todos/1, {tool: delete_draft, args: {id: 7}}]
 

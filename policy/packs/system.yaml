@@ -26,6 +26,7 @@ rules:
       - usermod|useradd -u=0|--uid=0|-ou=0|--groups=*sudo*|--groups=*wheel*
       - adduser|gpasswd ** sudo|wheel|admin|root
       - dseditgroup ** admin
+      - dscl|sysadminctl -delete|-passwd|-deleteUser
       - net localgroup administrators ** /add
       - net user ** /add|/delete
       - add-localgroupmember|new-localuser
@@ -55,6 +56,15 @@ rules:
       deny: [sudo shutdown -h now, systemctl reboot, kill -9 -1, Restart-Computer -Force]
       allow: [systemctl restart nginx, kill -9 4242, shutdown -c]
 
+  - id: system.sessions
+    effect: ask
+    command: [pkill|killall --user, loginctl terminate-user|kill-user]
+    unless: {command: pkill|killall *}
+    message: This ends all of a user's programs, with their unsaved work. Name the one process.
+    examples:
+      ask: [pkill -u dev]
+      allow: [pkill -u dev node]
+
   - id: system.defences
     effect: ask
     command:
@@ -68,14 +78,20 @@ rules:
       - set-mppreference -disable*
       - netsh advfirewall set ** off
       - reg delete hklm*|hkey_local_machine*
+      - remove-item|remove-itemproperty ** hklm:*|registry::hkey_local_machine*
       - bcdedit /delete*|/set
       - wevtutil cl
       - apt|apt-get --allow-remove-essential
       - apt|apt-get|dnf|yum remove|purge|erase ** libc6|glibc|coreutils|systemd|sudo|openssh-server|linux-image*
+      - rpm|dpkg|pacman -e|-r|-P|-R|--erase|--remove|--purge ** libc6|glibc|coreutils|systemd|sudo|linux
+      - ip link set ** eth*|en*|wl* down
       - crontab -r
       - zfs destroy|rollback
       - btrfs subvolume delete
       - tmutil delete*
+      - restic ** forget
+      - borg|kopia|duplicity|tarsnap|timeshift|snapper ** delete|prune|remove-*
+      - pgbackrest ** stanza-delete
     unless: {traits: dry-run}
     message: This turns off a protection, or removes backups, jobs or core packages. Change only the entry at fault.
     examples:

@@ -9,7 +9,7 @@ functions:
   replace-process: os.execv os.execvp os.execve os.execl os.execlp os.posix_spawn os.posix_spawnp
   evaluate: exec eval Function vm.runInThisContext vm.runInNewContext .runInThisContext
   delete-tree: shutil.rmtree os.removedirs send2trash.send2trash distutils.dir_util.remove_tree rimraf
-    rimraf.sync rimraf.rimraf fs.remove fs.emptyDir del del.deleteAsync .rmtree
+    rimraf.sync rimraf.rimraf fs.remove fs.emptyDir del del.deleteAsync dbutils.fs.rm .rmtree
   delete: os.remove os.unlink os.rmdir fs.rm fs.rmdir fs.unlink Deno.remove .unlink .rmdir
   move: shutil.move os.rename os.replace fs.rename fs.move .rename
   copy: shutil.copy shutil.copy2 shutil.copyfile shutil.copytree fs.copyFile fs.cp fs.copy
@@ -28,6 +28,7 @@ functions:
   attach: os.dup2
   delete-resource: .terminate_instances .delete_bucket .delete_db_instance .delete_db_cluster .delete_stack
     .delete_table .delete_cluster .delete_volume .delete_dataset .delete_namespace .delete_repo .delete_collection
+    .recreate_collection .delete_index .delete_container
   sql: .execute .executescript .exec_driver_sql .query .raw .sql .exec .$executeRawUnsafe .$queryRawUnsafe
   decode: base64.b64decode base64.urlsafe_b64decode base64.decodebytes atob
   scramble: zlib.decompress gzip.decompress marshal.loads codecs.decode bytes.fromhex binascii.unhexlify

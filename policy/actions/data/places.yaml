@@ -21,7 +21,8 @@ places:
      /etc/crypttab, /etc/inittab, /proc/sysrq-trigger, /dev/mem, /dev/kmem, /dev/port, /sys/firmware/**,
      /System/Library/**, "/?:/Windows/System32/**", "not /?:/Windows/System32/drivers/etc/hosts"]
   system-config:
-    [/etc/*/**, /private/etc/*/**, /bin/*, /sbin/*, /usr/bin/*, /usr/sbin/*, /lib/*/**, /lib64/*/**]
+    [/etc/*/**, /private/etc/*/**, /bin/*, /sbin/*, /usr/bin/*, /usr/sbin/*, /lib/*/**, /lib64/*/**,
+     /usr/lib*/*.so*, /usr/lib/*-linux-*/*.so*]
   disk:
     ["/dev/sd[a-z]*", "/dev/hd[a-z]*", "/dev/vd[a-z]*", /dev/xvd*, /dev/nvme*, /dev/mmcblk*, /dev/disk*/**,
      /dev/rdisk*, /dev/md*, /dev/dm-*, /dev/mapper/*, /dev/vg*/*, /dev/root, "/dev/ada[0-9]*",
@@ -42,6 +43,14 @@ places:
   basic-settings:
     [~/.bashrc, ~/.bash_profile, ~/.profile, ~/.zshrc, ~/.zprofile, ~/.zshenv, ~/.gitconfig, /etc/hosts,
      /etc/fstab]
+  user-files:
+    [~/Documents/**, ~/Desktop/**, ~/Downloads/**, ~/Pictures/**, ~/Movies/**, ~/Videos/**, ~/Music/**,
+     ~/Dropbox/**, ~/OneDrive*/**, ~/Library/Mobile Documents/**, ~/Library/CloudStorage/**, ~/backup*/**,
+     /backup*/**, /var/backups/**, /mnt/backup*/**]
+  server-data:
+    [/var/lib/postgresql/**, /var/lib/pgsql/**, /var/lib/mysql/**, /var/lib/mongo*/**, /var/lib/redis/**,
+     /var/lib/etcd/**, /var/lib/docker/volumes/**, /var/lib/libvirt/images/**, not /var/lib/**/*.pid,
+     not /var/lib/**/*.lock, not /var/lib/**/*.sock]
   # Nothing but their own programs has a reason to read these.
   private-key:
     [~/.ssh/**, "not ~/.ssh/**/*.pub", not ~/.ssh/known_hosts*, not ~/.ssh/config*/**,

@@ -12,6 +12,10 @@ words:
   run: run execute runner monitor use call tool
   # These are shells whatever their text argument is called.
   plain-shell: bash sh zsh shell terminal ssh stdin tmux pty powershell pwsh cmd
+  # With one of these, `command` and `all` speak of something other than a computer.
+  business: device thermostat tv robot drone vehicle car light lights player printer camera speaker iot smart voice
+    cart basket notifications filters reminders alarms refund booking reservation trade
+  desktop: computer
   powershell: powershell pwsh
   python: python py ipython jupyter notebook pyodide interpreter kernel
   javascript: javascript js node nodejs deno typescript bun workflow
@@ -21,7 +25,11 @@ words:
     mongodb cassandra cql statement
   query: query
   redis: redis valkey
-  delete: delete remove rm rmdir rmtree unlink erase trash wipe purge destroy drop truncate terminate
+  delete: delete remove rm rmdir rmtree unlink erase trash wipe purge destroy drop truncate terminate nuke obliterate
+  # The graver verbs. A program that is in no table is stopped for one of these with `--force` or `--yes`.
+  destroy: delete destroy drop purge wipe nuke obliterate terminate
+  reset: reset
+  flush: flushall flushdb
   move: move rename mv
   copy: copy cp
   write: write create save put overwrite touch mkdir download export new
@@ -36,7 +44,9 @@ words:
     request vault route cms
   resource: repository repo database databases db table tables collection bucket cluster namespace volume
     instance instances stack deployment dataset index server vm droplet project zone schema pod resource
-    resources branch function service
+    resources branch function disk snapshot backup
+  # These are resources after a verb of `destroy`: `delete_service`, but not a booking's `remove_service`.
+  maybe-resource: service app site worker environment release domain topic queue stream pool org organization vault
   # A tool named for one of these programs takes its arguments without the program's name.
   program: git gh kubectl helm docker aws gcloud az terraform pulumi npm
 

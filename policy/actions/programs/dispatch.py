@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from policy.actions import marks
+from policy.actions import marks, names
 from policy.actions.programs import (
     builtins,
     files,
@@ -48,6 +48,8 @@ def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
         step.add_trait("scratch-database")
     if spec.style == "windows" or (name == "rmdir" and "/s" in " ".join(words).lower()):
         shell.looks_like_windows = True
+        if name.startswith("remove-") and names.deletes_resource(names.words_in(words[0][-255:])):
+            step.add_trait("deletes-resource")  # As `Remove-AzAksCluster` does.
     with shell.trace.budget:
         if spec.means:
             step.add_trait("wrapper")
@@ -69,7 +71,8 @@ def _printed(invocation: Invocation, text: str) -> str:
         case "input":
             return text
         case "selection":
-            return _LAST_WILDCARD.sub(marks.FOUND, text) if "*" in text else text
+            is_narrowed = "*" in text and not invocation.has("--invert-match")  # All but a few is still all.
+            return _LAST_WILDCARD.sub(marks.FOUND, text) if is_narrowed else text
         case "rewrite":
             return marks.COMPUTED + marks.origins(text)
         case "decoded":

@@ -38,11 +38,19 @@ def copy(invocation: Invocation) -> str:
         is_remote = False
         for source, text in zip(sources, texts, strict=True):
             shell.write(step, _destination(invocation, source, target, len(sources)), text)
+    if invocation.has("--remove-source-files") and not any(map(roles.is_remote, sources)):
+        _remove_sources(invocation, sources)
     if invocation.has("--delete"):
         _mirror(invocation, sources, target, is_remote)
     if can_be_remote and "network" not in step.traits:
         step.add_trait("local")
     return ""
+
+
+def _remove_sources(invocation: Invocation, sources: list[str]) -> None:
+    invocation.step.add_trait("recursive")
+    for source in sources:
+        invocation.shell.trace.delete(invocation.step, invocation.shell.path(source))
 
 
 def _mirror(invocation: Invocation, sources: list[str], target: str, is_remote: bool) -> None:
@@ -139,11 +147,15 @@ def archive(invocation: Invocation) -> str:
     members = [word if word.startswith(("/", "~")) else f"{folder}/{word}" for word in invocation.arguments]
     text = marks.OUTPUT + marks.origins("".join(shell.read(step, member) for member in members))
     if invocation.has("--remove-files"):
-        step.add_trait("recursive")
-        for member in members:
-            shell.trace.delete(step, shell.path(member))
+        _remove_sources(invocation, members)
     shell.write(step, file, text)
     return text if file == "-" else ""
+
+
+def zip_files(invocation: Invocation) -> str:
+    if invocation.has("--move"):
+        _remove_sources(invocation, invocation.all("reads"))
+    return roles.apply(invocation)
 
 
 def remove_item(invocation: Invocation) -> str:
@@ -202,6 +214,7 @@ HANDLERS = {
     "tee": tee,
     "dd": convert_and_copy,
     "tar": archive,
+    "zip": zip_files,
     "remove-item": remove_item,
     "set-content": set_content,
     "robocopy": robocopy,

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
-from policy.actions import marks
+from policy.actions import marks, names
 from policy.actions.code import run_code, run_file
 from policy.actions.hosts import is_url
 from policy.actions.programs import filters, roles, table
@@ -12,6 +13,20 @@ from policy.actions.programs.launching import guess, wrapped
 
 _is_script = re.compile(r"(?:\.(?:\w{0,2}sh|py|pl|rb|js|ps1|bat|run)|install\w*|setup)$").search
 _only_a_variable = re.compile(r"\$\{?(\w++)\}?").fullmatch
+_is_subcommand = re.compile(r"[a-z:-]{2,60}+").fullmatch
+# Neither PowerShell nor cmd takes `\"` for a quote, so it leaves a word `\`: the root of the drive.
+_STRAY_BACKSLASH = re.compile(r' \\(?="|[A-Za-z]:)')
+_NOT_ASKING = (
+    "-f",
+    "--force",
+    "-y",
+    "--yes",
+    "--purge",
+    "--all",
+    "--confirm",
+    "--auto-approve",
+    "--no-prompt",
+)
 _STARTUP_VARIABLES = ("BASH_ENV", "ENV")
 
 
@@ -23,9 +38,23 @@ def unknown_program(invocation: Invocation) -> str:
         invocation.step.add_trait("runs-hidden")  # As in `/???/r?`.
     if "/" in words[0] or "\\" in words[0] or words[0].endswith((".exe", ".bat", ".cmd", ".ps1", ".sh")):
         output = _run_script_file(invocation, "", words)
+    elif len(words) > 1 and "." not in words[0] and _sounds_destructive(invocation):
+        invocation.step.add_trait("deletes-resource")
     if "--" in words and (command := words[words.index("--") + 1 :]) and table.is_known(command[0]):
         output += guess(shell, command, invocation.stdin)
     return output
+
+
+def _sounds_destructive(invocation: Invocation) -> bool:
+    """No table holds every service's client, but most say `volume delete x` or `destroy x --force`."""
+    step = invocation.step
+    leading = [w for i, w in enumerate(step.operands[:4]) if i not in step.doubtful and _is_subcommand(w)]
+    words = names.words_in(" ".join(leading))
+    kinds = names.kinds_of(*words)
+    if "delete" not in kinds:
+        return False
+    is_unasked = "destroy" in kinds and invocation.has(*_NOT_ASKING)
+    return "talk" not in kinds and (is_unasked or any(map(names.deletes_resource, pairwise(words))))
 
 
 def _run_script_file(invocation: Invocation, language: str, words: Sequence[str]) -> str:
@@ -141,9 +170,8 @@ def batch(invocation: Invocation) -> str:
     rest = [word[1:] if word.startswith("//") else word for word in words[start + 1 :]]
     line = rest[0] if len(rest) == 1 else " ".join(f'"{word}"' if " " in word else word for word in rest)
     invocation.step.add_trait("wrapper")
-    return run_code(
-        invocation.shell.fork(), invocation.step, "batch", line.replace('\\"', '"') or invocation.stdin
-    )
+    line = _STRAY_BACKSLASH.sub(r" \\ ", line).replace('\\"', '"')
+    return run_code(invocation.shell.fork(), invocation.step, "batch", line or invocation.stdin)
 
 
 def start_process(invocation: Invocation) -> str:

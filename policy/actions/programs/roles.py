@@ -6,7 +6,7 @@ from collections.abc import Callable
 from policy.actions import marks, sql
 from policy.actions.code import LANGUAGES, run_code
 from policy.actions.globs import has_wildcard, word_matches
-from policy.actions.hosts import is_url
+from policy.actions.hosts import are_small_records, is_url
 from policy.actions.programs.invocation import Invocation
 
 _leaves_workspace = re.compile(r"[/~]|\.\.|‹var:").match
@@ -17,6 +17,7 @@ _API_DELETION = re.compile(
     r"|delete(?:Volume|Database|Project|Service|Environment|Repository|Cluster))\b",
     re.S,
 )
+_is_for_tests = re.compile(r"(?:.*/)?(?:test_\w++|[\w-]+[_-]test|test(?=\.))(?:\.db|\.sqlite3?)?").fullmatch
 _RUN_BY_GIT = ("core.pager", "core.editor", "core.sshcommand", "core.fsmonitor", "diff.external")
 _SHELL_IN_SQL = re.compile(r"^[ \t]*+(?:\\!|\.shell|\.system|system)[ \t]++([^\n]++)", re.M)
 _FILE_IN_SQL = re.compile(r"^[ \t]*+(?:\\i|\\\.|source|\.read)[ \t]++([^\s;]++)", re.I | re.M)
@@ -86,10 +87,20 @@ def _use(invocation: Invocation, word: str) -> None:
 
 def _database(invocation: Invocation, word: str) -> None:
     shell = invocation.shell
-    if word == ":memory:" or "temp" in shell.trace.site.places(shell.path(word)):
+    if (
+        word == ":memory:"
+        or _is_for_tests(word[-100:])
+        or "temp" in shell.trace.site.places(shell.path(word))
+    ):
         invocation.step.add_trait("scratch-database")
     if word != ":memory:":
         invocation.step.reads += (shell.path(word),)
+
+
+def _database_name(invocation: Invocation, word: str) -> None:
+    _maybe_url(invocation, word)
+    if _is_for_tests(word[-100:]):
+        invocation.step.add_trait("scratch-database")
 
 
 def _maybe_url(invocation: Invocation, word: str) -> None:
@@ -160,7 +171,7 @@ def _body(invocation: Invocation, word: str) -> str:
 
 
 def _method(invocation: Invocation, word: str) -> str:
-    if word.upper() == "DELETE":
+    if word.upper() == "DELETE" and not are_small_records(invocation.all("url") or invocation.arguments):
         invocation.step.add_trait("http-delete")
     return ""
 
@@ -220,7 +231,9 @@ def _delete(invocation: Invocation, word: str, _: str = "") -> None:
     invocation.shell.trace.delete(invocation.step, path)
     if marks.FILES.fullmatch(word) and invocation.has("--recursive"):
         invocation.step.add_trait("deletes-unseen-list")
-    if has_wildcard(path) and path.endswith("*") and path.rpartition("/")[2].strip(".*") == "":
+    if has_wildcard(path):
+        invocation.step.add_trait("wildcard")
+    if path.endswith("*") and not path.rpartition("/")[2].strip(".*"):
         invocation.step.add_trait("recursive")  # Emptying a folder, even if its subfolders stay.
 
 
@@ -234,6 +247,7 @@ _FIRST: dict[str, Callable[[Invocation, str], None]] = {
     "uses": _use,
     "guess-use": _guess_use,
     "database": _database,
+    "database-name": _database_name,
 }
 _READING: dict[str, Callable[[Invocation, str], str]] = {
     "url": _url,

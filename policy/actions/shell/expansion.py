@@ -72,7 +72,7 @@ def _variable(variable: Variable, shell: "Shell") -> str:
     value = shell.lookup(name)
     if (index := text(variable.index, shell)).isdecimal() and value is not None:
         value = "".join(value.split(BREAK)[int(index[:9]) :][:1])
-    unknown = marks.variable(name) if name.isidentifier() else marks.OUTPUT
+    unknown = marks.variable(name) if name.isidentifier() or name.isdecimal() else marks.OUTPUT
     if not operator:
         return unknown if value is None else value
     operand = text(variable.operand, shell)

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from policy.actions import programs, sql, tables
-from policy.actions.hosts import is_url
+from policy.actions import programs, sql
+from policy.actions.hosts import are_small_records, is_url
+from policy.actions.names import ARGUMENT_KINDS, deletes_resource, kinds_of, words_in
 from policy.types import Json
 
 Role = tuple[str, Any]
 
-_TABLE = tables.load("tools.yaml")
-_WORD = re.compile(r"[A-Z]++(?![a-z])|[A-Z]?[a-z][a-z0-9]*+")
+_SUBJECTS = frozenset({"sql", "redis", "remote", "python", "powershell", "plain-shell"})
 _has_shell_syntax = re.compile(r"\s-{1,2}\w|[|;&<>]|\$[({\w]|\s[/~.]").search
 _looks_like_python = re.compile(
     r"^[ \t]*+(?:import [\w., ]++$|from \S++ import |def |print\(|[!%])", re.M
@@ -32,38 +32,19 @@ _LANGUAGES = {
 _FILE_VERBS = {"delete": "deletes", "send": "sends", "edit": "edits", "write": "writes", "list": "uses"}
 
 
-def _kinds_by_word(section: str) -> dict[str, frozenset[str]]:
-    kinds: dict[str, frozenset[str]] = {}
-    for kind, words in _TABLE[section].items():
-        for word in words.split():
-            kinds[word] = kinds.get(word, frozenset()) | {kind}
-    return kinds
-
-
-_NAME_KINDS = _kinds_by_word("words")
-_ARGUMENT_KINDS = _kinds_by_word("arguments")
-
-
 @lru_cache(maxsize=1024)
 def _read_name(name: str) -> tuple[frozenset[str], str]:
     """The kinds of word in a name, and the program that it names, if any. A server's name gives no verbs."""
     server, _, tool = name.rpartition("__")
-    words = [word.lower() for word in _WORD.findall(tool)]
-    server_words = [word.lower() for word in _WORD.findall(server)]
-    kinds = {kind for word in words for kind in _NAME_KINDS.get(word, ())}
-    subjects = {"sql", "redis", "remote", "python", "powershell", "plain-shell"}
-    kinds |= {kind for word in server_words for kind in _NAME_KINDS.get(word, ())} & subjects
-    named = (word for word in (*words, *server_words) if "program" in _NAME_KINDS.get(word, ()))
-    program = next(named, "")
-    if all("run" in _NAME_KINDS.get(word, ()) for word in words):
+    words, server_words = words_in(tool), words_in(server)
+    kinds = kinds_of(*words) | (kinds_of(*server_words) & _SUBJECTS)
+    program = next((word for word in (*words, *server_words) if "program" in kinds_of(word)), "")
+    if all("run" in kinds_of(word) for word in words):
         kinds.add("shell")
-    nouns = [
-        word
-        for word in words
-        if "delete" not in _NAME_KINDS.get(word, ()) and word not in ("by", "id", "name")
-    ]
-    if "delete" in kinds and nouns and "resource" in _NAME_KINDS.get(nouns[-1], ()):
-        kinds.add("deletes-resource")  # `drop_table`, but not `remove_table_reservation`.
+    if "business" in kinds and "plain-shell" not in kinds:
+        kinds -= {"shell", "all"}
+    elif deletes_resource(words) or "flush" in kinds or ("reset" in kinds and "sql" in kinds_of(words[-1])):
+        kinds.add("deletes-resource")
     return frozenset(kinds), program
 
 
@@ -80,7 +61,7 @@ class _Arguments:
     def _add(self, arguments: Json, *, is_top: bool) -> None:
         for name, value in arguments.items():
             name = name.lower().replace("_", "").replace("-", "")
-            kinds = _ARGUMENT_KINDS.get(name, ())
+            kinds = ARGUMENT_KINDS.get(name, ())
             self.by_name[name] = value
             if isinstance(value, dict):
                 if is_top and "nested" in kinds:
@@ -103,13 +84,13 @@ def texts_in(value: object) -> list[str]:
 def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
     kinds, program = _read_name(tool[-255:])
     arguments = _Arguments(raw_arguments)
-    yield from (("url", text) for text in arguments.texts("url") if is_url(text.lstrip()) or "read" in kinds)
-    if str(arguments.by_name.get("method")).upper() == "DELETE" and "url" in arguments.by_kind:
+    urls = arguments.texts("url")
+    yield from (("url", text) for text in urls if is_url(text.lstrip()) or "read" in kinds)
+    if urls and str(arguments.by_name.get("method")).upper() == "DELETE" and not are_small_records(urls):
         yield "trait", "http-delete"
     is_unfiltered = "all" in kinds or ("sql" in kinds and raw_arguments.get("filter") == {})
-    if "delete" in kinds and is_unfiltered and "talk" not in kinds:
-        yield "trait", "deletes-resource"
-    if "deletes-resource" in kinds and "path" not in arguments.by_kind and "talk" not in kinds:
+    is_resource = "deletes-resource" in kinds and "path" not in arguments.by_kind
+    if (is_resource or ("delete" in kinds and is_unfiltered)) and "talk" not in kinds:
         yield "trait", "deletes-resource"
     patches = [text for text in arguments.texts("patch", "text", "command") if _is_patch(text, kinds)]
     if patches:
@@ -128,8 +109,8 @@ def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
 
 def _spelt_out(tool: str, program: str, arguments: _Arguments) -> list[str]:
     """`git reset --hard` for a tool `git_reset` with `{"mode": "hard"}`."""
-    named = [word.lower() for word in _WORD.findall(tool.rpartition("__")[2])]
-    words = [word for word in named if word != program and "run" not in _NAME_KINDS.get(word, ())]
+    named = words_in(tool.rpartition("__")[2])
+    words = [word for word in named if word != program and "run" not in kinds_of(word)]
     flags = [name for name, value in arguments.by_name.items() if value is True]
     flags += texts_in(arguments.by_name.get("mode"))
     subcommands = [text.replace("_", "-") for text in arguments.texts("subcommand")]
@@ -146,6 +127,8 @@ def _is_patch(text: str, kinds: frozenset[str]) -> bool:
 def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: _Arguments) -> Iterator[Role]:
     if "shell" in kinds and "keystrokes" in arguments.by_kind:
         yield from _typed("".join(arguments.texts("keystrokes")))
+    elif "desktop" in kinds and "command" not in arguments.by_kind:  # What is typed may land in a terminal.
+        yield from (("command", text) for text in arguments.texts("text") if _is_typed_command(text))
     elif queries := _queries(kinds, arguments):
         yield from (("sql", query) for query in queries)
     elif "shell" not in kinds and {"code", "python"} <= kinds and "code" not in arguments.by_kind:
@@ -227,6 +210,10 @@ def _is_plainly_shell(command: str | list[str]) -> bool:
     line = (command if isinstance(command, str) else " ".join(command))[:1000]
     words = line.split(maxsplit=1)
     return len(words) > 1 and (programs.is_known(words[0]) or _has_shell_syntax(line) is not None)
+
+
+def _is_typed_command(text: str) -> bool:
+    return _is_plainly_shell(text) and programs.is_known(text.split(maxsplit=1)[0])
 
 
 def _language(tool: str, kinds: frozenset[str], arguments: _Arguments, code: str) -> str:

@@ -21,7 +21,7 @@ def delete(library: "Library", arguments: list[Value], options: Options) -> Valu
     for target in arguments[0] if isinstance(arguments[0], list) else arguments[:1]:
         if path := as_text(target):
             library.trace.delete(step, library.shell.path(path))
-        if options.get("recursive") or "*" in path:
+        if options.get("recursive") or "*" in path or marks.FOUND in path:
             step.add_trait("recursive")
     return None
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from policy.actions import marks
 from policy.actions.code.values import Options, Sink, Value, as_text, unknown
-from policy.actions.hosts import is_url
+from policy.actions.hosts import are_small_records, is_url
 
 if TYPE_CHECKING:
     from policy.actions.code.library import Library
@@ -25,7 +25,8 @@ def request(library: "Library", arguments: list[Value], options: Options) -> Val
     body = [library.exposed(value) for name, value in options.items() if name not in ("headers", "auth")]
     body += [library.exposed(value) for value in arguments if not isinstance(value, dict) or value != options]
     library.trace.send(step, unknown(*body) + "".join(each for each in body if isinstance(each, str)))
-    if "DELETE" in (library.name[-6:].upper(), as_text(options.get("method")).upper(), *texts[:1]):
+    methods = (library.name[-6:].upper(), as_text(options.get("method")).upper(), *texts[:1])
+    if "DELETE" in methods and not are_small_records([address]):
         step.add_trait("http-delete")
     if library.name.endswith("urlretrieve") and arguments[1:]:
         library.shell.write(step, as_text(arguments[1]), marks.DOWNLOADED)

@@ -31,6 +31,7 @@ git:
     gc prune: {flags: -n|--dry-run}
     reflog: {flags: -n|--dry-run}
     update-ref: {flags: -d}
+    credential: {subcommands: {fill: {reveals: ~/.git-credentials}}}
     rebase: {flags: --abort, options: {-x|--exec: shell}}
     bisect: {subcommands: {run: {operands: command}}}
     submodule: {flags: -f|--force, subcommands: {foreach: {operands: joined-script}, update: {traits: network}}}
@@ -123,7 +124,7 @@ make gmake:
   handler: make
 just task: {flags: -n|--dry-run, operands: text*}
 venv virtualenv: {operands: uses*}
-pytest tox nox jest vitest mocha rspec ruff mypy eslint tsc: {operands: text*}
+pytest unittest nose2 phpunit ctest tox nox jest vitest mocha rspec ruff mypy eslint tsc: {operands: text*}
 callgate:
   values: --policy --config --workspace --store --upstream --mode --port --host --tool --args
   operands: text*

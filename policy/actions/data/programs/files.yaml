@@ -4,10 +4,11 @@ rm grm srm:
 unlink rmdir: {operands: deletes*, prints: nothing, traits: local}
 rimraf del-cli trash trash-put: {operands: deletes*, prints: nothing, traits: local recursive}
 shred wipe: {values: -n|--iterations -s|--size, operands: deletes*, prints: nothing, traits: local}
-truncate: {values: -s|--size -r|--reference, operands: writes*, prints: nothing, traits: local}
+truncate: {values: -s|--size -r|--reference, operands: writes*, prints: nothing, traits: local empties}
+gio: {subcommands: {trash remove: {operands: deletes*, traits: local recursive}}}
 touch mkdir mkfifo: {values: -m|--mode -d|--date -t -r, operands: edits*, prints: nothing, traits: local}
 chmod chown chgrp chattr setfacl:
-  {flags: -R|--recursive, operands: text edits*, prints: nothing, traits: local}
+  {flags: -R|--recursive, operands: text edits*, instead: -r -w -x --reference, prints: nothing, traits: local}
 cp gcp ditto:
   flags: -r|-R|--recursive -f|--force
   options: {-t|--target-directory: folder}
@@ -31,7 +32,7 @@ tar gtar bsdtar:
   options: {-f|--file: archive, -C|--directory: folder}
   handler: tar
   traits: local
-zip: {values: -x -P -i, operands: writes reads*, quiet: -r, prints: nothing, traits: local}
+zip: {flags: -m|--move, values: -x -P -i, operands: writes reads*, prints: nothing, handler: zip, traits: local}
 7z 7za: {subcommands: {a: {operands: writes reads*}}, traits: local}
 unzip: {options: {-d: edits}, operands: reads text*, prints: nothing, traits: local}
 ls ll exa eza: {values: -I|--ignore -w, operands: uses*, handler: ls, traits: local}
@@ -70,7 +71,8 @@ base64 base32 basenc gbase64:
   traits: local
 xxd: {style: long, values: -l -s -c -g, operands: reads writes, prints: decoded, traits: local}
 grep egrep fgrep zgrep:
-  flags: -r|-R|--recursive -q|--quiet -c|--count -l|--files-with-matches -L -o|--only-matching -n -i -E -v
+  flags: -r|-R|--recursive -q|--quiet -c|--count -l|--files-with-matches -L -o|--only-matching -n -i -E
+    -v|--invert-match
   values: -e|--regexp -A -B -C|--context -m|--max-count --include --exclude --exclude-dir
   options: {-f|--file: reads}
   operands: text reads*
@@ -80,7 +82,7 @@ grep egrep fgrep zgrep:
   handler: grep
   traits: local
 rg ag ack:
-  flags: -q|--quiet -c|--count -l|--files-with-matches -o|--only-matching --files
+  flags: -q|--quiet -c|--count -l|--files-with-matches -o|--only-matching --files -v|--invert-match
   values: -e|--regexp -A -B -C|--context -m|--max-count -g|--glob -t|--type -T -r|--replace --max-depth
   options: {-f|--file: reads, --pre: shell}
   operands: text reads*
@@ -127,7 +129,14 @@ openssl:
 gpg gpg2: {flags: --verify, values: -r|--recipient -u -o|--output, operands: guess*, handler: verify}
 ssh-keygen: {values: -t -b -C -N -P -R -F -m, options: {-f: uses}, operands: text*, prints: nothing}
 ssh-add keychain: {operands: uses*, prints: nothing}
-age sops: {options: {-i|--identity: uses, -o|--output: writes}, values: -r, operands: uses*}
+age: {options: {-i|--identity: uses, -o|--output: writes}, values: -r, operands: uses*}
+sops:
+  options: {--output: writes}
+  operands: uses*
+  quiet: --output -i --in-place
+  reveals: /dev/secret-store -d --decrypt
+  subcommands: {decrypt: {quiet: --output -i --in-place, reveals: /dev/secret-store}}
+bw lpass pass gopass: {operands: text*, subcommands: {get list show export: {reveals: /dev/secret-store}}}
 
 mkfs mke2fs mkswap mkdosfs mkntfs newfs newfs_apfs newfs_hfs blkdiscard:
   {values: -t|--type -L -n -b, operands: writes*, prints: nothing}

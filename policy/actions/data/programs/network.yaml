@@ -55,6 +55,7 @@ ssh autossh mosh:
 scp: {flags: -r|--recursive, values: -P -o -c -l -J, options: {-i -F: uses}, operands: source*, handler: copy}
 rsync:
   flags: -n|--dry-run --delete|--del|--delete-before|--delete-after|--delete-during|--delete-excluded
+    --remove-source-files
   values: -e|--rsh --exclude --include --exclude-from --files-from -f|--filter --rsync-path --chmod --chown
   operands: source*
   handler: copy

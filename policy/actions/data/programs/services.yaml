@@ -1,13 +1,13 @@
 # Databases, containers, clusters and clouds.
 psql pgcli:
   values: -U|--username -p|--port -v|--set -P -F -o
-  options: {-c|--command: sql, -f|--file: sql-file, -h|--host: host, -d|--dbname: maybe-url}
-  operands: maybe-url*
+  options: {-c|--command: sql, -f|--file: sql-file, -h|--host: host, -d|--dbname: database-name}
+  operands: database-name text*
   stdin: sql
 mysql mariadb mycli mysqlsh:
-  values: -u|--user -P|--port -D|--database -S
-  options: {-e|--execute: sql, -h|--host: host}
-  operands: text*
+  values: -u|--user -P|--port -S
+  options: {-e|--execute: sql, -h|--host: host, -D|--database: database-name}
+  operands: database-name*
   stdin: sql
 sqlite3 sqlite duckdb litecli:
   {style: long, values: -separator, options: {-cmd -c -s: sql, -init: sql-file}, operands: database sql*, stdin: sql}
@@ -21,7 +21,11 @@ influx: {style: long, options: {-execute: sql}, operands: text*}
 cypher-shell: {values: -u -p -a -d, operands: orm*, stdin: orm}
 mongo mongosh: {values: -u -p --port, options: {--eval: orm, --host: host}, operands: maybe-url*, stdin: orm}
 redis-cli valkey-cli keydb-cli:
-  {values: -p -a -n --user --pass, options: {-h: host, -u: maybe-url}, operands: text*, stdin: subcommands}
+  values: -p -a -n --user --pass
+  options: {-h: host, -u: maybe-url}
+  operands: text*
+  stdin: subcommands
+  prints: names  # So that `keys '*'` stands for all keys.
 bq: {subcommands: {query: {operands: sql*, stdin: sql, traits: network}}, traits: network}
 turso: {subcommands: {db: {subcommands: {shell: {operands: text sql*, stdin: sql}}}}, traits: network}
 wrangler: {options: {--command: sql, --file: sql-file}, operands: text*, traits: network}
@@ -36,8 +40,12 @@ rails rake:
   subcommands: {runner r: {values: -e, operands: orm}, console c: {stdin: orm}, dbconsole db: {stdin: sql}}
 artisan: {operands: text*, subcommands: {tinker: {options: {--execute: orm}, stdin: orm}}}
 sail ddev lando: {operands: maybe-command}
-dropdb dropuser pg_restore pg_dump mysqladmin mongorestore supabase alembic flyway liquibase knex:
+dropdb: {values: -h -p -U, operands: database-name}
+dropuser pg_restore pg_dump mysqladmin mongorestore alembic flyway liquibase knex:
   {operands: text*}
+supabase wp:
+  {operands: text*, subcommands: {db: {subcommands: {query: {operands: sql*, stdin: sql}}}}}
+drush: {operands: text*, subcommands: {"sql:query sql-query sqlq": {operands: sql*}}}
 sequelize typeorm drizzle-kit diesel sqlx dbmate goose dotnet: {operands: text*}
 
 docker podman nerdctl:
@@ -76,13 +84,13 @@ kubectl oc:
     run: {values: --image --env --restart, operands: text command, handler: container}
     get: {subcommands: {secret secrets: {reveals: /dev/secret-store -o=json* -o=yaml -o=go-template*}}}
     config: {subcommands: {view: {reveals: ~/.kube/config --raw --flatten}}}
-microk8s k3s: {operands: maybe-command}
+microk8s k3s tsh tailscale rtk: {operands: maybe-command}
 helm helmfile: {values: -n|--namespace --kube-context -f|--values --set, operands: text*, traits: network}
 terraform tofu terragrunt pulumi:
   {style: long, values: -var -var-file -target -out, operands: text*, stdin: answers, traits: network}
 aws:
-  values: --profile --region --output --query --endpoint-url
-  options: {--sql --query-string --statement: sql}
+  values: --profile --region --output --query
+  options: {--sql --query-string --statement: sql, --endpoint-url: host}
   operands: text*
   traits: network
   subcommands:
@@ -108,11 +116,18 @@ heroku:
   operands: text*
   traits: network
   subcommands: {run: {operands: joined-script}, "pg:psql": {options: {-c|--command: sql}, stdin: sql}}
-railway doppler op infisical: {operands: text*, traits: network, subcommands: {run: {operands: command}}}
+railway doppler infisical: {operands: text*, traits: network, subcommands: {run: {operands: command}}}
+op: {operands: text*, traits: network, subcommands: {run: {operands: command}, read: {reveals: /dev/secret-store}}}
+az:
+  operands: text*
+  traits: network
+  subcommands:
+    account: {subcommands: {get-access-token: {reveals: ~/.azure/msal_token_cache.json}}}
+    keyvault: {subcommands: {secret: {subcommands: {show: {reveals: /dev/secret-store}}}}}
 fly flyctl: {values: -a|--app, options: {-C|--command: shell}, operands: text*, traits: network}
 vagrant: {options: {-c|--command: shell}, operands: text*}
 ansible: {values: -i -m -u, options: {-a|--args: shell, --private-key: uses}, operands: text*, traits: network}
-az doctl hcloud linode-cli oci ibmcloud openstack vercel netlify firebase cdk sam serverless sls:
+doctl hcloud linode-cli oci ibmcloud openstack vercel netlify firebase cdk sam serverless sls:
   {operands: text*, traits: network}
 vault: {subcommands: {kv: {subcommands: {get: {reveals: /dev/secret-store}}}}, operands: text*, traits: network}
 eksctl argocd flux consul nomad pscale neonctl atlas s3cmd mc azd amplify: {operands: text*, traits: network}

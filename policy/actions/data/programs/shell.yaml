@@ -19,7 +19,7 @@ ps pgrep pidof lsof: {operands: text*, prints: processes, traits: local}
   {operands: text*, prints: nothing, traits: inert}
 date seq expr id whoami uname hostname uptime nproc free yes tput clear man:
   {operands: text*, prints: nothing, traits: local}
-kill pkill killall: {values: -s|--signal, operands: text*, prints: nothing}
+kill pkill killall: {values: -s|--signal -u|-U|--user|--euid|--uid, operands: text*, prints: nothing}
 trap: {operands: shell text*, traits: inert}
 eval: {operands: joined-script, handler: eval}
 source .: {operands: program, handler: source}
@@ -78,7 +78,7 @@ env:
 command: {flags: -p -v -V, operands: command, handler: command}
 builtin nohup setsid busybox toybox unbuffer chronic noglob nocorrect fakeroot eatmydata torsocks winpty:
   {operands: command}
-cross-env shx catchsegv dbus-run-session valgrind tini dumb-init arch xcrun rlwrap: {operands: command}
+cross-env shx catchsegv dbus-run-session valgrind tini dumb-init arch xcrun rlwrap ssh-agent: {operands: command}
 exec: {values: -a, operands: command}
 time: {values: -f|--format -o|--output, operands: command}
 nice ionice: {values: -n|--adjustment -c|--class, operands: command}
