@@ -72,13 +72,10 @@ def check_reply(api, status, content_type, raw):
 
 def without_providers_gaps(api, events):
     """The proxy passes unknown events, and makes up no start, id or type that the provider left out."""
-    for part in (
-        at(events, "*", "content_block")
-        + at(events, "*", "item")
-        + at(events, "*", "response", "output", "*")
-    ):
-        part.setdefault("type", None)
-        part.pop("id", None)
+    items = at(events, "*", "item") + at(events, "*", "response", "output", "*")
+    for part in items + at(events, "*", "content_block"):
+        if isinstance(part, dict):
+            part.update(type=str(part.get("type")), id=None)
     if api == "chat":
         return [
             event if any(at(events, "*", "id")) else event | {"id": "-"} for event in events[:-1]
