@@ -49,13 +49,13 @@ _INSIDE, _OUTSIDE = _compile_places()
 class Site:
     """The file system as one call sees it. Nothing here looks at a real one."""
 
-    __slots__ = ("_own_paths", "_places", "home", "is_windows", "workspace")
+    __slots__ = ("_places", "home", "is_windows", "own_paths", "workspace")
 
     def __init__(self, workspace: str | None, own_paths: tuple[str, ...] = ()) -> None:
         self.workspace = "."
         self.home = "~"
         self.is_windows = False
-        self._own_paths = own_paths
+        self.own_paths = own_paths
         self._places: dict[str, set[str]] = {}
         if workspace:
             self.workspace = workspace if _is_normal(workspace) else self.resolve(workspace, ".")
@@ -140,7 +140,7 @@ class Site:
             places.add("outside")
         if (relative in (None, ".") or folder is not path) and self._holds_workspace(folder):
             places.add("workspace-root")
-        for own in self._own_paths:
+        for own in self.own_paths:
             if self._is_within(path, own, is_wild=is_wild):
                 places.add(_place_of_own(own))
         return places
@@ -148,7 +148,7 @@ class Site:
     def places_below(self, path: str) -> set[str]:
         """callgate's own files inside a folder: they go when the folder does."""
         folder = emptied_folder(path) + "/"
-        return {_place_of_own(own) for own in self._own_paths if own.startswith(folder)}
+        return {_place_of_own(own) for own in self.own_paths if own.startswith(folder)}
 
     def _holds_workspace(self, folder: str) -> bool:
         if self.workspace == ".":

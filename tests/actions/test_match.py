@@ -1,7 +1,7 @@
 import pytest
 
 from policy.actions import ActionIndex, ActionMatch
-from tests.actions.support import steps_of
+from tests.actions.support import rule_for, steps_of
 
 
 def matches(line, *, strict=False, **keys):
@@ -113,3 +113,12 @@ def test_the_right_rules_are_found_among_many():
 def test_mistakes_are_named(keys, message):
     with pytest.raises(ValueError, match=message):
         ActionMatch(**keys)
+
+
+def test_a_remembered_answer_does_not_serve_another_workspace_command_or_state_folder():
+    for _ in range(2):
+        assert not rule_for("rm -rf /srv/a/build", workspace="/srv/a")
+        assert rule_for("rm -rf /srv/a/build", workspace="/srv/b") == "filesystem.outside"
+        assert rule_for("rm -rf /srv/a/build", workspace="/srv/a", own_paths=("/srv/a/build",))
+        assert not rule_for("rm notes.txt")
+        assert rule_for("shred notes.txt") == "filesystem.shred"

@@ -24,6 +24,8 @@ def split_pattern(text: str) -> list[str]:
 
 
 def has_option(step: Step, choices: str) -> bool:
+    if not has_wildcard(choices):
+        return not set(step.options).isdisjoint(choices.split("|"))
     return any(word_matches(option, choice) for choice in choices.split("|") for option in step.options)
 
 
@@ -66,7 +68,7 @@ class CommandLookup:
         rules: set[int] = set()
         for program in (step.program, _ANY_PROGRAM):
             if by_word := self._by_program.get(program):
-                operands = [_plain(operand) for operand in step.operands]
+                operands = list(map(_plain, step.operands))
                 for key in by_word.keys() & {"", *operands, *step.options}:
                     rules.update(pattern.rule for pattern in by_word[key] if pattern.matches(step, operands))
         return rules

@@ -1,6 +1,7 @@
 """Finds the rules that match a step by look-up, so that their number hardly matters."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from operator import attrgetter
 
 from msgspec import Struct
@@ -10,6 +11,13 @@ from policy.actions.match.commands import CommandLookup
 from policy.actions.match.keys import PATH_KEYS, ActionMatch
 from policy.actions.match.lookups import NO_RULES, HostLookup, Lookup, PathLookup, Rules, WordLookup
 from policy.actions.step import Step
+
+_MEMO_SIZE = 4096
+_MAX_MEMOISED = 512  # Characters in the paths, hosts and traits of one step.
+_WORD_KEYS = ("command", "options")
+# All that the other keys look at.
+_effects = attrgetter("reads", "shows", "sends", "uses", "writes", "deletes", "hosts", "sql", "traits")
+_Met = tuple[dict[str, Rules], Rules]  # The rules met under each key, and those that one of the keys leads.
 
 
 class _Rule(Struct, frozen=True):
@@ -23,7 +31,7 @@ class _Key:
     def __init__(self, name: str) -> None:
         self.values: Callable[[Step], Sequence[str]] = attrgetter("program" if name == "command" else name)
         self.led: set[int] = set()  # The rules for which this is the first key.
-        self._name = name
+        self.name = name
         self._commands = CommandLookup()
         self._lookup: Lookup = (
             PathLookup() if name in PATH_KEYS else HostLookup() if name == "hosts" else WordLookup()
@@ -31,16 +39,16 @@ class _Key:
         self._strict: set[int] = set()  # The rules that all of a step's values must meet.
 
     def add(self, pattern: str, rule: int, *, is_strict: bool) -> None:
-        if self._name == "command":
+        if self.name == "command":
             self._commands.add(pattern, rule, is_strict=is_strict)
             return
-        if is_strict and self._name not in ("traits", "options"):
+        if is_strict and self.name not in ("traits", "options"):
             self._strict.add(rule)
-        for each in sql.covered_by(pattern.lower(), is_strict) if self._name == "sql" else [pattern]:
+        for each in sql.covered_by(pattern.lower(), is_strict) if self.name == "sql" else [pattern]:
             self._lookup.add(each, rule)
 
     def met_by(self, step: Step) -> Rules:
-        if self._name == "command":
+        if self.name == "command":
             return self._commands.find(step)
         rules = NO_RULES
         values = self.values(step)
@@ -68,8 +76,10 @@ class ActionIndex:
             rule = self._add(match, is_strict)
             self._positions[rule] = position
             self._keys[self._rules[rule].keys[0]].led.add(rule)
-        self._leading = [(name, key.values, key) for name, key in self._keys.items() if key.led]
-        self._leading_without_paths = [entry for entry in self._leading if entry[0] not in PATH_KEYS]
+        self._word_keys = [key for key in self._keys.values() if key.led and key.name in _WORD_KEYS]
+        self._effect_keys = [key for key in self._keys.values() if key.led and key.name not in _WORD_KEYS]
+        self._none_met = {key.name: NO_RULES for key in self._effect_keys}
+        self._memo: dict[object, _Met] = {}
 
     def _add(self, match: ActionMatch, is_strict: bool) -> int:
         exceptions = tuple(self._add(exception, not is_strict) for exception in match.exceptions)
@@ -83,16 +93,29 @@ class ActionIndex:
 
     def matching(self, step: Step) -> list[int]:
         """The positions of the entries that match, in order."""
-        met: dict[str, Rules] = {}
-        candidates: set[int] = set()
-        has_paths = step.reads or step.writes or step.deletes or step.uses or step.shows or step.sends
-        for name, values, key in self._leading if has_paths else self._leading_without_paths:
-            if values(step) and (rules := key.met_by(step)):
-                met[name] = rules
-                candidates |= rules & key.led
+        facts = _effects(step), step.site.workspace, step.site.own_paths
+        met, candidates = self._memo.get(facts) or self._meet_effects(step, facts)
+        for key in self._word_keys:
+            if rules := key.met_by(step):
+                met, candidates = {**met, key.name: rules}, candidates | (rules & key.led)
         if not candidates:
             return []
+        met = met.copy()
         return sorted(self._positions[rule] for rule in candidates if self._holds(rule, step, met))
+
+    def _meet_effects(self, step: Step, facts: object) -> _Met:
+        """Agents touch the same few paths all day, so the answer is kept."""
+        met = self._none_met.copy()
+        candidates = NO_RULES
+        for key in self._effect_keys:
+            if key.values(step) and (rules := key.met_by(step)):
+                met[key.name] = rules
+                candidates = candidates | (rules & key.led)
+        if len("".join(chain(*_effects(step)))) <= _MAX_MEMOISED:
+            if len(self._memo) >= _MEMO_SIZE:
+                self._memo = {}
+            self._memo[facts] = met, candidates
+        return met, candidates
 
     def _holds(self, rule: int, step: Step, met: dict[str, Rules]) -> bool:
         for name in self._rules[rule].keys:

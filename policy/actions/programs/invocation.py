@@ -32,13 +32,13 @@ class Invocation:
         self._sort_words()
 
     def has(self, *options: str) -> bool:
-        return any(option in self.step.options for option in options)
+        return not set(options).isdisjoint(self.step.options)
 
     def all(self, role: str) -> list[str]:
         return [word for its_role, word in self.values if its_role == role]
 
     def last(self, role: str) -> str | None:
-        return next((word for its_role, word in reversed(self.values) if its_role == role), None)
+        return dict(self.values).get(role)
 
     def _sort_words(self) -> None:
         step, words, arguments = self.step, self.step.words, self.arguments

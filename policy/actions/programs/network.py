@@ -16,11 +16,10 @@ def download(invocation: Invocation) -> str:
     roles.apply(invocation)
     is_saved = invocation.has("--remote-name") or invocation.step.program == "wget"
     if is_saved and not invocation.all("writes") and not invocation.has("--spider"):
+        folder = invocation.last("folder") or "."
         for url in invocation.all("url"):
             name = basename(url.partition("?")[0]) or "index.html"
-            invocation.shell.write(
-                invocation.step, f"{invocation.last('folder') or '.'}/{name}", marks.DOWNLOADED
-            )
+            invocation.shell.write(invocation.step, f"{folder}/{name}", marks.DOWNLOADED)
     return marks.DOWNLOADED
 
 
