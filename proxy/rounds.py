@@ -21,6 +21,7 @@ from proxy.views import Views
 
 MAX_HELD = 16 << 20  # Characters of one round's calls. Whole files arrive as arguments.
 MAX_REPLY_BYTES = 256 << 20  # Of one round, calls aside: about a million streamed tokens.
+FEW_EVENTS = 4  # Up to this many are quicker to take one by one.
 
 # What reading a reply raises when its values have the wrong types.
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
@@ -107,13 +108,16 @@ class Rounds:
         received = 0
         while True:
             held = reply.held
-            payloads: Iterable[bytes] = events.feed(chunk) if chunk else events.close()
+            payloads = events.feed(chunk) if chunk else events.close()
             if reply.filtered:
-                payloads = takewhile(lambda _: not self._is_aborting(), payloads)
-            await self._pass_on(reply.feed(payloads))
+                await self._pass_on(reply.feed(takewhile(lambda _: not self._is_aborting(), payloads)))
+            elif len(payloads) == 1 and isinstance(piece := reply.take_routine(payloads[0]), bytes):
+                outlet.queued += piece  # The usual read of a model that is writing: one token.
+            elif not (held and len(payloads) > FEW_EVENTS and reply.hold_all(payloads)):
+                await self._pass_on(reply.feed(payloads))
             if reply.held == held:
                 received += len(chunk)
-            if reply.held or received > MAX_REPLY_BYTES:
+            if reply.held > (MAX_HELD if held else 0) or received > MAX_REPLY_BYTES:
                 self._check_size(received)
             if not chunk or reply.ended or (reply.filtered and self._is_aborting()):
                 return  # What is queued goes out with the ending, in one write.

@@ -53,6 +53,10 @@ class Reply(ABC):
         for data in payloads:
             if self.ended:
                 return
+            if (piece := self.take_routine(data)) is not None:
+                if piece:
+                    yield piece
+                continue
             try:
                 event = loads(data)
             except ValueError as error:
@@ -110,6 +114,14 @@ class Reply(ABC):
     @abstractmethod
     def failed_body(self, failure: ProviderFailure) -> bytes:
         """A whole reply that the provider failed under status 200, without any call that it held."""
+
+    def hold_all(self, payloads: list[bytes]) -> bool:
+        """Takes a whole read at once, if it is nothing but pieces of one call."""
+        return False
+
+    @abstractmethod
+    def take_routine(self, data: bytes) -> Piece | None:
+        """What to send for a piece of text or arguments. None leaves the event to `take`."""
 
     @abstractmethod
     def take(self, event: Json, data: bytes) -> Iterable[Piece]:

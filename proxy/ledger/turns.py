@@ -20,6 +20,11 @@ from proxy.ledger.vault import Key, Vault, unseal
 
 Calls = list[tuple[str, str, Json]]
 
+# An entry is written before its marks are released, so an echoed mark without one never gets one.
+# Histories come back on every turn, and this spares their marks a second look-up.
+_unfiled: set[int] = set()
+MAX_UNFILED = 70_000  # About 4 MB.
+
 
 class Echoed:
     """What an echo says, in the terms that survive every client's re-encoding."""
@@ -129,10 +134,15 @@ class Ledger:
         request, vault = self._request, self._vault
         if not (request.has_turns or request.thread):
             return
-        by_anchor = vault.anchor_keys("turn", request.anchors)
+        tagged = zip(request.anchors, _tags(vault, request.anchors), strict=True)
+        marks = [mark for mark, tag in tagged if tag not in _unfiled]
+        by_anchor = vault.anchor_keys("turn", marks)
         flag = vault.key("flag", self._conversation)
         thread = [thread_key(vault, request.thread)] if request.thread else []
         found = await vault.get([*by_anchor.values(), flag, *thread])
+        if len(_unfiled) > MAX_UNFILED:
+            _unfiled.clear()
+        _unfiled.update(_tags(vault, [mark for mark in marks if by_anchor.get(mark) not in found]))
         if thread and thread[0] in found:
             request.resumed = unseal(thread[0], found.pop(thread[0]), Thread)
         if not found:
@@ -173,6 +183,7 @@ class Ledger:
         rows: dict[Key, Any] = {thread_key(vault, name): thread for name, thread in threads.items()}
         if entry:
             marks = [*anchors, *entry.closing_anchors[:1], *(call[0] for call in entry.calls[:1])]
+            _unfiled.difference_update(_tags(vault, marks))
             keys = list(vault.anchor_keys("turn", marks).values())
             if entry.text or entry.calls:
                 keys += self._places[0].keys(len(self._request.items), entry.text, entry.calls, count=False)
@@ -181,6 +192,11 @@ class Ledger:
         if self._request.itemized:
             rows |= {withheld_key(vault, proposal.id, proposal.call): True for proposal in withheld}
         await vault.put(rows)
+
+
+def _tags(vault: Vault, marks: list[str]) -> list[int]:
+    scope = hash(vault.scope)
+    return [hash(mark) ^ scope for mark in marks]
 
 
 def thread_key(vault: Vault, name: str) -> Key:

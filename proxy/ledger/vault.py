@@ -30,20 +30,18 @@ class Vault:
 
     def __init__(self, store: Store, caller: Caller) -> None:
         self._store = store
-        self._caller = caller
+        self._credential = caller.credential
+        self.scope = caller.agent, caller.team, caller.subject.id
 
     def anchor_keys(self, purpose: str, marks: Iterable[str]) -> dict[str, Key]:
         """Keys from random ids. They leave out the credential, so that they outlive a refreshed login."""
-        caller = self._caller
-        scope = dumps((purpose, caller.agent, caller.team, caller.subject.id))
+        scope = dumps((purpose, *self.scope))
         return {
             mark: blake2b(scope + mark.encode(errors="replace")).digest() for mark in marks if is_random(mark)
         }
 
     def key(self, purpose: str, *material: Any) -> Key:
-        caller = self._caller
-        scoped = purpose, caller.agent, caller.team, caller.subject.id, caller.credential, material
-        return blake2b(dumps(scoped)).digest()
+        return blake2b(dumps((purpose, *self.scope, self._credential, material))).digest()
 
     async def get(self, keys: Iterable[Key]) -> dict[Key, bytes]:
         """The entries that exist, still sealed."""

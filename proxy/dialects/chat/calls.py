@@ -47,6 +47,13 @@ class Draft:
             pieces.append(piece)
         return grown
 
+    def add_texts(self, pieces: list[str]) -> int:
+        lengths = list(map(len, pieces))
+        if max(lengths) > _LONG_PIECE:
+            return sum(map(self.add_text, pieces))
+        self.pieces += filter(None, pieces)
+        return sum(lengths)
+
     def is_complete(self) -> bool:
         if self.kind == "custom" or self.fault:
             return True

@@ -5,13 +5,11 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from msgspec import DecodeError
-
 from policy.types import Json
 from proxy.dialects.chat.choice import ASIDES, CUT_REASONS, Choice, combined, other_blocks
-from proxy.dialects.chat.routine import decode_routine
 from proxy.dialects.openai_errors import error_body
 from proxy.dialects.reply import Interruption, Piece, Reply
+from proxy.dialects.routine import NOT_ROUTINE, chat_chunk, repeated_pieces
 from proxy.dialects.turn import Passage, Text, Turn, token_count
 from proxy.errors import Failure, ProviderFailure, unreadable
 from proxy.jsontext import dumps, loads_marked, member, objects, string
@@ -35,36 +33,45 @@ class ChatReply(Reply):
         self._usage: Json | None = None
         self._usage_chunk: Json | None = None
 
-    def feed(self, payloads: Iterable[bytes]) -> Iterator[Piece]:
-        """Nearly all of a stream is routine chunks, so those are dealt with here, in one loop."""
-        choice = None if self.ended else self._choices.get(0)
-        for data in payloads:
-            try:
-                chunk = decode_routine(data)
-            except (DecodeError, ValueError, RecursionError):
-                chunk = None
-            if chunk and choice:
-                delta = chunk.choices[0].delta
-                text, reasoning, calls = delta.content, delta.reasoning_content, delta.tool_calls
-                if calls:
-                    if not (text or reasoning) and (draft := choice.drafts.by_index.get(calls[0].index)):
-                        self.held += draft.add_text(calls[0].function.arguments)
-                        continue
-                elif self.filtered:
-                    if text and not (reasoning or choice.unfinished):
-                        choice.passage.pieces.append(text)
-                        yield Text(choice.passage, text)
-                        continue
-                # With a key named twice, another parser could find a call where ours finds none.
-                elif self.live and chunk.id == self.id and data.find(b"_call") < 0:
-                    if text:
-                        choice.passage.pieces.append(text)
-                    if reasoning:
-                        choice.fields.setdefault("reasoning_content", []).append(reasoning)
-                    yield b"data: %b\n\n" % data
-                    continue
-            yield from super().feed([data])
-            choice = None if self.ended else self._choices.get(0)
+    def take_routine(self, data: bytes) -> Piece | None:
+        try:
+            chunk, choice = chat_chunk(data), self._choices[0]
+        except (*NOT_ROUTINE, KeyError):
+            return None
+        delta = chunk.choices[0].delta
+        text, reasoning, calls = delta.content, delta.reasoning_content, delta.tool_calls
+        if calls:
+            if text or reasoning or not (draft := choice.drafts.by_index.get(calls[0].index)):
+                return None
+            self.held += draft.add_text(calls[0].function.arguments)
+            return b""
+        if self.filtered:
+            if not text or reasoning or choice.unfinished:
+                return None
+            choice.passage.pieces.append(text)
+            return Text(choice.passage, text)
+        # With a key named twice, another parser could find a call where ours finds none.
+        if not self.live or chunk.id != self.id or data.find(b"_call") >= 0:
+            return None
+        if text:
+            choice.passage.pieces.append(text)
+        if reasoning:
+            choice.fields.setdefault("reasoning_content", []).append(reasoning)
+        return b"data: %b\n\n" % data
+
+    def hold_all(self, payloads: list[bytes]) -> bool:
+        try:
+            delta, drafts = chat_chunk(payloads[0]).choices[0].delta, self._choices[0].drafts
+        except (*NOT_ROUTINE, KeyError):
+            return False
+        if not delta.tool_calls or delta.content or delta.reasoning_content:
+            return False
+        [fragment] = delta.tool_calls
+        draft = drafts.by_index.get(fragment.index)
+        if not (draft and (pieces := repeated_pieces(payloads, b"arguments", fragment.function.arguments))):
+            return False
+        self.held += draft.add_texts(pieces)
+        return True
 
     def take(self, event: Json, data: bytes) -> Iterable[Piece]:
         if event.get("error"):

@@ -9,6 +9,7 @@ from proxy.dialects.messages.blocks import DELTAS, HOSTED, Block, block_events
 from proxy.dialects.messages.errors import error_body
 from proxy.dialects.messages.request import block_anchor
 from proxy.dialects.reply import Interruption, Piece, Reply, reread
+from proxy.dialects.routine import NOT_ROUTINE, messages_delta
 from proxy.dialects.sse import named_event
 from proxy.dialects.turn import Passage, Proposal, Text, Turn, token_count
 from proxy.errors import Failure, ProviderFailure, unreadable
@@ -37,6 +38,26 @@ class MessagesReply(Reply):
         self._by_index: dict[Any, Block] = {}
         self._newest: dict[str, Block] = {}  # By the key of each kind of delta that it can take.
         self._proposals: dict[Block, Proposal] = {}
+
+    def take_routine(self, data: bytes) -> Piece | None:
+        try:
+            event = messages_delta(data)
+            block, delta = self._by_index[event.index], event.delta
+        except (*NOT_ROUTINE, KeyError):
+            return None
+        if block.is_held and delta.type == "input_json_delta" and delta.partial_json:
+            block.pieces.setdefault("partial_json", []).append(delta.partial_json)
+            self.held += len(delta.partial_json)
+            return b""
+        if block.closed or block.index != event.index or self.filtered:
+            return None
+        if block.passage and delta.type == "text_delta" and delta.text:
+            block.passage.pieces.append(delta.text)
+        elif block.kind == "thinking" and delta.type == "thinking_delta" and delta.thinking:
+            block.pieces.setdefault("thinking", []).append(delta.thinking)
+        else:
+            return None
+        return b"event: content_block_delta\ndata: %b\n\n" % data
 
     def take(self, event: Json, data: bytes) -> Iterable[Piece]:
         kind = event.get("type")

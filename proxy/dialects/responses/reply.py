@@ -12,6 +12,7 @@ from proxy.dialects.reply import Interruption, Piece, Reply
 from proxy.dialects.responses.items import as_judged, has_object_arguments, nature, proposal_of, read_call
 from proxy.dialects.responses.request import ResponsesRequest, item_anchors
 from proxy.dialects.responses.slots import STREAMED_CALLS, WORDS, Slot, item_events, text_part
+from proxy.dialects.routine import NOT_ROUTINE, responses_delta
 from proxy.dialects.sse import named_event
 from proxy.dialects.turn import Passage, Proposal, Text, Turn, cut_off, token_count
 from proxy.errors import Failure, ProviderFailure, unreadable
@@ -46,6 +47,26 @@ class ResponsesReply(Reply):
         self._slots: list[Slot] = []
         self._by_mark: dict[Any, Slot] = {}  # By item id, call id and the provider's output index.
         self._proposals: dict[Slot, Proposal] = {}
+
+    def take_routine(self, data: bytes) -> Piece | None:
+        try:
+            event = responses_delta(data)
+            slot = self._by_mark[event.item_id]
+        except (*NOT_ROUTINE, KeyError):
+            return None
+        if event.type.startswith(_CALL_EVENTS):
+            if slot.relayed or not event.delta:
+                return None
+            slot.pieces.append(event.delta)
+            self.held += len(event.delta)
+            return b""
+        in_step = slot.index == event.output_index and self._sequence == event.sequence_number
+        if not in_step or slot.done or slot.sealed or self.filtered:
+            return None
+        if event.type == "response.output_text.delta":
+            self._passage(slot, event.content_index, "text").pieces.append(event.delta)
+        self._sequence += 1
+        return b"event: %b\ndata: %b\n\n" % (event.type.encode(), data)
 
     def take(self, event: Json, data: bytes) -> Iterable[Piece]:
         kind = event.get("type")
