@@ -108,8 +108,6 @@ def parallel(invocation: Invocation) -> str:
     shell = invocation.shell
     if "dry-run" in invocation.step.traits:
         return marks.OUTPUT
-    if not items and count == len(words) and not invocation.has("-a", "--version", "--citation"):
-        invocation.step.add_trait("runs-hidden")  # It waits for the rest of each command to be typed.
     if not template:
         return shell.fork().run_text("\n".join(items))
     if len(template) == 1:
