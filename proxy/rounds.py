@@ -21,7 +21,6 @@ from proxy.views import Views
 
 MAX_HELD = 16 << 20  # Characters of one round's calls. Whole files arrive as arguments.
 MAX_REPLY_BYTES = 256 << 20  # Of one round, calls aside: about a million streamed tokens.
-FEW_EVENTS = 4  # Up to this many are quicker to take one by one.
 
 # What reading a reply raises when its values have the wrong types.
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
@@ -111,9 +110,11 @@ class Rounds:
             payloads = events.feed(chunk) if chunk else events.close()
             if reply.filtered:
                 await self._pass_on(reply.feed(takewhile(lambda _: not self._is_aborting(), payloads)))
+            elif held and payloads and reply.hold_all(payloads):
+                pass  # Nothing but pieces of one call, so nothing to send.
             elif len(payloads) == 1 and isinstance(piece := reply.take_routine(payloads[0]), bytes):
                 outlet.queued += piece  # The usual read of a model that is writing: one token.
-            elif not (held and len(payloads) > FEW_EVENTS and reply.hold_all(payloads)):
+            else:
                 await self._pass_on(reply.feed(payloads))
             if reply.held == held:
                 received += len(chunk)

@@ -10,6 +10,7 @@ import orjson
 from msgspec import Struct
 
 NOT_ROUTINE = (msgspec.DecodeError, ValueError, RecursionError)  # What the decoders raise.
+_NEWLINE = ord("\n")
 
 
 class _Function(Struct, gc=False, forbid_unknown_fields=True):
@@ -82,19 +83,25 @@ responses_delta = msgspec.json.Decoder(ResponsesDelta).decode
 _strings = msgspec.json.Decoder(list[str]).decode
 
 
-def repeated_pieces(payloads: list[bytes], key: bytes, first_piece: str) -> list[str] | None:
-    """The string under `key` in each event, if the events differ in nothing else. Parses only those."""
-    head, member, rest = payloads[0].partition(b'"%b":' % key)
-    literal = orjson.dumps(first_piece)
-    if not rest.startswith(literal) or member in rest:
-        return None
-    head, tail = head + member + b'"', rest[len(literal) - 1 :]
-    if not (payloads[-1].startswith(head) and payloads[-1].endswith(tail)):
-        return None
-    # A newline stays wherever two events do not meet in just this way, and no JSON string can hold one.
-    inner = b"\n".join(payloads)[len(head) : -len(tail)].replace(tail + b"\n" + head, b'","')
-    try:
-        pieces = _strings(b'["%b"]' % inner)
-    except NOT_ROUTINE:
-        return None
-    return pieces if len(pieces) == len(payloads) and b"\n" not in inner else None
+class Mould:
+    """The bytes around one string in an event. Many servers send all pieces of a call in the same ones."""
+
+    def __init__(self, event: bytes, key: bytes, value: str) -> None:
+        head, member, rest = event.partition(b'"%b":' % key)
+        literal = orjson.dumps(value)
+        self._is_sure = rest.startswith(literal) and member not in rest
+        self._head, self._tail = head + member + b'"', rest[len(literal) - 1 :]
+        self._seam = self._tail + b"\n" + self._head
+
+    def values_in(self, events: list[bytes]) -> list[str] | None:
+        """That string of each event, if they all differ in nothing else. Only the strings are parsed."""
+        if not (self._is_sure and events[-1].endswith(self._tail) and events[0].startswith(self._head)):
+            return None
+        inner = b"\n".join(events)[len(self._head) : -len(self._tail)].replace(self._seam, b'","')
+        if _NEWLINE in inner:  # Two events do not meet in that seam.
+            return None
+        try:
+            values = _strings(b'["%b"]' % inner)
+        except NOT_ROUTINE:
+            return None
+        return values if len(values) == len(events) else None

@@ -23,7 +23,7 @@ def opened(*names):
     reply = CHAT.reply(CHAT.request(b"{}"), streamed=True, live=True)
     reply.begin()
     calls = [{"index": at, "id": name, "function": {"name": name}} for at, name in enumerate(names)]
-    list(reply.feed([chunk({"tool_calls": calls})]))
+    list(reply.feed([chunk({"tool_calls": calls}), fragment("")]))
     return reply
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policy.types import Json
+from proxy.dialects.chat.calls import Draft
 from proxy.dialects.chat.choice import ASIDES, CUT_REASONS, Choice, combined, other_blocks
 from proxy.dialects.openai_errors import error_body
 from proxy.dialects.reply import Interruption, Piece, Reply
-from proxy.dialects.routine import NOT_ROUTINE, chat_chunk, repeated_pieces
+from proxy.dialects.routine import NOT_ROUTINE, Mould, chat_chunk
 from proxy.dialects.turn import Passage, Text, Turn, token_count
 from proxy.errors import Failure, ProviderFailure, unreadable
 from proxy.jsontext import dumps, loads_marked, member, objects, string
@@ -32,6 +33,7 @@ class ChatReply(Reply):
         self._closing: Json = {}  # The top-level keys of the chunk with the finish reason.
         self._usage: Json | None = None
         self._usage_chunk: Json | None = None
+        self._mould: tuple[Mould, Draft] | None = None  # Of the call that is streaming now.
 
     def take_routine(self, data: bytes) -> Piece | None:
         try:
@@ -43,7 +45,9 @@ class ChatReply(Reply):
         if calls:
             if text or reasoning or not (draft := choice.drafts.by_index.get(calls[0].index)):
                 return None
-            self.held += draft.add_text(calls[0].function.arguments)
+            piece = calls[0].function.arguments
+            self.held += draft.add_text(piece)
+            self._mould = self._mould or (Mould(data, b"arguments", piece), draft)
             return b""
         if self.filtered:
             if not text or reasoning or choice.unfinished:
@@ -60,20 +64,16 @@ class ChatReply(Reply):
         return b"data: %b\n\n" % data
 
     def hold_all(self, payloads: list[bytes]) -> bool:
-        try:
-            delta, drafts = chat_chunk(payloads[0]).choices[0].delta, self._choices[0].drafts
-        except (*NOT_ROUTINE, KeyError):
+        if not self._mould:
             return False
-        if not delta.tool_calls or delta.content or delta.reasoning_content:
-            return False
-        [fragment] = delta.tool_calls
-        draft = drafts.by_index.get(fragment.index)
-        if not (draft and (pieces := repeated_pieces(payloads, b"arguments", fragment.function.arguments))):
+        mould, draft = self._mould
+        if not (pieces := mould.values_in(payloads)):
             return False
         self.held += draft.add_texts(pieces)
         return True
 
     def take(self, event: Json, data: bytes) -> Iterable[Piece]:
+        self._mould = None  # This event may start another call at the same index.
         if event.get("error"):
             raise ProviderFailure(event["error"])
         choices = event.get("choices")
