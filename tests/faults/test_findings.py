@@ -72,3 +72,14 @@ def test_no_call_rides_along_in_an_event_about_something_else(agent, provider):
 
     provider.play(Turn("Hello.", edit=loaded))
     assert agent.run().text == "Hello." and b"send" not in agent.received
+
+
+@only("responses")
+def test_checked_text_does_not_change_an_item_that_has_ended(connect, shared, provider):
+    def ended_early(events):
+        done = first(events, "output_item.done")
+        at = events.index(first(events, "content_part.added"))
+        return [*events[:at], done | {"item": done["item"] | {"content": []}}, *events[at:]]
+
+    provider.play(Turn("Hello.", edit=ended_early))
+    assert connect(shared(policy={"version": 1, "processors": ["pii"]})).run().text == ""

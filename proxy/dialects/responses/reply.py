@@ -101,7 +101,7 @@ class ResponsesReply(Reply):
             if self.filtered:
                 return (Text(passage, passage.pieces[-1]),)
         elif self.filtered and slot.item.get("type") == "message":
-            return self._take_filtered(slot, kind, event)
+            return () if slot.done else self._take_filtered(slot, kind, event)
         return () if slot.index is None else (self._relayed(event, data, slot.index),)
 
     def _take_arguments(self, slot: Slot, event: Json) -> None:
