@@ -3,10 +3,11 @@
 from contextlib import ExitStack
 
 import pytest
+import yaml
 
-from tests.fleet.rig import Console, Tries
+from tests.fleet.rig import Admin, Console, Tries
 from tests.support.postgres import Postgres
-from tests.support.program import POLICY, write_yaml
+from tests.support.program import POLICY
 
 
 @pytest.fixture
@@ -58,12 +59,10 @@ def open_console(provider, database, tmp_path_factory):
 
 
 @pytest.fixture
-def console(open_console, tmp_path):
-    """With the rig's policy in its store."""
-    console = open_console()
-    write_yaml(tmp_path / "first.yaml", POLICY)
-    console.save((tmp_path / "first.yaml").read_text())
-    return console
+def console(open_console, database):
+    """With the rig's policy in its store from the start, so that the first bundle has it."""
+    Admin(database).save(yaml.safe_dump(POLICY))
+    return open_console()
 
 
 @pytest.fixture
