@@ -36,7 +36,7 @@ class Ruling(Struct):
 
 
 class Gate:
-    def __init__(self, store: Store, desk: "Callable[[Decision], Desk] | None" = None) -> None:
+    def __init__(self, store: Store, desk: "Callable[[Decision], Desk]") -> None:
         self._store, self._desk = store, desk
         self.listeners: list[Callable[[Record], None]] = []  # Hear of every record, as it is logged.
         self.on_request: list[Callable[[Record], None]] = []  # Hear of each new request for approval.
@@ -136,7 +136,7 @@ class Gate:
         return Ruling(decision, record)
 
     async def _approval(self, scene: Scene, asked: Record, decision: Decision) -> Answer | None:
-        approvals = self._desk(decision) if self._desk else self._store.approvals
+        approvals = self._desk(decision)
         if answer := await approvals.spend(asked.fingerprint):
             return answer
         request = await approvals.request(asked)

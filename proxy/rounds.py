@@ -55,10 +55,11 @@ class Rounds:
     async def read(self, body: bytes | None) -> Turn:
         """Sends `body`, or else the agent's own bytes, and reads the answer until it ends or is aborted."""
         chunk = await self._ask(body)
-        self._begin_round(self._provider.headers(), streamed=not is_whole(chunk))
+        is_stream = not is_whole(chunk)
+        self._begin_round(self._provider.headers(), streamed=is_stream)
         reply = self.reply
         try:
-            await (self._read_whole(chunk) if is_whole(chunk) else self._read_stream(chunk))
+            await (self._read_stream(chunk) if is_stream else self._read_whole(chunk))
             if not (aborted := self._is_aborting()):
                 await self._pass_on(reply.close_passages())
             turn = reply.end(aborted=aborted)

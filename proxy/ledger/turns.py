@@ -154,8 +154,12 @@ class Ledger:
                 continue
             keys = by_place.get(echoed) or [by_anchor[mark] for mark in echoed.anchors if mark in by_anchor]
             key = next((key for key in keys if key in found), None)
-            entry = unseal(key, found[key], Entry) if key else None
-            if entry and (echoed.read() if echoed.anchors else echoed.is_start_of(entry)):
+            if key is None:
+                continue
+            entry = unseal(key, found[key], Entry)
+            if echoed.anchors:  # The others were read to find their places.
+                echoed.read()
+            if echoed.anchors or echoed.is_start_of(entry):
                 whole = echoed.is_all_of(entry)
                 request.restorations.append((self._span(at, entry) if whole else echoed.echo, entry, whole))
 

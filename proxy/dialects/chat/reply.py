@@ -87,7 +87,7 @@ class ChatReply(Reply):
             return self._take_choiceless(event)
         if _has_object_arguments(choices):
             event = loads_marked(data.decode())  # Only this parser tells of duplicate keys.
-        return self._take_choices(event, data)
+        return self._take_choices(event)
 
     def _take_choiceless(self, event: Json) -> Iterable[Piece]:
         if event.get("usage"):
@@ -100,7 +100,7 @@ class ChatReply(Reply):
             return (_frame(event | {"id": self.id} if event.get("id") else event),)
         return ()
 
-    def _take_choices(self, event: Json, data: bytes) -> Iterator[Piece]:
+    def _take_choices(self, event: Json) -> Iterator[Piece]:
         for sent in event["choices"]:
             choice, delta, text = self._read_choice(sent, event)
             if not self.streamed:
@@ -181,7 +181,7 @@ class ChatReply(Reply):
         self._closing = document
         self._usage = document.get("usage")
         if self.streamed:
-            return self._take_choices(document, b"")
+            return self._take_choices(document)
         self.id = string(document.get("id"))
         for position, sent in enumerate(document["choices"]):
             self._read_choice({**sent, "index": position}, document)
