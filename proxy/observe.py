@@ -1,12 +1,13 @@
 """Observe mode: the provider's bytes go to the agent as they come, and are read on the side."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import asynccontextmanager, suppress
 
 from multidict import CIMultiDict
 
 from policy.types import Verdict
 from proxy.causes import failure_from
+from proxy.dialects.reply import Piece
 from proxy.errors import Failure, ProviderFailure
 from proxy.gate import Gate
 from proxy.rounds import Rounds, is_whole
@@ -52,6 +53,15 @@ class ObservedRounds(Rounds):
         if chunk := await self._provider.read():
             await self._outlet.send(chunk)
         return chunk
+
+    def _follow(self) -> Awaitable[Iterable[Piece]]:
+        return self._provider.follow(self._pass_and_take)
+
+    def _pass_and_take(self, chunk: bytes) -> Iterable[Piece] | None:
+        if chunk:
+            self._outlet.queued.append(chunk)
+            self._outlet.send_now()
+        return self._take(chunk)
 
     async def _read_rest(self, start: bytes) -> bytes:
         body = await self._provider.read_rest(start)

@@ -7,13 +7,16 @@ from contextlib import suppress
 from aiohttp import web
 from multidict import CIMultiDict
 
+MAX_UNSENT = 64 << 10  # Bytes. Past this the agent is slow to read, and a write waits for it.
+
 
 class Outlet:
     def __init__(self, request: web.BaseRequest) -> None:
         self._request = request
         self._headers: CIMultiDict[str] = CIMultiDict()
         self._stream: web.StreamResponse | None = None
-        self.queued = b""  # Goes out with the next write, which is due at once.
+        self._chunked: asyncio.Transport | None = None  # Once a response of chunks has started on it.
+        self.queued: list[bytes] = []  # Goes out with the next write, which is due at once.
         self._quiet = 0.0  # Seconds since the last write.
         self._ping: asyncio.Task[None] | None = None
         self.keepalive: Callable[[], bytes] | None = None  # Set if the response is a stream of events.
@@ -31,20 +34,34 @@ class Outlet:
         self._headers = headers
 
     async def send(self, data: bytes = b"") -> None:
-        if self.queued:
-            data, self.queued = self.queued + data, b""
         if self._stream is None:
             self._stream = web.StreamResponse(headers=self._headers)
             await self._stream.prepare(self._request)
+            if "Transfer-Encoding" in self._stream.headers:  # Not for HTTP/1.0.
+                self._chunked = self._request.transport
+        await self._stream.write(self._dequeue() + data)
+
+    def send_now(self) -> bool:
+        """Sends what is queued, unless that has to be awaited."""
+        transport = self._chunked
+        if transport is None or transport.is_closing() or transport.get_write_buffer_size() > MAX_UNSENT:
+            return False
+        if data := self._dequeue():  # An empty chunk would end the response.
+            transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return True
+
+    def _dequeue(self) -> bytes:
+        data = b"".join(self.queued)
+        self.queued.clear()
         self._quiet = 0.0
-        await self._stream.write(data)
+        return data
 
     async def flush(self) -> None:
         if self.queued:
             await self.send()
 
     async def close(self, data: bytes) -> web.StreamResponse:
-        self.keepalive, data, self.queued = None, self.queued + data, b""
+        self.keepalive, data = None, self._dequeue() + data
         if self._stream is None:
             return web.Response(body=data, headers=self._headers)
         await self._stream.write_eof(data)
@@ -64,6 +81,6 @@ class Outlet:
             self._ping = asyncio.create_task(self._send_keepalive())
 
     async def _send_keepalive(self) -> None:
-        if self.keepalive and (data := b"" if self.queued else self.keepalive()) + self.queued:
+        if self.keepalive and ((data := b"" if self.queued else self.keepalive()) or self.queued):
             with suppress(ConnectionError):
                 await self.send(data)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
 
 import aiohttp
 from aiohttp import web
@@ -11,13 +12,18 @@ from multidict import CIMultiDict
 from proxy.dialects.openai_errors import without_failed_call
 from proxy.errors import Failure, ProviderFailure, too_large, unreadable
 from proxy.jsontext import dumps, loads, member, string
+from proxy.tap import Tap
 from proxy.upstream import Answer, Target, end_to_end
+
+T = TypeVar("T")
 
 MAX_BODY_BYTES = 64 << 20  # Of a reply that is not streamed.
 LARGE_READ = 64 << 10  # After one, other streams get a turn: a compressed body never has to wait for more.
+BULK_READ = 8 << 10  # After one, aiohttp may hold more that no further arrival would announce.
 LINGER_SECONDS = 1  # For the end of a body after its end marker, which keeps the connection usable.
 
 _DECODED = ("", "identity", "gzip", "deflate", "br", "zstd")  # By aiohttp.
+_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 _LOST_LEDGER = (
     " [callgate: if a call was denied earlier in this session, the ledger entry that these thinking blocks"
     " depend on is gone. Run callgate on the store that it had then, remove the thinking blocks from the"
@@ -91,7 +97,8 @@ class Provider:
         self._response: Answer | None = None
         self._waiting: asyncio.Task[object] | None = None
         self._silent = 0.0  # Seconds since the provider was last heard.
-        self._timed_out = False
+        self._timed_out = self._is_bulk = False
+        self._look: Callable[[], None] | None = None  # At the body, while it is tapped.
         self.broke = False
 
     async def ask(self, body: bytes | None = None, *, redirects_pass: bool = False) -> bytes:
@@ -135,7 +142,7 @@ class Provider:
         assert self._response
         try:
             chunk = await self._response.content.readany()
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+        except _BROKEN as error:
             self.broke = True
             raise Failure(
                 502, "upstream_broke", f"the provider's reply broke off: {type(error).__name__}"
@@ -143,10 +150,53 @@ class Provider:
         except asyncio.CancelledError:
             self._raise_if_timed_out()
             raise
-        self._silent = 0.0
+        self._silent, self._is_bulk = 0.0, len(chunk) >= BULK_READ
         if len(chunk) >= LARGE_READ:
             await asyncio.sleep(0)
         return chunk
+
+    async def follow(self, take: Callable[[bytes], T | None]) -> T:
+        """Gives each read to `take`, and at the end no bytes, until that returns something."""
+        while True:
+            tap = None if self._is_bulk else self._target.tap()
+            if tap and (taken := await self._follow_on(tap, take)) is not None:
+                return taken
+            if (taken := take(await self.read())) is not None:
+                return taken
+
+    async def _follow_on(self, tap: Tap, take: Callable[[bytes], T | None]) -> T | None:
+        """Reads while this task sleeps. None leaves the next read to `read`, as at the end or a fault."""
+        assert self._response
+        body = self._response.content
+        outcome: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
+
+        def look() -> None:
+            if outcome.done():
+                return
+            taken = None
+            try:
+                if chunk := body.read_nowait():
+                    self._silent, self._is_bulk = 0.0, len(chunk) >= BULK_READ
+                    taken = take(chunk)
+            except (*_BROKEN, BlockingIOError):
+                outcome.set_result(None)
+            except Exception as error:  # noqa: BLE001 - the task raises it
+                outcome.set_exception(error)
+            else:
+                if taken is not None or self._is_bulk or body.is_eof():
+                    outcome.set_result(taken)
+
+        tap.listener = self._look = look
+        try:
+            look()
+            return await outcome
+        except asyncio.CancelledError:
+            self._raise_if_timed_out()
+            raise
+        finally:
+            self._look = None
+            if tap.listener is look:  # Else the connection already serves another request.
+                tap.listener = None
 
     async def read_rest(self, start: bytes) -> bytes:
         assert self._response
@@ -165,6 +215,8 @@ class Provider:
         """Called every `seconds`. aiohttp's own read timeout would set a timer on every read."""
         if self._silent:
             self._target.notice_broken_framing()
+            if self._look:
+                self._look()
         self._silent += seconds
         if self._silent > timeout and self._waiting and not self._timed_out:
             self._timed_out = True

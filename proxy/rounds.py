@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import suppress
 from itertools import takewhile
 
@@ -31,6 +31,12 @@ def is_whole(first_bytes: bytes) -> bool:
     return first_bytes.lstrip().startswith(b"{")
 
 
+def _over_limit(what: str, limit: int) -> Failure:
+    return Failure(
+        502, "reply_too_large", f"the model's {what} over the limit of {limit >> 20} MiB", retry=False
+    )
+
+
 class Rounds:
     reply: Reply  # These two exist from the first answer on, which decides whether the response streams.
     views: Views
@@ -49,6 +55,7 @@ class Rounds:
         self._ledger, self._pipeline = ledger, pipeline
         self._holds_text = holds_text or pipeline.holds_text
         self._is_saving = False
+        self._received = 0
         self.turns: list[Turn] = []
         self.held_since = self.read_until = 0.0  # By `time.monotonic`, for the metrics.
 
@@ -104,28 +111,35 @@ class Rounds:
         return reply.keepalive() if reply.held or self.turns or reply.filtered or not reply.live else b""
 
     async def _read_stream(self, chunk: bytes) -> None:
-        reply, outlet, events = self.reply, self._outlet, EventReader()
-        received = 0
+        self._events, self._received = EventReader(), 0
+        reply, pieces = self.reply, self._take(chunk)
         while True:
-            held = reply.held
-            payloads = events.feed(chunk) if chunk else events.close()
-            if reply.filtered:
-                await self._pass_on(reply.feed(takewhile(lambda _: not self._is_aborting(), payloads)))
-            elif held and payloads and reply.hold_all(payloads):
-                pass  # Nothing but pieces of one call, so nothing to send.
-            elif len(payloads) == 1 and isinstance(piece := reply.take_routine(payloads[0]), bytes):
-                outlet.queued += piece  # The usual read of a model that is writing: one token.
-            else:
-                await self._pass_on(reply.feed(payloads))
-            if reply.held == held:
-                received += len(chunk)
-            if reply.held > (MAX_HELD if held else 0) or received > MAX_REPLY_BYTES:
-                self._check_size(received)
-            if not chunk or reply.ended or (reply.filtered and self._is_aborting()):
+            if pieces:
+                await self._pass_on(pieces)
+            if self._events.is_closed or reply.ended or (reply.filtered and self._is_aborting()):
                 return  # What is queued goes out with the ending, in one write.
-            if outlet.queued:
-                await outlet.send()
-            chunk = await (self._read_or_nudge() if reply.filtered else self._read())
+            if self._outlet.queued:
+                await self._outlet.send()
+            pieces = self._take(await self._read_or_nudge()) if reply.filtered else await self._follow()
+
+    def _take(self, chunk: bytes) -> Iterable[Piece] | None:
+        """Deals at once with the tokens that a read starts with. None if that leaves nothing to await."""
+        reply, outlet, held = self.reply, self._outlet, self.reply.held
+        payloads = self._events.feed(chunk) if chunk else self._events.close()
+        if reply.filtered:
+            return self._pieces(takewhile(lambda _: not self._is_aborting(), payloads), len(chunk), held)
+        if not (held and payloads and reply.hold_all(payloads)):
+            for at, data in enumerate(payloads):
+                if not isinstance(piece := reply.take_routine(data), bytes):
+                    return self._pieces(payloads[at:], len(chunk), held)
+                if piece:
+                    outlet.queued.append(piece)
+        self._count(len(chunk), held)
+        return None if chunk and (not outlet.queued or outlet.send_now()) else ()
+
+    def _pieces(self, payloads: Iterable[bytes], size: int, held_before: int) -> Iterator[Piece]:
+        yield from self.reply.feed(payloads)
+        self._count(size, held_before)
 
     async def _read_or_nudge(self) -> bytes:
         """While the provider is silent, text that a processor holds only for a time still goes out."""
@@ -145,8 +159,7 @@ class Rounds:
             if self._outlet.started or self.reply.streamed:
                 raise
             raise ProviderRefusal(200, self._provider.headers(), self.reply.failed_body(failure)) from None
-        if self.reply.held:
-            self._check_size(0)
+        self._count(0, 0)
 
     async def _pass_on(self, pieces: Iterable[Piece]) -> None:
         """Queues what the agent may have now."""
@@ -161,13 +174,13 @@ class Rounds:
                     outgoing.append(await self._checked(piece))
         except Failure:
             if not self.views.has_unsaved_anchors:
-                self._outlet.queued += b"".join(outgoing)  # What came before a failure still arrives.
+                self._outlet.queued += filter(None, outgoing)  # What came before a failure still arrives.
             raise
         if self.turns and self.views.has_unsaved_anchors and self.reply.live:
             self._is_saving = True
             await self.views.save_unfinished(self.reply.passages)
             self._is_saving = False
-        self._outlet.queued += b"".join(outgoing)
+        self._outlet.queued += filter(None, outgoing)
 
     async def _checked(self, piece: Text) -> bytes:
         if self._pipeline.may_wait:
@@ -179,14 +192,17 @@ class Rounds:
         """Whether a processor has stopped a round that the provider is still writing."""
         return bool(self._pipeline.stop) and not self.reply.ended and self.reply.request.can_be_cancelled
 
-    def _check_size(self, received: int) -> None:
-        self.held_since = self.held_since or time.monotonic()
-        if self.reply.held > MAX_HELD or received > MAX_REPLY_BYTES:
-            what, limit = (
-                ("reply is", MAX_REPLY_BYTES) if self.reply.held <= MAX_HELD else ("tool calls are", MAX_HELD)
-            )
-            message = f"the model's {what} over the limit of {limit >> 20} MiB"
-            raise Failure(502, "reply_too_large", message, retry=False)
+    def _count(self, size: int, held_before: int) -> None:
+        """A read of `size` bytes counts toward the limit on replies, unless it added to the calls."""
+        held = self.reply.held
+        if held == held_before:
+            self._received += size
+            if self._received > MAX_REPLY_BYTES:
+                raise _over_limit("reply is", MAX_REPLY_BYTES)
+        elif held > MAX_HELD:
+            raise _over_limit("tool calls are", MAX_HELD)
+        elif not self.held_since:
+            self.held_since = time.monotonic()
 
     # The provider's side, which observe mode taps.
 
@@ -195,6 +211,9 @@ class Rounds:
 
     def _read(self) -> Awaitable[bytes]:
         return self._provider.read()
+
+    def _follow(self) -> Awaitable[Iterable[Piece]]:
+        return self._provider.follow(self._take)
 
     def _read_rest(self, start: bytes) -> Awaitable[bytes]:
         return self._provider.read_rest(start)

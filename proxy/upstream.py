@@ -17,6 +17,7 @@ from proxy.caller import GROUPS_HEADER, SUBJECT_HEADER
 from proxy.errors import Failure, StartupError
 from proxy.routes import Route
 from proxy.settings import Settings
+from proxy.tap import Tap
 
 VENDORS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 CHATGPT = "https://chatgpt.com/backend-api/codex"
@@ -45,6 +46,7 @@ def end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
 
 class Body(Protocol):
     async def readany(self) -> bytes: ...
+    def read_nowait(self) -> bytes: ...  # May raise BlockingIOError, if only `readany` can go on.
     def at_eof(self) -> bool: ...
     def is_eof(self) -> bool: ...
 
@@ -102,6 +104,15 @@ class Target:
             message = f"cannot reach the provider at {self.url.origin()}: {type(error).__name__}: {cause}"
             raise Failure(502, "upstream_unreachable", message) from None
         return self._response
+
+    def tap(self) -> Tap | None:
+        """On the connection of the last answer, unless that has ended."""
+        connection = self._response and self._response.connection
+        return (
+            Tap.on(connection.transport)
+            if connection and not connection.closed and connection.transport
+            else None
+        )
 
     def notice_broken_framing(self) -> None:
         """aiohttp hangs up on a malformed chunk, but leaves the body's reader waiting."""

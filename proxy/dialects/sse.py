@@ -16,7 +16,7 @@ class EventReader:
 
     def __init__(self) -> None:
         self._unfinished = bytearray()
-        self._after_cr = False
+        self._after_cr = self.is_closed = False
         self._lines = self._bytes = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -41,6 +41,7 @@ class EventReader:
 
     def close(self) -> list[bytes]:
         """The last event of a server that leaves out the final blank line."""
+        self.is_closed = True
         return self.feed(b"\n\n\n")
 
     def _with_plain_newlines(self, chunk: bytes) -> bytes:

@@ -34,6 +34,7 @@ class HeldAnswer:
             self.content_length = None
         self._key = key.encode() if is_secret else b""
         self._kept = b""  # The end of the last read, where that could be the start of the key.
+        self._unclaimed: bytes | None = None  # A read that waits until what it names has an owner.
         self._has_ended = self._is_claiming = False
 
     @property
@@ -44,15 +45,35 @@ class HeldAnswer:
         if self._is_claiming:
             raise StoreUnavailable("the owner of this response could not be noted")
         chunk = b""
-        while not (chunk or self._has_ended):
-            chunk = await self._body.readany()
-            self._has_ended = not chunk or self._body.at_eof()
-            if self._harvest and self._harvest.feed(chunk, self._has_ended):
-                self._is_claiming = True  # It stays so after a failure, as this chunk is then lost.
+        while not (chunk or self.at_eof()):
+            if self._unclaimed is None:
+                chunk = self._screened(await self._body.readany())
+            else:
+                assert self._harvest
+                self._is_claiming = True  # It stays so after a failure, as this read is then lost.
                 await self._harvest.claim()
-                self._is_claiming = False
-            if self._key and (self._kept or self._key in chunk or not chunk.endswith(b"\n")):
-                chunk = self._masked(self._kept + chunk)
+                chunk, self._unclaimed, self._is_claiming = self._unclaimed, None, False
+        return chunk
+
+    def read_nowait(self) -> bytes:
+        if (
+            self._unclaimed is None
+            and (chunk := self._body.read_nowait())
+            and (chunk := self._screened(chunk))
+        ):
+            return chunk
+        if self._unclaimed is not None:
+            raise BlockingIOError
+        return b""
+
+    def _screened(self, chunk: bytes) -> bytes:
+        """What may be passed on now."""
+        self._has_ended = not chunk or self._body.at_eof()
+        must_claim = self._harvest and self._harvest.feed(chunk, self._has_ended)
+        if self._key and (self._kept or self._key in chunk or not chunk.endswith(b"\n")):
+            chunk = self._masked(self._kept + chunk)
+        if must_claim:
+            self._unclaimed, chunk = chunk, b""
         return chunk
 
     def _masked(self, chunk: bytes) -> bytes:
@@ -66,7 +87,7 @@ class HeldAnswer:
         return chunk
 
     def at_eof(self) -> bool:
-        return self._has_ended
+        return self._has_ended and self._unclaimed is None
 
     def is_eof(self) -> bool:
         return self._body.is_eof()

@@ -1,0 +1,41 @@
+"""Hears of a provider's bytes as they arrive. Waking a task for each token costs more than reading it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import cast
+
+
+class Tap(asyncio.Protocol):
+    """Stands between a connection and aiohttp's protocol, which still gets and parses everything."""
+
+    def __init__(self, protocol: asyncio.Protocol) -> None:
+        self._protocol = protocol
+        self.listener: Callable[[], None] | None = None  # Called when the protocol has had news.
+
+    @classmethod
+    def on(cls, transport: asyncio.BaseTransport) -> "Tap":
+        """It stays for as long as the connection does."""
+        protocol = transport.get_protocol()
+        if isinstance(protocol, Tap):
+            return protocol
+        transport.set_protocol(tap := cls(cast(asyncio.Protocol, protocol)))
+        return tap
+
+    def data_received(self, data: bytes) -> None:
+        self._protocol.data_received(data)
+        if self.listener:
+            self.listener()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._protocol.connection_lost(exc)
+        if self.listener:
+            self.listener()
+
+    def eof_received(self) -> bool | None:
+        return self._protocol.eof_received()
+
+    def pause_writing(self) -> None:
+        self._protocol.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._protocol.resume_writing()
