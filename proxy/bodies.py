@@ -52,12 +52,12 @@ class Bodies:
         self._taken: dict[int, int] = {}  # By the request's identity.
 
     async def read(self, request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES) -> bytes:
-        reading = read_body(request, limit, partial(self._take, request))
-        if request.content.is_eof():  # Most bodies arrive with their headers, and need no timer.
-            return await reading
+        if (content := request.content).is_eof() and content.total_bytes <= limit:
+            self._take(request, content.total_bytes)
+            return content.read_nowait()  # Most bodies arrive with their headers, and need no timer.
         try:
             async with asyncio.timeout(self._seconds):
-                return await reading
+                return await read_body(request, limit, partial(self._take, request))
         except TimeoutError:
             message = (
                 f"the request body did not arrive within {self._seconds:g} s (the setting agent_timeout)"

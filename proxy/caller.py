@@ -3,15 +3,18 @@
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import repeat
 
 from msgspec import Struct
+from multidict import istr
 
 from policy.types import Subject
 
-CREDENTIAL_HEADERS = ("Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key")
-KEY_HEADER = "X-Callgate-Key"  # For an agent whose usual header holds a provider key of its own.
-SUBJECT_HEADER = "X-Callgate-Subject"
-GROUPS_HEADER = "X-Callgate-Groups"
+# An `istr` is looked up without folding its case again.
+CREDENTIAL_HEADERS = tuple(map(istr, ("Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key")))
+KEY_HEADER = istr("X-Callgate-Key")  # For an agent whose usual header holds a provider key of its own.
+SUBJECT_HEADER = istr("X-Callgate-Subject")
+GROUPS_HEADER = istr("X-Callgate-Groups")
 CREDENTIAL_PARAMETERS = ("key", "api-key", "api_key")
 
 
@@ -36,6 +39,5 @@ def _fingerprint(credential: str) -> str:
 
 def credential_in(headers: Mapping[str, str]) -> str:
     """All that are sent, as some agents put a constant in one header and their key in another."""
-    return " ".join(
-        [value.removeprefix("Bearer ") for name in CREDENTIAL_HEADERS if (value := headers.get(name))]
-    )
+    values = filter(None, map(headers.get, CREDENTIAL_HEADERS))
+    return " ".join(map(str.removeprefix, values, repeat("Bearer ")))

@@ -4,8 +4,10 @@ import re
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from proxy.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from proxy.settings import Settings
@@ -62,21 +64,20 @@ _COMPATIBLE = {
 }
 
 
-class Route(NamedTuple):
+class Route(Struct, frozen=True, eq=False):
+    """Made once for each path, and then known by its identity."""
+
     kind: Kind
     api: Api
     name: str  # The path without version, deployment or escapes, such as `chat/completions`.
     prefix: str  # Names an upstream.
     path: str  # What follows the upstream's base URL, as the agent spelt it.
     query: str
+    dialect: Dialect
 
     @property
     def vendor(self) -> Literal["openai", "anthropic"]:
         return "anthropic" if self.api == "anthropic" else "openai"
-
-    @property
-    def dialect(self) -> Dialect:
-        return _DIALECTS[self.api]
 
     @property
     def advice(self) -> str:
@@ -111,7 +112,7 @@ class Router:
         elif kind is Kind.UNJUDGED and self._is_let_through(plain, f"/{name}", f"/v1/{name}"):
             kind = Kind.PASSED
         api = api or ("anthropic" if anthropic_client or name.startswith("messages") else "openai")
-        return Route(kind, api, name, prefix, re.sub("^/v1(?=/|$)", "", path), query)
+        return Route(kind, api, name, prefix, re.sub("^/v1(?=/|$)", "", path), query, _DIALECTS[api])
 
     def _is_let_through(self, *spellings: str) -> bool:
         return any(fnmatchcase(path, glob) for glob in self._passed for path in spellings)

@@ -5,6 +5,7 @@ from hashlib import blake2b
 from typing import Any
 
 from msgspec.structs import replace
+from multidict import istr
 
 from policy import Policy
 from policy.types import Context, Mode
@@ -16,17 +17,17 @@ from proxy.store.counters import Receipt
 
 # Claude Code's subagents share its session and add the second of these.
 _SESSION_HEADERS = (
-    "X-Claude-Code-Session-Id",
-    "X-Claude-Code-Agent-Id",
-    "Thread-Id",
-    "Session-Id",
-    "Session_Id",
-    "X-Session-Id",
+    istr("X-Claude-Code-Session-Id"),
+    istr("X-Claude-Code-Agent-Id"),
+    istr("Thread-Id"),
+    istr("Session-Id"),
+    istr("Session_Id"),
+    istr("X-Session-Id"),
 )
 
 
 def session_in(headers: Mapping[str, str]) -> str:
-    return " ".join([value for name in _SESSION_HEADERS if (value := headers.get(name))])
+    return " ".join(filter(None, map(headers.get, _SESSION_HEADERS)))
 
 
 class Scene:

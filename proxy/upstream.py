@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import aiohttp
-from multidict import CIMultiDict
+from aiohttp import hdrs
+from multidict import CIMultiDict, istr
 from yarl import URL
 
 from proxy.caller import GROUPS_HEADER, SUBJECT_HEADER
@@ -30,16 +31,21 @@ _CA_VARIABLES = (
     "CURL_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
 )  # OpenSSL reads SSL_CERT_FILE.
-_HOP_BY_HOP = (
-    *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "TE"),
-    *("Trailer", "Transfer-Encoding", "Upgrade", "Host", "Content-Length", "Expect"),
+_HOP_BY_HOP = frozenset(
+    istr(name)
+    for name in (
+        *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "TE"),
+        *("Trailer", "Transfer-Encoding", "Upgrade", "Host", "Content-Length", "Expect"),
+    )
 )
+_NOT_FOR_PROVIDERS = _HOP_BY_HOP | {SUBJECT_HEADER, GROUPS_HEADER}
 
 
-def end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
+def end_to_end(headers: Mapping[str, str], dropped: frozenset[str] = _HOP_BY_HOP) -> CIMultiDict[str]:
     kept = CIMultiDict(headers)
-    named = kept.get("Connection", "keep-alive")
-    for name in _HOP_BY_HOP if named == "keep-alive" else (*_HOP_BY_HOP, *named.replace(",", " ").split()):
+    if (named := kept.get(hdrs.CONNECTION, "keep-alive")) != "keep-alive":
+        dropped = dropped.union(named.replace(",", " ").split())
+    for name in kept.keys() & dropped:
         kept.popall(name, None)
     return kept
 
@@ -138,13 +144,10 @@ class Upstreams:
         )
 
     def target(self, route: Route, headers: Mapping[str, str], *, own_login: bool = True) -> Target:
-        outgoing = end_to_end(headers)
-        outgoing.add("Via", VIA)
-        outgoing.popall(SUBJECT_HEADER, None)
-        outgoing.popall(GROUPS_HEADER, None)
-        return Target(
-            self.session, *self._locate(route, own_login and "ChatGPT-Account-Id" in headers), outgoing
-        )
+        outgoing = end_to_end(headers, _NOT_FOR_PROVIDERS)
+        outgoing.add(hdrs.VIA, VIA)
+        url, proxy = self._locate(route, own_login and "ChatGPT-Account-Id" in headers)
+        return Target(self.session, url, proxy, outgoing)
 
     def _choose(self, route: Route) -> Choice:
         entries = self._settings.upstreams

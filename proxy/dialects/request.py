@@ -59,14 +59,18 @@ class Request(ABC):
 
     def _add_to_preamble(self, role: Role, content: Any) -> None:
         """`content` is a message's, parsed or not."""
-        if isinstance(content, msgspec.Raw):
+        if type(content) is msgspec.Raw:
             content = _parsed(content)
-        is_text = isinstance(content, str)
-        texts = [content] if is_text else [text for text, _ in texts_in(content, ())]
-        for text in texts:
-            self.preamble.append((role, text))
-        if role == "user" and self.first_message is None:
-            self.first_message = texts if is_text else ["\n".join(texts), *attachments(content)]
+        is_first = self.first_message is None and role == "user"
+        if type(content) is str:
+            self.preamble.append((role, content))
+            if is_first:
+                self.first_message = [content]
+            return
+        texts = [text for text, _ in texts_in(content, ())]
+        self.preamble += [(role, text) for text in texts]
+        if is_first:
+            self.first_message = ["\n".join(texts), *attachments(content)]
 
     def skim(self, decoder: "msgspec.json.Decoder[T]") -> T:
         if len(self.body) > MAX_VALUES:

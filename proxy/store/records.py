@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from typing import Annotated, Any, Literal
 
@@ -16,12 +17,21 @@ Destination = Literal["store", "stdout", "webhook", "fleet"]
 _LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # Crockford's base 32, which has no look-alikes.
 _PAIRS = [first + second for first in _LETTERS for second in _LETTERS]
 _BYTE_TO_LETTER = _LETTERS.encode() * 8
+_IDS_AT_ONCE = 256  # Each draw from the system lets other threads take the interpreter.
+
+_unused: list[str] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unused.clear)
 
 
 def new_id() -> str:
     """16 letters and digits: 4 from the clock, which keep an index on ids compact, and 60 random bits."""
+    try:
+        random = _unused.pop()
+    except IndexError:
+        _unused.extend(re.findall(".{12}", os.urandom(12 * _IDS_AT_ONCE).translate(_BYTE_TO_LETTER).decode()))
+        return new_id()
     second = int(time.time())
-    random = os.urandom(12).translate(_BYTE_TO_LETTER).decode()
     return f"{_PAIRS[second >> 10 & 1023]}{_PAIRS[second & 1023]}{random}"
 
 
