@@ -66,11 +66,12 @@ class CommandLookup:
 
     def find(self, step: Step) -> set[int]:
         rules: set[int] = set()
-        for program in (step.program, _ANY_PROGRAM):
-            if by_word := self._by_program.get(program):
-                operands = list(map(_plain, step.operands))
-                for key in by_word.keys() & {"", *operands, *step.options}:
-                    rules.update(pattern.rule for pattern in by_word[key] if pattern.matches(step, operands))
+        for by_word in filter(None, map(self._by_program.get, (step.program, _ANY_PROGRAM))):
+            operands = list(map(_plain, step.operands))
+            for key in by_word.keys() & {"", *operands, *step.options}:
+                for pattern in by_word[key]:
+                    if pattern.matches(step, operands):
+                        rules.add(pattern.rule)
         return rules
 
 
@@ -84,7 +85,7 @@ def _sort_words(program: str, words: Iterable[str]) -> tuple[tuple[str, ...], tu
         if not word.startswith("-") or word == "-":
             operands.append(_plain(word))
             spec = spec.subcommand(word) or spec
-        elif spec.role_of(word) and (value := next(remaining, None)):
+        elif spec.roles.get(word) and (value := next(remaining, None)):
             options += [word, value] if value.startswith("-") else [f"{word}={value}"]
         elif spec.bundles(word) and word[1:].isalpha():
             options += [f"-{letter}" for letter in word[1:]]

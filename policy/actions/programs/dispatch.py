@@ -50,16 +50,19 @@ def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
         shell.looks_like_windows = True
         if name.startswith("remove-") and names.deletes_resource(names.words_in(words[0][-255:])):
             step.add_trait("deletes-resource")  # As `Remove-AzAksCluster` does.
-    with shell.trace.budget:
+    if not (spec.handler or spec.means or invocation.rest_role or spec is table.UNKNOWN):
+        return _printed(invocation, roles.apply(invocation))
+    with shell.trace.budget:  # It may run another command.
         if spec.means:
             step.add_trait("wrapper")
             return shell.run([*spec.means, *words[1:]], stdin)
+        if spec.handler:
+            text = HANDLERS[spec.handler](invocation)
+            return text if spec.prints == "output" else _printed(invocation, text)
+        text = roles.apply(invocation)
         if spec is table.UNKNOWN:
-            return _printed(invocation, roles.apply(invocation)) + interpreters.unknown_program(invocation)
-        text = HANDLERS[spec.handler](invocation) if spec.handler else roles.apply(invocation)
-        if invocation.rest_role and not spec.handler:
-            return launching.wrapped(invocation)
-    return text if spec.handler and spec.prints == "output" else _printed(invocation, text)
+            return _printed(invocation, text) + interpreters.unknown_program(invocation)
+        return launching.wrapped(invocation)
 
 
 def _printed(invocation: Invocation, text: str) -> str:

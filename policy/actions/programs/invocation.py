@@ -1,7 +1,7 @@
 """One run of a program: its words sorted into options and operands, each with its role."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from policy.actions.programs.table import TAKE_THE_REST, Spec
@@ -18,6 +18,9 @@ _HARMLESS = frozenset({"--dry-run", "--dryrun", "--help", "-help", "--what-if", 
 
 
 class Invocation:
+    rest: Sequence[str] = ()  # The words that are no longer the program's own.
+    rest_role = ""
+
     def __init__(self, shell: "Shell", step: Step, spec: Spec, stdin: str) -> None:
         self.shell = shell
         self.step = step
@@ -25,11 +28,10 @@ class Invocation:
         self.stdin = stdin
         self.arguments: list[str] = []  # The operands after the last subcommand.
         self.values: list[tuple[str, str]] = []  # Options' values and operands, as (role, word).
-        self.rest: Sequence[str] = ()
-        self.rest_role = ""
         self._options: list[str] = []
         self._option_before: dict[int, str] = {}  # By position in `arguments`, for unknown options.
-        self._sort_words()
+        if len(step.words) > 1:
+            self._sort_words(iter(step.words[1:]))
 
     def has(self, *options: str) -> bool:
         return not set(options).isdisjoint(self.step.options)
@@ -40,43 +42,38 @@ class Invocation:
     def last(self, role: str) -> str | None:
         return dict(self.values).get(role)
 
-    def _sort_words(self) -> None:
-        step, words, arguments = self.step, self.step.words, self.arguments
+    def _sort_words(self, words: Iterator[str]) -> None:
+        step, spec, arguments = self.step, self.spec, self.arguments
         operands: list[str] = []
-        doubtful: list[int] = []
+        doubtful: tuple[int, ...] = ()
         unknown_option = ""
         options_ended = False
-        at = 1
-        count = len(words)
-        while at < count and not self.rest_role:
-            word = words[at]
-            at += 1
-            if not options_ended and (word[:1] == "-" != word or (word[:1] == "/" and self._is_switch(word))):
-                options_ended = word == "--"
-                unknown_option = word if not options_ended and word not in self.spec.roles else ""
-                at = at if options_ended else self._option(word, at)
-                continue
+        for word in words:
+            if word.startswith(("-", "/")) and not options_ended:
+                if word == "--":
+                    options_ended, unknown_option = True, ""
+                    continue
+                if word != "-" if word[0] == "-" else self._is_switch(word):
+                    unknown_option = "" if word in spec.roles else word
+                    self._option(word, words)
+                    continue
             if unknown_option and "=" not in unknown_option and len(doubtful) < 16:
-                doubtful.append(len(operands))
+                doubtful += (len(operands),)
                 self._option_before[len(arguments)] = unknown_option
                 self._options.append(f"{unknown_option}={word}")
-            spec = self.spec
-            if (
-                spec.has_subcommands
-                and len(arguments) <= len(doubtful)
-                and (subcommand := spec.subcommand(word))
-            ):
-                self.spec, options_ended = subcommand, False
+            if spec.has_subcommands and len(arguments) <= len(doubtful) and (inner := spec.subcommand(word)):
+                self.spec = spec = inner
+                options_ended = False
                 arguments.clear()
             elif len(arguments) == spec.rest_position:
-                self.rest, self.rest_role = words[at - 1 :], spec.operands[-1]
+                self.rest, self.rest_role = [word, *words], spec.operands[-1]
                 operands += [word for word in self.rest if word[:1] != "-"]
                 break
             else:
                 arguments.append(word)
             operands.append(word)
             unknown_option = ""
-        step.operands, step.doubtful = tuple(operands), tuple(doubtful)
+        step.operands, step.doubtful = tuple(operands), doubtful
         if self._options:
             self._finish_options()
         if arguments:
@@ -86,66 +83,55 @@ class Invocation:
         """As in `rd /s/q`."""
         return word[:2].lower() in self.spec.roles and word[2:3] in ("", "/", ":")
 
-    def _option(self, word: str, at: int) -> int:
-        """Returns the position of the next word to read."""
+    def _option(self, word: str, following: Iterator[str]) -> None:
         spec = self.spec
         if spec.roles.get(word) == "":
             self._options += spec.spellings[word]
-            return at
-        if spec.bundles(word):
-            return self._bundle(word, at)
-        if word[0] == "/" and word.count("/") > 1:
+        elif spec.bundles(word):
+            self._bundle(word, following)
+        elif word[0] == "/" and word.count("/") > 1:
             for switch in word[1:].lower().split("/"):
                 self._options += spec.spellings.get(f"/{switch}", ())
-            return at
+        else:
+            self._named(word, following)
+
+    def _named(self, word: str, following: Iterator[str]) -> None:
+        spec = self.spec
         name, separator, value = word.partition(":" if spec.style == "windows" else "=")
-        names = spec.spellings.get(name) or self._respelled(name)
-        role = spec.role_of(names[-1])
+        names = spec.spellings.get(name) or spec.respelled(name)
+        role = spec.roles.get(names[-1], "")
         if name.startswith("--no-") and not role:
             undone = spec.spellings.get("--" + name[5:], ("--" + name[5:],))
             self._options = [option for option in self._options if option not in undone]
         if role or separator:
-            return self._valued(names, role, value if separator else None, at)
-        self._options += names
-        return at
-
-    def _respelled(self, name: str) -> tuple[str, ...]:
-        """The option meant by an abbreviation, by another letter case, or by one dash too many."""
-        spec = self.spec
-        if spec.style == "long" and name.startswith("--"):
-            return spec.spellings.get(name[1:]) or (name, name[1:])
-        is_windows = spec.style == "windows"
-        name = name.lower() if is_windows else name
-        if name in spec.spellings or not (is_windows or len(name) > 3):
-            return spec.spellings.get(name, (name,))
-        is_sure = is_windows or len(name) > 12  # A short one may be a flag that the table does not list.
-        meant = [full for full, role in spec.roles.items() if full.startswith(name) and (is_sure or not role)]
-        return (name, *spec.spellings[meant[0]]) if meant else (name,)
-
-    def _bundle(self, word: str, at: int) -> int:
-        spec = self.spec
-        self._options.append(word)
-        for position, letter in enumerate(word[1:32], 2):
-            names = spec.spellings.get(f"-{letter}") or (f"-{letter}",)
-            if role := spec.role_of(names[0]):
-                return self._valued(
-                    names, role, word[position:].removeprefix("=") or word[position:] or None, at
-                )
+            self._valued(names, role, value if separator else None, following)
+        else:
             self._options += names
-        return at
 
-    def _valued(self, names: tuple[str, ...], role: str, value: str | None, at: int) -> int:
-        words = self.step.words
+    def _bundle(self, word: str, following: Iterator[str]) -> None:
+        spec, options = self.spec, self._options
+        options.append(word)
+        for position, letter in enumerate(word[1:32], 2):
+            if (option := f"-{letter}") not in spec.roles:
+                options.append(option)
+            elif role := spec.roles[option]:
+                value = word[position:].removeprefix("=") or word[position:] or None
+                self._valued(spec.spellings[option], role, value, following)
+                return
+            else:
+                options += spec.spellings[option]
+
+    def _valued(self, names: tuple[str, ...], role: str, value: str | None, following: Iterator[str]) -> None:
         if value is None:
-            value, at = "".join(words[at : at + 1]), at + 1
+            value = next(following, "")
         if role or value.lower() not in _OFF:
             self._options += names
-        self._options += [f"{name}={value}" for name in names]
+        for name in names:
+            self._options.append(f"{name}={value}")
         if role in TAKE_THE_REST:
-            self.rest, self.rest_role = [value, *words[at:]], role
+            self.rest, self.rest_role = [value, *following], role
         else:
             self.values.append((role or _guessed_role(names[0]), value))
-        return at
 
     def _finish_options(self) -> None:
         step = self.step
@@ -163,10 +149,10 @@ class Invocation:
         spread: list[str] = []
         for role in roles:
             spread += [role[:-1]] * (len(arguments) - len(roles) + 1) if role[-1] == "*" else [role]
-        if roles == ["guess*"]:
+        if self._option_before and roles == ["guess*"]:
             for position, option in self._option_before.items():
                 spread[position : position + 1] = [_guessed_role(option)]
-        self.values += zip(spread, arguments, strict=False)
+        self.values += zip(spread, arguments)  # noqa: B905 - either may be longer, and a keyword is slow
 
 
 def _guessed_role(option: str) -> str:

@@ -26,6 +26,8 @@ _FILE_IN_SQL = re.compile(r"^[ \t]*+(?:\\i|\\\.|source|\.read)[ \t]++([^\s;]++)"
 def apply(invocation: Invocation) -> str:
     """Returns the text that the program takes in, from its files or its standard input."""
     values, spec = invocation.values, invocation.spec
+    if not (values or spec.reveals or spec.stdin):
+        return invocation.stdin
     taken = []
     for role, word in values:
         if role in _FIRST:

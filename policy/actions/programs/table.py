@@ -1,7 +1,7 @@
 """What is known of each program. The facts are in `data/programs/`, whose README gives the format."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -45,6 +45,7 @@ class Spec:
     def __init__(self, raw: object, parent: "Spec | None" = None) -> None:
         entry = msgspec.convert(raw or {}, _Entry)
         self.spellings: dict[str, tuple[str, ...]] = dict(parent.spellings) if parent else {}
+        # What each option's value is, or nothing for one that takes none.
         self.roles: dict[str, str] = dict(parent.roles) if parent else {}
         declared = dict.fromkeys(entry.flags.split(), "") | dict.fromkeys(entry.values.split(), "text")
         declared |= {option: role for options, role in entry.options.items() for option in options.split()}
@@ -77,9 +78,21 @@ class Spec:
             self._subcommands[word] = Spec(self._raw_subcommands[word], self)
         return self._subcommands[word]
 
-    def role_of(self, option: str) -> str:
-        """What an option's value is, or nothing for an option that takes none."""
-        return self.roles.get(option, "")
+    def respelled(self, name: str) -> tuple[str, ...]:
+        """The option meant by an abbreviation, by another letter case, or by one dash too many."""
+        if self.style == "long" and name.startswith("--"):
+            return self.spellings.get(name[1:]) or (name, name[1:])
+        name = name.lower() if self.style == "windows" else name
+        return self.spellings.get(name) or (name, *self._abbreviations.get(name, ()))
+
+    @cached_property
+    def _abbreviations(self) -> dict[str, tuple[str, ...]]:
+        """A short one never takes a value: it may be a flag that the table does not list."""
+        return {
+            full[:length]: self.spellings[full]
+            for full, role in reversed(self.roles.items())
+            for length in range(1 if self.style == "windows" else 13 if role else 4, len(full))
+        }
 
     def bundles(self, word: str) -> bool:
         """Whether a word such as `-rf` is several one-letter options."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from policy.actions import marks, programs
 from policy.actions.limits import MAX_PATH
 from policy.actions.shell import expansion, posix, redirects, windows
-from policy.actions.shell.syntax import Command, Function, Group, Loop, ProcessSubstitution, Script, Simple
+from policy.actions.shell.syntax import Command, Function, Group, Loop, ProcessSubstitution, Script, Simple, Word
 from policy.actions.site import VARIABLES
 from policy.actions.step import Step
 from policy.actions.trace import Trace
@@ -146,6 +146,8 @@ class Shell:
         return redirects.deliver_output(command.redirects, self, output) if command.redirects else output
 
     def _run_simple(self, command: Simple, stdin: str) -> str:
+        if (literal := _literal(command.words)) and "=" not in literal[0]:
+            return self.run(literal, stdin)
         words: list[str] = []
         assignments: list[str] = []
         for word in command.words:
@@ -213,6 +215,11 @@ class Shell:
         for function in list(self.functions.values()):
             if function.name not in self._calling:
                 self.fork()._call(function, [function.name, *[marks.OUTPUT] * 3], "")
+
+
+def _literal(words: list[Word]) -> list[str]:
+    """The words, if none of them has anything to expand."""
+    return [] if list in map(type, words) else words  # type: ignore[return-value]
 
 
 def _pipes_into_itself(name: str, script: Script) -> bool:

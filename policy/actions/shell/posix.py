@@ -14,7 +14,7 @@ _KEYWORDS = r"if|then|elif|else|fi|while|until|for|select|do|done|case|esac|func
 _WORD_END = r"(?=[ \t\n|&;)]|\Z)"
 _gap = re.compile(_GAP).match
 _lead = re.compile(
-    rf"{_GAP}(?:(?P<operator>\n|;;?&?|&&|&(?!>)|\|[|&]?|\)|\Z)"
+    rf"{_GAP}(?P<link>&&|\|[|&]?)?+{_GAP}(?:(?P<operator>\n|;;?&?|&&|&(?!>)|\|[|&]?|\)|\Z)"
     rf"|(?P<keyword>(?:{_KEYWORDS}|time(?= [{{(]))(?=[\s;&|()<>]|\Z)|\())?"
 ).match
 # Most commands are bare words, plainly quoted words and `2>&1`. One match takes a run of them.
@@ -32,6 +32,7 @@ _case_gap = re.compile(r"(?:[ \t\n(|]++|\\\n|#[^\n]*+|in(?=\s))*+").match
 _case_end = re.compile(r"esac(?![^\s;&|)<>])|[;&<>]|\Z").match
 _test_gap = re.compile(r"(?:[ \t()<>]++|\\\n|[&|]++\s*+)*+").match
 _CARRIAGE_RETURN = re.compile(r"(?<!\\)\r\n")
+_PIPES = ("|", "|&")
 _CLOSERS = {"if": "fi", "while": "done", "until": "done", "{": "}"}
 
 
@@ -49,13 +50,15 @@ class Parser(WordReader):
         piped = False
         while not (one_command and script):
             self.budget.spend(1)
-            operator, keyword = self.skip(_lead(self.text, self.at)).groups()
+            link, operator, keyword = self.skip(_lead(self.text, self.at)).groups()
             if operator == "" or end == (operator or keyword):
                 break
+            if link:
+                piped = link in _PIPES
             if operator == "\n":
                 self._read_heredocs()
             elif operator:
-                piped = operator in ("|", "|&")
+                piped = operator in _PIPES
                 if end == "esac" and operator.startswith((";;", ";&")):
                     script.append([self._case_patterns()])
             elif command := (self._compound(keyword) if keyword else self._simple()):
