@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
+from aiohttp import hdrs
+
 from proxy.addresses import is_loopback
 from proxy.errors import Failure
 from proxy.settings import Settings
@@ -11,7 +13,7 @@ _LOCAL_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
 
 
 def refuse_web_pages(headers: Mapping[str, str], settings: Settings) -> None:
-    origin = headers.get("Origin")
+    origin = headers.get(hdrs.ORIGIN)
     if origin is None:
         from_page = headers.get("Sec-Fetch-Site", "none") != "none"
     else:  # Desktop programs built on a browser have schemes of their own.
@@ -22,7 +24,7 @@ def refuse_web_pages(headers: Mapping[str, str], settings: Settings) -> None:
         raise Failure(
             403, "web_page", "requests from web pages are refused. The setting allowed_origins admits one"
         )
-    host = headers.get("Host", "localhost")
+    host = headers.get(hdrs.HOST, "localhost")
     if not host_is_expected(host, settings.host, settings.allowed_hosts):
         raise Failure(
             403, "unknown_host", f"the Host {host!r} is refused. The setting allowed_hosts admits one"

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from policy.types import Call, Context, Decision, Mode, Postponed, Verdict
 from proxy import wording
-from proxy.dialects.turn import Proposal, Turn
+from proxy.dialects.turn import Passage, Proposal, Turn
 from proxy.errors import Failure
 from proxy.markup import call_in_text
 from proxy.scene import Scene
@@ -49,31 +49,30 @@ class Gate:
             self.add(
                 scene.record(kind="hosted", tool=call.tool, arguments=call.arguments, verdict=Verdict.ALLOW)
             )
-        rulings = await self._judge_text(scene, turn, blocks_text_calls) if turn.passages else []
+        rulings = []
+        for passage in turn.passages:
+            if passage.pieces and (ruling := await self._judge_text(scene, turn, passage, blocks_text_calls)):
+                rulings.append(ruling)
         if not turn.objection:
             return await self.judge(scene, turn.proposals, size=size, review=review)
         for proposal in turn.proposals:
             proposal.error = wording.TURN_REFUSED
         return rulings
 
-    async def _judge_text(self, scene: Scene, turn: Turn, blocks: bool) -> list[Ruling]:
-        rulings = []
-        tools_offered = bool(scene.request and scene.request.offers_tools)
-        for passage in turn.passages:
-            if call := call_in_text(passage.text, tools_offered=tools_offered):
-                verdict = Verdict.DENY if blocks else Verdict.ALLOW
-                decision = Decision(verdict, wording.TEXT_CALL, "The model wrote a tool call as text.")
-                record = scene.record(
-                    kind="unjudged", tool=call.tool, arguments=call.arguments, verdict=verdict
-                )
-                record.rule, record.reason = decision.rule, decision.reason
-                if blocks and scene.mode is Mode.ENFORCE:
-                    turn.objection = record.told = wording.CALL_IN_TEXT
-                    await self.commit(record)
-                else:
-                    self.add(record)
-                rulings.append(Ruling(decision, record))
-        return rulings
+    async def _judge_text(self, scene: Scene, turn: Turn, passage: Passage, blocks: bool) -> Ruling | None:
+        call = call_in_text(passage.text, tools_offered=bool(scene.request and scene.request.offers_tools))
+        if not call:
+            return None
+        verdict = Verdict.DENY if blocks else Verdict.ALLOW
+        decision = Decision(verdict, wording.TEXT_CALL, "The model wrote a tool call as text.")
+        record = scene.record(kind="unjudged", tool=call.tool, arguments=call.arguments, verdict=verdict)
+        record.rule, record.reason = decision.rule, decision.reason
+        if blocks and scene.mode is Mode.ENFORCE:
+            turn.objection = record.told = wording.CALL_IN_TEXT
+            await self.commit(record)
+        else:
+            self.add(record)
+        return Ruling(decision, record)
 
     async def judge(
         self, scene: Scene, proposals: list[Proposal], *, size: int = 0, review: Review | None = None
@@ -172,14 +171,13 @@ class Gate:
             raise Failure(403, "hosted_tool_denied", f"{message} {decision.reason} (Decision {record.id})")
 
     def log_spend(self, scene: Scene, turns: list[Turn]) -> None:
-        """The agent is told of the last round's input only."""
-        if len(turns) > 1:
-            spend = {
-                "rounds": len(turns),
-                "input_tokens": sum(turn.input_tokens for turn in turns),
-                "output_tokens": sum(turn.output_tokens for turn in turns),
-            }
-            self.add(scene.record(kind="spend", detail=spend))
+        """For a response of several rounds, as the agent is told of the last one's input only."""
+        spend = {
+            "rounds": len(turns),
+            "input_tokens": sum(turn.input_tokens for turn in turns),
+            "output_tokens": sum(turn.output_tokens for turn in turns),
+        }
+        self.add(scene.record(kind="spend", detail=spend))
 
     def add(self, record: Record) -> None:
         """Logs within a second."""

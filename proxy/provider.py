@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 import aiohttp
-from aiohttp import web
+from aiohttp import hdrs, web
 from multidict import CIMultiDict
 
 from proxy.dialects.openai_errors import without_failed_call
@@ -103,7 +103,8 @@ class Provider:
 
     async def ask(self, body: bytes | None = None, *, redirects_pass: bool = False) -> bytes:
         """Sends `body`, or else the agent's own bytes. Returns the answer's first bytes past blanks."""
-        self.close()
+        if self._response:
+            self.close()
         if body is not None:
             self._target.headers.popall("Content-Encoding", None)
         self._waiting, self._silent = asyncio.current_task(), 0.0
@@ -121,7 +122,7 @@ class Provider:
                 f"the provider redirects to {where}, where calls would go unjudged. Make that the upstream"
             )
             raise Failure(502, "upstream_redirect", message, retry=False)
-        if (encoding := response.headers.get("Content-Encoding", "")).lower() not in _DECODED:
+        if (encoding := response.headers.get(hdrs.CONTENT_ENCODING, "")).lower() not in _DECODED:
             raise unreadable(f"its Content-Encoding is {encoding!r}")
         if response.status >= 300:
             raise ProviderRefusal(response.status, self.headers(), await self.read_rest(b""))
@@ -134,7 +135,7 @@ class Provider:
     def headers(self) -> CIMultiDict[str]:
         assert self._response
         headers = headers_of(self._response)
-        headers.popall("Content-Encoding", None)  # The body has been decoded.
+        headers.popall(hdrs.CONTENT_ENCODING, None)  # The body has been decoded.
         return headers
 
     async def read(self) -> bytes:

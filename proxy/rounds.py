@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import suppress
 from itertools import takewhile
 
+from aiohttp import hdrs
 from multidict import CIMultiDict
 
 from proxy.dialects import Dialect
@@ -67,8 +68,8 @@ class Rounds:
         reply = self.reply
         try:
             await (self._read_stream(chunk) if is_stream else self._read_whole(chunk))
-            if not (aborted := self._is_aborting()):
-                await self._pass_on(reply.close_passages())
+            if not (aborted := self._is_aborting()) and (pieces := reply.close_passages()):
+                await self._pass_on(pieces)
             turn = reply.end(aborted=aborted)
         except _MISSHAPEN as error:
             cause = f"{type(error).__name__}: {error}"
@@ -95,11 +96,11 @@ class Rounds:
             live, filtered = streamed and not self._holds_text, self._pipeline.reads_text
             request = self._pipeline.request
             self.reply = self._dialect.reply(request, streamed=streamed, live=live, filtered=filtered)
-            self.views = Views(self._ledger, self.reply)
+            self.views = Views(self._ledger, self.reply, request)
             self._outlet.keepalive = self._keepalive if streamed else None
         if not self._outlet.started:
             kind = "text/event-stream" if self.reply.streamed else "application/json"
-            if not headers.get("Content-Type", "").startswith(kind):
+            if not headers.get(hdrs.CONTENT_TYPE, "").startswith(kind):
                 headers["Content-Type"] = kind
             self._outlet.use(headers)
         self.reply.begin()
@@ -154,7 +155,8 @@ class Rounds:
     async def _read_whole(self, chunk: bytes) -> None:
         body = await self._read_rest(chunk)
         try:
-            await self._pass_on(self.reply.feed_whole(body))
+            if pieces := self.reply.feed_whole(body):
+                await self._pass_on(pieces)
         except ProviderFailure as failure:
             if self._outlet.started or self.reply.streamed:
                 raise

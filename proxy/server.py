@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
 from policy.types import Mode
 from proxy import operations
@@ -85,9 +85,9 @@ class Server:
 
     async def _proxy(self, request: web.BaseRequest, route: Route, badge: Badge) -> web.StreamResponse:
         headers, services = request.headers, self.services
-        if "Via" in headers and VIA in ",".join(headers.getall("Via")):
+        if hdrs.VIA in headers and VIA in ",".join(headers.getall(hdrs.VIA)):
             raise Failure(508, "upstream_loop", "the upstream points back at this proxy. Check --upstream")
-        if "websocket" in headers.get("Upgrade", "").lower():  # Only 426 makes Codex use HTTP at once.
+        if "websocket" in headers.get(hdrs.UPGRADE, "").lower():  # Only 426 makes Codex use HTTP at once.
             raise Failure(426, "websocket", "WebSockets are not judged, and so are refused. Use HTTP")
         if route.kind is Kind.MALFORMED:
             raise Failure(400, "invalid_path", "the path has a dot segment or a character that no route has")
@@ -151,7 +151,7 @@ class Server:
     async def _read(self, request: web.BaseRequest, target: Target) -> tuple[bytes, bytes]:
         """The body as it is to go up, and decoded."""
         body = await self.services.bodies.read(request)
-        if not (encoding := request.headers.get("Content-Encoding")):
+        if not (encoding := request.headers.get(hdrs.CONTENT_ENCODING)):
             return body, body
         plain = await self.services.bodies.decode(request, body, encoding)
         if not target.reads_bodies:

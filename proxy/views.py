@@ -1,23 +1,27 @@
 """Builds the model's view of a response round by round, and files it wherever the agent's differs."""
 
+from msgspec import Struct
+
 from policy.types import Json
 from proxy import wording
 from proxy.dialects.history import Answer, Entry, squeezed
 from proxy.dialects.reply import Reply
+from proxy.dialects.request import Request
 from proxy.dialects.turn import Passage, Proposal, Turn
 from proxy.ledger.turns import Ledger
 
 MAX_ANCHORS = 16  # Each new one files the entry again under all of them. The last always counts too.
 
 
-class Views:
-    def __init__(self, ledger: Ledger, reply: Reply) -> None:
-        self._ledger, self._reply, self._request = ledger, reply, reply.request
-        self.hidden: list[Json] = []  # The refused rounds, each with its errors.
-        self.owed: list[Json] = []  # The errors of the last of them.
-        self._shown = ""  # What the agent saw of their text.
-        self._withheld: list[Proposal] = []
-        self._saved_anchors = 0
+class Views(Struct, eq=False):
+    _ledger: Ledger
+    _reply: Reply
+    _request: Request
+    hidden: list[Json] = []  # The refused rounds, each with its errors.
+    owed: list[Json] = []  # The errors of the last of them.
+    _shown: str = ""  # What the agent saw of their text.
+    _withheld: list[Proposal] = []
+    _saved_anchors: int = 0
 
     @property
     def showed_text(self) -> bool:

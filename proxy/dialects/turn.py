@@ -9,6 +9,7 @@ from policy.types import Call, Json
 from proxy.jsontext import Ambiguous, loads_marked
 
 MAX_ARGUMENT_DEPTH = 128  # Far past any tool's schema, and short of what native parsers survive.
+_FLAWLESS = frozenset({str, int, bool, type(None)})
 
 
 class Proposal(Struct):
@@ -105,6 +106,8 @@ def cut_off(fault: str = "") -> str:
 
 
 def _flaw(arguments: Json) -> str:
+    if type(arguments) is dict and _FLAWLESS.issuperset(map(type, arguments.values())):
+        return ""
     level: list[Any] = [arguments]
     for _ in range(MAX_ARGUMENT_DEPTH):
         deeper: list[Any] = []
@@ -123,5 +126,4 @@ def _flaw(arguments: Json) -> str:
 
 
 def token_count(usage: Any, key: str) -> int:
-    count = usage.get(key) if isinstance(usage, dict) else None
-    return count if isinstance(count, int) else 0
+    return count if isinstance(usage, dict) and type(count := usage.get(key)) is int else 0

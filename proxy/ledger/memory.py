@@ -23,9 +23,14 @@ class Recollection(Struct):
 class Memory:
     def __init__(self, vault: Vault, scene: Scene, request: Request) -> None:
         self._vault, self._scene, self._request = vault, scene, request
-        self._has_labels = scene.policy.needs_labels or scene.policy.needs_conversation
+        self._has_labels = scene.policy.needs_conversation
         self._scripts = Scripts(vault, request)
         self._shared: frozenset[str] = frozenset()
+
+    @classmethod
+    def if_needed(cls, vault: Vault, scene: Scene, request: Request) -> "Memory | None":
+        is_held = request.stored or request.thread or request.has_references
+        return cls(vault, scene, request) if is_held or scene.policy.needs_conversation else None
 
     async def recall(self) -> None:
         scene, request = self._scene, self._request

@@ -132,8 +132,6 @@ class Ledger:
 
     async def restore(self) -> None:
         request, vault = self._request, self._vault
-        if not (request.has_turns or request.thread):
-            return
         tagged = zip(request.anchors, _tags(vault, request.anchors), strict=True)
         marks = [mark for mark, tag in tagged if tag not in _unfiled]
         by_anchor = vault.anchor_keys("turn", marks)

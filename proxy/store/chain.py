@@ -10,9 +10,9 @@ import time
 from collections.abc import Sequence
 from hashlib import sha256
 from operator import attrgetter
-from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from policy.types import Json
 from proxy.store import rollups
@@ -84,7 +84,7 @@ class _Body(Struct, omit_defaults=True):
 _body_of = attrgetter(*_Body.__struct_fields__)
 
 
-class Entry(NamedTuple):
+class Entry(Struct, gc=False):
     """A record that is ready to be stored, and lacks only its place in the chain."""
 
     time: int  # Unix microseconds.
@@ -142,7 +142,7 @@ async def append(transaction: Transaction, entries: Sequence[Entry]) -> None:
     seen = {id_ for (id_,) in await transaction.fetch("SELECT id FROM log WHERE id = ANY($1)", ids)}
     salts = bytearray(os.urandom(SALT_BYTES * len(entries)))  # sqlite3 binds `bytes` more slowly.
     rows: list[Row] = []
-    for microseconds, labels, body in entries:
+    for microseconds, labels, body in map(astuple, entries):
         if labels[0] in seen:
             continue
         seen.add(labels[0])

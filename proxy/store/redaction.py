@@ -1,10 +1,11 @@
 """Makes the copy of a record that may be kept: secrets masked, the operator's rules applied, size capped."""
 
 from collections.abc import Sequence
-from copy import copy
 from fnmatch import fnmatchcase
 from math import isfinite
 from typing import Any
+
+from msgspec.structs import replace
 
 from proxy import secrets
 from proxy.store.records import ArgumentRule, Destination, Record
@@ -107,7 +108,7 @@ class _Copier:
 
 
 def redact(record: Record, rules: Sequence[ArgumentRule], destination: Destination) -> Record:
-    kept = copy(record)
+    kept = replace(record)
     names: list[str] = []
     for rule in rules:
         applies = not rule.to or destination in rule.to

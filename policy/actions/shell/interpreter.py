@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from policy.actions import marks, programs
 from policy.actions.limits import MAX_PATH
 from policy.actions.shell import expansion, posix, redirects, windows
-from policy.actions.shell.syntax import Command, Function, Group, Loop, ProcessSubstitution, Script, Simple, Word
+from policy.actions.shell.syntax import (
+    Command,
+    Function,
+    Group,
+    Loop,
+    ProcessSubstitution,
+    Script,
+    Simple,
+    Word,
+)
 from policy.actions.site import VARIABLES
 from policy.actions.step import Step
 from policy.actions.trace import Trace

@@ -3,6 +3,8 @@
 from itertools import pairwise
 from typing import Any
 
+from msgspec import Struct
+
 from policy.types import Call, Json
 from proxy.dialects.reply import reread, unique_id
 from proxy.dialects.turn import Proposal, cut_off, read_arguments
@@ -15,18 +17,17 @@ _LONG_NAME = 4096  # Policy refuses far shorter ones, so the rest does not matte
 _CALL_OVERHEAD = 256  # Counts toward the limit on held calls, so that it also limits their number.
 
 
-class Draft:
+class Draft(Struct, eq=False):
     """One call, as far as it has arrived."""
 
-    __slots__ = ("extras", "fault", "id", "index", "kind", "name", "pieces", "reread")
-
-    def __init__(self, kind: str, index: Any = None) -> None:
-        self.kind = kind  # function, custom or legacy
-        self.index = index
-        self.id = self.name = self.fault = ""
-        self.pieces: list[str] = []
-        self.reread = 0
-        self.extras: Json = {}  # Gemini's signature travels in a key of its own.
+    kind: str  # function, custom or legacy
+    index: Any = None
+    id: str = ""
+    name: str = ""
+    fault: str = ""
+    pieces: list[str] = []
+    reread: int = 0
+    extras: Json = {}  # Gemini's signature travels in a key of its own.
 
     def add_name(self, name: str) -> None:
         if len(self.name) < _LONG_NAME:
@@ -106,16 +107,13 @@ def _repeats(piece: str, last: str) -> bool:
     return len(last) > _LONG_PIECE and last.startswith("{") and piece.startswith(last)
 
 
-class Drafts:
+class Drafts(Struct, eq=False):
     """The calls of one choice."""
 
-    __slots__ = ("_by_id", "_legacy", "all", "by_index")
-
-    def __init__(self) -> None:
-        self.all: list[Draft] = []
-        self.by_index: dict[Any, Draft] = {}
-        self._by_id: dict[str, Draft] = {}
-        self._legacy: Draft | None = None
+    all: list[Draft] = []
+    by_index: dict[Any, Draft] = {}
+    _by_id: dict[str, Draft] = {}
+    _legacy: Draft | None = None
 
     def add(self, fragment: Any, *, whole: bool = False) -> int:
         """Returns how much the calls grew. A `whole` call is never the rest of another."""

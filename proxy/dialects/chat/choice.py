@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import Struct, field
+
 from policy.types import Json
 from proxy.dialects.chat.calls import Drafts
 from proxy.dialects.turn import Passage, Proposal
@@ -12,18 +14,17 @@ ASIDES = ("reasoning_content", "reasoning", "refusal")
 _LABELS = frozenset({"id", "type", "format", "signature"})  # Repeated in each piece, so not to be joined.
 
 
-class Choice:
-    def __init__(self, index: int, passage: Passage) -> None:
-        self.index = index
-        self.passage = passage
-        self.asides: dict[str, Passage] = {}  # By field.
-        self.unfinished: list[Passage] = []  # The asides that are streaming now.
-        self.drafts = Drafts()
-        self.proposals: list[Proposal] = []
-        self.fields: dict[str, list[Any]] = {}  # The pieces of all else in the message, such as reasoning.
-        self.logprobs: list[Any] = []
-        self.reason: str | None = None
-        self.rest: Json = {}  # The provider's other keys beside the finish reason.
+class Choice(Struct, eq=False):
+    index: int
+    passage: Passage
+    drafts: Drafts = field(default_factory=Drafts)
+    asides: dict[str, Passage] = {}  # By field.
+    unfinished: list[Passage] = []  # The asides that are streaming now.
+    proposals: list[Proposal] = []
+    fields: dict[str, list[Any]] = {}  # The pieces of all else in the message, such as reasoning.
+    logprobs: list[Any] = []
+    reason: str | None = None
+    closing: Json = {}  # As the provider sent it with the finish reason.
 
     def add(self, delta: Json) -> str:
         """Keeps a delta that has no calls, and returns its text."""

@@ -149,8 +149,8 @@ class ChatReply(Reply):
             self.held += choice.drafts.add_whole(whole)
         if legacy := legacy or message.get("function_call"):
             self.held += choice.drafts.add_legacy(legacy)
-        for key in ASIDES:
-            if key in delta and (piece := string(delta[key])):
+        for key in filter(delta.get, ASIDES):
+            if piece := string(delta[key]):
                 if key not in choice.asides:
                     choice.asides[key] = self.new_passage(index, aside=key)
                 choice.asides[key].pieces.append(piece)
@@ -160,8 +160,7 @@ class ChatReply(Reply):
             if reason == "error":
                 raise ProviderFailure(sent.get("error") or "its finish reason is 'error'")
             choice.reason = reason or choice.reason
-            choice.rest = {key: value for key, value in sent.items() if key not in ("delta", "message")}
-            self._closing = event
+            choice.closing, self._closing = sent, event
         return choice, delta, choice.add(delta)
 
     def _relayed(self, event: Json, sent: Json, delta: Json) -> bytes:
@@ -197,8 +196,10 @@ class ChatReply(Reply):
         return self.take({**head, "choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage}, b"")
 
     def close_passages(self) -> Iterable[Piece]:
+        if not self.filtered:
+            return ()
         unfinished = (p for choice in self._choices.values() for p in (*choice.unfinished, choice.passage))
-        return [Text(passage, "", last=True) for passage in unfinished] if self.filtered else ()
+        return [Text(passage, "", last=True) for passage in unfinished]
 
     def end(self, *, aborted: bool = False) -> Turn:
         if not (self._choices or self.ended or aborted):
@@ -262,12 +263,9 @@ class ChatReply(Reply):
         edited = {key: p.shown_text for key, p in choice.asides.items() if unsent and p.shown_text != p.text}
         calls = choice.released_calls()
         reason = _INTERRUPTIONS[interruption] if interruption else choice.finish_reason(calls)
-        ending = {
-            **choice.rest,
-            "index": choice.index,
-            "message": message | edited | calls,
-            "finish_reason": reason,
-        }
+        message |= edited | calls
+        ending = {**choice.closing, "index": choice.index, "message": message, "finish_reason": reason}
+        ending.pop("delta", None)
         if choice.logprobs or ending.get("logprobs"):
             true_to_text = unsent and choice.logprobs and text == choice.passage.text and not edited
             ending["logprobs"] = combined(choice.logprobs) if true_to_text else None
@@ -308,9 +306,11 @@ def _frame(chunk: Json) -> bytes:
 
 def _has_object_arguments(choices: Any) -> bool:
     for choice in objects(choices):
-        for holder in (choice.get("delta"), choice.get("message")):
-            functions = [call.get("function") for call in objects(member(holder, "tool_calls"))]
-            functions.append(member(holder, "function_call"))
-            if any(isinstance(member(function, "arguments"), dict) for function in functions):
-                return True
+        for holder in objects([choice.get("delta"), choice.get("message")]):
+            if holder.keys().isdisjoint(("tool_calls", "function_call")):
+                continue
+            functions = [call.get("function") for call in objects(holder.get("tool_calls"))]
+            for function in (*functions, holder.get("function_call")):
+                if isinstance(member(function, "arguments"), dict):
+                    return True
     return False
