@@ -9,7 +9,8 @@ from policy.actions import Step
 from policy.arguments import Unjudgeable
 from policy.language import Labelling
 from policy.matcher import Entry, Matcher
-from policy.steps import Memo, StepReader
+from policy.past import Memo, Tally
+from policy.steps import StepReader
 from policy.types import Call, Context
 
 MAX_DESTINATIONS = 200  # Each costs a search of the user's words.
@@ -36,6 +37,7 @@ class Labeller:
     def __init__(self, entries: Sequence[LabelEntry], reader: StepReader) -> None:
         self._matcher = Matcher(entries)
         self._of_call = Memo(lambda call, context: self.of_steps(reader.of_past(call, context), context))
+        self.before = Tally(self._of_history, self._add)  # The labels of the history and the turn so far.
 
     def of_steps(self, steps: Iterable[Step], context: Context) -> frozenset[str]:
         found = self._matcher.candidates(steps, context)
@@ -43,8 +45,14 @@ class Labeller:
 
     def earned(self, context: Context, calls: Iterable[Call] = ()) -> frozenset[str]:
         """The labels that are remembered, and those of the history's calls and of `calls`."""
-        past = [part.call for part in context.history.parts() if part.call] if context.history else []
-        return context.labels.union(*(self._of_call(call, context) for call in (*past, *calls)))
+        return context.labels.union(self._of_history(context), *(self._of_call(c, context) for c in calls))
+
+    def _of_history(self, context: Context) -> set[str]:
+        parts = context.history.parts() if context.history else ()
+        return {label for part in parts if part.call for label in self._of_call(part.call, context)}
+
+    def _add(self, labels: set[str], call: Call, context: Context) -> None:
+        labels |= self._of_call(call, context)
 
 
 def _labels_of(step: Step, entries: Iterable[LabelEntry], context: Context) -> set[str]:
@@ -85,7 +93,7 @@ class Flow:
     def _read(self) -> frozenset[str]:
         # A call can read private data and send it at once, but the model has yet to see what it fetches.
         now = self._labeller.of_steps(self._steps, self._context) - {"untrusted"}
-        return self._labeller.earned(self._context, self._context.turn) | now
+        return self._context.labels.union(self._labeller.before(self._context), now)
 
     @cached_property
     def _user_words(self) -> str:

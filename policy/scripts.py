@@ -1,10 +1,10 @@
 """The text that a conversation gave to a file, so that running the file is judged by what it holds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from posixpath import basename
 
 from policy.actions import Step
-from policy.types import Call, Context, Json
+from policy.types import Context, Json
 
 MAX_MOVES = 4  # How many copies and renames of a script are followed back.
 MAX_GROWTH = 100_000  # Characters that one replace-all may add; repeated, it could fill the memory.
@@ -16,9 +16,7 @@ _EDIT_KEYS = (("old_string", "new_string"), ("oldString", "newString"), ("old_st
 class WrittenFiles:
     """Serves one verdict. Reads only those earlier calls that mention a file's name."""
 
-    def __init__(
-        self, context: Context, writing_steps: Callable[[Call, Context, str], Sequence[Step]]
-    ) -> None:
+    def __init__(self, context: Context, writing_steps: Callable[[str, Context], Iterator[Step]]) -> None:
         self._context, self._writing_steps = context, writing_steps
         self._known: dict[tuple[str, int], dict[str, str]] = {}
 
@@ -43,10 +41,8 @@ class WrittenFiles:
         return texts
 
     def _writes_to(self, name: str) -> Iterator[tuple[Step, str]]:
-        history = self._context.history
-        for call in (*(history.calls_mentioning(name) if history else ()), *self._context.turn):
-            for step in self._writing_steps(call, self._context, name):
-                yield from ((step, path) for path in step.writes if basename(path) == name)
+        for step in self._writing_steps(name, self._context):
+            yield from ((step, path) for path in step.writes if basename(path) == name)
 
 
 def _edited(text: str, fragment: str, arguments: Json) -> str:

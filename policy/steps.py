@@ -1,25 +1,22 @@
 """Turns a call into steps, seeing through dispatchers and into scripts that the conversation wrote."""
 
 import re
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from posixpath import basename
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from policy.actions import Step, Tools, ToolShape, analyze, marks
 from policy.actions.site import Site
-from policy.arguments import Unjudgeable, digest
+from policy.arguments import Unjudgeable
+from policy.past import Memo, Tally
 from policy.scripts import WrittenFiles
 from policy.toolnames import dispatched
-from policy.types import Call, Context, Json, Postponed
-
-T = TypeVar("T")
+from policy.types import Call, Context, Json
 
 MAX_NAME = 512  # Providers allow 64 or 128 characters.
 MAX_DISPATCHED = 256
 MAX_STEPS = 50_000
 MAX_REREAD = 200_000_000  # Steps times characters: about half a second for a condition.
-MEMO_SIZE = 20_000
 
 _COMPUTED = re.compile(
     "|".join((marks.OUTPUT, marks.COMPUTED, marks.DOWNLOADED, marks.DECODED, marks.VARIABLE, marks.FILE))
@@ -47,26 +44,7 @@ def bare_step(call: Call) -> Step:
 
 
 def _bit(name: str) -> int:
-    return 1 << hash(name) % 256
-
-
-class Memo(Generic[T]):
-    """Facts about earlier calls, which come back with every turn. Holds digests, not the calls."""
-
-    def __init__(self, work: Callable[[Call, Context], T]) -> None:
-        self._work = work
-        self._known: dict[str, T] = {}
-
-    def __call__(self, call: Call, context: Context) -> T:
-        if context.deadline and time.monotonic() > context.deadline:  # A history may hold thousands of calls.
-            raise Postponed
-        caller = context.workspace, context.agent, context.team, repr(context.subject)
-        key = digest(call.tool, call.arguments, call.hosted, caller)
-        if (fact := self._known.get(key)) is None:
-            if len(self._known) >= MEMO_SIZE:
-                self._known = {}
-            fact = self._known[key] = self._work(call, context)
-        return fact
+    return 1 << hash(name) % 1024
 
 
 class StepReader:
@@ -74,6 +52,7 @@ class StepReader:
         self._rereads = rereads  # Some condition takes the arguments anew for every step.
         self._tools = Tools(shapes)
         self._written_names = Memo(self._hash_written_names)
+        self._turn_writers = Tally[dict[int, list[Call]]](lambda _: {}, self._file_by_names)
 
     def of(self, call: Call, context: Context) -> list[Step]:
         has_past = context.history is not None or context.turn
@@ -92,8 +71,19 @@ class StepReader:
         """A bit for each name, so that the fact has one size however many files the call writes."""
         return sum({_bit(basename(path)) for step in self.of_past(call, context) for path in step.writes})
 
-    def _writing_steps(self, call: Call, context: Context, name: str) -> list[Step]:
-        return self.of_past(call, context) if self._written_names(call, context) & _bit(name) else []
+    def _file_by_names(self, writers: dict[int, list[Call]], call: Call, context: Context) -> None:
+        bits = self._written_names(call, context)
+        while lowest := bits & -bits:
+            writers.setdefault(lowest, []).append(call)
+            bits ^= lowest
+
+    def _writing_steps(self, name: str, context: Context) -> Iterator[Step]:
+        """In order, those of all earlier calls that may have written a file of that name."""
+        for call in context.history.calls_mentioning(name) if context.history else ():
+            if self._written_names(call, context) & _bit(name):
+                yield from self.of_past(call, context)
+        for call in self._turn_writers(context).get(_bit(name), ()):
+            yield from self.of_past(call, context)
 
     def _read(self, call: Call, context: Context, earlier: Callable[[str], str | None] | None) -> list[Step]:
         steps: list[Step] = []

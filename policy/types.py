@@ -74,6 +74,7 @@ class Context(Struct, frozen=True):
     conversation: str = ""  # The same on every turn of one conversation. See `Policy.needs_conversation`.
     labels: frozenset[str] = frozenset()  # What the conversation is remembered to have read.
     deadline: float = 0  # If set, the `time.monotonic` after which judging gives up with Postponed.
+    notes: dict[object, Any] = {}  # What the engine has worked out of the above, for the turn's next call.
 
 
 class Postponed(Exception):

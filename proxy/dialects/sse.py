@@ -7,7 +7,7 @@ from proxy.errors import too_large, unreadable
 MAX_EVENT_BYTES = 64 << 20  # A closing event repeats the whole reply, images included.
 MAX_LINES = 4_000_000  # Over a million streamed tokens. Each costs time, however short it is.
 MAX_BYTES = 1 << 30  # Some servers repeat all of a call's arguments with every token.
-_NAMES = re.compile(rb"(?:event: (?!error).*+\n)*+").fullmatch
+_around_named_data = re.compile(rb"^event: (?!error).*+\ndata: (.++)\n\n", re.MULTILINE).split
 _CR, _LF = b"\r\n"  # `in` finds a number several times faster than a string.
 
 
@@ -64,10 +64,8 @@ class EventReader:
 
 def _named_payloads(chunk: bytes) -> list[bytes]:
     """None at all, unless every event is a name and one line of data."""
-    lines = chunk.split(b"\n")
-    payloads = [line[6:] for line in lines[1::3] if line[:6] == b"data: "]
-    is_regular = 3 * len(payloads) + 1 == len(lines) and not any(lines[2::3])
-    return payloads if is_regular and _NAMES(b"\n".join(lines[::3])) else []
+    pieces = _around_named_data(chunk)
+    return [] if any(pieces[::2]) else pieces[1::2]
 
 
 def _payload(event: bytes) -> bytes:
