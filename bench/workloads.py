@@ -27,7 +27,7 @@ class Workload:
     name: str
     script: Script
     kilobytes: int = 0  # Earlier turns fill the request to this size.
-    restored: int = 0  # Or it has this many, each with a denied call in the ledger.
+    restored: int = 0  # The first so many each have a denied call in the ledger.
     unseen: bool = False  # Every tool result is new to the proxy, not only the last.
     api: Api = CHAT
 
@@ -50,6 +50,9 @@ DENIAL = AGENT_TURN.but("200 KB, a denial", denied=True)
 def with_restored(turns: int) -> Workload:
     workload = AGENT_TURN.but(f"{turns} restored turns", expects={content.DENIED_COMMAND: turns})
     return replace(workload, kilobytes=0, restored=turns)
+
+
+AFTER_DENIAL = replace(with_restored(1), name="200 KB, after a denial", kilobytes=200)
 
 
 class Conversation(Lane):
@@ -89,10 +92,9 @@ class Conversation(Lane):
 
 
 async def conversation(lab: Lab, server: Server, workload: Workload) -> Conversation:
-    if workload.restored and workload.script.expects:
-        history = await _history_with_denials(lab, server, workload)
-    else:
-        history = _plain_history(workload)
+    is_restored = workload.restored and workload.script.expects
+    history = await _history_with_denials(lab, server, workload) if is_restored else _opening()
+    history = _filled(history, workload, first=workload.restored if is_restored else 0)
     return Conversation(lab, server, workload, await lab.add_script(workload.script), history)
 
 
@@ -106,11 +108,11 @@ def _result(number: int) -> str:
     return f"{contact}{content.source(Random(number), _RESULT_LINES)}# run {_UNIQUE} {_TICKET}"
 
 
-def _plain_history(workload: Workload) -> list[Json]:
+def _filled(history: list[Json], workload: Workload, first: int) -> list[Json]:
+    """Adds turns without a denial, numbered from `first`."""
     api, script = workload.api, Script(agent=workload.script.agent, tokens=12)
-    history = _opening()
     size = len(orjson.dumps(api.request(script.setup, history)))
-    for number in count():
+    for number in count(first):
         if size >= workload.kilobytes * 1000 and number >= workload.restored:
             break
         added = api.echo(api.whole(script.setup, script.turn(10**9 + number)), _result(number))

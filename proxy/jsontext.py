@@ -13,7 +13,7 @@ MAX_VALUES = 4_000_000  # Log probabilities bring 170 for each token.
 
 # The fast libraries refuse lone surrogates, which agents make by cutting text; orjson also
 # cannot write integers past 64 bits. The standard library takes over for those documents.
-_decode = msgspec.json.Decoder().decode
+_decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[{,:'))
 
 
@@ -46,6 +46,14 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
         return json.dumps(value, separators=(",", ":")).encode()
+
+
+def dumps_spliced(value: Any) -> bytes:
+    """Like `dumps`, for a value with `msgspec.Raw` parts, which are copied as they are."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":"), default=loads).encode()
 
 
 class Ambiguous(dict[str, Any]):

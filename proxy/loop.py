@@ -14,7 +14,7 @@ from proxy.dialects import Dialect
 from proxy.dialects.reply import Interruption
 from proxy.dialects.turn import Turn
 from proxy.errors import Failure, ProviderFailure
-from proxy.jsontext import dumps
+from proxy.jsontext import dumps_spliced
 from proxy.ledger.memory import Memory
 from proxy.ledger.turns import Ledger
 from proxy.ledger.vault import Vault
@@ -126,13 +126,13 @@ class Exchange:
             raise Failure(400, "unsupported_request", request.unsupported)
         if policy.judges_hosted:
             await self._gate.check_offers(self._scene, request.hosted_offers())
-        if request.has_turns or request.thread:
+        if request.marks or request.thread:
             await self._ledger.restore()
         if self._memory:
             await self._memory.recall()
         if policy.processors and self._scene.mode is Mode.ENFORCE:
             await self._pipeline.check_request()
-        return dumps(request.outgoing()) if request.changed else None
+        return dumps_spliced(request.outgoing()) if request.changed else None
 
     async def _judge(self, turn: Turn) -> None:
         rulings = await self._gate.judge_turn(

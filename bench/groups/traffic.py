@@ -6,7 +6,7 @@ from bench.apis import APIS
 from bench.compare import COLUMNS, compare
 from bench.lab import Lab
 from bench.report import Table
-from bench.workloads import AGENT_TURN, DENIAL, FILE, PACED, SMALL, with_restored
+from bench.workloads import AFTER_DENIAL, AGENT_TURN, DENIAL, FILE, PACED, SMALL, with_restored
 
 WORKLOADS = (
     SMALL,
@@ -17,6 +17,7 @@ WORKLOADS = (
     PACED,
     FILE,
     DENIAL,
+    AFTER_DENIAL,
     with_restored(50),
 )
 

@@ -4,6 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -13,7 +14,7 @@ from policy.types import Call, Json, Part, Role
 from proxy.dialects.history import Echo, Entry, Thread
 from proxy.dialects.turn import Proposal
 from proxy.errors import Failure
-from proxy.jsontext import check_values, dumps, loads, member, objects, replaced, string
+from proxy.jsontext import check_values, dumps_spliced, loads, member, objects, replaced, string
 
 Place = tuple[str | int, ...]
 Side = Literal["model", "result", "system", "user"]
@@ -23,7 +24,6 @@ NULL = msgspec.Raw(b"null")
 ABSENT = msgspec.Raw()
 _RAW_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-_CALL_MARK = re.compile(rb'_(?:calls?|use|request)"')  # How the key or type of every API's calls ends.
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 
 
@@ -47,8 +47,8 @@ class Request(ABC):
 
     def __init__(self, body: bytes) -> None:
         self.body = body
-        self.has_turns = False
-        self.anchors: list[str] = []  # Ids and signatures that the history echoes.
+        # The position of each of the model's items in the history, with an id or signature in it, or "".
+        self.marks: list[tuple[int, str]] = []
         self.raw_calls: list[msgspec.Raw] = []  # The arguments of its calls, unparsed.
         self.preamble: list[tuple[Role, str]] = []  # Each text block of the system and user messages.
         self.first_message: list[Any] | None = None  # The user's: its text, then its pictures and files.
@@ -95,6 +95,44 @@ class Request(ABC):
             raise Failure(400, "invalid_json", "the request body is not a JSON object")
         return document
 
+    @property
+    def anchors(self) -> list[str]:
+        """The ids and signatures that the history echoes."""
+        return [mark for _, mark in self.marks if mark]
+
+    @cached_property
+    def _shell(self) -> Json:
+        """`document`, but its members and the items of its history may be unparsed."""
+        if "document" not in vars(self):
+            with suppress(msgspec.DecodeError):  # Lone surrogates, or a history that is no list.
+                members: Json = _RAW_MEMBERS.decode(self.body)
+                return members | {self.history_key: _RAW_ITEMS.decode(members.get(self.history_key, NULL))}
+        return self.document
+
+    @cached_property
+    def _history(self) -> list[Any]:
+        return self.items_of(self._shell)
+
+    @cached_property
+    def _sides(self) -> list[Side | None]:
+        return [None] * len(self._history) + ["user"]  # As if one stood at each end.
+
+    @property
+    def length(self) -> int:
+        return len(self._history)
+
+    def side_at(self, at: int) -> Side:
+        if (side := self._sides[at]) is None:
+            side = self._sides[at] = self.side(self.item(at))
+        return side
+
+    def item(self, at: int) -> Json:
+        """One item of the history, without parsing the others."""
+        item: Json | msgspec.Raw = self._history[at]
+        if isinstance(item, msgspec.Raw):
+            item = self._history[at] = _parsed(item)
+        return item
+
     @cached_property
     def items(self) -> list[Json]:
         return self.items_of(self.document)
@@ -113,37 +151,33 @@ class Request(ABC):
     def calls_mentioning(self, word: str) -> Sequence[Call]:
         if not _may_hold(b"".join(self.raw_calls), word):
             return []
-        try:
-            history = _RAW_ITEMS.decode(_RAW_MEMBERS.decode(self.body).get(self.history_key, NULL))
-            unparsed = (
-                item for item in map(bytes, history) if _CALL_MARK.search(item) and _may_hold(item, word)
-            )
-            parts = [part for item in unparsed for part in self.parts_of(loads(item), 0)]
-        except (msgspec.DecodeError, ValueError):  # Lone surrogates, or a history that is one string.
-            parts = self._parts
-        return [part.call for part in parts if part.call]
+        return [
+            part.call
+            for at in dict(self.marks)
+            if _may_hold(dumps_spliced(self._history[at]), word)
+            for part in self.parts_of(self.item(at), at)
+            if part.call
+        ]
 
-    def echoes(self) -> Iterator[Echo]:
-        sides = [*map(self.side, self.items), "user"]
-        end = 0
-        for start, side in enumerate(sides):
-            if side != "model" or start < end:
-                continue
-            end = start + 1
-            while self.itemized and sides[end] == "model":
-                end += 1
-            results_start = end
-            while sides[end] == "result":
-                end += 1
-            yield Echo(start, results_start, end)
+    def echo_at(self, at: int) -> Echo:
+        """The turn that the model's item at that position belongs to."""
+        start, end = at, at + 1
+        while self.itemized and self.side_at(start - 1) == "model":
+            start -= 1
+        while self.itemized and self.side_at(end) == "model":
+            end += 1
+        results_start = end
+        while self.side_at(end) == "result":
+            end += 1
+        return Echo(start, results_start, end)
 
     @property
     def changed(self) -> bool:
         return bool(self.rewrites or self.restorations or self.resumed or self.instructions)
 
     def outgoing(self) -> Json:
-        """The model's view of this request."""
-        document = dict(self.document)
+        """The model's view of this request, for `dumps_spliced`."""
+        document = dict(self.document if self.rewrites or self.instructions or self.resumed else self._shell)
         if isinstance(history := document.get(self.history_key), list):
             document[self.history_key] = history = list(history)
         for place, text in self.rewrites.items():
@@ -158,12 +192,14 @@ class Request(ABC):
         return document
 
     def _restored_items(self, echoed: list[Json]) -> list[Json]:
+        """Finding an echo has parsed its items. The others are copied, parsed or not."""
         items: list[Json] = []
         at = 0
         for echo, entry, whole in self.restorations:
-            span = echoed[echo.start : echo.end]
-            turn = [item for item in span if self.side(item) == "model"]
-            results = [item for item in span if self.side(item) != "model"]
+            turn: list[Json] = []
+            results: list[Json] = []
+            for position in range(echo.start, echo.end):
+                (turn if self.side_at(position) == "model" else results).append(echoed[position])
             items += echoed[at : echo.start]
             items += self.restored(turn, results, entry) if whole else self.continued(turn, entry) + results
             at = echo.end
@@ -172,7 +208,7 @@ class Request(ABC):
     def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
         """This request again after the `hidden` rounds, of which `latest` is the last one's errors."""
         document = self.outgoing()
-        return dumps({**carried, **document, self.history_key: self.items_of(document) + hidden})
+        return dumps_spliced({**carried, **document, self.history_key: self.items_of(document) + hidden})
 
     def system_parts(self) -> Iterator[Part]:
         """The system prompt, where it stands outside the history."""

@@ -65,7 +65,7 @@ class Memory:
             self._shared = frozenset(unseal(self._shared_key, found[self._shared_key], Recollection).labels)
         labels = frozenset(own.labels if own else ())
         # Chats that merely open with the same words share a key, so it counts only when nothing better does.
-        if scene.session or (request.has_turns and not own):
+        if scene.session or (request.marks and not own):
             labels |= self._shared
         scene.remember(own.conversation if own else scene.conversation, labels)
 

@@ -1,12 +1,12 @@
 """Finds the stored turns that a request echoes, and files the one that it gets in answer.
 
 A turn with a random id or signature is found by that alone. Any other is found by its place in its
-conversation, which costs a full parse, so each conversation with entries also has a flag.
+conversation, which costs more, so each conversation with entries also has a flag.
 """
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any
@@ -33,7 +33,7 @@ class Echoed:
 
     def __init__(self, request: Request, echo: Echo) -> None:
         self.echo, self._request = echo, request
-        self._items = request.items[echo.start : echo.results_start]
+        self._items = list(map(request.item, range(echo.start, echo.results_start)))
         # The last first: where an agent joins a cut turn to the next, that is the one to restore.
         marks = [mark for item in self._items for mark in request.anchors_of(item)]
         self.anchors = list(filter(is_random, reversed(marks)))
@@ -90,9 +90,9 @@ class Places:
     def keys(self, start: int, text: str, calls: Calls, *, count: bool = True) -> tuple[Key, Key]:
         request = self._request
         at = start - 1
-        while at >= 0 and request.side(request.items[at]) == "system":
+        while at >= 0 and request.side_at(at) == "system":
             at -= 1  # Claude Code's notes to the model come and go.
-        before = _gist(request, request.items[at]) if at >= 0 else ""
+        before = _gist(request, request.item(at)) if at >= 0 else ""
         said = _digest(json.dumps([text, calls], sort_keys=True).encode())
         exact, position = (
             self._vault.key("turn", self._conversation, material, self._seen[material])
@@ -120,55 +120,66 @@ class Ledger:
     def __init__(self, vault: Vault, request: Request, conversation: str) -> None:
         self._vault, self._request, self._conversation = vault, request, conversation
 
-    @cached_property
-    def _echoes(self) -> list[Echoed]:
-        return [Echoed(self._request, echo) for echo in self._request.echoes()]
+    def _echoes_at(self, positions: Iterable[int]) -> Iterator[Echoed]:
+        """The turns with an item at one of these rising positions. The rest of the history stays unparsed."""
+        request, end = self._request, 0
+        for at in positions:
+            if at >= end and request.side_at(at) == "model":
+                echo = request.echo_at(at)
+                yield Echoed(request, echo)
+                end = echo.end
 
     @cached_property
     def _places(self) -> tuple[Places, dict[Echoed, tuple[Key, Key]]]:
         places = Places(self._vault, self._request, self._conversation)
-        unanchored = [echoed.read() for echoed in self._echoes if not echoed.anchors]
+        unanchored = [
+            each.read() for each in self._echoes_at(_maybe_unanchored(self._request)) if not each.anchors
+        ]
         return places, {each: places.keys(each.echo.start, each.text, each.calls) for each in unanchored}
 
     async def restore(self) -> None:
-        request, vault = self._request, self._vault
-        tagged = zip(request.anchors, _tags(vault, request.anchors), strict=True)
-        marks = [mark for mark, tag in tagged if tag not in _unfiled]
+        request, vault, scope = self._request, self._vault, hash(self._vault.scope)
+        marks = [mark for _, mark in request.marks if hash(mark) ^ scope not in _unfiled]
         by_anchor = vault.anchor_keys("turn", marks)
         flag = vault.key("flag", self._conversation)
         thread = [thread_key(vault, request.thread)] if request.thread else []
         found = await vault.get([*by_anchor.values(), flag, *thread])
         if len(_unfiled) > MAX_UNFILED:
             _unfiled.clear()
-        _unfiled.update(_tags(vault, [mark for mark in marks if by_anchor.get(mark) not in found]))
+        _unfiled.update([hash(mark) ^ scope for mark in marks if by_anchor.get(mark) not in found])
         if thread and thread[0] in found:
             request.resumed = unseal(thread[0], found.pop(thread[0]), Thread)
         if not found:
             return
-        by_place = self._places[1] if flag in found else {}
-        found |= await vault.get(key for keys in by_place.values() for key in keys)
-        for at, echoed in enumerate(self._echoes):
-            if request.restorations and echoed.echo.start < request.restorations[-1][0].end:
-                continue
-            keys = by_place.get(echoed) or [by_anchor[mark] for mark in echoed.anchors if mark in by_anchor]
-            key = next((key for key in keys if key in found), None)
-            if key is None:
-                continue
-            entry = unseal(key, found[key], Entry)
-            if echoed.anchors:  # The others were read to find their places.
-                echoed.read()
-            if echoed.anchors or echoed.is_start_of(entry):
-                whole = echoed.is_all_of(entry)
-                request.restorations.append((self._span(at, entry) if whole else echoed.echo, entry, whole))
+        filed = {mark: key for mark, key in by_anchor.items() if key in found}
+        keyed: dict[Echoed, Sequence[Key]] = {
+            echoed: [filed[mark] for mark in echoed.anchors if mark in filed]
+            for echoed in self._echoes_at([at for at, mark in request.marks if mark in filed])
+        }
+        if flag in found:
+            keyed |= self._places[1]
+            found |= await vault.get(key for keys in self._places[1].values() for key in keys)
+        for echoed in sorted(keyed, key=lambda each: each.echo.start):
+            if key := next(filter(found.__contains__, keyed[echoed]), None):
+                self._put_back(echoed, unseal(key, found[key], Entry))
 
-    def _span(self, at: int, entry: Entry) -> Echo:
+    def _put_back(self, echoed: Echoed, entry: Entry) -> None:
+        restorations = self._request.restorations
+        if restorations and echoed.echo.start < restorations[-1][0].end:
+            return
+        if echoed.anchors:  # The others were read to find their places.
+            echoed.read()
+        if echoed.anchors or echoed.is_start_of(entry):
+            whole = echoed.is_all_of(entry)
+            restorations.append((self._span(echoed, entry) if whole else echoed.echo, entry, whole))
+
+    def _span(self, first: Echoed, entry: Entry) -> Echo:
         """The echo, with those that only continue its calls: some agents pair each with its result."""
-        first = self._echoes[at]
         missing = {call[0] for call in entry.calls} - {call[0] for call in first.calls}
         end = first.echo.end
-        for later in self._echoes[at + 1 : at + 1 + len(missing)]:
+        while missing and (later := next(self._echoes_at([end]), None)):
             ids = {call[0] for call in later.read().calls}
-            if later.echo.start != end or later.text or not ids or not ids <= missing:
+            if later.text or not ids or not ids <= missing:
                 break
             missing -= ids
             end = later.echo.end
@@ -185,10 +196,10 @@ class Ledger:
         rows: dict[Key, Any] = {thread_key(vault, name): thread for name, thread in threads.items()}
         if entry:
             marks = [*anchors, *entry.closing_anchors[:1], *(call[0] for call in entry.calls[:1])]
-            _unfiled.difference_update(_tags(vault, marks))
+            _unfiled.difference_update(hash(mark) ^ hash(vault.scope) for mark in marks)
             keys = list(vault.anchor_keys("turn", marks).values())
             if entry.text or entry.calls:
-                keys += self._places[0].keys(len(self._request.items), entry.text, entry.calls, count=False)
+                keys += self._places[0].keys(self._request.length, entry.text, entry.calls, count=False)
                 rows[vault.key("flag", self._conversation)] = True
             rows |= dict.fromkeys(keys, entry)
         if self._request.itemized:
@@ -196,9 +207,13 @@ class Ledger:
         await vault.put(rows)
 
 
-def _tags(vault: Vault, marks: list[str]) -> list[int]:
-    scope = hash(vault.scope)
-    return [hash(mark) ^ scope for mark in marks]
+def _maybe_unanchored(request: Request) -> list[int]:
+    """The positions of the model's items, but for those of turns in which the outline shows a random mark."""
+    starts: dict[int, int] = {}
+    for at, _ in request.marks:
+        starts[at] = starts.get(at - 1, at) if request.itemized else at
+    anchored = {starts[at] for at, mark in request.marks if is_random(mark)}
+    return [at for at, start in starts.items() if start not in anchored]
 
 
 def thread_key(vault: Vault, name: str) -> Key:

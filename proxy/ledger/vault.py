@@ -50,7 +50,8 @@ class Vault:
         return {by_name[name]: sealed for name, sealed in found.items()}
 
     async def put(self, entries: Mapping[Key, Any]) -> None:
-        plain = {id(value): dumps(_as_builtins(value)) for value in entries.values()}
+        values = {id(value): value for value in entries.values()}  # One goes under many keys.
+        plain = {identity: dumps(_as_builtins(value)) for identity, value in values.items()}
         rows = {key[:_NAME]: _seal(key, plain[id(value)]) for key, value in entries.items()}
         await self._store.ledger.put(rows)
 

@@ -82,7 +82,7 @@ class Inputs:
 
     def _is_news(self, is_latest: bool) -> bool:
         """History comes back on every turn, and is logged on its first."""
-        return is_latest or not self.request.has_turns
+        return is_latest or not self.request.marks
 
     async def _run_one(self, stage: Stage, parts: dict[int, Part], is_latest: bool) -> None:
         processor, talk = stage.processor, stage.talk

@@ -67,14 +67,14 @@ class ChatRequest(Request):
         self.offers_tools = holds_items(outline.tools) or holds_items(outline.functions)
         self.wants_json = bool(outline.response_format and outline.response_format.type.startswith("json"))
         self.wants_call = forces_call(outline.tool_choice) or isinstance(outline.function_call, dict)
-        for message in outline.messages:
+        for at, message in enumerate(outline.messages):
             if message.role == "assistant":
-                self.has_turns = True
                 if calls := message.tool_calls:
-                    self.anchors.append(calls[0].id or "")
+                    self.marks.append((at, calls[0].id or ""))
                     for call in calls:
                         self.raw_calls.append(call.function or call.custom)
                 else:
+                    self.marks.append((at, ""))
                     self.raw_calls.append(message.function_call)
             elif (side := _SIDES.get(message.role, "user")) != "result":
                 self._add_to_preamble(_ROLES[side], message.content)

@@ -80,12 +80,10 @@ class MessagesRequest(Request):
                 "after a denial would spend the agent's. Leave out `thread` and send the whole history"
             )
         self._add_to_preamble("system", outline.system)
-        for message in outline.messages:
+        for at, message in enumerate(outline.messages):
             content = message.content or []
             if message.role == "assistant":
-                self.has_turns = True
-                if not isinstance(content, str):
-                    self._skim_turn(content)
+                self._skim_turn(at, [] if isinstance(content, str) else content)
                 continue
             role: Role = "system" if message.role == "system" else "user"
             if isinstance(content, str):
@@ -93,7 +91,7 @@ class MessagesRequest(Request):
             elif blocks := [self._skimmed(block) for block in content if block.text or block.source]:
                 self._add_to_preamble(role, blocks)
 
-    def _skim_turn(self, blocks: list[_Block]) -> None:
+    def _skim_turn(self, at: int, blocks: list[_Block]) -> None:
         """One mark finds a turn. A call's id is the shortest, and outlasts thinking that is cleared."""
         first_call = ""
         for block in blocks:
@@ -101,9 +99,11 @@ class MessagesRequest(Request):
                 self.raw_calls.append(block.input)
                 first_call = first_call or (block.id if block.type == "tool_use" else "") or ""
         if is_random(first_call):
-            self.anchors.append(first_call)
+            self.marks.append((at, first_call))
         else:
-            self.anchors += [mark for b in blocks if (mark := b.id or b.signature or b.data)]
+            self.marks += [(at, mark) for b in blocks if (mark := b.id or b.signature or b.data)] or [
+                (at, "")
+            ]
 
     def _skimmed(self, block: _Block) -> Json:
         if block.text:

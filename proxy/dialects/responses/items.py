@@ -85,11 +85,12 @@ def read_call(item: Json) -> tuple[Call, str]:
         name = f"mcp__{item.get('server_label')}__{name}"
     elif (namespace := string(item.get("namespace"))).startswith("mcp__"):
         name = f"{namespace.removesuffix('__')}__{name}"
-    if nature(item) == "unknown":
+    its_nature = nature(item)
+    if its_nature == "unknown":
         fault = f"it is an item of type {kind!r}, which callgate does not know"
     elif not (name or fault):
         fault = "it names no tool"
-    return Call(name or "unnamed", arguments, nature(item) == "hosted"), fault
+    return Call(name or "unnamed", arguments, its_nature == "hosted"), fault
 
 
 def proposal_of(item: Json, taken_ids: set[str]) -> Proposal:

@@ -12,7 +12,7 @@ from proxy.dialects.history import Entry, ShownText, answered
 from proxy.dialects.request import ABSENT, NULL, Request, Side, holds_items, texts_in
 from proxy.dialects.responses.items import call_id_of, error_items, is_result, nature, read_call
 from proxy.dialects.turn import Proposal
-from proxy.jsontext import dumps, loads, member, objects, string
+from proxy.jsontext import dumps_spliced, loads, member, objects, string
 
 _CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "video")
 _MESSAGE_SIDES: dict[str, Side] = {"assistant": "model", "system": "system", "developer": "system"}
@@ -95,17 +95,15 @@ class ResponsesRequest(Request):
             self._skim_items(outline.input or [])
 
     def _skim_items(self, items: list[_Item]) -> None:
-        for item in items:
+        for at, item in enumerate(items):
             if item.type == "additional_tools":
                 self.offers_tools = True
             elif item.role and item.role != "assistant":
                 self._add_to_preamble("user" if item.role == "user" else "system", item.content)
             elif not (item.type or "").endswith("_output"):
-                self.has_turns = True
                 self.has_references |= not item.role and item.type in (None, "item_reference")
                 self.raw_calls.append(item.arguments or item.input or item.action or item.operation)
-                if anchor := item.call_id or item.id or item.encrypted_content:
-                    self.anchors.append(anchor)
+                self.marks.append((at, item.call_id or item.id or item.encrypted_content or ""))
 
     def items_of(self, document: Json) -> list[Json]:
         history = document.get("input") or []
@@ -223,12 +221,13 @@ class ResponsesRequest(Request):
 
     def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
         if self.conversation:  # The provider has already added the input and the denied round to it.
-            return dumps({**self.outgoing(), "input": latest})
+            return dumps_spliced({**self.outgoing(), "input": latest})
         self._follow_up = super().follow_up(hidden, latest, carried)
         return self._follow_up
 
     def last_asked(self) -> Json:
-        return loads(self._follow_up) if self._follow_up else self.outgoing()
+        asked: Json = loads(self._follow_up or dumps_spliced(self.outgoing()))
+        return asked
 
 
 def _is_run_by_the_agent(kind: str, tool: Json) -> bool:
