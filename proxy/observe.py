@@ -58,10 +58,10 @@ class ObservedRounds(Rounds):
         return self._provider.follow(self._pass_and_take)
 
     def _pass_and_take(self, chunk: bytes) -> Iterable[Piece] | None:
-        if chunk:
-            self._outlet.queued.append(chunk)
-            self._outlet.send_now()
-        return self._take(chunk)
+        if self._outlet.send_now(chunk):
+            return self._take(chunk)
+        self._outlet.queued.append(chunk)
+        return self._take(chunk) or ()
 
     async def _read_rest(self, start: bytes) -> bytes:
         body = await self._provider.read_rest(start)

@@ -41,13 +41,15 @@ class Outlet:
                 self._chunked = self._request.transport
         await self._stream.write(self._dequeue() + data)
 
-    def send_now(self) -> bool:
-        """Sends what is queued, unless that has to be awaited."""
-        transport = self._chunked
-        if transport is None or transport.is_closing() or transport.get_write_buffer_size() > MAX_UNSENT:
+    def send_now(self, data: bytes) -> bool:
+        """False, with nothing sent, if sending has to be awaited."""
+        if not data:  # An empty chunk would end the response.
+            return True
+        wire = self._chunked
+        if wire is None or self.queued or wire.is_closing() or wire.get_write_buffer_size() > MAX_UNSENT:
             return False
-        if data := self._dequeue():  # An empty chunk would end the response.
-            transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        wire.write(b"%x\r\n%b\r\n" % (len(data), data))
+        self._quiet = 0.0
         return True
 
     def _dequeue(self) -> bytes:

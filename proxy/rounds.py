@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import suppress
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from aiohttp import hdrs
 from multidict import CIMultiDict
@@ -125,21 +125,24 @@ class Rounds:
 
     def _take(self, chunk: bytes) -> Iterable[Piece] | None:
         """Deals at once with the tokens that a read starts with. None if that leaves nothing to await."""
-        reply, outlet, held = self.reply, self._outlet, self.reply.held
+        reply, held = self.reply, self.reply.held
         payloads = self._events.feed(chunk) if chunk else self._events.close()
-        if reply.filtered:
-            return self._pieces(takewhile(lambda _: not self._is_aborting(), payloads), len(chunk), held)
+        if reply.filtered or not chunk:
+            return self._pieces(payloads, len(chunk), held)
+        tokens: list[bytes] = []
         if not (held and payloads and reply.hold_all(payloads)):
-            for at, data in enumerate(payloads):
-                if not isinstance(piece := reply.take_routine(data), bytes):
-                    return self._pieces(payloads[at:], len(chunk), held)
-                if piece:
-                    outlet.queued.append(piece)
+            for data in payloads:
+                if type(piece := reply.take_routine(data)) is not bytes:
+                    return chain(tokens, self._pieces(payloads[len(tokens) :], len(chunk), held))
+                tokens.append(piece)
         self._count(len(chunk), held)
-        return None if chunk and (not outlet.queued or outlet.send_now()) else ()
+        return None if self._outlet.send_now(b"".join(tokens)) else tokens
 
-    def _pieces(self, payloads: Iterable[bytes], size: int, held_before: int) -> Iterator[Piece]:
-        yield from self.reply.feed(payloads)
+    def _pieces(self, payloads: list[bytes], size: int, held_before: int) -> Iterator[Piece]:
+        may_stop = self.reply.filtered
+        yield from self.reply.feed(
+            takewhile(lambda _: not self._is_aborting(), payloads) if may_stop else payloads
+        )
         self._count(size, held_before)
 
     async def _read_or_nudge(self) -> bytes:

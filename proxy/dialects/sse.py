@@ -7,7 +7,9 @@ from proxy.errors import too_large, unreadable
 MAX_EVENT_BYTES = 64 << 20  # A closing event repeats the whole reply, images included.
 MAX_LINES = 4_000_000  # Over a million streamed tokens. Each costs time, however short it is.
 MAX_BYTES = 1 << 30  # Some servers repeat all of a call's arguments with every token.
-_around_named_data = re.compile(rb"^event: (?!error).*+\ndata: (.++)\n\n", re.MULTILINE).split
+_NAME, _DATA = rb"event: (?!error).*+\n", rb"data: (.++)\n\n"
+_lone_event = re.compile(rb"(?:%b)?+%b" % (_NAME, _DATA)).fullmatch
+_around_named_data = re.compile(rb"^%b%b" % (_NAME, _DATA), re.MULTILINE).split
 _CR, _LF = b"\r\n"  # `in` finds a number several times faster than a string.
 
 
@@ -23,21 +25,16 @@ class EventReader:
         self._bytes += len(chunk)
         if self._after_cr or _CR in chunk:
             chunk = self._with_plain_newlines(chunk)
-        if self._unfinished or not chunk.endswith(b"\n\n"):
-            chunk = self._whole_events(chunk)
-        # Most streams are nothing but one line of data to an event, with or without a name before it.
-        if chunk.startswith(b"data: "):
-            payloads, lines = chunk[6:-2].split(b"\n\ndata: "), 2
-            is_regular = _LF not in b"".join(payloads)
-        else:
-            payloads, lines = _named_payloads(chunk), 3
-            is_regular = bool(payloads)
-        self._lines += lines * len(payloads) if is_regular else chunk.count(_LF)
+        self._lines += chunk.count(_LF)
         if self._lines > MAX_LINES or self._bytes > MAX_BYTES:
             raise too_large(f"{MAX_LINES:,} lines" if self._bytes <= MAX_BYTES else f"{MAX_BYTES >> 30} GiB")
-        if is_regular:
-            return payloads
-        return [payload for event in chunk.split(b"\n\n") if event and (payload := _payload(event))]
+        if not self._unfinished and (lone := _lone_event(chunk)):  # As a model that is writing sends a token.
+            return [lone[1]]
+        if self._unfinished or not chunk.endswith(b"\n\n"):
+            chunk = self._whole_events(chunk)
+        return _regular_payloads(chunk) or [
+            payload for event in chunk.split(b"\n\n") if event and (payload := _payload(event))
+        ]
 
     def close(self) -> list[bytes]:
         """The last event of a server that leaves out the final blank line."""
@@ -62,8 +59,11 @@ class EventReader:
         return whole
 
 
-def _named_payloads(chunk: bytes) -> list[bytes]:
-    """None at all, unless every event is a name and one line of data."""
+def _regular_payloads(chunk: bytes) -> list[bytes]:
+    """None at all, unless the events are one line of data each, all with a name before it or all without."""
+    if chunk.startswith(b"data: "):
+        payloads = chunk[6:-2].split(b"\n\ndata: ")
+        return [] if _LF in b"".join(payloads) else payloads
     pieces = _around_named_data(chunk)
     return [] if any(pieces[::2]) else pieces[1::2]
 
