@@ -54,6 +54,20 @@ def test_denials_in_several_turns_are_each_put_back_in_their_place(agent, provid
     assert [line for line in next_request(agent, provider).story if "reasoning" not in line][:-1] == story
 
 
+def test_history_away_from_a_restored_turn_goes_up_as_the_agent_spelt_it(agent, provider):
+    provider.play(shell(DENIED), shell("ls"), "Done.", "Fine.")
+    agent.run()
+    body = json.dumps(agent.say("Next.").say("SPELT").body()).encode().replace(b"SPELT", rb"caf\u00e9 \/")
+    assert agent.post(body).status_code == 200
+    assert ERROR in provider.last.story and rb"caf\u00e9 \/" in provider.last.raw
+
+
+def test_a_lone_surrogate_that_only_the_ledger_holds_is_restored(agent, provider):
+    provider.play(shell(f"{DENIED} \ud83d"), shell("ls"), "Done.")
+    assert agent.run().text == "Done."
+    assert f"{CALL} \ud83d" in provider.last.story
+
+
 @ENDINGS
 def test_reading_an_entry_does_not_spend_it(agent, provider, ending):
     provider.play(shell(DENIED), ending, "One.", "Two.")

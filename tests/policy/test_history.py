@@ -1,8 +1,9 @@
 """Scripts written earlier, and flow rules."""
 
 import pytest
+from msgspec.structs import replace
 
-from policy import Call, Part
+from policy import Call, Part, past
 from tests.policy.judging import WORKSPACE, Past, call, context, policy, sh, verdict
 
 WIPE = "#!/bin/sh\nrm -rf ~\n"
@@ -54,6 +55,28 @@ def test_a_script_is_judged_by_what_the_conversation_wrote(earlier, command):
 )
 def test_only_the_text_that_would_run_counts(earlier, command):
     assert verdict(policy(""), command, history=Past(*earlier)) == "allow"
+
+
+def test_a_turns_calls_are_each_read_once_however_many_follow(monkeypatch):
+    digests = []
+    monkeypatch.setattr(past, "digest", lambda *values: digests.append(values) or repr(values))
+    rules, so_far = policy("packs: [default, flow]"), context()
+    for number in range(100):
+        for made in write(f"s{number}.sh", "ls"), sh(f"sh s{number}.sh"), call("send_email", to="a@b.org"):
+            rules.judge(made, so_far)
+            so_far = replace(so_far, turn=(*so_far.turn, made))
+    assert 300 <= len(digests) <= 600  # Once for scripts, and once for labels.
+
+
+def test_a_context_whose_turn_is_swapped_forgets_the_old_one():
+    rules, run = policy(""), sh("sh a.sh")
+    harmless = context(turn=(write("a.sh", "ls"),))
+    harmful = replace(harmless, turn=(write("a.sh", WIPE),))
+    assert [rules.judge(run, each).verdict for each in (harmless, harmful, harmless)] == [
+        "allow",
+        "deny",
+        "allow",
+    ]
 
 
 def test_ordinary_calls_never_parse_the_whole_history():

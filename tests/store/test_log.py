@@ -1,5 +1,8 @@
 import asyncio
 import json
+import os
+import subprocess
+import sys
 import time
 
 import msgspec
@@ -26,6 +29,13 @@ async def matches(store, **filters):
 def test_ids_are_distinct_and_easy_to_paste():
     ids = {new_id() for _ in range(10_000)}
     assert len(ids) == 10_000 and all(len(id_) == 16 and id_.isalnum() for id_ in ids)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="workers need fork")
+def test_a_worker_does_not_repeat_the_ids_of_its_parent():
+    code = "import os; from proxy.store import new_id; new_id(); os.fork() and os.wait(); print(new_id()[4:])"
+    first, second = subprocess.check_output([sys.executable, "-c", code]).split()
+    assert first != second
 
 
 async def test_a_record_comes_back_whole(store):
