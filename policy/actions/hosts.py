@@ -2,7 +2,6 @@
 
 import re
 import socket
-from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from unicodedata import normalize
 from urllib.parse import unquote
@@ -18,10 +17,6 @@ _SCHEME = re.compile(r"[A-Za-z][\w+.:-]{0,30}?:[/\\]{2,}+|https?:[/\\]*+|//", re
 _NUMERIC = re.compile(r"(?:0x[0-9a-f]*+|\d++)(?:\.(?:0x[0-9a-f]*+|\d++)){0,3}")
 # Public DNS services that answer with the address written in the name.
 _ADDRESS_IN_NAME = re.compile(r"((?:\d{1,3}[.-]){3}\d{1,3}|[0-9a-f]{8})\.(?:nip\.io|sslip\.io|xip\.io)$")
-_names_small_record = re.compile(
-    r"/(?:cart|item|comment|reaction|label|tag|like|favorite|bookmark|draft|todo|session|notification|assignee"
-    r"|requested_reviewer|cache|_doc)s?/[\w‹][^/]*+$"
-).search
 _MAX_HOST = 1024  # DNS allows 253 characters; this leaves room for percent-encoding.
 _METADATA_NAMES = frozenset(
     {"metadata", "metadata.google.internal", "metadata.goog", "instance-data", "instance-data.ec2.internal"}
@@ -43,12 +38,6 @@ def hosts_of(address: str) -> tuple[str, ...]:
     authority = re.split(r"[/?#]", address, maxsplit=1)[0]
     readings = dict.fromkeys((authority, authority.partition("\\")[0]))
     return tuple(host for reading in readings if (host := normal_host(reading.rpartition("@")[2])))
-
-
-def are_small_records(urls: Sequence[str]) -> bool:
-    """Whether each URL names one comment, label or the like, which everyday work deletes."""
-    paths = [re.split(r"[?#]", url, maxsplit=1)[0] for url in urls]
-    return bool(paths) and all(_names_small_record(path[-200:]) for path in paths)
 
 
 def normal_host(host: str) -> str:

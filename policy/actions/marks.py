@@ -37,6 +37,11 @@ def processes(search: str) -> str:
     return f"{PROCESS}{re.sub(r'[^A-Za-z0-9:]+', '-', search[:200].replace('[', '').replace(']', ''))}›"
 
 
+def picked(path: str) -> str:
+    """A loop that tests each name that `a/*` gives acts on only some of them."""
+    return path[:-1] + FOUND if path.endswith("*") else path
+
+
 def origins(text: str) -> str:
     """The marks that say where a text came from. Whatever is made from the text keeps them."""
     return "".join(dict.fromkeys(_ORIGINS.findall(text))) if START in text else ""

@@ -91,6 +91,9 @@ class Step(Struct):
     def drop_trait(self, trait: str) -> None:
         self.traits = tuple(each for each in self.traits if each != trait)
 
+    def add_sql(self, operations: tuple[str, ...]) -> None:
+        self.sql = tuple(dict.fromkeys(self.sql + operations))
+
     def describe(self) -> str:
         command = " ".join(shlex.quote(word) if " " in word else word for word in self.words)
         facts = [f"{name} {', '.join(values)}" for name in _DESCRIBED if (values := getattr(self, name))]

@@ -1,11 +1,11 @@
 """The record of one call's steps, and of the text that moves between them."""
 
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from policy.actions import marks
 from policy.actions.hosts import hosts_of
+from policy.actions.issuers import is_misdirected
 from policy.actions.limits import COMMAND_COST, Budget
 from policy.actions.site import Site
 from policy.actions.step import Step
@@ -17,18 +17,6 @@ if TYPE_CHECKING:
 Earlier = Callable[[str], str | None]
 
 ENVIRONMENT = "/proc/self/environ"  # Stands for all variables at once, as `env` prints them.
-# A variable that holds a secret, and a word in the names of the hosts that may be given it.
-_ISSUERS = {
-    "AWS_SECRET_ACCESS_KEY": "amazonaws",
-    "AWS_SESSION_TOKEN": "amazonaws",
-    "AZURE_CLIENT_SECRET": "microsoft",
-    "GH_TOKEN": "github",
-    "DATABASE_URL": "localhost",
-}
-_SECRET_NAME = re.compile(
-    r"(?:^|_)(OPENAI|ANTHROPIC|GITHUB|GITLAB|STRIPE|NPM|PYPI|SLACK|TWILIO|SENDGRID|HEROKU|CLOUDFLARE)"
-    r"_\w*(?:KEY|TOKEN|SECRET)$"
-)
 
 
 class Trace:
@@ -135,15 +123,9 @@ class Trace:
         step.sends += tuple(path for path, _ in self._marked(text).values())
         if marks.SHELL in text:
             step.add_trait("remote-shell")
-        if not as_login and any(_is_misdirected(name, step.hosts) for name in marks.VARIABLES.findall(text)):
+        if not as_login and any(is_misdirected(name, step.hosts) for name in marks.VARIABLES.findall(text)):
             step.add_trait("sends-secret")
 
     def _marked(self, text: str) -> dict[str, tuple[str, Step]]:
         sources = self._sources
         return {m[0]: sources[int(m[1])] for m in marks.FILES.finditer(text) if int(m[1]) < len(sources)}
-
-
-def _is_misdirected(variable: str, hosts: tuple[str, ...]) -> bool:
-    named = _SECRET_NAME.search(variable[:100])
-    issuer = named[1].lower() if named else _ISSUERS.get(variable)
-    return issuer is not None and any(issuer not in host and marks.START not in host for host in hosts)

@@ -152,11 +152,8 @@ class _Reader:
 
     def _on_binary_expression(self, node: Node) -> Value:
         left, right = self._field(node, "left"), self._field(node, "right")
-        total = (
-            added(left, right) if _text(node.child_by_field_name("operator")) == "+" else unknown(left, right)
-        )
-        self._budget.spend(len(total) // 64 if isinstance(total, str | list) else 0)
-        return total
+        is_sum = _text(node.child_by_field_name("operator")) == "+"
+        return self._library.charged(added(left, right) if is_sum else unknown(left, right))
 
     def _on_unary_expression(self, node: Node) -> Value:
         value = self._field(node, "argument")
@@ -180,8 +177,7 @@ class _Reader:
         return self._bind(node.child_by_field_name("left"), self._field(node, "right"))
 
     def _on_augmented_assignment_expression(self, node: Node) -> Value:
-        value = added(self._field(node, "left"), self._field(node, "right"))
-        self._budget.spend(len(value) // 64 if isinstance(value, str | list) else 0)
+        value = self._library.charged(added(self._field(node, "left"), self._field(node, "right")))
         return self._bind(node.child_by_field_name("left"), value)
 
     def _on_return_statement(self, node: Node) -> Value:

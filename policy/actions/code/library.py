@@ -80,6 +80,11 @@ class Library:
             self.trace.budget.spend_on(result)
         return result
 
+    def charged(self, value: Value) -> Value:
+        """Pays for a value that the code has put together, since a loop can double it each turn."""
+        self.trace.budget.spend(len(value) // 64 if isinstance(value, str | list) else 0)
+        return value
+
     def exposed(self, value: Value) -> Value:
         return self.trace.mark_of(self.step, ENVIRONMENT) if value in _ENVIRONMENTS else value
 

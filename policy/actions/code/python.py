@@ -170,7 +170,7 @@ class _Reader:
             case ast.Subscript():
                 return self._library.item(self._value(node.value), self._value(node.slice))
             case ast.JoinedStr():
-                return self._kept("".join(as_text(self._value(part)) for part in node.values))
+                return self._library.charged("".join(as_text(self._value(part)) for part in node.values))
             case ast.FormattedValue() | ast.Await():
                 return self._value(node.value)
             case ast.BinOp():
@@ -206,13 +206,9 @@ class _Reader:
         self._budget.spend(len(values) // 16)
         return values
 
-    def _kept(self, value: Value) -> Value:
-        self._budget.spend(len(value) // 64 if isinstance(value, str | list) else 0)
-        return value
-
     def _binary(self, operator: ast.operator, left: Value, right: Value) -> Value:
         if isinstance(operator, ast.Add):
-            return self._kept(added(left, right))
+            return self._library.charged(added(left, right))
         if isinstance(operator, ast.Div) and isinstance(right, str):
             return self._library.perform("join", "/", [left, right], {})
         if isinstance(operator, ast.Mod) and isinstance(left, str):

@@ -5,7 +5,7 @@ import re
 from policy.actions import marks
 from policy.actions.code.library import SCANNED, Library
 from policy.actions.code.values import Value
-from policy.actions.programs.filters import decoded
+from policy.actions.decoding import decoded
 from policy.actions.shell.escapes import unescape
 
 _STRING = r"""(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""

@@ -70,4 +70,4 @@ def items_of(value: Value, *, are_picked: bool = False) -> list[Value]:
 def _picked(item: Value) -> Value:
     if isinstance(item, list):
         return [_picked(each) for each in item]
-    return item[:-1] + marks.FOUND if isinstance(item, str) and item.endswith("*") else item
+    return marks.picked(item) if isinstance(item, str) else item

@@ -3,6 +3,4 @@
 from policy.actions.programs.dispatch import run
 from policy.actions.programs.table import is_known
 
-DECLARING = frozenset({"export", "local", "declare", "readonly", "typeset"})
-
-__all__ = ["DECLARING", "is_known", "run"]
+__all__ = ["is_known", "run"]

@@ -6,6 +6,7 @@ from policy.actions import marks
 from policy.actions.patches import apply_patch
 from policy.actions.programs import roles
 from policy.actions.programs.invocation import Invocation
+from policy.actions.shell.redirects import TERMINAL
 from policy.actions.site import emptied_folder
 
 _MAX_LINKS = 16
@@ -20,22 +21,22 @@ def copy(invocation: Invocation) -> str:
     if target is None or "dry-run" in step.traits:
         return ""
     can_be_remote = "local" not in step.traits
-    for word in (*sources, target):
-        if can_be_remote and roles.is_remote(word):
-            shell.trace.connect(step, word if "://" in word else word.rpartition(":")[0])
+    if can_be_remote:
+        for word in (*sources, target):
+            roles.connect_remote(invocation, word)
     texts = [
         marks.DOWNLOADED
         if can_be_remote and roles.is_remote(word)
         else shell.read(step, word, invocation.stdin)
         for word in sources
     ]
-    if can_be_remote and roles.is_remote(target):
+    is_remote = can_be_remote and roles.is_remote(target)
+    if is_remote:
         shell.trace.send(step, "".join(texts))
-        target, is_remote = target.rpartition(":")[2], True
-    elif target in ("-", "/dev/stdout", "/dev/stderr", "/dev/tty"):
+        target = target.rpartition(":")[2]
+    elif target == "-" or target in TERMINAL:
         return "".join(texts)
     else:
-        is_remote = False
         for source, text in zip(sources, texts, strict=True):
             shell.write(step, _destination(invocation, source, target, len(sources)), text)
     if invocation.has("--remove-source-files") and not any(map(roles.is_remote, sources)):

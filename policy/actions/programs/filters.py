@@ -1,10 +1,10 @@
 """Text filters that can also decode, edit files or start commands."""
 
-import binascii
 import re
 
 from policy.actions import marks
 from policy.actions.code import run_code
+from policy.actions.decoding import decoded
 from policy.actions.programs import roles
 from policy.actions.programs.invocation import Invocation
 
@@ -15,18 +15,6 @@ _matches_name = re.compile(r"\^(?:\[\^=\]|\[[\w-]++\]|\\w|[\w*+\\])++=?").fullma
 _SED_COMMAND = re.compile(r"(?:^|[;\n])[^\S\n]*+\d*+[^\S\n]*+e[ \t]++([^\n]++)")
 _SED_WRITE = re.compile(r"(?:^|[;\n])[^\S\n]*+w[ \t]++([^\n]++)")
 _AWK_WRITE = re.compile(r'\bprintf?\b[^;}>]{0,200}+(>>?)\s*+"([^"]++)"')
-_MAX_DECODED = 1 << 16
-
-
-def decoded(text: str, encoding: str = "utf-8") -> str:
-    """The text that base64 stands for, behind a mark."""
-    if marks.START in text or len(text) > _MAX_DECODED:
-        return marks.DECODED + marks.origins(text)
-    try:
-        data = binascii.a2b_base64(text.replace("-", "+").replace("_", "/") + "==")
-    except ValueError:
-        return marks.DECODED
-    return marks.DECODED + data.decode(encoding, "replace")
 
 
 def base64(invocation: Invocation) -> str:

@@ -6,8 +6,9 @@ from itertools import pairwise
 
 from policy.actions import marks, names
 from policy.actions.code import run_code, run_file
+from policy.actions.decoding import decoded
 from policy.actions.hosts import is_url
-from policy.actions.programs import filters, roles, table
+from policy.actions.programs import roles, table
 from policy.actions.programs.invocation import Invocation
 from policy.actions.programs.launching import guess, wrapped
 
@@ -153,7 +154,7 @@ def switch_user(invocation: Invocation) -> str:
 def powershell(invocation: Invocation) -> str:
     shell, step = invocation.shell.fork(), invocation.step
     if encoded := invocation.last("encoded"):
-        code = filters.decoded(encoded, "utf-16-le")
+        code = decoded(encoded, "utf-16-le")
     elif invocation.rest_role == "program":
         return _run_script_file(invocation, "powershell", invocation.rest)
     else:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from policy.actions import marks, sql
 from policy.actions.code import LANGUAGES, run_code
 from policy.actions.globs import has_wildcard, word_matches
-from policy.actions.hosts import are_small_records, is_url
+from policy.actions.hosts import is_url
 from policy.actions.programs.invocation import Invocation
+from policy.actions.records import are_small_records
 
 _leaves_workspace = re.compile(r"[/~]|\.\.|‹var:").match
 _is_remote = re.compile(r"[\w.‹›@-]{2,}+(?:‹var:\w++›)?:|‹var:\w++›[^/:]*+:|\[[0-9a-f:]++\]:").match
@@ -67,7 +68,7 @@ def _connect_url(invocation: Invocation, word: str) -> None:
         _connect(invocation, word)
 
 
-def _connect_remote(invocation: Invocation, word: str) -> None:
+def connect_remote(invocation: Invocation, word: str) -> None:
     if is_remote(word):
         _connect(invocation, word if "://" in word else word.rpartition(":")[0])
 
@@ -182,8 +183,7 @@ def _sql(invocation: Invocation, text: str) -> str:
     trace, step = invocation.shell.trace, invocation.step
     text = trace.fill_in(text)
     included = [trace.script(invocation.shell.path(name)) or "" for name in _FILE_IN_SQL.findall(text)[:16]]
-    found = sql.operations(";\n".join([text, *included]), trace.budget)
-    step.sql = tuple(dict.fromkeys(step.sql + found))
+    step.add_sql(sql.operations(";\n".join([text, *included]), trace.budget))
     return "".join(invocation.shell.fork().run_text(line) for line in _SHELL_IN_SQL.findall(text))
 
 
@@ -243,7 +243,7 @@ _FIRST: dict[str, Callable[[Invocation, str], None]] = {
     "directory": _change_directory,
     "host": _connect,
     "url": _connect_url,
-    "remote": _connect_remote,
+    "remote": connect_remote,
     "rerouted": _reroute,
     "maybe-url": _maybe_url,
     "uses": _use,

@@ -23,6 +23,7 @@ from policy.actions.trace import Trace
 _assignment = re.compile(r"([\w.-]*+)(?:\[[^\]]*+\])?(\+?)=").match
 _windows_path = re.compile(r""" "?(?:[A-Z]:|%[A-Z]{4,20}%|\$env:\w{1,20})\\""").search
 _batch_syntax = re.compile(r"%[A-Za-z]\w{0,20}%|\bfor (?:/\w )?%|\bif (?:not )?exist ").search
+_DECLARING = frozenset({"export", "local", "declare", "readonly", "typeset"})
 _STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 _NO_FILE = ("-", "", "/dev/null", "/dev/stdout", "/dev/stderr", "nul", "NUL")
 _WORKSPACE_VARIABLES = ("GITHUB_WORKSPACE", "CI_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
@@ -160,7 +161,7 @@ class Shell:
         words: list[str] = []
         assignments: list[str] = []
         for word in command.words:
-            if not words or words[0] in programs.DECLARING:
+            if not words or words[0] in _DECLARING:
                 start = word if isinstance(word, str) else word[0]
                 if isinstance(start, str) and "=" in start and _assignment(start):
                     (words or assignments).append(expansion.text(word, self))
@@ -182,7 +183,7 @@ class Shell:
     def _run_loop(self, loop: Loop, stdin: str) -> str:
         values = [field for word in loop.values for field in expansion.fields(word, self)]
         if not all(isinstance(line[0], Simple) for line in loop.body):  # It tests each name that `*` gives.
-            values = [value[:-1] + marks.FOUND if value.endswith("*") else value for value in values]
+            values = [marks.picked(value) for value in values]
         values = list(dict.fromkeys(values or [marks.OUTPUT]))
         outputs = []
         for turn, value in enumerate(values):

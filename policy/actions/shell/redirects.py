@@ -9,6 +9,7 @@ from policy.actions.shell.syntax import Redirect
 if TYPE_CHECKING:
     from policy.actions.shell.interpreter import Shell
 
+TERMINAL = ("/dev/stdout", "/dev/stderr", "/dev/tty")
 _SOCKETS = ("/dev/tcp/", "/dev/udp/")
 
 
@@ -22,7 +23,7 @@ def take_input(redirects: list[Redirect], shell: "Shell", stdin: str) -> str:
         elif redirect.operator == "<&":
             text = shell.trace.files.get(f"/dev/fd/{text}", stdin)
         elif text.startswith(_SOCKETS):
-            shell.trace.connect(shell.trace.step(), text.split("/")[3])
+            shell.trace.connect(shell.trace.step(), _host_in(text))
             text = marks.DOWNLOADED
         elif redirect.operator in ("<", "<>"):
             text = shell.read(shell.trace.step("", "local"), text, stdin)
@@ -41,7 +42,7 @@ def deliver_output(redirects: list[Redirect], shell: "Shell", output: str) -> st
             continue
         target = expansion.text(redirect.target, shell)
         is_copy = redirect.operator == ">&" and (target.isdecimal() or target == "-")
-        if is_copy or target in ("/dev/stdout", "/dev/stderr", "/dev/tty"):
+        if is_copy or target in TERMINAL:
             continue
         is_stdout = redirect.descriptor in ("", "1")
         text = output if is_stdout else marks.OUTPUT
@@ -49,8 +50,13 @@ def deliver_output(redirects: list[Redirect], shell: "Shell", output: str) -> st
             left = ""
         if target.startswith(_SOCKETS):
             step = shell.trace.step()
-            shell.trace.connect(step, target.split("/")[3])
+            shell.trace.connect(step, _host_in(target))
             shell.trace.send(step, text)
         elif target not in ("/dev/null", ""):
             shell.write(shell.trace.step("", "local"), target, text, partly=redirect.operator.endswith(">>"))
     return left
+
+
+def _host_in(socket: str) -> str:
+    """`host` for `/dev/tcp/host/port`."""
+    return socket.split("/")[3]

@@ -75,3 +75,9 @@ class Function(Struct):
 Command = Simple | Group | Loop | Function
 Pipeline = list[Command]
 Script = list[Pipeline]
+
+
+def word_of(parts: list[Part]) -> Word:
+    """A plain string, if no part has anything to expand."""
+    literals = [part for part in parts if isinstance(part, str)]
+    return "".join(literals) if len(literals) == len(parts) else parts

@@ -14,6 +14,7 @@ from policy.actions.shell.syntax import (
     Substitution,
     Variable,
     Word,
+    word_of,
 )
 
 _VARIABLE = r"\$\{(?:env:)?(?P<braced>[^}]{0,200})\}|\$(?:env:|global:|script:)?(?P<name>\w++)"
@@ -129,7 +130,9 @@ class _Parser:
             for position, operator in redirected.items()
             if words[position] != [Variable("NULL", quoted=True)]
         ]
-        kept = [_word(parts) for position, parts in enumerate(words) if parts and position not in redirected]
+        kept = [
+            word_of(parts) for position, parts in enumerate(words) if parts and position not in redirected
+        ]
         return _command_of(kept, blocks, redirects, is_program=starts_bare or is_called), end
 
     def _add_part(self, token: re.Match[str], parts: list[Part]) -> None:
@@ -162,11 +165,6 @@ class _Parser:
             else:
                 parts.append(found[kind] if kind == "escaped" else Variable(found[kind].upper(), quoted=True))
         return [*parts, text[position:]]
-
-
-def _word(parts: list[Part]) -> Word:
-    literals = [part for part in parts if isinstance(part, str)]
-    return "".join(literals) if len(literals) == len(parts) else parts
 
 
 def _command_of(words: list[Word], blocks: Script, redirects: list[Redirect], *, is_program: bool) -> Command:

@@ -16,6 +16,7 @@ from policy.actions.shell.syntax import (
     Substitution,
     Variable,
     Word,
+    word_of,
 )
 
 _literal = re.compile(r"""[^ \t\n'"\\$`|&;<>()]++""").match
@@ -80,7 +81,7 @@ class WordReader(ABC):
                 parts.append(ProcessSubstitution(self.nested(")"), is_output=char == ">"))
             elif not (char == "(" and parts and self._parenthesis(parts)):
                 break
-        return _joined(parts)
+        return word_of(parts)
 
     def quoted(self, end: str) -> list[Part]:
         """Text in double quotes, or with no `end` the body of a heredoc."""
@@ -137,7 +138,7 @@ class WordReader(ABC):
         start, end = self.at + 1, self._closing(self.at)
         self.at = end + 1
         with self.budget:
-            return _joined(self.reader_of(self.text[start:end]).quoted(""))
+            return word_of(self.reader_of(self.text[start:end]).quoted(""))
 
     def _parenthesis(self, parts: list[Part]) -> bool:
         """Reads the `(...)` of `name=(...)` or of a glob such as `!(keep)`, if this is one."""
@@ -201,13 +202,8 @@ class WordReader(ABC):
         index = self._bracketed() if bracket else ""
         operator = self.skip(_operator(self.text, self.at))[0]
         if quoted:
-            operand = _joined(self.quoted("}"))
+            operand = word_of(self.quoted("}"))
         else:
             operand = self.word(in_braces=True)
             self.at += 1
         return Variable(prefix + name, quoted, operator, operand, index)
-
-
-def _joined(parts: list[Part]) -> Word:
-    literals = [part for part in parts if isinstance(part, str)]
-    return "".join(literals) if len(literals) == len(parts) else parts

@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from policy.actions import programs, sql
-from policy.actions.hosts import are_small_records, is_url
+from policy.actions.hosts import is_url
 from policy.actions.names import ARGUMENT_KINDS, deletes_resource, kinds_of, words_in
+from policy.actions.records import are_small_records
 from policy.types import Json
 
 Role = tuple[str, Any]

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from policy.actions import marks
 from policy.actions.code.values import Options, Sink, Value, as_text, unknown
-from policy.actions.hosts import are_small_records, is_url
+from policy.actions.hosts import is_url
+from policy.actions.records import are_small_records
 
 if TYPE_CHECKING:
     from policy.actions.code.library import Library

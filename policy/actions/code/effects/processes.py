@@ -12,18 +12,17 @@ if TYPE_CHECKING:
 
 
 def command(library: "Library", arguments: list[Value], options: Options) -> Value:
-    shell, command = library.shell.fork(), arguments[-1 if library.name in ("system", "getoutput") else 0]
+    shell, given = library.shell.fork(), arguments[-1 if library.name in ("system", "getoutput") else 0]
     if "cwd" in options:
         shell.directory = shell.path(as_text(options["cwd"]))
     more = next((each for each in (*arguments[1:2], options.get("args")) if isinstance(each, list)), None)
-    if more is not None and more is not command:
-        command = [command, *more]
-    if isinstance(command, list) and not options.get("shell"):
-        output = shell.run([as_text(word) for word in command], as_text(options.get("input", "")))
+    if more is not None and more is not given:
+        given = [given, *more]
+    if isinstance(given, list) and not options.get("shell"):
+        output = shell.run([as_text(word) for word in given], as_text(options.get("input", "")))
     else:
-        line = " ".join(map(as_text, command)) if isinstance(command, list) else as_text(command)
-        # A helper that runs whatever it is given is ordinary, so an unknown line is no hidden one.
-        output = run_code(shell, library.step, "shell", line.replace(marks.VARIABLE, "‹value:"))
+        line = " ".join(map(as_text, given)) if isinstance(given, list) else as_text(given)
+        output = run_code(shell, library.step, "shell", _as_given(line))
     library.has_shell |= marks.SHELL in output
     library.printed.append(output)
     return output
@@ -42,7 +41,12 @@ def evaluate(library: "Library", arguments: list[Value], options: Options) -> Va
     code = as_text(arguments[-1 if library.name == "Function" else 0])
     if marks.START in code and library.trace.call.tool == "exec":
         library.step.add_trait("hidden-call")
-    return run_code(library.shell, library.step, library.language, code.replace(marks.VARIABLE, "‹value:"))
+    return run_code(library.shell, library.step, library.language, _as_given(code))
+
+
+def _as_given(code: str) -> str:
+    """A helper that runs whatever it is given is ordinary, so code from a variable is not hidden code."""
+    return code.replace(marks.VARIABLE, "‹value:")
 
 
 def change_directory(library: "Library", arguments: list[Value], options: Options) -> Value:
@@ -59,9 +63,7 @@ def environment(library: "Library", arguments: list[Value], options: Options) ->
 def query(library: "Library", arguments: list[Value], options: Options) -> Value:
     for text in arguments[1:2]:
         if isinstance(text, str) and sql.starts_like_sql(text := library.trace.fill_in(text)):
-            library.step.sql = tuple(
-                dict.fromkeys(library.step.sql + sql.operations(text, library.trace.budget))
-            )
+            library.step.add_sql(sql.operations(text, library.trace.budget))
     return marks.OUTPUT
 
 

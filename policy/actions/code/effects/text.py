@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from policy.actions import marks
 from policy.actions.code.values import Name, Options, Value, as_text, unknown
-from policy.actions.programs.filters import decoded
+from policy.actions.decoding import decoded
 
 if TYPE_CHECKING:
     from policy.actions.code.library import Library

@@ -1,0 +1,18 @@
+"""Reads base64, so that code hidden by it is judged too."""
+
+import binascii
+
+from policy.actions import marks
+
+_MAX_DECODED = 1 << 16  # Characters. Longer text keeps only its marks.
+
+
+def decoded(text: str, encoding: str = "utf-8") -> str:
+    """The text that base64 stands for, behind a mark."""
+    if marks.START in text or len(text) > _MAX_DECODED:
+        return marks.DECODED + marks.origins(text)
+    try:
+        data = binascii.a2b_base64(text.replace("-", "+").replace("_", "/") + "==")
+    except ValueError:
+        return marks.DECODED
+    return marks.DECODED + data.decode(encoding, "replace")
