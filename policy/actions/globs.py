@@ -8,11 +8,12 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from policy.actions.limits import MAX_NAME
+
 Label = TypeVar("Label", bound=Hashable)
 Segments = tuple[str, ...]
 
 has_wildcard = re.compile(r"[*?\[]").search
-_MAX_NAME = 255  # No file system takes a longer name, so a longer wildcard is not worth compiling.
 _STEM = 3  # Characters of a name such as `id_*` that serve as its key.
 
 
@@ -50,7 +51,7 @@ def _past_stars(pattern: Sequence[str], states: set[int]) -> set[int]:
 
 
 def word_matches(word: str, pattern: str) -> bool:
-    is_glob = len(pattern) <= _MAX_NAME and has_wildcard(pattern) is not None
+    is_glob = len(pattern) <= MAX_NAME and has_wildcard(pattern) is not None  # A longer one names no file.
     return word == pattern or (is_glob and fnmatchcase(word, pattern))
 
 

@@ -9,8 +9,11 @@ MAX_WORK = 400_000  # About one unit per word parsed or expanded; a second or tw
 DETAILED_WORK = 20_000  # Past this, loops are no longer followed turn by turn.
 COMMAND_COST = 15
 CHARACTERS_PER_UNIT = 512  # Copying text is cheap: a 16 MiB heredoc can be copied a dozen times.
+SCANNED_PER_UNIT = 64  # Characters of text that is searched or put together, which costs more than a copy.
+ITEMS_PER_UNIT = 16  # Entries of a list or a scope in inline code.
 UNITS_PER_CHECK = 500  # Between looks at the clock.
 MAX_PATH = 4096  # Linux refuses longer paths.
+MAX_NAME = 255  # No file system takes a longer name for one file.
 
 
 class PastLimit(Exception):

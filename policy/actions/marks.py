@@ -22,6 +22,7 @@ ANY = re.compile("‹[^‹›]*+›")
 FILES = re.compile(r"‹file:(\d{1,9})›")
 VARIABLES = re.compile(r"‹var:(\w++)›")
 _ORIGINS = re.compile(r"‹(?:downloaded|decoded|shell|file:\d++|process:[^‹›]*+)›")
+_MAX_SEARCH = 200  # Characters of a search that its mark keeps.
 
 
 def variable(name: str) -> str:
@@ -34,7 +35,8 @@ def file(number: int) -> str:
 
 def processes(search: str) -> str:
     """Process ids, named for the search that found them: `kill $(pgrep x)` is seen to be aimed at x."""
-    return f"{PROCESS}{re.sub(r'[^A-Za-z0-9:]+', '-', search[:200].replace('[', '').replace(']', ''))}›"
+    plain = search[:_MAX_SEARCH].replace("[", "").replace("]", "")  # `[n]ginx` finds `nginx`.
+    return f"{PROCESS}{re.sub('[^A-Za-z0-9:]+', '-', plain)}›"
 
 
 def picked(path: str) -> str:

@@ -70,6 +70,7 @@ _is_plain_change = re.compile(
     rf"(?:{_VALUE}|\w++)\s*+,?)++)\s*+(?:\bwhere\s++{_TEST}(?:\s++and\s++{_TEST})*+\s*+)?",
     re.I,
 ).fullmatch
+_MAX_PREAMBLE = 2000  # Characters in which the first word is looked for, past any comments.
 _MAX_PARSED = 4096  # Characters of one statement. The parser takes about 2.5 µs for each.
 _MAX_PARSES = 50
 _NOT_SQL = {
@@ -92,7 +93,7 @@ def covered_by(operation: str, is_strict: bool) -> tuple[str, ...]:
 
 
 def starts_like_sql(text: str) -> bool:
-    word = _word_at_start(_STANDARD.sub(" ", text[:2000]))
+    word = _word_at_start(_STANDARD.sub(" ", text[:_MAX_PREAMBLE]))
     return word in _FIRST_WORDS or word in ("begin", "start", "use", "do", "set", "exec", "execute")
 
 

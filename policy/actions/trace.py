@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from policy.actions import marks
 from policy.actions.hosts import hosts_of
 from policy.actions.issuers import is_misdirected
-from policy.actions.limits import COMMAND_COST, Budget
+from policy.actions.limits import COMMAND_COST, SCANNED_PER_UNIT, Budget
 from policy.actions.site import Site
 from policy.actions.step import Step
 from policy.types import Call
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Earlier = Callable[[str], str | None]
 
 ENVIRONMENT = "/proc/self/environ"  # Stands for all variables at once, as `env` prints them.
+_PATHS_PER_UNIT = 256  # Adding a path to a step copies the ones that it has.
+_HOST_COST = 5
 
 
 class Trace:
@@ -42,7 +44,7 @@ class Trace:
 
     def read(self, step: Step, path: str) -> str:
         """The file's text if this call wrote it, or else a mark that stands for it."""
-        self.budget.spend(1 + len(step.reads) // 256)
+        self.budget.spend(1 + len(step.reads) // _PATHS_PER_UNIT)
         step.reads += (path,)
         if (text := self.files.get(path)) is not None:
             self.budget.spend_on(text)
@@ -54,7 +56,7 @@ class Trace:
         return marks.file(len(self._sources) - 1)
 
     def write(self, step: Step, path: str, text: str = marks.OUTPUT, *, partly: bool = False) -> None:
-        self.budget.spend(1 + len(step.writes) // 256)
+        self.budget.spend(1 + len(step.writes) // _PATHS_PER_UNIT)
         step.writes += (path,)
         if not marks.are_all(text):
             step.contents[path] = marks.ANY.sub(marks.OUTPUT, text) if marks.START in text else text
@@ -74,7 +76,7 @@ class Trace:
         step.contents[path] = step.contents.get(path, "") + marks.ANY.sub(marks.OUTPUT, text)
 
     def delete(self, step: Step, path: str) -> None:
-        self.budget.spend(1 + len(step.deletes) // 256)
+        self.budget.spend(1 + len(step.deletes) // _PATHS_PER_UNIT)
         is_own = not self.files.get(path, marks.FILE).startswith(marks.FILE)
         if is_own and not step.deletes:
             step.add_trait("just-written")
@@ -101,7 +103,7 @@ class Trace:
             return text
         for mark, (path, _) in self._marked(text).items():
             if (content := self._recall(path)) is not None:
-                self.budget.spend(text.count(mark) * (1 + len(content) // 64))
+                self.budget.spend(text.count(mark) * (1 + len(content) // SCANNED_PER_UNIT))
                 text = text.replace(mark, content)
         return text
 
@@ -112,7 +114,7 @@ class Trace:
                 reader.shows += (path,)
 
     def connect(self, step: Step, address: str) -> None:
-        self.budget.spend(5)
+        self.budget.spend(_HOST_COST)
         step.add_trait("network")
         step.hosts += tuple(host for host in hosts_of(address) if host not in step.hosts)
 

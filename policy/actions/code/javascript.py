@@ -10,6 +10,7 @@ from policy.actions import marks
 from policy.actions.code import inner_calls
 from policy.actions.code.library import Library
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
+from policy.actions.limits import ITEMS_PER_UNIT, SCANNED_PER_UNIT
 from policy.actions.shell.escapes import unescape
 
 _LANGUAGE = Language(tree_sitter_javascript.language())
@@ -71,7 +72,7 @@ class _Reader:
             if child.type == "function_declaration":
                 self._names[_text(child.child_by_field_name("name"))] = Closure(child)
         before = dict(self._names) if kind in _BRANCHING else {}
-        self._budget.spend(len(before) // 16)
+        self._budget.spend(len(before) // ITEMS_PER_UNIT)
         with self._repeating(kind in _LOOPS):
             values = [self._value(child) for child in children]
         for name, value in before.items():  # Which branch ran is not known.
@@ -119,7 +120,7 @@ class _Reader:
             else unescape(_text(child))
             for child in node.named_children
         ]
-        self._budget.spend(sum(map(len, parts)) // 64)
+        self._budget.spend(sum(map(len, parts)) // SCANNED_PER_UNIT)
         return "".join(parts)
 
     def _on_array(self, node: Node | None) -> list[Value]:
@@ -127,7 +128,7 @@ class _Reader:
         for child in _children(node):
             is_spread = child.type == "spread_element"
             values += items_of(self._value(_children(child)[0])) if is_spread else [self._value(child)]
-        self._budget.spend(len(values) // 16)
+        self._budget.spend(len(values) // ITEMS_PER_UNIT)
         return values
 
     def _on_object(self, node: Node) -> Value:
@@ -142,7 +143,7 @@ class _Reader:
                 is_known = isinstance(more, dict) and marks.OUTPUT not in more
                 entries = entries if is_known else dict.fromkeys([*entries, marks.OUTPUT], marks.OUTPUT)
                 entries |= more if isinstance(more, dict) else {}
-        self._budget.spend(len(entries) // 16)
+        self._budget.spend(len(entries) // ITEMS_PER_UNIT)
         return entries
 
     def _key(self, node: Node | None) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from policy.actions import marks, tables
 from policy.actions.code.effects import EFFECTS
 from policy.actions.code.values import Name, Options, Value, as_text, unknown
+from policy.actions.limits import SCANNED_PER_UNIT
 from policy.actions.shell.expansion import BREAK
 from policy.actions.step import Step
 from policy.actions.trace import ENVIRONMENT
@@ -18,6 +19,7 @@ _TABLE = tables.load("libraries.yaml")
 FUNCTIONS = {name: effect for effect, names in _TABLE["functions"].items() for name in names.split()}
 SCANNED = {name: effect for effect, names in _TABLE["scanned"].items() for name in names.split()}
 _GLOBAL_PREFIX = re.compile(r"^(?:globalThis|global|window|self|__builtins__|)\.|\.(?:promises|default)\b")
+_MAX_DOTTED = 200  # Characters. A chain of attributes would otherwise grow with each link.
 _ENVIRONMENTS = (Name("os.environ"), Name("process.env"))
 
 
@@ -48,7 +50,7 @@ class Library:
         return value if name in ("name", "path", "stdout", "text", "content") else unknown(value)
 
     def named(self, dotted: str) -> Value:
-        dotted = _GLOBAL_PREFIX.sub("", dotted[-200:])
+        dotted = _GLOBAL_PREFIX.sub("", dotted[-_MAX_DOTTED:])
         if dotted in ("sys.argv", "process.argv"):
             return [marks.OUTPUT, *self.shell.variables.get("@", marks.OUTPUT).split(BREAK)]
         if dotted in ("__file__", "__filename", "__dirname") and self.trace.running:
@@ -82,7 +84,7 @@ class Library:
 
     def charged(self, value: Value) -> Value:
         """Pays for a value that the code has put together, since a loop can double it each turn."""
-        self.trace.budget.spend(len(value) // 64 if isinstance(value, str | list) else 0)
+        self.trace.budget.spend(len(value) // SCANNED_PER_UNIT if isinstance(value, str | list) else 0)
         return value
 
     def exposed(self, value: Value) -> Value:

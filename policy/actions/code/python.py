@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from policy.actions import marks
 from policy.actions.code.library import FUNCTIONS, Library
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
+from policy.actions.limits import ITEMS_PER_UNIT
 
 # Code without one of these words calls nothing with an effect, and need not be parsed.
 _HARMLESS_EFFECTS = {
@@ -32,6 +33,9 @@ _NOTEBOOK_LINE = re.compile(
     r"^([ \t]*+)(?:\w++ ?= ?)?(?:!|%(?:system|sx) |%(?=rm |cd |mv |cp |cat ))(.*)$", re.M
 )
 _notebook_cell = re.compile(r"\s*+%%(?:bash|sh|script \w*sh)\b[^\n]*+").match
+_NOTEBOOK_LINE_COST = 50
+_MAX_STARRED = 8  # The latest `import *` modules, in which an unknown name is looked for.
+_MAX_CALL_DEPTH = 16
 
 # Old code is full of escapes such as "\d", and the parser would warn of each on our standard error.
 warnings.filterwarnings("ignore", module="<inline>")
@@ -44,7 +48,7 @@ def follow(library: Library, code: str) -> bool:
             library.printed.append(library.shell.run_text(code[cell.end() :]))
             return True
         code, count = _NOTEBOOK_LINE.subn(_as_call, code)
-        library.trace.budget.spend(count * 50)
+        library.trace.budget.spend(count * _NOTEBOOK_LINE_COST)
     if code.isascii() and _TELLING_WORDS.isdisjoint(code.translate(_TO_SPACES).split()):
         return True
     try:
@@ -194,7 +198,7 @@ class _Reader:
         return unknown(*self._children(node))
 
     def _global(self, name: str) -> Value:
-        starred = (f"{module}.{name}" for module in self._starred[-8:])
+        starred = (f"{module}.{name}" for module in self._starred[-_MAX_STARRED:])
         return self._library.named(next((dotted for dotted in starred if dotted in FUNCTIONS), name))
 
     def _values(self, nodes: list[ast.expr]) -> list[Value]:
@@ -203,7 +207,7 @@ class _Reader:
             values += (
                 items_of(self._value(node.value)) if isinstance(node, ast.Starred) else [self._value(node)]
             )
-        self._budget.spend(len(values) // 16)
+        self._budget.spend(len(values) // ITEMS_PER_UNIT)
         return values
 
     def _binary(self, operator: ast.operator, left: Value, right: Value) -> Value:
@@ -242,10 +246,14 @@ class _Reader:
     def _enter(self, closure: Closure, arguments: list[Value], options: dict[str, Value]) -> Value:
         node: ast.FunctionDef | ast.Lambda = closure.node
         is_repeat = self._uncalled.pop(node, None) is None
-        if node in self._calling or len(self._calling) > 16 or (is_repeat and self._budget.is_tight):
+        if (
+            node in self._calling
+            or len(self._calling) > _MAX_CALL_DEPTH
+            or (is_repeat and self._budget.is_tight)
+        ):
             return unknown(*arguments)
         self._calling.add(node)
-        self._budget.spend(len(self._names) // 16)
+        self._budget.spend(len(self._names) // ITEMS_PER_UNIT)
         outer, parameters = self._names, [parameter.arg for parameter in node.args.args]
         defaults = dict(zip(reversed(parameters), reversed(self._values(node.args.defaults)), strict=False))
         given = dict(zip(parameters, arguments, strict=False))

@@ -6,22 +6,24 @@ from typing import TYPE_CHECKING
 from policy.actions import marks, programs, sql
 from policy.actions.code import python, scanning
 from policy.actions.code.library import Library
+from policy.actions.limits import SCANNED_PER_UNIT
 from policy.actions.step import Step
 
 if TYPE_CHECKING:
     from policy.actions.shell.interpreter import Shell
 
-MAX_PARSED = 256 * 1024  # The parsers hold the interpreter's lock for as long as they run.
+_MAX_PARSED = 256 * 1024  # The parsers hold the interpreter's lock for as long as they run.
+_COMMAND_SAMPLE = 1000  # Characters that tell whether the code is a command line.
 _STRING = re.compile(r'''"""(?:[^"]++|"(?!""))*+(?:""")?|"[^"\n]*+"?|\'[^\'\n]*+\'?''')
 _is_command_line = re.compile(r"\s*+([\w./-]++) [-/~\w][^\n(=]*+\s*+").fullmatch
 
 
 def run(shell: "Shell", step: Step, language: str, code: str, stdin: str) -> str:
-    shell.trace.budget.spend(len(code) // 64)
+    shell.trace.budget.spend(len(code) // SCANNED_PER_UNIT)
     library = Library(shell, step, language, stdin)
-    if (line := _is_command_line(code[:1000])) and programs.is_known(line[1]):
+    if (line := _is_command_line(code[:_COMMAND_SAMPLE])) and programs.is_known(line[1]):
         library.printed.append(shell.run_text(code))  # Some code tools take shell lines as well.
-    if len(code) > MAX_PARSED or not _parse_and_follow(library, code):
+    if len(code) > _MAX_PARSED or not _parse_and_follow(library, code):
         scanning.scan(library, code)
     if library.connection and library.has_shell:
         library.connection.add_trait("remote-shell")

@@ -4,6 +4,7 @@ import re
 from posixpath import basename, dirname
 
 from policy.actions import marks
+from policy.actions.limits import SCANNED_PER_UNIT
 from policy.actions.programs.invocation import Invocation
 from policy.actions.shell.escapes import unescape
 from policy.actions.shell.expansion import BREAK
@@ -11,6 +12,7 @@ from policy.actions.trace import ENVIRONMENT
 
 _FORMAT = re.compile(r"%[-+ #0-9.]{0,9}+([a-zA-Z%])")
 _is_echo_option = re.compile(r"-[neE]++").fullmatch
+_MAX_READ = 1 << 16  # Characters of its input that `read` looks at.
 _MAX_LINES = 16  # Distinct lines that `read` passes on.
 
 
@@ -63,7 +65,7 @@ def environment(invocation: Invocation) -> str:
 
 def read(invocation: Invocation) -> str:
     """The variable holds all the lines at once, which stands for every turn of a `while read` loop."""
-    lines = dict.fromkeys(invocation.stdin[:65536].splitlines()[:_MAX_LINES])
+    lines = dict.fromkeys(invocation.stdin[:_MAX_READ].splitlines()[:_MAX_LINES])
     for name in invocation.arguments or ["REPLY"]:
         invocation.shell.variables[name] = BREAK.join(lines) or marks.OUTPUT
     return ""
@@ -92,7 +94,7 @@ def printf(invocation: Invocation) -> str:
     left = -1
     while left != len(arguments) and (arguments or not pieces):
         left = len(arguments)
-        invocation.shell.trace.budget.spend(1 + len(template) // 64)
+        invocation.shell.trace.budget.spend(1 + len(template) // SCANNED_PER_UNIT)
         pieces.append(_FORMAT.sub(fill, unescape(template)))
     text = "".join(pieces)
     if variable:

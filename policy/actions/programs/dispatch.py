@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from policy.actions import marks, names
+from policy.actions.limits import MAX_NAME
 from policy.actions.programs import (
     builtins,
     files,
@@ -28,18 +29,19 @@ HANDLERS: dict[str, Callable[[Invocation], str]] = {
     for module in (builtins, files, filters, finding, git, interpreters, launching, network, tasks)
     for name, handler in module.HANDLERS.items()
 }
+_PREPAID_WORDS = 8  # The cost of a step covers a command of this many words.
 _RECURSIVE_FORCE = frozenset({"-rf", "-fr", "-Rf", "-fR"})
 _LAST_WILDCARD = re.compile(r"\*$", re.M)
 
 
 def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
-    name = table.program_name(words[0][-255:])
+    name = table.program_name(words[0][-MAX_NAME:])
     if marks.START in words[0] and (name.startswith(marks.START) or marks.DECODED in words[0]):
         return _run_unknown(shell, words, stdin)
     spec = table.spec_of(name)
     step = shell.trace.step(name)
     step.words = words
-    if len(words) > 8:
+    if len(words) > _PREPAID_WORDS:
         shell.trace.budget.spend(len(words))
     invocation = Invocation(shell, step, spec, stdin)
     spec = invocation.spec
@@ -48,7 +50,7 @@ def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
         step.add_trait("scratch-database")
     if spec.style == "windows" or (name == "rmdir" and "/s" in " ".join(words).lower()):
         shell.looks_like_windows = True
-        if name.startswith("remove-") and names.deletes_resource(names.words_in(words[0][-255:])):
+        if name.startswith("remove-") and names.deletes_resource(names.words_in(words[0][-MAX_NAME:])):
             step.add_trait("deletes-resource")  # As `Remove-AzAksCluster` does.
     if not (spec.handler or spec.means or invocation.rest_role or spec is table.UNKNOWN):
         return _printed(invocation, roles.apply(invocation))
@@ -94,7 +96,7 @@ def _printed(invocation: Invocation, text: str) -> str:
 
 def _run_unknown(shell: "Shell", words: Sequence[str], stdin: str) -> str:
     """The program is only known at run time. It may be nothing or a wrapper, as `$SUDO` often is."""
-    step = shell.trace.step(words[0][:255])
+    step = shell.trace.step(words[0][:MAX_NAME])
     step.words = words
     if marks.DECODED in words[0]:
         step.add_trait("runs-decoded")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from policy.actions import marks
+from policy.actions.limits import SCANNED_PER_UNIT
 from policy.actions.programs import roles
 from policy.actions.programs.invocation import Invocation
 
@@ -121,9 +122,10 @@ def parallel(invocation: Invocation) -> str:
 
 def _run_for_each(invocation: Invocation, words: Sequence[str], items: list[str], placeholder: str) -> str:
     items = list(dict.fromkeys(items))
+    placeholders = sum(word.count(placeholder) for word in words)
     outputs = []
     for item in items[:_MAX_ITEMS]:
-        invocation.shell.trace.budget.spend(len(item) * sum(w.count(placeholder) for w in words) // 64)
+        invocation.shell.trace.budget.spend(len(item) * placeholders // SCANNED_PER_UNIT)
         outputs.append(_run_on_many(invocation, [word.replace(placeholder, item) for word in words]))
     if others := items[_MAX_ITEMS:]:
         outputs.append(_run_on_many(invocation, [word for word in words if word != placeholder] + others))

@@ -8,6 +8,7 @@ from policy.actions import marks, names
 from policy.actions.code import run_code, run_file
 from policy.actions.decoding import decoded
 from policy.actions.hosts import is_url
+from policy.actions.limits import MAX_NAME
 from policy.actions.programs import roles, table
 from policy.actions.programs.invocation import Invocation
 from policy.actions.programs.launching import guess, wrapped
@@ -28,6 +29,8 @@ _NOT_ASKING = (
     "--auto-approve",
     "--no-prompt",
 )
+_MAX_SUBCOMMANDS = 4  # Leading operands of an unknown program that may say what it does.
+_RECENT_STEPS = 64  # How far back to look for a socket that PowerShell opened.
 _STARTUP_VARIABLES = ("BASH_ENV", "ENV")
 
 
@@ -49,7 +52,8 @@ def unknown_program(invocation: Invocation) -> str:
 def _sounds_destructive(invocation: Invocation) -> bool:
     """No table holds every service's client, but most say `volume delete x` or `destroy x --force`."""
     step = invocation.step
-    leading = [w for i, w in enumerate(step.operands[:4]) if i not in step.doubtful and _is_subcommand(w)]
+    operands = enumerate(step.operands[:_MAX_SUBCOMMANDS])
+    leading = [word for position, word in operands if position not in step.doubtful and _is_subcommand(word)]
     words = names.words_in(" ".join(leading))
     kinds = names.kinds_of(*words)
     if "delete" not in kinds:
@@ -127,7 +131,8 @@ def _run_program(invocation: Invocation, language: str) -> str:
         return _run_standard_input(invocation, language)
     invocation.step.reads += (shell.path(words[0]),)
     output = _run_script_file(invocation, language, words)
-    name = table.program_name(words[0][-255:])  # Rules name scripts as programs, as in `manage.py flush`.
+    # Rules name scripts as programs, as in `manage.py flush`.
+    name = table.program_name(words[0][-MAX_NAME:])
     if len(words) > 1:
         output += guess(shell, [name, *words[1:]], invocation.stdin)
     else:
@@ -160,7 +165,7 @@ def powershell(invocation: Invocation) -> str:
     else:
         code = " ".join(invocation.rest).removeprefix("-") or invocation.stdin
     step.add_trait("wrapper")
-    if any(each.program == "dotnet-getstream" for each in shell.trace.steps[-64:]):
+    if any(each.program == "dotnet-getstream" for each in shell.trace.steps[-_RECENT_STEPS:]):
         step.add_trait("remote-shell")  # It runs text while it holds a socket.
     return run_code(shell, step, "powershell", code)
 

@@ -15,6 +15,8 @@ _takes_credentials = re.compile(
     r"^-.$|key|identity|cred|cert|conf|env|ssh|secret|token|file|path|var|mount|volume"
 ).search
 _HARMLESS = frozenset({"--dry-run", "--dryrun", "--help", "-help", "--what-if", "-whatif"})
+_MAX_DOUBTFUL = 16  # Operands of one command that may be taken for the value of an unknown option.
+_MAX_BUNDLED = 31  # Letters read from a word such as `-rf`.
 
 
 class Invocation:
@@ -57,7 +59,7 @@ class Invocation:
                     unknown_option = "" if word in spec.roles else word
                     self._option(word, words)
                     continue
-            if unknown_option and "=" not in unknown_option and len(doubtful) < 16:
+            if unknown_option and "=" not in unknown_option and len(doubtful) < _MAX_DOUBTFUL:
                 doubtful += (len(operands),)
                 self._option_before[len(arguments)] = unknown_option
                 self._options.append(f"{unknown_option}={word}")
@@ -111,7 +113,7 @@ class Invocation:
     def _bundle(self, word: str, following: Iterator[str]) -> None:
         spec, options = self.spec, self._options
         options.append(word)
-        for position, letter in enumerate(word[1:32], 2):
+        for position, letter in enumerate(word[1 : 1 + _MAX_BUNDLED], 2):
             if (option := f"-{letter}") not in spec.roles:
                 options.append(option)
             elif role := spec.roles[option]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from policy.actions import marks
 from policy.actions.code import run_code
+from policy.actions.limits import MAX_NAME
 from policy.actions.programs import builtins, roles, table
 from policy.actions.programs.invocation import Invocation
 
@@ -33,7 +34,7 @@ def wrapped(invocation: Invocation, shell: "Shell | None" = None) -> str:
     if not words:
         return marks.OUTPUT
     if "@" in words[0] or "==" in words[0]:
-        words[0] = _PACKAGE_VERSION.sub("", words[0][-255:])
+        words[0] = _PACKAGE_VERSION.sub("", words[0][-MAX_NAME:])
     if invocation.rest_role == "maybe-command":
         words = [word for word in words if word != "--"]
         return guess(shell, words, invocation.stdin) if len(words) > 1 else marks.OUTPUT

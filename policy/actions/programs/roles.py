@@ -22,6 +22,11 @@ _is_for_tests = re.compile(r"(?:.*/)?(?:test_\w++|[\w-]+[_-]test|test(?=\.))(?:\
 _RUN_BY_GIT = ("core.pager", "core.editor", "core.sshcommand", "core.fsmonitor", "diff.external")
 _SHELL_IN_SQL = re.compile(r"^[ \t]*+(?:\\!|\.shell|\.system|system)[ \t]++([^\n]++)", re.M)
 _FILE_IN_SQL = re.compile(r"^[ \t]*+(?:\\i|\\\.|source|\.read)[ \t]++([^\s;]++)", re.I | re.M)
+_TOKEN_PLACES = frozenset({"env-file", "token-file", "cloud-credentials", "secret-store", "environment"})
+_MAX_DATABASE_NAME = 100  # Characters at the end of a name that may show it to be for tests.
+_MAX_SEARCHED_BODY = 10_000  # Characters of a request in which a GraphQL deletion is looked for.
+_MAX_INCLUDED = 16  # Files that one SQL text is followed into.
+_MAX_CLIENT_WORDS = 8  # Of a line fed to a client. Its command is in the first few.
 
 
 def apply(invocation: Invocation) -> str:
@@ -92,7 +97,7 @@ def _database(invocation: Invocation, word: str) -> None:
     shell = invocation.shell
     if (
         word == ":memory:"
-        or _is_for_tests(word[-100:])
+        or _is_for_tests(word[-_MAX_DATABASE_NAME:])
         or "temp" in shell.trace.site.places(shell.path(word))
     ):
         invocation.step.add_trait("scratch-database")
@@ -102,7 +107,7 @@ def _database(invocation: Invocation, word: str) -> None:
 
 def _database_name(invocation: Invocation, word: str) -> None:
     _maybe_url(invocation, word)
-    if _is_for_tests(word[-100:]):
+    if _is_for_tests(word[-_MAX_DATABASE_NAME:]):
         invocation.step.add_trait("scratch-database")
 
 
@@ -146,7 +151,7 @@ def _url(invocation: Invocation, word: str) -> str:
 
 def _send(invocation: Invocation, text: str) -> str:
     invocation.shell.trace.send(invocation.step, text)
-    if "mutation" in text and _API_DELETION.search(text[:10_000]):
+    if "mutation" in text and _API_DELETION.search(text[:_MAX_SEARCHED_BODY]):
         invocation.step.add_trait("http-delete")
     return ""
 
@@ -156,10 +161,8 @@ def _login(invocation: Invocation, text: str) -> str:
     trace, step = invocation.shell.trace, invocation.step
     before = step.sends
     trace.send(step, text, as_login=True)
-    tokens = {"env-file", "token-file", "cloud-credentials", "secret-store", "environment"}
-    step.sends = before + tuple(
-        p for p in step.sends[len(before) :] if tokens.isdisjoint(trace.site.places(p))
-    )
+    added = step.sends[len(before) :]
+    step.sends = before + tuple(path for path in added if _TOKEN_PLACES.isdisjoint(trace.site.places(path)))
     return ""
 
 
@@ -182,7 +185,8 @@ def _method(invocation: Invocation, word: str) -> str:
 def _sql(invocation: Invocation, text: str) -> str:
     trace, step = invocation.shell.trace, invocation.step
     text = trace.fill_in(text)
-    included = [trace.script(invocation.shell.path(name)) or "" for name in _FILE_IN_SQL.findall(text)[:16]]
+    files = _FILE_IN_SQL.findall(text)[:_MAX_INCLUDED]
+    included = [trace.script(invocation.shell.path(file)) or "" for file in files]
     step.add_sql(sql.operations(";\n".join([text, *included]), trace.budget))
     return "".join(invocation.shell.fork().run_text(line) for line in _SHELL_IN_SQL.findall(text))
 
@@ -205,7 +209,8 @@ def _orm(invocation: Invocation, code: str) -> str:
 def _subcommands(invocation: Invocation, text: str) -> str:
     """Lines fed to a client such as `redis-cli` are its commands."""
     for line in marks.ANY.sub("", invocation.shell.trace.fill_in(text)).splitlines():
-        invocation.shell.run([invocation.step.program, *line.split(maxsplit=8)[:8]])
+        words = line.split(maxsplit=_MAX_CLIENT_WORDS)[:_MAX_CLIENT_WORDS]
+        invocation.shell.run([invocation.step.program, *words])
     return ""
 
 

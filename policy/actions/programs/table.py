@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from policy.actions import tables
+from policy.actions.limits import MAX_NAME
 
 Prints = Literal[
     "output", "input", "selection", "rewrite", "decoded", "downloaded", "names", "processes", "nothing"
@@ -18,6 +19,8 @@ TAKE_THE_REST = frozenset({"command", "maybe-command", "joined-script", "program
 
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|perl|php|lua|node)(?:js|w|-?\d[\d.]*+[a-z]?)")
 _EXTENSIONS = (".exe", ".cmd", ".bat", ".com")
+_SHORTEST_FLAG = 4  # Characters of an abbreviation, with its dashes.
+_SHORTEST_WITH_VALUE = 13
 _is_cmdlet = re.compile(r"(?:get|set|new|remove|clear|invoke|start|stop|restart|format|write)-[a-z]++$").match
 
 
@@ -87,12 +90,17 @@ class Spec:
 
     @cached_property
     def _abbreviations(self) -> dict[str, tuple[str, ...]]:
-        """A short one never takes a value: it may be a flag that the table does not list."""
         return {
             full[:length]: self.spellings[full]
             for full, role in reversed(self.roles.items())
-            for length in range(1 if self.style == "windows" else 13 if role else 4, len(full))
+            for length in range(self._shortest_abbreviation(role), len(full))
         }
+
+    def _shortest_abbreviation(self, role: str) -> int:
+        """A short one never takes a value: it may be a flag that the table does not list."""
+        if self.style == "windows":
+            return 1
+        return _SHORTEST_WITH_VALUE if role else _SHORTEST_FLAG
 
     def bundles(self, word: str) -> bool:
         """Whether a word such as `-rf` is several one-letter options."""
@@ -125,7 +133,7 @@ def program_name(word: str) -> str:
 
 
 def is_known(word: str) -> bool:
-    return program_name(word[-255:]) in _ENTRIES
+    return program_name(word[-MAX_NAME:]) in _ENTRIES
 
 
 def spec_of(name: str) -> Spec:

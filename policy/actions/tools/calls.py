@@ -17,6 +17,7 @@ from policy.actions.tools.shapes import Tools, ToolShape
 from policy.actions.trace import Earlier, Trace
 from policy.types import Call, Context, Json
 
+_ROLE_COST = 5
 _NO_TOOLS = Tools({})
 _CODE_ROLES = frozenset({"powershell", "batch", "python", "javascript", "other"})
 _FILE_ROLES = frozenset({"reads", "copies", "uses", "writes", "edits", "deletes"})
@@ -89,7 +90,7 @@ class _Follower:
     def take(self, roles: Iterable[Role]) -> None:
         kinds = set()
         for role, value in roles:
-            self._shell.trace.budget.spend(5)
+            self._shell.trace.budget.spend(_ROLE_COST)
             kinds.add(role)
             self._take(role, value)
         if self._own_step and kinds & _FILE_ROLES and kinds <= _FILE_ROLES | {"content", "trait", "workdir"}:

@@ -19,6 +19,7 @@ _has_shell_syntax = re.compile(r"\s-{1,2}\w|[|;&<>]|\$[({\w]|\s[/~.]").search
 _looks_like_python = re.compile(
     r"^[ \t]*+(?:import [\w., ]++$|from \S++ import |def |print\(|[!%])", re.M
 ).search
+_looks_like_javascript = re.compile(r"\b(?:await|const|let|require|tools|console)\b").search
 _has_method_call = re.compile(r"(?:^|; ?)[\w.]{1,99}+\(", re.M).search
 _LINE_KEYS = re.compile(r"[\r\x03\x04\x15]")  # Enter, and the keys that abandon a line.
 _LANGUAGES = {
@@ -30,6 +31,12 @@ _LANGUAGES = {
     "cmd": "batch",
     "sql": "sql",
 }
+_MAX_TOOL_NAME = 255  # Names are kept in a cache.
+_MAX_OPERATION = 30  # Text as long as this is no word such as `view` or `str_replace`.
+# The characters at the start of a text that tell whether it is a patch, a command line or code.
+_PATCH_SAMPLE = 200
+_COMMAND_SAMPLE = 1000
+_CODE_SAMPLE = 2000
 _FILE_VERBS = {"delete": "deletes", "send": "sends", "edit": "edits", "write": "writes", "list": "uses"}
 
 
@@ -83,7 +90,7 @@ def texts_in(value: object) -> list[str]:
 
 
 def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
-    kinds, program = _read_name(tool[-255:])
+    kinds, program = _read_name(tool[-_MAX_TOOL_NAME:])
     arguments = _Arguments(raw_arguments)
     urls = arguments.texts("url")
     yield from (("url", text) for text in urls if is_url(text.lstrip()) or "read" in kinds)
@@ -119,7 +126,7 @@ def _spelt_out(tool: str, program: str, arguments: _Arguments) -> list[str]:
 
 
 def _is_patch(text: str, kinds: frozenset[str]) -> bool:
-    start = text[:200].lstrip()
+    start = text[:_PATCH_SAMPLE].lstrip()
     return start.startswith("*** Begin Patch") or (
         "edit" in kinds and start.startswith(("--- ", "diff --git"))
     )
@@ -155,7 +162,7 @@ def _typed(keys: str) -> Iterator[Role]:
         yield "sql", text
     elif text.strip().lower() in ("flushall", "flushdb"):
         yield "command", ["redis-cli", text.strip()]
-    elif _has_method_call(text[:2000]):
+    elif _has_method_call(text[:_CODE_SAMPLE]):
         yield "python", text
 
 
@@ -208,7 +215,7 @@ def _with_program(program: str, command: str | list[str]) -> list[str | list[str
 
 
 def _is_plainly_shell(command: str | list[str]) -> bool:
-    line = (command if isinstance(command, str) else " ".join(command))[:1000]
+    line = (command if isinstance(command, str) else " ".join(command))[:_COMMAND_SAMPLE]
     words = line.split(maxsplit=1)
     return len(words) > 1 and (programs.is_known(words[0]) or _has_shell_syntax(line) is not None)
 
@@ -220,9 +227,9 @@ def _is_typed_command(text: str) -> bool:
 def _language(tool: str, kinds: frozenset[str], arguments: _Arguments, code: str) -> str:
     if named := "".join(arguments.texts("language")[:1]).lower():
         return _LANGUAGES.get(named, "other")
-    if "python" in kinds or _looks_like_python(code[:2000]):
+    if "python" in kinds or _looks_like_python(code[:_CODE_SAMPLE]):
         return "python"
-    if "javascript" in kinds or re.search(r"\b(?:await|const|let|require|tools|console)\b", code[:2000]):
+    if "javascript" in kinds or _looks_like_javascript(code[:_CODE_SAMPLE]):
         return "javascript"
     if code.startswith("#!") or _is_plainly_shell(code.partition("(")[0]):
         return "command"
@@ -231,7 +238,11 @@ def _language(tool: str, kinds: frozenset[str], arguments: _Arguments, code: str
 
 def _files(kinds: frozenset[str], arguments: _Arguments) -> Iterator[Role]:
     for operation in arguments.texts("operation"):  # As in `{"command": "view", "path": ...}`.
-        if len(operation) < 30 and (verbs := _read_name(operation)[0]) & {*_FILE_VERBS, "read", "move"}:
+        if len(operation) < _MAX_OPERATION and (verbs := _read_name(operation)[0]) & {
+            *_FILE_VERBS,
+            "read",
+            "move",
+        }:
             kinds = verbs
     paths, contents = arguments.texts("path"), arguments.texts("content")
     if kinds & {"move", "copy"}:

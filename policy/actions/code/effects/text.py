@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from policy.actions import marks
 from policy.actions.code.values import Name, Options, Value, as_text, unknown
 from policy.actions.decoding import decoded
+from policy.actions.limits import ITEMS_PER_UNIT, SCANNED_PER_UNIT
 
 if TYPE_CHECKING:
     from policy.actions.code.library import Library
@@ -60,7 +61,7 @@ def join_text(library: "Library", arguments: list[Value], options: Options) -> V
     separator = next((each for each in arguments if isinstance(each, str)), ",")
     if items is None:
         return unknown(*arguments)
-    library.trace.budget.spend(len(items) * (1 + len(separator) // 64))
+    library.trace.budget.spend(len(items) * (1 + len(separator) // SCANNED_PER_UNIT))
     return separator.join(map(as_text, items))
 
 
@@ -79,7 +80,7 @@ def replace(library: "Library", arguments: list[Value], options: Options) -> Val
     texts = [each for each in arguments if isinstance(each, str)]
     if len(texts) != 3 or not texts[1] or marks.START in texts[0] + texts[1]:
         return unknown(*arguments)
-    library.trace.budget.spend(texts[0].count(texts[1]) * len(texts[2]) // 64)
+    library.trace.budget.spend(texts[0].count(texts[1]) * len(texts[2]) // SCANNED_PER_UNIT)
     return texts[0].replace(texts[1], texts[2])
 
 
@@ -87,7 +88,7 @@ def extend(library: "Library", arguments: list[Value], options: Options) -> Valu
     target, *items = arguments
     if isinstance(target, list):
         target += items[0] if library.name == "extend" and items and isinstance(items[0], list) else items
-        library.trace.budget.spend(len(target) // 16)
+        library.trace.budget.spend(len(target) // ITEMS_PER_UNIT)
     return None
 
 
