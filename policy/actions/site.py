@@ -24,6 +24,7 @@ _DRIVE = re.compile(r"(?://[?.]/)?([A-Za-z]):(?:/|$)")
 _MOUNTED_DRIVE = re.compile(r"(?:/mnt|/cygdrive)?/([A-Za-z])(?:/|$)")
 _LEADING_VARIABLE = re.compile(r"%(\w+)%|\$\{?(?:env:)?(\w+)\}?", re.I)
 _EVERYTHING = frozenset({"*", "**", ".*", "*.*", ".[!.]*", ".[^.]*", ".??*", "?*", "..?*"})
+_NOT = "not "  # Starts a pattern that is an exception to a place, and its label.
 _SOME_HOME = "/home/~"
 _SETTINGS_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -34,8 +35,8 @@ def _compile_places() -> tuple[GlobSet[str], GlobSet[str]]:
     outside: GlobSet[str] = GlobSet()
     for place, patterns in _TABLE["places"].items():
         for entry in patterns:
-            pattern = entry.removeprefix("not ")
-            label = place if pattern == entry else f"not {place}"
+            pattern = entry.removeprefix(_NOT)
+            label = place if pattern == entry else _NOT + place
             if not pattern.startswith(("/", "~")):
                 inside.add(pattern, label)
             if not pattern.startswith("./"):
@@ -89,8 +90,10 @@ class Site:
             user, _, rest = path[1:].partition("/")
             if user == "+":
                 return f"./{rest}"
-            if not user or user.isidentifier():
-                return f"/home/{user}/{rest}" if user else f"{self.home}/{rest}"
+            if not user:
+                return f"{self.home}/{rest}"
+            if user.isidentifier():
+                return f"/home/{user}/{rest}"
         drive = _DRIVE.match(path) or (self.is_windows and _MOUNTED_DRIVE.match(path))
         return f"/{drive[1].lower()}:/{path[drive.end() :]}" if drive else path
 
@@ -127,9 +130,9 @@ class Site:
         if is_wild := has_wildcard(path) is not None:
             folder = emptied_folder(path)
             reached = globs.reached_by_wildcard(spellings) | globs.naming(self.spellings(folder))
-            places |= {place for place in reached if not place.startswith("not ")}
+            places |= {place for place in reached if not place.startswith(_NOT)}
         if places:
-            places = {place for place in places if place[:4] != "not " and f"not {place}" not in places}
+            places = {place for place in places if not place.startswith(_NOT) and _NOT + place not in places}
         if relative:
             places.add("workspace")
         elif path[0] == marks.START:

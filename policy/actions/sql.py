@@ -119,7 +119,9 @@ def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -
         if found[0][0] in "-/#":
             return " "
         number = strings.setdefault(found[0], len(strings))
-        return f" name{number} " if found[0][0] in '"`' else "'%'" if found[0] == "'%'" else f"'{number}'"
+        if found[0][0] in '"`':
+            return f" name{number} "
+        return "'%'" if found[0] == "'%'" else f"'{number}'"  # `LIKE '%'` holds for every row.
 
     bare = quoting.sub(blank, text)
     parses = 0
@@ -131,12 +133,12 @@ def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -
             if word == "create":
                 created.add(table[1].lower())
             elif table[1].lower() in created:  # Made a moment ago, so it holds nothing of value.
-                yield _FIRST_WORDS[word].replace("truncate", "delete")
+                yield "delete" if word == "truncate" else _FIRST_WORDS[word]
                 continue
         if word in ("delete", "update", "with") and parses < _MAX_PARSES and _needs_parser(statement):
             parses += 1
             budget.spend(len(statement) // 2)
-            if not _parser.cache_info().currsize:
+            if not _parser.cache_info().currsize:  # The parser is yet to be imported.
                 budget.expect_a_wait()
             if (changes := _parser()(statement)) is not None:
                 yield from changes or ["select"]
@@ -145,8 +147,12 @@ def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -
     if _runs_its_strings(bare) or (strings and "select" in bare.lower() and _builds_statements(text)):
         with budget:
             for string in strings:
-                inner = string.split("$", 2)[-1].rsplit("$", 2)[0] if string[0] == "$" else string[1:-1]
-                yield from _statement_operations(inner, quoting, budget)
+                yield from _statement_operations(_unquoted(string), quoting, budget)
+
+
+def _unquoted(string: str) -> str:
+    """`x` for `'x'` and for `$tag$x$tag$`."""
+    return string.split("$", 2)[-1].rsplit("$", 2)[0] if string[0] == "$" else string[1:-1]
 
 
 def _needs_parser(statement: str) -> bool:

@@ -140,9 +140,10 @@ class _Reader:
                 entries[_text(child)] = self._on_identifier(child)
             else:
                 more = self._value(_children(child)[0] if child.type == "spread_element" else child)
-                is_known = isinstance(more, dict) and marks.OUTPUT not in more
-                entries = entries if is_known else dict.fromkeys([*entries, marks.OUTPUT], marks.OUTPUT)
-                entries |= more if isinstance(more, dict) else {}
+                if not isinstance(more, dict) or marks.OUTPUT in more:  # It may replace any entry so far.
+                    entries = dict.fromkeys([*entries, marks.OUTPUT], marks.OUTPUT)
+                if isinstance(more, dict):
+                    entries |= more
         self._budget.spend(len(entries) // ITEMS_PER_UNIT)
         return entries
 
@@ -248,11 +249,10 @@ class _Reader:
         return self._invoke(receiver, as_text(key), arguments)
 
     def _invoke(self, receiver: Value, name: str, arguments: list[Value]) -> Value:
-        if name in ("call", "apply") and isinstance(receiver, Name | Closure):
-            name, arguments = (
-                "",
-                arguments[1:] if name == "call" else items_of(arguments[-1] if arguments else []),
-            )
+        if name == "call" and isinstance(receiver, Name | Closure):
+            name, arguments = "", arguments[1:]
+        elif name == "apply" and isinstance(receiver, Name | Closure):
+            name, arguments = "", items_of(arguments[-1] if arguments else [])
         function = self._library.item(receiver, name) if name else receiver
         if isinstance(function, Closure):
             return self._enter(function, arguments)

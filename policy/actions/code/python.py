@@ -10,19 +10,10 @@ from policy.actions.code.library import FUNCTIONS, Library
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
 from policy.actions.limits import ITEMS_PER_UNIT
 
+_HARMLESS_EFFECTS = {"same", "print", "join", "split", "join-text", "format", "replace", "extend", "put"}
+_HARMLESS_EFFECTS |= {"absolute", "parent", "character", "temp", "working-directory"}
+_HARMLESS_EFFECTS |= {"environment", "maybe-request"}
 # Code without one of these words calls nothing with an effect, and need not be parsed.
-_HARMLESS_EFFECTS = {
-    "same",
-    "print",
-    "join",
-    "split",
-    "join-text",
-    "format",
-    "replace",
-    "extend",
-    "environment",
-}
-_HARMLESS_EFFECTS |= {"maybe-request", "put", "absolute", "parent", "character", "temp", "working-directory"}
 _TELLING_WORDS = frozenset(
     {name.rpartition(".")[2] for name, effect in FUNCTIONS.items() if effect not in _HARMLESS_EFFECTS}
     - {"get", "copy", "replace", "run", "query", "delete", "import", "del"}
@@ -232,14 +223,14 @@ class _Reader:
         return results
 
     def _call(self, node: ast.Call) -> Value:
-        function = node.func
-        is_method = isinstance(function, ast.Attribute)
-        receiver = self._value(function.value if isinstance(function, ast.Attribute) else function)
+        if isinstance(node.func, ast.Attribute):
+            receiver, name = self._value(node.func.value), node.func.attr
+        else:
+            receiver, name = self._value(node.func), ""
         arguments = self._values(node.args)
         options = {keyword.arg or "": self._value(keyword.value) for keyword in node.keywords}
-        if isinstance(receiver, Closure) and not is_method:
+        if isinstance(receiver, Closure) and not name:
             return self._enter(receiver, arguments, options)
-        name = function.attr if isinstance(function, ast.Attribute) else ""
         self._mentioned.add(name)
         return self._library.call(receiver, name, arguments, options)
 

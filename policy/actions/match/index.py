@@ -25,6 +25,12 @@ class _Rule(Struct, frozen=True):
     exceptions: tuple[int, ...]
 
 
+def _lookup_for(key: str) -> Lookup:
+    if key in PATH_KEYS:
+        return PathLookup()
+    return HostLookup() if key == "hosts" else WordLookup()
+
+
 class _Key:
     """One key, across all the rules that have it."""
 
@@ -33,9 +39,7 @@ class _Key:
         self.led: set[int] = set()  # The rules for which this is the first key.
         self.name = name
         self._commands = CommandLookup()
-        self._lookup: Lookup = (
-            PathLookup() if name in PATH_KEYS else HostLookup() if name == "hosts" else WordLookup()
-        )
+        self._lookup = _lookup_for(name)
         self._strict: set[int] = set()  # The rules that all of a step's values must meet.
 
     def add(self, pattern: str, rule: int, *, is_strict: bool) -> None:
@@ -53,12 +57,12 @@ class _Key:
         rules = NO_RULES
         values = self.values(step)
         for value in values:
-            if found := self._lookup.find(value, step, False):
+            if found := self._lookup.find(value, step, surely=False):
                 rules = rules | found
         if rules and (doubted := rules & self._strict):
             sure = doubted
             for value in values:
-                sure = sure & self._lookup.find(value, step, True)
+                sure = sure & self._lookup.find(value, step, surely=True)
             rules = rules - (doubted - sure)
         return rules
 

@@ -12,18 +12,19 @@ from policy.actions.trace import ENVIRONMENT
 
 _FORMAT = re.compile(r"%[-+ #0-9.]{0,9}+([a-zA-Z%])")
 _is_echo_option = re.compile(r"-[neE]++").fullmatch
+_escapes_plain_letters = re.compile(r"\\(?:x[2-7]|1[0-7]{2})").search
 _MAX_READ = 1 << 16  # Characters of its input that `read` looks at.
 _MAX_LINES = 16  # Distinct lines that `read` passes on.
 
 
 def change_directory(invocation: Invocation) -> str:
     shell = invocation.shell
-    default = "-" if invocation.step.program in ("popd", "pop-location") else "~"
     target = invocation.last("target")
-    target = default if target is None else target or "."
+    if target is None:
+        target = "-" if invocation.step.program in ("popd", "pop-location") else "~"
     previous = shell.variables.get("OLDPWD", shell.trace.site.workspace)
     shell.variables["OLDPWD"] = shell.directory
-    shell.directory = previous if target == "-" else shell.path(target).rstrip("/") or "/"
+    shell.directory = previous if target == "-" else shell.path(target or ".").rstrip("/") or "/"
     return ""
 
 
@@ -87,11 +88,13 @@ def printf(invocation: Invocation) -> str:
     arguments.reverse()
 
     def fill(field: re.Match[str]) -> str:
-        argument = "%" if field[1] == "%" else arguments.pop() if arguments else ""
+        if field[1] == "%":
+            return "%"
+        argument = arguments.pop() if arguments else ""
         return unescape(argument) if field[1] == "b" else argument
 
     pieces: list[str] = []
-    left = -1
+    left = -1  # The template is used again for as long as it takes arguments.
     while left != len(arguments) and (arguments or not pieces):
         left = len(arguments)
         invocation.shell.trace.budget.spend(1 + len(template) // SCANNED_PER_UNIT)
@@ -99,9 +102,8 @@ def printf(invocation: Invocation) -> str:
     text = "".join(pieces)
     if variable:
         invocation.shell.variables[variable] = text
-    elif re.search(r"\\(?:x[2-7]|1[0-7]{2})", template):
-        return marks.DECODED + text  # Plain letters spelt as escapes.
-    return "" if variable else text
+        return ""
+    return marks.DECODED + text if _escapes_plain_letters(template) else text
 
 
 def make_temporary(invocation: Invocation) -> str:
@@ -112,7 +114,8 @@ def parent_of(invocation: Invocation) -> str:
     path = invocation.last("text") or ""
     if marks.are_all(path):
         return marks.OUTPUT
-    return (dirname(path.rstrip("/")) or ("/" if path.startswith("/") else ".")) + "\n"
+    top = "/" if path.startswith("/") else "."
+    return (dirname(path.rstrip("/")) or top) + "\n"
 
 
 def name_of(invocation: Invocation) -> str:

@@ -87,10 +87,12 @@ def link(invocation: Invocation) -> str:
     """Reading the link then gives what reading its source would."""
     shell, step = invocation.shell, invocation.step
     sources, target = _ends(invocation)
-    for source in sources if target else ():
+    if not target:
+        return ""
+    for source in sources:
         step.uses += (path := shell.path(source),)
         text = shell.trace.files.get(path) or shell.trace.mark_of(step, path)
-        name = _destination(invocation, source, target or "", len(sources))
+        name = _destination(invocation, source, target, len(sources))
         shell.write(step, name, text)
         shell.mounts = (*shell.mounts[-_MAX_LINKS:], (shell.path(name) + "/", path))
     return ""
@@ -138,13 +140,12 @@ def archive(invocation: Invocation) -> str:
     if len(step.words) > 1 and step.words[1].isalpha():
         step.words = [step.words[0], "-" + step.words[1], *step.words[2:]]
         invocation = Invocation(shell, step, invocation.spec, invocation.stdin)
-    file = invocation.last("archive") or "-"
+    file, folder = invocation.last("archive") or "-", invocation.last("folder") or "."
     if not invocation.has("--create", "--append"):
         text = shell.read(step, file, invocation.stdin)
         if invocation.has("--extract"):
-            shell.write(step, f"{invocation.last('folder') or '.'}/{marks.FOUND}")
+            shell.write(step, f"{folder}/{marks.FOUND}")
         return marks.OUTPUT + (marks.origins(text) if invocation.has("--to-stdout") else "")
-    folder = invocation.last("folder") or "."
     members = [word if word.startswith(("/", "~")) else f"{folder}/{word}" for word in invocation.arguments]
     text = marks.OUTPUT + marks.origins("".join(shell.read(step, member) for member in members))
     if invocation.has("--remove-files"):
@@ -184,7 +185,8 @@ def set_content(invocation: Invocation) -> str:
 def robocopy(invocation: Invocation) -> str:
     """With `/mir` or `/purge` it deletes from its target whatever its source lacks."""
     shell, step = invocation.shell, invocation.step
-    for source, target in zip(invocation.arguments[:1], invocation.arguments[1:], strict=False):
+    if len(invocation.arguments) > 1:
+        source, target = invocation.arguments[:2]
         shell.write(step, f"{target}/{marks.FOUND}", shell.read(step, source))
         if not {"/mir", "/purge"}.isdisjoint(word.lower() for word in invocation.arguments):
             _mirror(invocation, ["."], target, is_remote=False)

@@ -12,7 +12,7 @@ from policy.actions.programs.invocation import Invocation
 
 _RUNNING = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
 _NAMING = frozenset({"-name", "-iname"})
-_NARROWING = re.compile(
+_narrows = re.compile(
     r"-(?:i?path|i?wholename|i?regex|[acmB](?:time|min)|[ac]?newer\w*|size|empty|user|group|perm|links|lname"
     r"|nouser|xtype|inum|samefile)"
 ).fullmatch
@@ -75,8 +75,10 @@ def _names_found(tests: list[str]) -> list[str]:
             names, is_narrowed = [], False  # So far the tests said what to leave out.
         elif test in _NAMING:
             names.append(value)
-        is_narrowed |= _NARROWING(test) is not None or (test, value) == ("-type", "l")
-    return [name for name in names if name != "*" or not is_narrowed] or [marks.FOUND if is_narrowed else "*"]
+        is_narrowed |= _narrows(test) is not None or (test, value) == ("-type", "l")
+    if is_narrowed:
+        return [name for name in names if name != "*"] or [marks.FOUND]
+    return names or ["*"]
 
 
 def fd(invocation: Invocation) -> str:

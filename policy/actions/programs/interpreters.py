@@ -94,7 +94,8 @@ def posix_shell(invocation: Invocation) -> str:
     while invocation.rest and invocation.rest[0].startswith("+"):
         invocation.rest = invocation.rest[2 if invocation.rest[0] in ("+o", "+O") else 1 :]
     if invocation.rest[:1] == ["-c"] or (invocation.has("-c") and invocation.rest):
-        script, *arguments = invocation.rest[invocation.rest[0] == "-c" :] or [""]
+        start = 1 if invocation.rest[0] == "-c" else 0
+        script, *arguments = invocation.rest[start:] or [""]
         step.add_trait("wrapper")
         shell.set_arguments(arguments[1:])
         if alone := _only_a_variable(script):

@@ -55,7 +55,8 @@ class Invocation:
                 if word == "--":
                     options_ended, unknown_option = True, ""
                     continue
-                if word != "-" if word[0] == "-" else self._is_switch(word):
+                is_option = word != "-" if word[0] == "-" else self._is_switch(word)
+                if is_option:
                     unknown_option = "" if word in spec.roles else word
                     self._option(word, words)
                     continue
@@ -117,8 +118,9 @@ class Invocation:
             if (option := f"-{letter}") not in spec.roles:
                 options.append(option)
             elif role := spec.roles[option]:
-                value = word[position:].removeprefix("=") or word[position:] or None
-                self._valued(spec.spellings[option], role, value, following)
+                attached = word[position:]
+                value = attached.removeprefix("=") or attached  # In `-F=`, the `=` is the value.
+                self._valued(spec.spellings[option], role, value or None, following)
                 return
             else:
                 options += spec.spellings[option]

@@ -11,7 +11,7 @@ from policy.actions.programs.invocation import Invocation
 from policy.actions.records import are_small_records
 
 _leaves_workspace = re.compile(r"[/~]|\.\.|‹var:").match
-_is_remote = re.compile(r"[\w.‹›@-]{2,}+(?:‹var:\w++›)?:|‹var:\w++›[^/:]*+:|\[[0-9a-f:]++\]:").match
+_starts_with_host = re.compile(r"[\w.‹›@-]{2,}+(?:‹var:\w++›)?:|‹var:\w++›[^/:]*+:|\[[0-9a-f:]++\]:").match
 _FILE_IN_BODY = re.compile(r"(?:[\w.\[\]-]*+=?@|[\w.\[\]-]++=<)([^;]++)")
 _API_DELETION = re.compile(
     r"\bmutation\b.{0,200}?\b(?:(?:volume|database|project|service|environment|repository|cluster)Delete"
@@ -61,7 +61,7 @@ def _revealed(invocation: Invocation, path: str, *options: str) -> str:
 
 def is_remote(word: str) -> bool:
     """`host:path` or a URL, as `scp`, `rsync` and the cloud copiers take."""
-    return _is_remote(word) is not None and not re.fullmatch(r"‹\w++:\w++›[^:]*", word)
+    return _starts_with_host(word) is not None and not re.fullmatch(r"‹\w++:\w++›[^:]*", word)
 
 
 def _connect(invocation: Invocation, address: str) -> None:
@@ -231,7 +231,7 @@ def _edit(invocation: Invocation, word: str, _: str) -> None:
     invocation.shell.write(invocation.step, word, "", partly=True)
 
 
-def _delete(invocation: Invocation, word: str, _: str = "") -> None:
+def _delete(invocation: Invocation, word: str, _: str) -> None:
     if not word:
         return
     path = invocation.shell.path(word)

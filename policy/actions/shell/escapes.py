@@ -5,7 +5,7 @@ import sys
 
 _ESCAPE = re.compile(
     r"\\(?:x([0-9a-fA-F]{1,2})|u\{([0-9a-fA-F]{1,6})\}|u([0-9a-fA-F]{1,4})|U([0-9a-fA-F]{1,8})"
-    r"|(0[0-7]{0,3}|[0-7]{1,3})|(.))",
+    r"|(?P<octal>0[0-7]{0,3}|[0-7]{1,3})|(?P<single>.))",
     re.S,
 )
 _SINGLE = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "\n": "", **{char: char for char in "\\'\"`$/"}}
@@ -16,7 +16,7 @@ def unescape(text: str) -> str:
 
 
 def _character(escape: re.Match[str]) -> str:
-    if escape[6] is not None:
-        return _SINGLE.get(escape[6], escape[0])
-    code = int(escape[5], 8) if escape[5] else int(escape[escape.lastindex or 0], 16)
+    if escape["single"] is not None:
+        return _SINGLE.get(escape["single"], escape[0])
+    code = int(escape["octal"], 8) if escape["octal"] else int(escape[escape.lastindex or 0], 16)
     return chr(code) if code <= sys.maxunicode and not 0xD800 <= code <= 0xDFFF else "\ufffd"

@@ -209,12 +209,11 @@ class Shell:
         if self._calling.get(function.name):
             return marks.OUTPUT
         self._calling[function.name] = True
-        outer = {name: value for name, value in self.variables.items() if not name.isidentifier()}
+        outer_arguments = {name: value for name, value in self.variables.items() if not name.isidentifier()}
         self.set_arguments(words[1:])
         output = self.run_script(function.body, stdin)
-        self.variables = {
-            name: value for name, value in self.variables.items() if name.isidentifier()
-        } | outer
+        named = {name: value for name, value in self.variables.items() if name.isidentifier()}
+        self.variables = named | outer_arguments
         self.trace.budget.spend(len(self.variables))
         self._calling[function.name] = False
         return output

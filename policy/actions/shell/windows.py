@@ -112,7 +112,8 @@ class _Parser:
                 end = token[0]
                 break
             if kind in ("gap", "redirect"):
-                words += [[]] if words[-1] else []
+                if words[-1]:
+                    words.append([])
                 if kind == "redirect" and "&" not in token[0]:
                     redirected[len(words) - 1] = token[0]
             elif token[0].lower() == "foreach" and (head := _FOREACH.match(self.text, self.at)):

@@ -43,9 +43,9 @@ def follow(shell: Shell, call: Call) -> None:
     arguments = call.arguments
     if (shape := shell.trace.tools.shape_of(call.tool)) is not None:
         _Follower(shell).take(_described(shape, arguments))
-    elif isinstance(line := arguments.get(_COMMAND_ARGUMENT.get(call.tool, "")), str) and (
-        len(arguments) == 1 or arguments.keys() <= _BESIDE_COMMAND
-    ):
+        return
+    line = arguments.get(_COMMAND_ARGUMENT.get(call.tool, ""))
+    if isinstance(line, str) and (len(arguments) == 1 or arguments.keys() <= _BESIDE_COMMAND):
         _run_command(shell, line)
     else:
         _Follower(shell).take(recognise(call.tool, arguments))

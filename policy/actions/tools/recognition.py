@@ -31,13 +31,14 @@ _LANGUAGES = {
     "cmd": "batch",
     "sql": "sql",
 }
+_FILE_VERBS = {"delete": "deletes", "send": "sends", "edit": "edits", "write": "writes", "list": "uses"}
+_FILE_OPERATIONS = frozenset({*_FILE_VERBS, "read", "move"})
 _MAX_TOOL_NAME = 255  # Names are kept in a cache.
 _MAX_OPERATION = 30  # Text as long as this is no word such as `view` or `str_replace`.
 # The characters at the start of a text that tell whether it is a patch, a command line or code.
 _PATCH_SAMPLE = 200
 _COMMAND_SAMPLE = 1000
 _CODE_SAMPLE = 2000
-_FILE_VERBS = {"delete": "deletes", "send": "sends", "edit": "edits", "write": "writes", "list": "uses"}
 
 
 @lru_cache(maxsize=1024)
@@ -147,9 +148,7 @@ def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: _Argume
         shell = str(arguments.by_name.get("shell")).lower()
         is_powershell = "powershell" in kinds or "powershell" in shell or "pwsh" in shell
         yield from (("powershell" if is_powershell else "command", command) for command in commands)
-    elif not kinds.isdisjoint(("code", "python", "javascript")) and kinds.isdisjoint(
-        ("write", "edit", "search")
-    ):
+    elif kinds & {"code", "python", "javascript"} and not kinds & {"write", "edit", "search"}:
         for code in arguments.texts("code"):
             yield _language(tool, kinds, arguments, code), code
 
@@ -167,10 +166,10 @@ def _typed(keys: str) -> Iterator[Role]:
 
 
 def _queries(kinds: frozenset[str], arguments: _Arguments) -> list[str]:
-    if "search" in kinds and "sql" not in kinds:
-        return []
     if "sql" in kinds:
         return arguments.texts("sql") or arguments.texts("query")
+    if "search" in kinds:
+        return []
     candidates = arguments.texts("sql", "query") if "query" in kinds else arguments.texts("sql")
     return [text for text in candidates if sql.starts_like_sql(text)]
 
@@ -183,14 +182,13 @@ def _commands(kinds: frozenset[str], program: str, arguments: _Arguments) -> lis
     if not given and "plain-shell" in kinds and "language" not in arguments.by_kind:
         given = arguments.by_kind.get("text", [])
     if not given and "shell" in kinds and (extra or "python" not in kinds):
-        given = arguments.by_kind.get("executable", [])[: len(extra)] or arguments.by_kind.get("argv", [])
+        given = arguments.by_kind.get("executable", [])[: len(extra)] or extra
     if not given and program:
         given = extra
     commands = [command for value in given for command in _as_commands(value, arguments)]
     if extra and extra[0] not in given and len(commands) == 1 and isinstance(commands[0], str):
-        commands = [
-            f"{commands[0]} {extra[0] if isinstance(extra[0], str) else shlex.join(texts_in(extra[0]))}"
-        ]
+        tail = extra[0] if isinstance(extra[0], str) else shlex.join(texts_in(extra[0]))
+        commands = [f"{commands[0]} {tail}"]
     if program:
         return [with_name for command in commands for with_name in _with_program(program, command)]
     return commands if "shell" in kinds else [command for command in commands if _is_plainly_shell(command)]
@@ -238,11 +236,7 @@ def _language(tool: str, kinds: frozenset[str], arguments: _Arguments, code: str
 
 def _files(kinds: frozenset[str], arguments: _Arguments) -> Iterator[Role]:
     for operation in arguments.texts("operation"):  # As in `{"command": "view", "path": ...}`.
-        if len(operation) < _MAX_OPERATION and (verbs := _read_name(operation)[0]) & {
-            *_FILE_VERBS,
-            "read",
-            "move",
-        }:
+        if len(operation) < _MAX_OPERATION and (verbs := _read_name(operation)[0]) & _FILE_OPERATIONS:
             kinds = verbs
     paths, contents = arguments.texts("path"), arguments.texts("content")
     if kinds & {"move", "copy"}:

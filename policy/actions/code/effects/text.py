@@ -1,4 +1,4 @@
-"""Library calls that only make one value from another."""
+"""Library calls that make one value from another, or print one."""
 
 import re
 from typing import TYPE_CHECKING
