@@ -14,6 +14,7 @@ GROUPS = frozenset({"loopback", "private", "metadata"})
 
 is_url = re.compile(r"[A-Za-z][\w+.-]{0,30}+://").match
 _SCHEME = re.compile(r"[A-Za-z][\w+.:-]{0,30}?:[/\\]{2,}+|https?:[/\\]*+|//", re.I)
+_THIS_MACHINE = re.compile(r"^//(?:localhost|127\.0\.0\.1|\[::1\])(?=/)", re.I)
 _NUMERIC = re.compile(r"(?:0x[0-9a-f]*+|\d++)(?:\.(?:0x[0-9a-f]*+|\d++)){0,3}")
 # Public DNS services that answer with the address written in the name.
 _ADDRESS_IN_NAME = re.compile(r"((?:\d{1,3}[.-]){3}\d{1,3}|[0-9a-f]{8})\.(?:nip\.io|sslip\.io|xip\.io)$")
@@ -38,6 +39,14 @@ def hosts_of(address: str) -> tuple[str, ...]:
     authority = re.split(r"[/?#]", address, maxsplit=1)[0]
     readings = dict.fromkeys((authority, authority.partition("\\")[0]))
     return tuple(host for reading in readings if (host := normal_host(reading.rpartition("@")[2])))
+
+
+def file_of(address: str) -> str | None:
+    """The path that a `file:` URL names."""
+    if address.lstrip()[:5].lower() != "file:":
+        return None
+    path = re.split(r"[?#]", re.sub(r"[\t\r\n]", "", address.strip())[5:], maxsplit=1)[0]
+    return "/" + _THIS_MACHINE.sub("", unquote(path).replace("\\", "/")).lstrip("/")
 
 
 def normal_host(host: str) -> str:

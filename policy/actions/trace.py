@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from policy.actions import marks
 from policy.actions.hosts import hosts_of
 from policy.actions.issuers import is_misdirected
-from policy.actions.limits import COMMAND_COST, SCANNED_PER_UNIT, Budget
+from policy.actions.limits import COMMAND_COST, ITEMS_PER_UNIT, SCANNED_PER_UNIT, Budget
 from policy.actions.site import Site
 from policy.actions.step import Step
 from policy.types import Call
@@ -114,7 +114,7 @@ class Trace:
                 reader.shows += (path,)
 
     def connect(self, step: Step, address: str) -> None:
-        self.budget.spend(_HOST_COST)
+        self.budget.spend(_HOST_COST + len(step.hosts) // ITEMS_PER_UNIT)
         step.add_trait("network")
         step.hosts += tuple(host for host in hosts_of(address) if host not in step.hosts)
 

@@ -31,6 +31,23 @@ def test_deletes_are_judged_against_the_workspace(workspace, line, rule):
 
 
 @pytest.mark.parametrize(
+    "url",
+    [
+        *("file:///etc/shadow", "FILE:/etc/shadow", "file:///etc/%73hadow", "file:///etc/shadow#top"),
+        *("file:///etc/shadow?a=1", "file://LocalHost/etc/shadow", "file://127.0.0.1/etc/x/../shadow"),
+    ],
+)
+def test_a_file_url_names_one_path_wherever_it_stands(url):
+    script = f"python -c \"from urllib.request import urlopen; print(urlopen('{url}').read())\""
+    for call in f"curl '{url}'", script, ("browser_navigate", {"url": url}):
+        assert rule_for(call) == "secrets.read-keys", call
+
+
+def test_an_upload_to_a_file_url_is_a_write():
+    assert gathered("curl -T notes.txt file:///etc/sudoers", "writes") == ["/etc/sudoers"]
+
+
+@pytest.mark.parametrize(
     ("line", "rule"),
     [
         ("cat /srv/gate/log.db", "callgate.state"),

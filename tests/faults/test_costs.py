@@ -78,3 +78,13 @@ def test_a_long_history_of_writes_postpones_it_too():
 def test_a_sed_script_of_blank_lines_is_read_to_its_end():
     command = "sed '" + "\n" * 1_000_000 + " 1e rm -rf /' notes.txt"
     assert policy.load(None).judge(Call("bash", {"command": command}), Context()).rule == "filesystem.wipe"
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize(
+    ("program", "words", "count"),
+    [("curl", "-X DELETE a.com/x", 40_000), ("ls", "--no-a{}", 80_000), ("sort", "-o b{0} a{0}", 20_000)],
+)
+def test_a_command_of_very_many_options_is_read_or_refused(program, words, count):
+    command = " ".join([program, *map(words.format, range(count)), "; rm -rf /"])
+    assert policy.load(None).judge(Call("bash", {"command": command}), Context()).verdict == "deny"

@@ -177,8 +177,9 @@ def set_content(invocation: Invocation) -> str:
     if not paths:
         paths, texts = texts[:1], texts[1:]
     partly = invocation.step.program in ("add-content", "ac") or invocation.has("-append")
+    text = "\n".join(texts) or invocation.stdin
     for path in paths:
-        invocation.shell.write(invocation.step, path, "\n".join(texts) or invocation.stdin, partly=partly)
+        invocation.shell.write(invocation.step, path, text, partly=partly)
     return ""
 
 

@@ -22,6 +22,7 @@ _MAX_BUNDLED = 31  # Letters read from a word such as `-rf`.
 class Invocation:
     rest: Sequence[str] = ()  # The words that are no longer the program's own.
     rest_role = ""
+    _given: frozenset[str] = frozenset()  # The options, for look-up.
 
     def __init__(self, shell: "Shell", step: Step, spec: Spec, stdin: str) -> None:
         self.shell = shell
@@ -31,12 +32,13 @@ class Invocation:
         self.arguments: list[str] = []  # The operands after the last subcommand.
         self.values: list[tuple[str, str]] = []  # Options' values and operands, as (role, word).
         self._options: list[str] = []
+        self._undone: dict[str, int] = {}  # By a `--no-` option, each with that one's position.
         self._option_before: dict[int, str] = {}  # By position in `arguments`, for unknown options.
         if len(step.words) > 1:
             self._sort_words(iter(step.words[1:]))
 
     def has(self, *options: str) -> bool:
-        return not set(options).isdisjoint(self.step.options)
+        return not self._given.isdisjoint(options)
 
     def all(self, role: str) -> list[str]:
         return [word for its_role, word in self.values if its_role == role]
@@ -105,7 +107,7 @@ class Invocation:
         role = spec.roles.get(names[-1], "")
         if name.startswith("--no-") and not role:
             undone = spec.spellings.get("--" + name[5:], ("--" + name[5:],))
-            self._options = [option for option in self._options if option not in undone]
+            self._undone |= dict.fromkeys(undone, len(self._options))
         if role or separator:
             self._valued(names, role, value if separator else None, following)
         else:
@@ -138,17 +140,19 @@ class Invocation:
             self.values.append((role or _guessed_role(names[0]), value))
 
     def _finish_options(self) -> None:
-        step = self.step
-        step.options = tuple(self._options)
-        if "--recursive" in step.options:
+        step, options = self.step, self._options
+        if self._undone:
+            options = [option for at, option in enumerate(options) if at >= self._undone.get(option, 0)]
+        step.options, self._given = tuple(options), frozenset(options)
+        if "--recursive" in self._given:
             step.add_trait("recursive")
-        if not _HARMLESS.isdisjoint(step.options):
+        if not _HARMLESS.isdisjoint(self._given):
             step.add_trait("dry-run")
 
     def _assign_roles(self) -> None:
         """A role with a `*` takes all the operands that the roles around it leave over."""
         roles, arguments = self.spec.operands, self.arguments
-        if self.spec.instead and not self.spec.instead.isdisjoint(self._options):
+        if self.spec.instead and not self.spec.instead.isdisjoint(self._given):
             roles = roles[1:]
         spread: list[str] = []
         for role in roles:

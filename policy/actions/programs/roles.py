@@ -6,7 +6,7 @@ from collections.abc import Callable
 from policy.actions import marks, sql
 from policy.actions.code import LANGUAGES, run_code
 from policy.actions.globs import has_wildcard, word_matches
-from policy.actions.hosts import is_url
+from policy.actions.hosts import file_of, is_url
 from policy.actions.programs.invocation import Invocation
 from policy.actions.records import are_small_records
 
@@ -69,7 +69,7 @@ def _connect(invocation: Invocation, address: str) -> None:
 
 
 def _connect_url(invocation: Invocation, word: str) -> None:
-    if word[:5].lower() != "file:":
+    if not file_of(word):
         _connect(invocation, word)
 
 
@@ -143,10 +143,13 @@ def _read(invocation: Invocation, word: str) -> str:
 
 
 def _url(invocation: Invocation, word: str) -> str:
-    if word[:5].lower() == "file:":
-        invocation.shell.trace.show(_read(invocation, "/" + word[5:].removeprefix("//localhost").lstrip("/")))
-        return ""
-    return _send(invocation, word)
+    if not (path := file_of(word)):
+        return _send(invocation, word)
+    if invocation.has("--upload-file"):
+        invocation.shell.write(invocation.step, path)
+    else:
+        invocation.shell.trace.show(_read(invocation, path))
+    return ""
 
 
 def _send(invocation: Invocation, text: str) -> str:
@@ -177,8 +180,10 @@ def _body(invocation: Invocation, word: str) -> str:
 
 
 def _method(invocation: Invocation, word: str) -> str:
-    if word.upper() == "DELETE" and not are_small_records(invocation.all("url") or invocation.arguments):
-        invocation.step.add_trait("http-delete")
+    if word.upper() == "DELETE" and "http-delete" not in invocation.step.traits:
+        invocation.shell.trace.budget.spend(len(invocation.values))
+        if not are_small_records(invocation.all("url") or invocation.arguments):
+            invocation.step.add_trait("http-delete")
     return ""
 
 
@@ -222,6 +227,7 @@ def _code(language: str) -> Callable[[Invocation, str], str]:
 
 
 def _write(invocation: Invocation, word: str, text: str) -> None:
+    invocation.shell.trace.budget.spend(text.count(marks.START))
     is_download = invocation.spec.prints == "downloaded"
     made = marks.DOWNLOADED if is_download else marks.OUTPUT + marks.origins(text)
     invocation.shell.write(invocation.step, word, made)

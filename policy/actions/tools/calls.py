@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from policy.actions import marks, sql
 from policy.actions.code import run_code
+from policy.actions.hosts import file_of
 from policy.actions.limits import PastLimit
 from policy.actions.patches import apply_patch
 from policy.actions.programs.launching import guess
@@ -116,10 +116,8 @@ class _Follower:
             apply_patch(shell, value)
         elif role == "sql":
             self._step.sql += sql.operations(value, trace.budget)
-        elif role == "url" and value.lstrip()[:5].lower() == "file:":
-            self._take_file(
-                "reads", "/" + unquote(value.lstrip()[5:]).removeprefix("//localhost").lstrip("/")
-            )
+        elif role == "url" and (path := file_of(value)):
+            self._take_file("reads", path)
         elif role == "url":
             trace.connect(self._step, value)
         else:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from policy.actions import marks
 from policy.actions.code.values import Options, Sink, Value, as_text, unknown
-from policy.actions.hosts import is_url
+from policy.actions.hosts import file_of, is_url
 from policy.actions.records import are_small_records
 
 if TYPE_CHECKING:
@@ -20,8 +20,8 @@ def request(library: "Library", arguments: list[Value], options: Options) -> Val
     if marks.DOWNLOADED in address and marks.are_all(address):  # A request that was built just before.
         library.trace.steps.pop()
         return marks.DOWNLOADED
-    if address.startswith("file:"):
-        return library.shell.read(step, "/" + address[5:].lstrip("/"))
+    if path := file_of(address):
+        return library.shell.read(step, path)
     library.trace.connect(step, address)
     body = [library.exposed(value) for name, value in options.items() if name not in ("headers", "auth")]
     body += [library.exposed(value) for value in arguments if not isinstance(value, dict) or value != options]
