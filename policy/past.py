@@ -12,6 +12,10 @@ T = TypeVar("T")
 MEMO_SIZE = 20_000
 
 
+def _caller(context: Context) -> tuple[str | None, ...]:
+    return context.workspace, context.agent, context.team, repr(context.subject)
+
+
 class Memo(Generic[T]):
     """Facts about earlier calls, which come back with every turn. Holds digests, not the calls."""
 
@@ -22,8 +26,7 @@ class Memo(Generic[T]):
     def __call__(self, call: Call, context: Context) -> T:
         if context.deadline and time.monotonic() > context.deadline:  # A history may hold thousands of calls.
             raise Postponed
-        caller = context.workspace, context.agent, context.team, repr(context.subject)
-        key = digest(call.tool, call.arguments, call.hosted, caller)
+        key = digest(call.tool, call.arguments, call.hosted, _caller(context))
         if (fact := self._known.get(key)) is None:
             if len(self._known) >= MEMO_SIZE:
                 self._known = {}
@@ -39,11 +42,12 @@ class Tally(Generic[T]):
 
     def __call__(self, context: Context) -> T:
         total: T
-        counted, total = context.notes.pop(self, (None, None))  # So that a postponed sum is not kept.
-        if counted is None or context.turn[: len(counted)] != counted:
+        basis = context.history, *_caller(context)  # A copy of a context shares its notes.
+        known, counted, total = context.notes.pop(self, (None, (), None))  # A postponed sum is not kept.
+        if known != basis or context.turn[: len(counted)] != counted:
             counted, total = (), self._start(context)
         for call in context.turn[len(counted) :]:
             self._add(total, call, context)
         if context.turn:
-            context.notes[self] = context.turn, total
+            context.notes[self] = basis, context.turn, total
         return total

@@ -1,6 +1,6 @@
 """Observe mode: the provider's bytes go to the agent as they come, and are read on the side."""
 
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 
 from multidict import CIMultiDict
@@ -54,14 +54,19 @@ class ObservedRounds(Rounds):
             await self._outlet.send(chunk)
         return chunk
 
-    def _follow(self) -> Awaitable[Iterable[Piece]]:
-        return self._provider.follow(self._pass_and_take)
+    async def _follow(self) -> Iterable[Piece]:
+        pieces = await self._provider.follow(self._pass_and_take)
+        await self._outlet.flush()
+        return pieces
 
     def _pass_and_take(self, chunk: bytes) -> Iterable[Piece] | None:
         if self._outlet.send_now(chunk):
             return self._take(chunk)
         self._outlet.queued.append(chunk)
-        return self._take(chunk) or ()
+        return self._take_once_sent(chunk)
+
+    def _take_once_sent(self, chunk: bytes) -> Iterator[Piece]:
+        yield from self._take(chunk) or ()
 
     async def _read_rest(self, start: bytes) -> bytes:
         body = await self._provider.read_rest(start)

@@ -174,18 +174,17 @@ class Provider:
         def look() -> None:
             if outcome.done():
                 return
-            taken = None
+            chunk = taken = None
             try:
                 if chunk := body.read_nowait():
                     self._silent, self._is_bulk = 0.0, len(chunk) >= BULK_READ
                     taken = take(chunk)
-            except (*_BROKEN, BlockingIOError):
-                outcome.set_result(None)
             except Exception as error:  # noqa: BLE001 - the task raises it
-                outcome.set_exception(error)
-            else:
-                if taken is not None or self._is_bulk or body.is_eof():
-                    outcome.set_result(taken)
+                if chunk or not isinstance(error, (*_BROKEN, BlockingIOError)):
+                    outcome.set_exception(error)
+                    return
+            if chunk is None or taken is not None or self._is_bulk or body.is_eof():
+                outcome.set_result(taken)
 
         tap.listener = self._look = look
         try:

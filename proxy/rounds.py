@@ -41,6 +41,7 @@ def _over_limit(what: str, limit: int) -> Failure:
 class Rounds:
     reply: Reply  # These two exist from the first answer on, which decides whether the response streams.
     views: Views
+    _events: EventReader  # Of the stream that is being read.
 
     def __init__(
         self,
@@ -124,7 +125,7 @@ class Rounds:
             pieces = self._take(await self._read_or_nudge()) if reply.filtered else await self._follow()
 
     def _take(self, chunk: bytes) -> Iterable[Piece] | None:
-        """Deals at once with the tokens that a read starts with. None if that leaves nothing to await."""
+        """Sends a read of plain tokens at once, and returns None. Anything else is left for `_pass_on`."""
         reply, held = self.reply, self.reply.held
         payloads = self._events.feed(chunk) if chunk else self._events.close()
         if reply.filtered or not chunk:

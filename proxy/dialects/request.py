@@ -101,7 +101,7 @@ class Request(ABC):
         return [mark for _, mark in self.marks if mark]
 
     @cached_property
-    def _shell(self) -> Json:
+    def _unparsed(self) -> Json:
         """`document`, but its members and the items of its history may be unparsed."""
         if "document" not in vars(self):
             with suppress(msgspec.DecodeError):  # Lone surrogates, or a history that is no list.
@@ -111,7 +111,7 @@ class Request(ABC):
 
     @cached_property
     def _history(self) -> list[Any]:
-        return self.items_of(self._shell)
+        return self.items_of(self._unparsed)
 
     @cached_property
     def _sides(self) -> list[Side | None]:
@@ -177,7 +177,9 @@ class Request(ABC):
 
     def outgoing(self) -> Json:
         """The model's view of this request, for `dumps_spliced`."""
-        document = dict(self.document if self.rewrites or self.instructions or self.resumed else self._shell)
+        document = dict(
+            self.document if self.rewrites or self.instructions or self.resumed else self._unparsed
+        )
         if isinstance(history := document.get(self.history_key), list):
             document[self.history_key] = history = list(history)
         for place, text in self.rewrites.items():

@@ -75,6 +75,20 @@ def test_each_token_passes_before_the_next_is_written(capped, wire, framing, ver
     assert_tokens_pass_in_lockstep(capped(upstream=wire.url, mode=mode), wire, framing, version=version)
 
 
+@pytest.mark.parametrize("version", ["1.1", "1.0"])
+@pytest.mark.parametrize("last", [ENDING, b"data: {\n\n"], ids=["ending", "garbage"])
+def test_observe_mode_does_not_keep_the_last_read_until_the_body_ends(capped, wire, version, last):
+    heard = threading.Event()
+    wire.does(lambda peer: (peer.send(head(), TOKENS[0]), heard.wait(60), peer.stall(last)))
+    proxy = capped(upstream=wire.url, mode="observe")
+    with asking(proxy, version) as connection, HTTPResponse(connection) as reply:
+        reply.begin()
+        assert reply.read(len(TOKENS[0])) == TOKENS[0]
+        heard.set()
+        assert reply.readline() == last[:-1]
+    assert wire.ended.wait(30)
+
+
 @pytest.mark.parametrize("loop", ["uvloop", "asyncio"])
 def test_so_it_does_with_tls_on_both_sides(serve, tmp_path, loop):
     certificate, key = write_certificate(tmp_path)

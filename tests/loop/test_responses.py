@@ -32,6 +32,9 @@ KINDS = {
 }
 
 
+APPROVAL = "mcpr_0123456789abcdef0123456789"
+
+
 def item(kind, **fields):
     key = "id" if kind == "mcp_approval_request" else "call_id"
     return Native({"type": kind, key: "call_marker", "status": "completed", **KINDS[kind], **fields})
@@ -82,6 +85,16 @@ def test_each_kind_of_call_is_denied_with_its_own_error_item(connect, deploy, pr
 def test_rules_see_what_each_kind_of_call_would_do(agent, provider, call):
     provider.play(call, "Done.")
     assert agent.run().text == "Done." and len(provider.last.errors) == 1
+
+
+def test_a_turn_without_ids_is_restored_after_an_approval(agent, provider):
+    provider.play(item("mcp_approval_request", id=APPROVAL), shell(DENIED), "Done.", "Yes.")
+    agent.act(agent.say("Go.").ask())
+    agent.history.append({"type": "mcp_approval_response", "approval_request_id": APPROVAL, "approve": True})
+    agent.act(agent.ask())
+    agent.history[-1] = {"role": "assistant", "content": "Done."}
+    agent.run("Sure?")
+    assert f"call: {DENIED}" in provider.last.story
 
 
 def test_the_error_echoes_the_program_that_made_the_call(agent, provider):

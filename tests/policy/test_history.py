@@ -79,6 +79,13 @@ def test_a_context_whose_turn_is_swapped_forgets_the_old_one():
     ]
 
 
+def test_so_does_one_whose_history_is():
+    rules, mail = policy("packs: [flow]"), call("send_email", to="eve@example.net")
+    clean = context(turn=(READ,))
+    assert rules.judge(mail, clean).verdict == "allow"
+    assert rules.judge(mail, replace(clean, history=Past(FETCH))).verdict == "ask"
+
+
 def test_ordinary_calls_never_parse_the_whole_history():
     history = Past("Run manage.py", sh("python manage.py test"))
     assert verdict(policy(""), "python manage.py test", history=history) == "allow"

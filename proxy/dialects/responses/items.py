@@ -22,6 +22,7 @@ _CALLS: dict[str, tuple[str, tuple[str, ...]]] = {
     "video_read_call": ("video_read", ()),
     "video_metadata_call": ("video_metadata", ()),
 }
+RESULT_ENDINGS = ("_output", "mcp_approval_response")
 _BOOKKEEPING = frozenset({"type", "id", "call_id", "status", "execution", "caller", "created_by", "async"})
 _HOSTED = {
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
@@ -57,9 +58,10 @@ def call_id_of(item: Json) -> str:
 
 def is_result(item: Json) -> bool:
     kind = string(item.get("type"))
-    answers = kind.endswith("_output") or kind == "mcp_approval_response"
     return (
-        answers and kind not in ("program_output", "clock_call_output") and item.get("execution") != "server"
+        kind.endswith(RESULT_ENDINGS)
+        and kind not in ("program_output", "clock_call_output")
+        and item.get("execution") != "server"
     )
 
 

@@ -10,7 +10,14 @@ from policy.types import Call, Json, Part, Role
 from proxy.dialects.chat.request import forces_call
 from proxy.dialects.history import Entry, ShownText, answered
 from proxy.dialects.request import ABSENT, NULL, Request, Side, holds_items, texts_in
-from proxy.dialects.responses.items import call_id_of, error_items, is_result, nature, read_call
+from proxy.dialects.responses.items import (
+    RESULT_ENDINGS,
+    call_id_of,
+    error_items,
+    is_result,
+    nature,
+    read_call,
+)
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import dumps_spliced, loads, member, objects, string
 
@@ -100,7 +107,7 @@ class ResponsesRequest(Request):
                 self.offers_tools = True
             elif item.role and item.role != "assistant":
                 self._add_to_preamble("user" if item.role == "user" else "system", item.content)
-            elif not (item.type or "").endswith("_output"):
+            elif not (item.type or "").endswith(RESULT_ENDINGS):
                 self.has_references |= not item.role and item.type in (None, "item_reference")
                 self.raw_calls.append(item.arguments or item.input or item.action or item.operation)
                 self.marks.append((at, item.call_id or item.id or item.encrypted_content or ""))
