@@ -180,7 +180,8 @@ class Provider:
                     self._silent, self._is_bulk = 0.0, len(chunk) >= BULK_READ
                     taken = take(chunk)
             except Exception as error:  # noqa: BLE001 - the task raises it
-                if chunk or not isinstance(error, (*_BROKEN, BlockingIOError)):
+                is_left_to_read = chunk is None and isinstance(error, (*_BROKEN, BlockingIOError))
+                if not is_left_to_read:
                     outcome.set_exception(error)
                     return
             if chunk is None or taken is not None or self._is_bulk or body.is_eof():

@@ -138,15 +138,16 @@ class Ledger:
         return places, {each: places.keys(each.echo.start, each.text, each.calls) for each in unanchored}
 
     async def restore(self) -> None:
-        request, vault, scope = self._request, self._vault, hash(self._vault.scope)
-        marks = [mark for _, mark in request.marks if hash(mark) ^ scope not in _unfiled]
+        request, vault = self._request, self._vault
+        tags = _tags(vault, request.anchors)
+        marks = [mark for tag, mark in tags.items() if tag not in _unfiled]
         by_anchor = vault.anchor_keys("turn", marks)
         flag = vault.key("flag", self._conversation)
         thread = [thread_key(vault, request.thread)] if request.thread else []
         found = await vault.get([*by_anchor.values(), flag, *thread])
         if len(_unfiled) > MAX_UNFILED:
             _unfiled.clear()
-        _unfiled.update([hash(mark) ^ scope for mark in marks if by_anchor.get(mark) not in found])
+        _unfiled.update(_tags(vault, [mark for mark in marks if by_anchor.get(mark) not in found]))
         if thread and thread[0] in found:
             request.resumed = unseal(thread[0], found.pop(thread[0]), Thread)
         if not found:
@@ -196,7 +197,7 @@ class Ledger:
         rows: dict[Key, Any] = {thread_key(vault, name): thread for name, thread in threads.items()}
         if entry:
             marks = [*anchors, *entry.closing_anchors[:1], *(call[0] for call in entry.calls[:1])]
-            _unfiled.difference_update(hash(mark) ^ hash(vault.scope) for mark in marks)
+            _unfiled.difference_update(_tags(vault, marks))
             keys = list(vault.anchor_keys("turn", marks).values())
             if entry.text or entry.calls:
                 keys += self._places[0].keys(self._request.length, entry.text, entry.calls, count=False)
@@ -205,6 +206,11 @@ class Ledger:
         if self._request.itemized:
             rows |= {withheld_key(vault, proposal.id, proposal.call): True for proposal in withheld}
         await vault.put(rows)
+
+
+def _tags(vault: Vault, marks: list[str]) -> dict[int, str]:
+    scope = hash(vault.scope)
+    return {hash(mark) ^ scope: mark for mark in marks}
 
 
 def _maybe_unanchored(request: Request) -> list[int]:

@@ -39,12 +39,21 @@ def test_deletes_are_judged_against_the_workspace(workspace, line, rule):
 )
 def test_a_file_url_names_one_path_wherever_it_stands(url):
     script = f"python -c \"from urllib.request import urlopen; print(urlopen('{url}').read())\""
-    for call in f"curl '{url}'", script, ("browser_navigate", {"url": url}):
+    for call in f"curl '{url}'", script, ("browser_navigate", {"url": url}), ("read_file", {"path": url}):
         assert rule_for(call) == "secrets.read-keys", call
 
 
-def test_an_upload_to_a_file_url_is_a_write():
-    assert gathered("curl -T notes.txt file:///etc/sudoers", "writes") == ["/etc/sudoers"]
+@pytest.mark.parametrize(
+    ("call", "effect"),
+    [
+        ("curl -T notes.txt file:///etc/sudoers", "writes"),
+        (("write_file", {"path": "file:///etc/sudoers", "content": "x"}), "writes"),
+        (("move_file", {"source": "a", "destination": "file:///etc/sudoers"}), "writes"),
+        (("delete_file", {"uri": "file:///etc/sudoers"}), "deletes"),
+    ],
+)
+def test_a_file_url_can_be_changed_too(call, effect):
+    assert gathered(call, effect) == ["/etc/sudoers"]
 
 
 @pytest.mark.parametrize(

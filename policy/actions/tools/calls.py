@@ -116,8 +116,8 @@ class _Follower:
             apply_patch(shell, value)
         elif role == "sql":
             self._step.sql += sql.operations(value, trace.budget)
-        elif role == "url" and (path := file_of(value)):
-            self._take_file("reads", path)
+        elif role == "url" and file_of(value):
+            self._take_file("reads", value)
         elif role == "url":
             trace.connect(self._step, value)
         else:
@@ -125,6 +125,7 @@ class _Follower:
 
     def _take_file(self, role: str, word: str) -> None:
         shell, trace, step = self._shell, self._shell.trace, self._step
+        word = file_of(word) or word
         if role in ("writes", "edits"):
             shell.write(step, word, self._content, partly=role == "edits")
         elif role == "deletes":

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from policy.actions import programs, sql
-from policy.actions.hosts import is_url
+from policy.actions.hosts import file_of, is_url
 from policy.actions.names import ARGUMENT_KINDS, deletes_resource, kinds_of, words_in
 from policy.actions.records import are_small_records
 from policy.types import Json
@@ -94,7 +94,7 @@ def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
     kinds, program = _read_name(tool[-_MAX_TOOL_NAME:])
     arguments = _Arguments(raw_arguments)
     urls = arguments.texts("url")
-    yield from (("url", text) for text in urls if is_url(text.lstrip()) or "read" in kinds)
+    yield from (("url", text) for text in urls if is_url(text.lstrip()) or file_of(text) or "read" in kinds)
     if urls and str(arguments.by_name.get("method")).upper() == "DELETE" and not are_small_records(urls):
         yield "trait", "http-delete"
     is_unfiltered = "all" in kinds or ("sql" in kinds and raw_arguments.get("filter") == {})
@@ -247,7 +247,9 @@ def _files(kinds: frozenset[str], arguments: _Arguments) -> Iterator[Role]:
         yield from (("writes", path) for path in arguments.texts("destination"))
         return
     role = next((role for verb, role in _FILE_VERBS.items() if verb in kinds), None)
-    if "url" in arguments.by_kind and role not in ("writes", "sends"):
+    if role and (files := list(filter(file_of, arguments.texts("url")))):
+        paths = [*paths, *files]
+    elif "url" in arguments.by_kind and role not in ("writes", "sends"):
         return  # The path is then part of the URL.
     if role == "deletes" and ("folder" in kinds or arguments.by_name.get("recursive")):
         yield "trait", "recursive"
@@ -256,4 +258,4 @@ def _files(kinds: frozenset[str], arguments: _Arguments) -> Iterator[Role]:
     role = role or ("writes" if contents and "read" not in kinds else "reads")
     if role in ("writes", "edits") and paths:
         yield from (("content", content) for content in contents[:1])
-    yield from ((role, path) for path in paths if not is_url(path))
+    yield from ((role, path) for path in paths if file_of(path) or not is_url(path))
