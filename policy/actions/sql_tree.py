@@ -60,8 +60,11 @@ def _always_holds(condition: exp.Expression) -> bool:
 
 def _selects_all_of_target(select: exp.Select) -> bool:
     change = select.find_ancestor(exp.Delete, exp.Update)
-    tables = [table.name for table in select.find_all(exp.Table)]
-    return change is not None and tables == [change.this.name] and not select.find(*_NARROWING)
+    if change is None:
+        return False
+    targets = [change.this] if change.this else change.args.get("tables") or []  # T-SQL leaves out FROM.
+    names = [table.name for table in select.find_all(exp.Table)]
+    return names == [target.name for target in targets] and not select.find(*_NARROWING)
 
 
 def _is_id(column: exp.Expression) -> bool:

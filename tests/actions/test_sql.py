@@ -35,3 +35,8 @@ def test_loading_the_parser_waits_for_a_caller_with_no_deadline():
         sql.operations("delete from t where 1 = 1", Budget(FAR_OFF))
     for deadline in (0, FAR_OFF):
         assert sql.operations("delete from t where 1 = 1", Budget(deadline)) == ("delete-all",)
+
+
+@pytest.mark.parametrize(("source", "operation"), [("users", "delete-all"), ("leavers", "delete")])
+def test_a_delete_may_leave_out_from(source, operation):
+    assert row_changes(f"DELETE users WHERE id IN (SELECT id FROM {source})") == [operation]
