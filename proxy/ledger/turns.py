@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from hashlib import blake2b
+from itertools import repeat
 from typing import Any
 
 from policy.types import Call, Json
@@ -139,8 +140,10 @@ class Ledger:
 
     async def restore(self) -> None:
         request, vault = self._request, self._vault
-        tags = _tags(vault, request.anchors)
-        marks = [mark for tag, mark in tags.items() if tag not in _unfiled]
+        anchors = request.anchors
+        marks = [
+            mark for mark, tag in zip(anchors, _tags(vault, anchors), strict=True) if tag not in _unfiled
+        ]
         by_anchor = vault.anchor_keys("turn", marks)
         flag = vault.key("flag", self._conversation)
         thread = [thread_key(vault, request.thread)] if request.thread else []
@@ -208,9 +211,8 @@ class Ledger:
         await vault.put(rows)
 
 
-def _tags(vault: Vault, marks: list[str]) -> dict[int, str]:
-    scope = hash(vault.scope)
-    return {hash(mark) ^ scope: mark for mark in marks}
+def _tags(vault: Vault, marks: list[str]) -> Iterator[int]:
+    return map(hash, zip(repeat(vault.scope), marks))
 
 
 def _maybe_unanchored(request: Request) -> list[int]:
