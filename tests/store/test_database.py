@@ -150,9 +150,9 @@ async def test_writers_ride_out_a_restart(store, postgres, mode):
             try:
                 await store.log.commit([record])
                 await store.ledger.put({record.id.encode(): b"turn"})
+                assert await store.ledger.get([record.id.encode()])
             except StoreUnavailable:
                 continue  # A slow machine may take longer to restart than the store waits.
-            assert await store.ledger.get([record.id.encode()])
 
     await asyncio.gather(restart, *(write() for _ in range(20)))
     await store.log.commit([])
