@@ -96,7 +96,8 @@ class Door:
 
     async def _badge(self, shown: str) -> Badge | None:
         """None if no agent key and no token of a known issuer is shown."""
-        if self.is_guarded and self._roster.is_stale:
+        # The first key may be shown before the roster has heard that there are any.
+        if (self.is_guarded or PREFIX in shown) and self._roster.is_stale:
             await self._roster.catch_up()
         badges = self._badges
         badge = badges.get(shown)
