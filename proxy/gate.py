@@ -171,7 +171,9 @@ class Gate:
             raise Failure(403, "hosted_tool_denied", f"{message} {decision.reason} (Decision {record.id})")
 
     def log_spend(self, scene: Scene, turns: list[Turn]) -> None:
-        """For a response of several rounds, as the agent is told of the last one's input only."""
+        """The agent is told of the last round's input only."""
+        if len(turns) <= 1:
+            return
         spend = {
             "rounds": len(turns),
             "input_tokens": sum(turn.input_tokens for turn in turns),

@@ -48,12 +48,16 @@ def dumps(value: Any) -> bytes:
         return json.dumps(value, separators=(",", ":")).encode()
 
 
-def dumps_spliced(value: Any) -> bytes:
-    """Like `dumps`, for a value with `msgspec.Raw` parts, which are copied as they are."""
+def to_json(value: Any) -> bytes:
+    """Like `dumps`, for a value that may hold structs, or `msgspec.Raw` parts to be copied as they are."""
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        return json.dumps(value, separators=(",", ":"), default=loads).encode()
+        return json.dumps(value, separators=(",", ":"), default=_plain).encode()
+
+
+def _plain(value: msgspec.Struct | msgspec.Raw) -> Any:
+    return loads(value) if isinstance(value, msgspec.Raw) else msgspec.structs.asdict(value)
 
 
 class Ambiguous(dict[str, Any]):

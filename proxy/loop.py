@@ -14,7 +14,7 @@ from proxy.dialects import Dialect
 from proxy.dialects.reply import Interruption
 from proxy.dialects.turn import Turn
 from proxy.errors import Failure, ProviderFailure
-from proxy.jsontext import dumps_spliced
+from proxy.jsontext import to_json
 from proxy.ledger.memory import Memory
 from proxy.ledger.turns import Ledger
 from proxy.ledger.vault import Vault
@@ -40,7 +40,7 @@ class Exchange:
         self._scene, self._provider, self._outlet = scene, provider, outlet
         vault = Vault(services.store, scene.caller)
         self._ledger = Ledger(vault, request, scene.opening)
-        self._memory = Memory.if_needed(vault, scene, request)
+        self._memory = Memory(vault, scene, request)
         self._pipeline = Pipeline(services, scene, request)
         self._blocks_text_calls = settings.text_calls == "block"
         holds = settings.hold_text or self._blocks_text_calls or (request.offers_tools and request.wants_json)
@@ -69,8 +69,7 @@ class Exchange:
         finally:
             self._provider.close()
             self._pipeline.close(self.turns)
-            if len(self.turns) > 1:
-                self._gate.log_spend(self._scene, self.turns)
+            self._gate.log_spend(self._scene, self.turns)
             if self._scene.receipts:
                 self._services.in_background(self._gate.refund(self._scene))
 
@@ -109,8 +108,7 @@ class Exchange:
     async def _note(self, turn: Turn) -> None:
         await self._judge(turn)
         await self.rounds.views.save_finished(Turn([], []), "")
-        if self._memory:
-            await self._memory.keep(self.turns, self.rounds.reply)
+        await self._memory.keep(self.turns, self.rounds.reply)
 
     async def prepare(self) -> bytes | None:
         """The body for a route that takes a history and gives no turn, such as counting tokens."""
@@ -126,13 +124,11 @@ class Exchange:
             raise Failure(400, "unsupported_request", request.unsupported)
         if policy.judges_hosted:
             await self._gate.check_offers(self._scene, request.hosted_offers())
-        if request.marks or request.thread:
-            await self._ledger.restore()
-        if self._memory:
-            await self._memory.recall()
+        await self._ledger.restore()
+        await self._memory.recall()
         if policy.processors and self._scene.mode is Mode.ENFORCE:
             await self._pipeline.check_request()
-        return dumps_spliced(request.outgoing()) if request.changed else None
+        return to_json(request.outgoing()) if request.changed else None
 
     async def _judge(self, turn: Turn) -> None:
         rulings = await self._gate.judge_turn(
@@ -149,8 +145,7 @@ class Exchange:
         notice = self._notice(turn) if is_empty or (turn.forked and self._stopped_by) else ""
         ending = reply.finish(turn, notice, show=not turn.objection)
         await views.save_finished(turn, notice)
-        if self._memory:
-            await self._memory.keep(self.turns, reply)
+        await self._memory.keep(self.turns, reply)
         self._scene.receipts.clear()
         return await self._outlet.close(ending)
 
@@ -175,8 +170,7 @@ class Exchange:
     ) -> web.StreamResponse:
         ending = self.rounds.reply.finish(turn, notice, show=keeps_text, interruption=interruption)
         await self.rounds.views.save_stopped(notice)
-        if self._memory:
-            await self._memory.keep(self.turns, self.rounds.reply)
+        await self._memory.keep(self.turns, self.rounds.reply)
         return await self._outlet.close(ending)
 
     def _notice(self, turn: Turn) -> str:

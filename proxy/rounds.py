@@ -97,7 +97,7 @@ class Rounds:
             live, filtered = streamed and not self._holds_text, self._pipeline.reads_text
             request = self._pipeline.request
             self.reply = self._dialect.reply(request, streamed=streamed, live=live, filtered=filtered)
-            self.views = Views(self._ledger, self.reply, request)
+            self.views = Views(self._ledger, self.reply)
             self._outlet.keepalive = self._keepalive if streamed else None
         if not self._outlet.started:
             kind = "text/event-stream" if self.reply.streamed else "application/json"

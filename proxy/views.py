@@ -6,7 +6,6 @@ from policy.types import Json
 from proxy import wording
 from proxy.dialects.history import Answer, Entry, squeezed
 from proxy.dialects.reply import Reply
-from proxy.dialects.request import Request
 from proxy.dialects.turn import Passage, Proposal, Turn
 from proxy.ledger.turns import Ledger
 
@@ -16,7 +15,6 @@ MAX_ANCHORS = 16  # Each new one files the entry again under all of them. The la
 class Views(Struct, eq=False):
     _ledger: Ledger
     _reply: Reply
-    _request: Request
     hidden: list[Json] = []  # The refused rounds, each with its errors.
     owed: list[Json] = []  # The errors of the last of them.
     _shown: str = ""  # What the agent saw of their text.
@@ -33,7 +31,7 @@ class Views(Struct, eq=False):
         return bool(self.hidden) and min(len(self._reply.anchors), MAX_ANCHORS) > self._saved_anchors
 
     def refuse(self, turn: Turn, *, shown: bool) -> None:
-        request = self._request
+        request = self._reply.request
         proposals = [] if turn.aborted else turn.proposals
         errors = [(proposal, proposal.error or wording.TURN_REFUSED) for proposal in proposals]
         self.owed = request.result_messages(
@@ -57,12 +55,12 @@ class Views(Struct, eq=False):
 
     async def save_stopped(self, notice: str) -> None:
         """The last round was refused too, and `notice` is all that follows it."""
-        final = [self._request.assistant_message(notice)] if notice else []
+        final = [self._reply.request.assistant_message(notice)] if notice else []
         entry = Entry(self.hidden, len(self._shown), final, text=self._shown + squeezed(notice))
         await self._save(entry, self.owed + final)
 
     async def save_finished(self, turn: Turn, notice: str) -> None:
-        request = self._request
+        request = self._reply.request
         if turn.forked or not (self.hidden or turn.is_altered):
             if request.resumed and request.resumed.owed:  # They have been delivered now.
                 await self._ledger.save(None, (), self._reply.threads([]), [])

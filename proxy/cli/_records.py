@@ -8,8 +8,8 @@ import click
 import msgspec
 
 from proxy.cli._store import printable
+from proxy.jsontext import to_json
 from proxy.store import Record
-from proxy.store.records import to_json
 
 SUMMARY_CHARACTERS = 160
 COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}

@@ -10,9 +10,9 @@ from msgspec.structs import asdict
 
 from policy.durations import seconds_in
 from proxy.cli._store import local_login, printable, store_option, with_store
+from proxy.jsontext import to_json
 from proxy.store import Store
 from proxy.store.keys import PREFIX, Key, Keys, KeysError, Scope
-from proxy.store.records import to_json
 from proxy.store.usage import DAY, Usage
 
 T = TypeVar("T")

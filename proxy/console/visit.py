@@ -11,13 +11,13 @@ from msgspec import Struct
 
 from proxy.console.rendering import render
 from proxy.fleet.hub import Hub
+from proxy.jsontext import to_json
 from proxy.policies import Policies
 from proxy.policies.editor import Editor
 from proxy.settings import Settings
 from proxy.store import Store
 from proxy.store.keys import Keys
 from proxy.store.logins import EVERY_TEAM, Login, Logins, Role
-from proxy.store.records import to_json
 from proxy.store.usage import Usage
 
 MAX_REPLAYS = 2  # Each keeps a core busy.

@@ -14,7 +14,7 @@ from policy.types import Call, Json, Part, Role
 from proxy.dialects.history import Echo, Entry, Thread
 from proxy.dialects.turn import Proposal
 from proxy.errors import Failure
-from proxy.jsontext import check_values, dumps_spliced, loads, member, objects, replaced, string
+from proxy.jsontext import check_values, loads, member, objects, replaced, string, to_json
 
 Place = tuple[str | int, ...]
 Side = Literal["model", "result", "system", "user"]
@@ -61,16 +61,12 @@ class Request(ABC):
         """`content` is a message's, parsed or not."""
         if type(content) is msgspec.Raw:
             content = _parsed(content)
-        is_first = self.first_message is None and role == "user"
-        if type(content) is str:
-            self.preamble.append((role, content))
-            if is_first:
-                self.first_message = [content]
-            return
-        texts = [text for text, _ in texts_in(content, ())]
-        self.preamble += [(role, text) for text in texts]
-        if is_first:
-            self.first_message = ["\n".join(texts), *attachments(content)]
+        is_text = isinstance(content, str)
+        texts = [content] if is_text else [text for text, _ in texts_in(content, ())]
+        for text in texts:
+            self.preamble.append((role, text))
+        if role == "user" and self.first_message is None:
+            self.first_message = texts if is_text else ["\n".join(texts), *attachments(content)]
 
     def skim(self, decoder: "msgspec.json.Decoder[T]") -> T:
         if len(self.body) > MAX_VALUES:
@@ -154,7 +150,7 @@ class Request(ABC):
         return [
             part.call
             for at in dict(self.marks)
-            if _may_hold(dumps_spliced(self._history[at]), word)
+            if _may_hold(to_json(self._history[at]), word)
             for part in self.parts_of(self.item(at), at)
             if part.call
         ]
@@ -176,7 +172,7 @@ class Request(ABC):
         return bool(self.rewrites or self.restorations or self.resumed or self.instructions)
 
     def outgoing(self) -> Json:
-        """The model's view of this request, for `dumps_spliced`."""
+        """The model's view of this request, for `to_json`."""
         document = dict(
             self.document if self.rewrites or self.instructions or self.resumed else self._unparsed
         )
@@ -210,7 +206,7 @@ class Request(ABC):
     def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
         """This request again after the `hidden` rounds, of which `latest` is the last one's errors."""
         document = self.outgoing()
-        return dumps_spliced({**carried, **document, self.history_key: self.items_of(document) + hidden})
+        return to_json({**carried, **document, self.history_key: self.items_of(document) + hidden})
 
     def system_parts(self) -> Iterator[Part]:
         """The system prompt, where it stands outside the history."""

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from proxy.fleet.link import Link, LinkDown
 from proxy.fleet.messages import MAX_REPORT_RECORDS, REPORTED_KINDS, REPORTS_PATH
+from proxy.jsontext import to_json
 from proxy.store import Filter, LogSettings, Record, Store, StoreUnavailable
 from proxy.store.fleet import Cursor
-from proxy.store.records import to_json
 
 PAUSE = 0.5  # Seconds between batches.
 SEND_SECONDS = 60

@@ -50,21 +50,17 @@ class HeldAnswer:
                 chunk = self._screened(await self._body.readany())
             else:
                 assert self._harvest
-                self._is_claiming = True  # It stays so after a failure, as this read is then lost.
+                self._is_claiming = True  # It stays so after a failure, which later reads then repeat.
                 await self._harvest.claim()
                 chunk, self._unclaimed, self._is_claiming = self._unclaimed, None, False
         return chunk
 
     def read_nowait(self) -> bytes:
-        if (
-            self._unclaimed is None
-            and (chunk := self._body.read_nowait())
-            and (chunk := self._screened(chunk))
-        ):
-            return chunk
+        chunk = self._body.read_nowait() if self._unclaimed is None else b""
+        chunk = chunk and self._screened(chunk)
         if self._unclaimed is not None:
             raise BlockingIOError
-        return b""
+        return chunk
 
     def _screened(self, chunk: bytes) -> bytes:
         """What may be passed on now."""

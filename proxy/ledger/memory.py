@@ -27,11 +27,6 @@ class Memory:
         self._scripts = Scripts(vault, request)
         self._shared: frozenset[str] = frozenset()
 
-    @classmethod
-    def if_needed(cls, vault: Vault, scene: Scene, request: Request) -> "Memory | None":
-        is_held = request.stored or request.thread or request.has_references
-        return cls(vault, scene, request) if is_held or scene.policy.needs_conversation else None
-
     async def recall(self) -> None:
         scene, request = self._scene, self._request
         if self._has_labels:

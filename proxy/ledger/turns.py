@@ -140,6 +140,8 @@ class Ledger:
 
     async def restore(self) -> None:
         request, vault = self._request, self._vault
+        if not (request.marks or request.thread):
+            return
         anchors = request.anchors
         marks = [
             mark for mark, tag in zip(anchors, _tags(vault, anchors), strict=True) if tag not in _unfiled

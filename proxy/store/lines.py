@@ -6,8 +6,8 @@ import sys
 import threading
 from typing import Any, BinaryIO
 
+from proxy.jsontext import to_json
 from proxy.store.database import PATIENCE
-from proxy.store.records import to_json
 
 MAX_WAITING_BYTES = 16 * 1024 * 1024  # Held for a collector that has stopped reading.
 PIPE_BUF = 4096  # Writes up to this size are never mixed with another worker's.

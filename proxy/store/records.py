@@ -1,12 +1,10 @@
 """One entry of the decision log, and the `log:` section of the config file."""
 
-import json
 import os
 import re
 import time
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct, field
 
 from policy.types import Json
@@ -92,14 +90,3 @@ class LogSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True)
     stdout: bool = False
     arguments: tuple[ArgumentRule, ...] = ()
     signing_key: str | None = None
-
-
-_encode = msgspec.json.Encoder().encode
-
-
-def to_json(value: Any) -> bytes:
-    """Compact JSON that keeps big integers and lone surrogates. `json.loads` reads it back."""
-    try:
-        return _encode(value)
-    except UnicodeEncodeError:
-        return json.dumps(value, separators=(",", ":"), default=msgspec.structs.asdict).encode()

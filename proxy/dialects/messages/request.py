@@ -101,9 +101,8 @@ class MessagesRequest(Request):
         if is_random(first_call):
             self.marks.append((at, first_call))
         else:
-            self.marks += [(at, mark) for b in blocks if (mark := b.id or b.signature or b.data)] or [
-                (at, "")
-            ]
+            marks = [mark for block in blocks if (mark := block.id or block.signature or block.data)]
+            self.marks += [(at, mark) for mark in marks or [""]]
 
     def _skimmed(self, block: _Block) -> Json:
         if block.text:

@@ -19,7 +19,7 @@ from proxy.dialects.responses.items import (
     read_call,
 )
 from proxy.dialects.turn import Proposal
-from proxy.jsontext import dumps_spliced, loads, member, objects, string
+from proxy.jsontext import loads, member, objects, string, to_json
 
 _CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "video")
 _MESSAGE_SIDES: dict[str, Side] = {"assistant": "model", "system": "system", "developer": "system"}
@@ -228,12 +228,12 @@ class ResponsesRequest(Request):
 
     def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
         if self.conversation:  # The provider has already added the input and the denied round to it.
-            return dumps_spliced({**self.outgoing(), "input": latest})
+            return to_json({**self.outgoing(), "input": latest})
         self._follow_up = super().follow_up(hidden, latest, carried)
         return self._follow_up
 
     def last_asked(self) -> Json:
-        asked: Json = loads(self._follow_up or dumps_spliced(self.outgoing()))
+        asked: Json = loads(self._follow_up or to_json(self.outgoing()))
         return asked
 
 
