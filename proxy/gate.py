@@ -20,7 +20,7 @@ from proxy.store import Record, Store, StoreUnavailable
 from proxy.store.approvals import Answer, fingerprint
 
 if TYPE_CHECKING:
-    from proxy.policies import Desk
+    from proxy.policies import Desk, Policies
 
 INLINE_CHARACTERS = 2048  # Larger calls are judged on a thread, so that other streams keep moving.
 INLINE_SECONDS = 0.01  # So are short ones that prove slow, such as nested loops.
@@ -36,8 +36,9 @@ class Ruling(Struct):
 
 
 class Gate:
-    def __init__(self, store: Store, desk: "Callable[[Decision], Desk]") -> None:
-        self._store, self._desk = store, desk
+    def __init__(self, store: Store, policies: "Policies | Callable[[Decision], Desk]") -> None:
+        self._store = store
+        self._desk = policies if callable(policies) else policies.desk
         self.listeners: list[Callable[[Record], None]] = []  # Hear of every record, as it is logged.
         self.on_request: list[Callable[[Record], None]] = []  # Hear of each new request for approval.
 

@@ -40,6 +40,7 @@ class GuardedTarget(Target):
         in_background: Background,
     ) -> None:
         super().__init__(plain.session, plain.url, plain.proxy, plain.headers)
+        self.holds_key = key is not None
         self.route, self.tenant = route, tenant
         self._secrets, self._key, self._in_background = secrets, key, in_background
         headers = self.headers

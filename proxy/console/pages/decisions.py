@@ -15,7 +15,8 @@ from proxy.store.logins import Role
 from proxy.store.records import Kind
 from proxy.wording import UNJUDGEABLE
 
-JUDGED = tuple(kind for kind in get_args(Kind) if kind not in ("admin", "spend"))
+AUDITED = ("admin", "refusal")
+JUDGED = tuple(kind for kind in get_args(Kind) if kind not in (*AUDITED, "spend"))
 AGES = {"1h": 3600, "24h": 86_400, "7d": 7 * 86_400, "30d": 30 * 86_400}
 EXACT_FILTERS = ("rule", "agent", "team", "subject", "tool", "run")
 MAX_SEARCH = 1000  # Characters.
@@ -32,7 +33,7 @@ async def decisions(visit: Visit) -> web.Response:
 
 @routes("GET", "/audit")
 async def audit(visit: Visit) -> web.Response:
-    return await _listing(visit, "audit", ("admin",))
+    return await _listing(visit, "audit", AUDITED)
 
 
 async def _listing(visit: Visit, template: str, kinds: tuple[str, ...]) -> web.Response:
