@@ -38,30 +38,30 @@ UNINDEXED = {"kind": "call", "verdict": "allow"} | dict.fromkeys(
 SCHEMA = Schema(
     "log",
     (
-        """
-        CREATE TABLE log (
-            seq BIGINT PRIMARY KEY, time BIGINT NOT NULL, id TEXT NOT NULL UNIQUE, kind TEXT NOT NULL,
-            verdict TEXT NOT NULL, rule TEXT NOT NULL, agent TEXT NOT NULL, team TEXT NOT NULL,
-            tool TEXT NOT NULL, login TEXT NOT NULL, run TEXT NOT NULL, response TEXT NOT NULL,
-            api TEXT NOT NULL, model TEXT NOT NULL, mode TEXT NOT NULL, revision TEXT NOT NULL,
-            subject TEXT NOT NULL, salt BYTEA, digest BYTEA, hash BYTEA NOT NULL, body TEXT
-        );
-        CREATE INDEX log_kind ON log (kind, seq) WHERE kind <> 'call';
-        CREATE INDEX log_verdict ON log (verdict, seq) WHERE verdict <> 'allow';
-        CREATE INDEX log_rule ON log (rule, seq) WHERE rule <> '';
-        CREATE INDEX log_agent ON log (agent, seq) WHERE agent <> '';
-        CREATE INDEX log_team ON log (team, seq) WHERE team <> '';
-        CREATE INDEX log_tool ON log (tool, seq) WHERE tool <> '';
-        CREATE INDEX log_run ON log (run, seq) WHERE run <> '';
-        CREATE INDEX log_response ON log (response, seq) WHERE response <> '';
-        CREATE INDEX log_subject ON log (subject, seq) WHERE subject <> '';
-        CREATE TABLE log_head (seq BIGINT NOT NULL, hash BYTEA, retention_days DOUBLE PRECISION);
-        INSERT INTO log_head (seq) VALUES (0);
-        CREATE TABLE log_checkpoints (
-            seq BIGINT PRIMARY KEY, hash BYTEA NOT NULL, time BIGINT NOT NULL,
-            public_key BYTEA NOT NULL, signature BYTEA NOT NULL
-        )
-        """,
+        [
+            """CREATE TABLE log (
+                seq BIGINT PRIMARY KEY, time BIGINT NOT NULL, id TEXT NOT NULL UNIQUE, kind TEXT NOT NULL,
+                verdict TEXT NOT NULL, rule TEXT NOT NULL, agent TEXT NOT NULL, team TEXT NOT NULL,
+                tool TEXT NOT NULL, login TEXT NOT NULL, run TEXT NOT NULL, response TEXT NOT NULL,
+                api TEXT NOT NULL, model TEXT NOT NULL, mode TEXT NOT NULL, revision TEXT NOT NULL,
+                subject TEXT NOT NULL, salt BYTEA, digest BYTEA, hash BYTEA NOT NULL, body TEXT
+            )""",
+            "CREATE INDEX log_kind ON log (kind, seq) WHERE kind <> 'call'",
+            "CREATE INDEX log_verdict ON log (verdict, seq) WHERE verdict <> 'allow'",
+            "CREATE INDEX log_rule ON log (rule, seq) WHERE rule <> ''",
+            "CREATE INDEX log_agent ON log (agent, seq) WHERE agent <> ''",
+            "CREATE INDEX log_team ON log (team, seq) WHERE team <> ''",
+            "CREATE INDEX log_tool ON log (tool, seq) WHERE tool <> ''",
+            "CREATE INDEX log_run ON log (run, seq) WHERE run <> ''",
+            "CREATE INDEX log_response ON log (response, seq) WHERE response <> ''",
+            "CREATE INDEX log_subject ON log (subject, seq) WHERE subject <> ''",
+            "CREATE TABLE log_head (seq BIGINT NOT NULL, hash BYTEA, retention_days DOUBLE PRECISION)",
+            "INSERT INTO log_head (seq) VALUES (0)",
+            """CREATE TABLE log_checkpoints (
+                seq BIGINT PRIMARY KEY, hash BYTEA NOT NULL, time BIGINT NOT NULL, public_key BYTEA NOT NULL,
+                signature BYTEA NOT NULL
+            )""",
+        ],
     ),
 )
 

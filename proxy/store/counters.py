@@ -16,13 +16,13 @@ MAX_AMOUNT = 1e100  # Keeps sums finite.
 SCHEMA = Schema(
     "counters",
     (
-        """
-        CREATE TABLE counters (
-            key BYTEA NOT NULL, expires DOUBLE PRECISION NOT NULL, amount DOUBLE PRECISION NOT NULL,
-            PRIMARY KEY (key, expires)
-        );
-        CREATE INDEX counters_expires ON counters (expires)
-        """,
+        [
+            """CREATE TABLE counters (
+                key BYTEA NOT NULL, expires DOUBLE PRECISION NOT NULL, amount DOUBLE PRECISION NOT NULL,
+                PRIMARY KEY (key, expires)
+            )""",
+            "CREATE INDEX counters_expires ON counters (expires)",
+        ],
     ),
     expiring=("counters",),
 )

@@ -17,6 +17,7 @@ from msgspec import Struct
 T = TypeVar("T")
 Row = Any  # Unpacks and indexes like a tuple.
 Work = Callable[["Transaction"], Coroutine[Any, Any, T]]
+Migration = Sequence[str | Work[None]]  # Single SQL statements and functions, run in order.
 
 PATIENCE = 5.0  # Seconds to wait for a store that is locked or down.
 DELETE_BATCH = 2000  # Rows per transaction when pruning, so that other writers get their turn.
@@ -32,7 +33,7 @@ class Schema(Struct, frozen=True):
     """The tables of one area. Each area is versioned by itself, in the file that queries it."""
 
     area: str
-    migrations: tuple[str, ...]  # Statements joined by `;`. Append new ones; never edit a released one.
+    migrations: tuple[Migration, ...]  # One for each version. Append new ones; never edit a released one.
     expiring: tuple[str, ...] = ()  # Tables whose rows are deleted after their `expires` (Unix seconds).
 
 
@@ -136,8 +137,9 @@ class Database(ABC):
                     f"the store {self.name} was written by a newer callgate (its {schema.area} tables are "
                     f"at version {found}, and this one knows {known}); upgrade callgate"
                 )
-            for statement in filter(str.strip, ";".join(schema.migrations[found:]).split(";")):
-                await transaction.fetch(statement)
+            for migration in schema.migrations[found:]:
+                for step in migration.split(";") if isinstance(migration, str) else migration:
+                    await (transaction.fetch(step) if isinstance(step, str) else step(transaction))
             await transaction.insert(
                 "schema_versions (area, version)",
                 [(schema.area, known)],

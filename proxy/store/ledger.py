@@ -12,10 +12,12 @@ KEYS_PER_QUERY = 8192  # SQLite takes at most 32,766 parameters.
 SCHEMA = Schema(
     "ledger",
     (
-        """
-        CREATE TABLE ledger (key BYTEA PRIMARY KEY, expires DOUBLE PRECISION NOT NULL, value BYTEA NOT NULL);
-        CREATE INDEX ledger_expires ON ledger (expires)
-        """,
+        [
+            """CREATE TABLE ledger (
+                key BYTEA PRIMARY KEY, expires DOUBLE PRECISION NOT NULL, value BYTEA NOT NULL
+            )""",
+            "CREATE INDEX ledger_expires ON ledger (expires)",
+        ],
     ),
     expiring=("ledger",),
 )

@@ -15,10 +15,12 @@ TRANSIENT_SECONDS = 90 * 86_400  # For responses and their items. Providers keep
 SCHEMA = Schema(
     "owners",
     (
-        """
-        CREATE TABLE owners (hash BYTEA PRIMARY KEY, owner TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL);
-        CREATE INDEX owners_expires ON owners (expires)
-        """,
+        [
+            """CREATE TABLE owners (
+                hash BYTEA PRIMARY KEY, owner TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL
+            )""",
+            "CREATE INDEX owners_expires ON owners (expires)",
+        ],
     ),
     expiring=("owners",),
 )

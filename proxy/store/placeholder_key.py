@@ -5,7 +5,9 @@ from weakref import WeakKeyDictionary
 
 from proxy.store.database import Database, Schema
 
-SCHEMA = Schema("placeholders", ("CREATE TABLE placeholder_key (id BIGINT PRIMARY KEY, key BYTEA NOT NULL)",))
+SCHEMA = Schema(
+    "placeholders", (["CREATE TABLE placeholder_key (id BIGINT PRIMARY KEY, key BYTEA NOT NULL)"],)
+)
 
 _keys: WeakKeyDictionary[Database, bytes] = WeakKeyDictionary()
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 
 from policy.types import Json
 
-Kind = Literal["call", "hosted", "unjudged", "processor", "spend", "admin"]
+Kind = Literal["call", "hosted", "unjudged", "processor", "spend", "refusal", "admin"]
 Destination = Literal["store", "stdout", "webhook", "fleet"]
 
 _LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # Crockford's base 32, which has no look-alikes.

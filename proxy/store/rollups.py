@@ -18,18 +18,20 @@ BLOCK = 4096  # Entries that share a row of `log_blocks`, which stands in for an
 SCHEMA = Schema(
     "rollups",
     (
-        """
-        CREATE TABLE log_counts (
-            facet TEXT NOT NULL, span BIGINT NOT NULL, start BIGINT NOT NULL, name TEXT NOT NULL,
-            team TEXT NOT NULL, allowed BIGINT NOT NULL, asked BIGINT NOT NULL, denied BIGINT NOT NULL,
-            PRIMARY KEY (facet, span, start, name, team)
-        );
-        CREATE TABLE log_agents (
-            agent TEXT NOT NULL, team TEXT NOT NULL, time BIGINT NOT NULL, mode TEXT NOT NULL,
-            PRIMARY KEY (agent, team)
-        );
-        CREATE TABLE log_blocks (block BIGINT PRIMARY KEY, earliest BIGINT NOT NULL, latest BIGINT NOT NULL)
-        """,
+        [
+            """CREATE TABLE log_counts (
+                facet TEXT NOT NULL, span BIGINT NOT NULL, start BIGINT NOT NULL, name TEXT NOT NULL,
+                team TEXT NOT NULL, allowed BIGINT NOT NULL, asked BIGINT NOT NULL, denied BIGINT NOT NULL,
+                PRIMARY KEY (facet, span, start, name, team)
+            )""",
+            """CREATE TABLE log_agents (
+                agent TEXT NOT NULL, team TEXT NOT NULL, time BIGINT NOT NULL, mode TEXT NOT NULL,
+                PRIMARY KEY (agent, team)
+            )""",
+            """CREATE TABLE log_blocks (
+                block BIGINT PRIMARY KEY, earliest BIGINT NOT NULL, latest BIGINT NOT NULL
+            )""",
+        ],
     ),
 )
 

@@ -32,10 +32,18 @@ PRAGMAS = """
     PRAGMA temp_store = MEMORY;
     PRAGMA journal_size_limit = 16777216;
 """
+_QUOTED = re.compile(r"""('[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/)""", re.DOTALL)  # Literals, names and comments.
 
 
 @lru_cache(512)
 def _translate(sql: str, list_length: int) -> str:
+    pieces = _QUOTED.split(sql)
+    code = "\0".join(pieces[::2])
+    pieces[::2] = _translate_code(code, list_length).split("\0")
+    return "".join(pieces)
+
+
+def _translate_code(sql: str, list_length: int) -> str:
     sql = sql.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY").replace(" ILIKE ", " LIKE ")
     sql = re.sub(r"= ANY\((\$\d+)\)", lambda match: f"IN ({match[1]}{', ?' * (list_length - 1)})", sql)
     if sql.startswith("INSERT") and (numbers := re.findall(r"\$(\d+)", sql)) == _counting(len(numbers)):

@@ -17,18 +17,18 @@ MAX_TEXT = 200  # Characters of a User-Agent.
 SCHEMA = Schema(
     "usage",
     (
-        """
-        CREATE TABLE usage (
-            day BIGINT NOT NULL, team TEXT NOT NULL, agent TEXT NOT NULL, requests BIGINT NOT NULL,
-            input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL, last_seen DOUBLE PRECISION NOT NULL,
-            PRIMARY KEY (day, team, agent)
-        );
-        CREATE TABLE unknown_callers (
-            caller TEXT NOT NULL, address TEXT NOT NULL, client TEXT NOT NULL, requests BIGINT NOT NULL,
-            expires DOUBLE PRECISION NOT NULL, PRIMARY KEY (caller, address)
-        );
-        CREATE INDEX unknown_callers_expires ON unknown_callers (expires)
-        """,
+        [
+            """CREATE TABLE usage (
+                day BIGINT NOT NULL, team TEXT NOT NULL, agent TEXT NOT NULL, requests BIGINT NOT NULL,
+                input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL,
+                last_seen DOUBLE PRECISION NOT NULL, PRIMARY KEY (day, team, agent)
+            )""",
+            """CREATE TABLE unknown_callers (
+                caller TEXT NOT NULL, address TEXT NOT NULL, client TEXT NOT NULL, requests BIGINT NOT NULL,
+                expires DOUBLE PRECISION NOT NULL, PRIMARY KEY (caller, address)
+            )""",
+            "CREATE INDEX unknown_callers_expires ON unknown_callers (expires)",
+        ],
     ),
     expiring=("unknown_callers",),
 )

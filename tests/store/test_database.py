@@ -11,7 +11,7 @@ from tests.support.postgres import PASSWORD
 
 on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 on_postgres = pytest.mark.parametrize("url", ["postgres"], indirect=True)
-NOTES = "CREATE TABLE notes (id BIGINT PRIMARY KEY, text TEXT, expires DOUBLE PRECISION)"
+NOTES = ["CREATE TABLE notes (id BIGINT PRIMARY KEY, text TEXT, expires DOUBLE PRECISION)"]
 
 
 @pytest.fixture
@@ -26,12 +26,34 @@ async def test_an_area_migrates_by_itself_and_refuses_a_newer_version(store):
     first = Schema("notes", (NOTES,))
     await store.db.migrate(first)
     await store.db.execute("INSERT INTO notes VALUES ($1, $2, 0)", 1, "a\0\ud800é")
-    await store.db.migrate(Schema("notes", (NOTES, "ALTER TABLE notes ADD COLUMN tag TEXT DEFAULT 'none'")))
+    await store.db.migrate(Schema("notes", (NOTES, ["ALTER TABLE notes ADD COLUMN tag TEXT DEFAULT 'none'"])))
     [row] = await store.db.fetch("SELECT text, tag FROM notes WHERE id = ANY($1)", [1, 2, 3])
     assert tuple(row) == ("a\\u0000\\ud800é", "none")
     assert await store.db.fetch("SELECT id FROM notes WHERE id = ANY($1)", []) == []
     with pytest.raises(StoreUnavailable, match=r"newer callgate.*upgrade"):
         await store.db.migrate(first)
+
+
+async def test_a_migration_runs_its_statements_as_written_and_its_functions(store):
+    text = "costs $5; it''s ILIKE \"x\" = ANY($1) -- BIGINT PRIMARY KEY"
+
+    async def copy(transaction):
+        [(found,)] = await transaction.fetch("SELECT text FROM notes WHERE text <> '$1' AND id = $1", 1)
+        await transaction.insert("notes (id, text)", [(2, found.upper())])
+
+    insert = f"INSERT INTO notes (id, text) -- It's one; costs $2.\nVALUES (1, '{text}')"
+    await store.db.migrate(Schema("notes", (NOTES, [insert, copy])))
+    stored = [found for (found,) in await store.db.fetch("SELECT text FROM notes ORDER BY id")]
+    assert stored == [text.replace("''", "'"), text.replace("''", "'").upper()]
+
+
+async def test_a_migration_that_fails_changes_nothing(store):
+    await store.db.migrate(Schema("notes", (NOTES,)))
+    insert = "INSERT INTO notes (id) VALUES (1)"
+    with pytest.raises(StoreUnavailable):
+        await store.db.migrate(Schema("notes", (NOTES, [insert, "DROP TABLE nothing_here"])))
+    await store.db.migrate(Schema("notes", (NOTES, [insert])))
+    assert len(await store.db.fetch("SELECT id FROM notes")) == 1
 
 
 async def test_a_store_from_a_newer_release_is_refused(store, url):
