@@ -2,7 +2,6 @@
 #
 #   callgate run --policy config/coding-agent.policy.yaml -- claude
 version: 1
-packs: [default]
 
 rules:
   - id: no-publish

@@ -1,6 +1,6 @@
 # Guards on the whole conversation. They run in this order. See docs/processors.md.
 version: 1
-packs: [default, flow]    # flow: after untrusted content and private data, sending out needs approval
+packs: [flow]    # flow: after untrusted content and private data, sending out needs approval
 
 processors:
   - secrets                       # keys and passwords reach the provider as placeholders

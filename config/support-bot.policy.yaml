@@ -2,7 +2,7 @@
 #
 #   callgate serve --policy config/support-bot.policy.yaml
 version: 1
-packs: [default, schema, flow]
+packs: [schema, flow]
 default: deny
 
 rules:

@@ -16,7 +16,6 @@ _HEADER = """\
 # Drafted by `callgate init --from-log` from {calls:,} logged calls. Read it before you rely on it:
 # it lists what the agents did, which may be more than they should do.
 version: 1
-packs: [default]
 
 # Whatever no rule below allows is denied...
 default: deny

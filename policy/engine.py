@@ -15,13 +15,13 @@ from policy.arguments import Unjudgeable
 from policy.explanation import Explanation, Review, describe
 from policy.flow import Labeller
 from policy.language import DEFAULT_DENY, CallerProfile
-from policy.layer import Layer, pack
+from policy.layer import Layer
 from policy.limits import Limits
 from policy.profiles import applies, combine
 from policy.rulebook import Finding, Rulebook, review_tools
 from policy.steps import StepReader
 from policy.types import Call, Charge, Context, Decision, Postponed, Profile, Subject, Verdict
-from policy.yamlfile import Document, Place
+from policy.yamlfile import ConfigError, Document, Place
 
 DEFAULT_TEXT = "version: 1\npacks: [default]\n"
 UNJUDGEABLE = "callgate.unjudgeable"  # The rule id when no rule could look at the call.
@@ -64,7 +64,10 @@ class _View(Struct, frozen=True):
 
 def load(path: Path | None, above: "Policy | None" = None) -> "Policy":
     """The policy in a file, or the default packs. See `parse`."""
-    return _build(Document.read(path) if path else Document(DEFAULT_TEXT, "the default policy"), above)
+    document = Document.read(path) if path else Document(DEFAULT_TEXT, "the default policy")
+    if not document.root.value:  # As after a failed save.
+        raise ConfigError('is empty; for the default packs alone, write "version: 1"', document.name)
+    return _build(document, above)
 
 
 def parse(text: str, name: str, above: "Policy | None" = None) -> "Policy":
@@ -209,7 +212,7 @@ class Policy:
         profiles = [each for of_layer in matching for each in of_layer]
         wait = max((each.wait for each in profiles), default=0)
         staff = any(each.approver == "staff" for each in profiles)
-        return _View(tuple(gates), combine(matching, subject), wait, staff)
+        return _View(tuple(gates), combine(matching, agent, team, subject), wait, staff)
 
     def _make_gate(self, depth: int, active: tuple[int, ...]) -> _Gate:
         """`active` holds the positions of the layer's profiles that apply."""
@@ -235,15 +238,16 @@ class Policy:
 
     def _make_rulebook(self, depth: int, extra_packs: tuple[str, ...]) -> Rulebook:
         above, layer, below = self.layers[:depth], self.layers[depth], self.layers[depth + 1 :]
-        # A file that lists no packs takes those above it as they are, with the exceptions made there.
-        inherited = {name for upper in above for name in upper.packs} if layer.file.packs is None else set()
-        packs = dict.fromkeys([*(name for name in layer.packs if name not in inherited), *extra_packs])
-        rules = [*layer.rules, *(entry for name in packs for entry in pack(name).rules)]
-        for lower in below:
+        # The default pack is the top layer's to bring. Here again, it would undo the exceptions made there.
+        packs = layer.listed_packs if above else layer.packs
+        rules = [*layer.rules, *layer.rules_of([*packs, *extra_packs])]
+        for team in (lower for lower in below if layer in lower.above):
+            disabled = team.disabled_above & layer.liftable
+            rules = [entry for entry in rules if entry.spec.id not in disabled]
             opens = DEFAULT_DENY in layer.liftable
             rules += [
                 replace(entry, lifts=entry.lifts & layer.liftable, opens=opens)
-                for entry in (lower.rules if layer in lower.above else ())
+                for entry in team.rules
                 if entry.permits and (opens or entry.lifts & layer.liftable)
             ]
         uses_flow = any(entry.spec.uses_flow for entry in rules)

@@ -186,6 +186,7 @@ class PolicyFile(Section, kw_only=True, frozen=True):
 
     version: Literal[1] = 1
     packs: Names | None = None
+    disable: Names = ()
     default: Literal["allow", "deny"] = "allow"
     rules: tuple[Rule, ...] = ()
     observe: Names = ()

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ from policy.yamlfile import Document, Place, closest
 X = TypeVar("X", bound=Expression)
 
 PACKS = Path(__file__).with_name("packs")
+DEFAULT_PACK = "default"
 _MAY_BE_EMPTY = ("overrides", "add", "remove", "message")
 
 
@@ -39,11 +41,21 @@ def pack(name: str) -> Pack:
     return Pack(file, _compile_rules(document, file.rules, {rule.id for rule in file.rules}, own=False))
 
 
-def with_included(names: Iterable[str]) -> list[str]:
+def with_included(names: Iterable[str], without: Collection[str] = ()) -> list[str]:
     """The packs and all that they include, each once."""
-    return list(
-        dict.fromkeys(each for name in names for each in (name, *with_included(pack(name).file.include)))
-    )
+    found: list[str] = []
+    for name in names:
+        if name not in without:
+            found += [name, *with_included(pack(name).file.include, without)]
+    return list(dict.fromkeys(found))
+
+
+def _rules_in(packs: Iterable[str]) -> list[RuleEntry]:
+    return [entry for name in dict.fromkeys(packs) for entry in pack(name).rules]
+
+
+def _ids(entries: Iterable[RuleEntry]) -> set[str]:
+    return {entry.spec.id for entry in entries}
 
 
 @cache
@@ -58,22 +70,31 @@ class Layer:
     def __init__(self, document: Document, above: Sequence["Layer"] = ()) -> None:
         self.document, self.above = document, above
         self.file = file = document.convert(PolicyFile)
-        self.packs = self._packs(("default",) if file.packs is None else file.packs, ("packs",))
-        self.profile_packs = [
-            self._packs(profile.packs, ("profiles", at, "packs")) for at, profile in enumerate(file.profiles)
+        listed = self._pack_names(file.packs or (), ("packs",))
+        by_profile = [
+            self._pack_names(profile.packs, ("profiles", at, "packs"))
+            for at, profile in enumerate(file.profiles)
         ]
-        every_pack = dict.fromkeys(name for names in (self.packs, *self.profile_packs) for name in names)
-        self.pack_rules = [entry for name in every_pack for entry in pack(name).rules]
+        built_in = _rules_in(with_included([DEFAULT_PACK, *listed, *chain(*by_profile)]))
+        off, self._disabled_built_in, disabled_own = self._read_disable(built_in)
+        self.packs = with_included([DEFAULT_PACK, *listed], off)
+        self.listed_packs = with_included(listed, off)
+        # A profile may give its callers a pack that is off for everyone else.
+        self.profile_packs = [with_included(names, off.difference(names)) for names in by_profile]
+        self.pack_rules = self.rules_of(chain(self.packs, *self.profile_packs))
         self._check_ids_differ()
 
-        stopping = [*file.rules, *(entry.spec for entry in self.pack_rules)]
+        # A disabled rule can still be named, so that switching it off takes one line.
+        stopping = [*file.rules, *(entry.spec for entry in built_in)]
         self.stopping_ids = {rule.id for rule in stopping if rule.effect is not Verdict.ALLOW}
         self.stopping_ids.add(DEFAULT_DENY)
         known = self.stopping_ids.union(*(layer.stopping_ids for layer in above))
-        self.rules = _compile_rules(document, file.rules, known, own=True)
+        own_rules = _compile_rules(document, file.rules, known, own=True)
+        self.rules = tuple(entry for entry in own_rules if entry.spec.id not in disabled_own)
         self.observed = _resolve(document, ("observe",), file.observe, self.stopping_ids)
         self.liftable = _resolve(document, ("liftable",), file.liftable, self.stopping_ids)
         self._check_lifts()
+        self.disabled_above = self._find_disabled_above(off)
 
         self.labels = _compile_labels(document, file.labels)
         self._check_labels()
@@ -93,15 +114,53 @@ class Layer:
     def all_labels(self, above: Sequence["Layer"]) -> list[LabelEntry]:
         return [*_default_labels(), *(entry for layer in (*above, self) for entry in layer.labels)]
 
-    def _packs(self, names: Sequence[str], place: Place) -> list[str]:
+    def rules_of(self, packs: Iterable[str]) -> list[RuleEntry]:
+        """The packs' rules that this file has not disabled."""
+        return [entry for entry in _rules_in(packs) if entry.spec.id not in self._disabled_built_in]
+
+    def _pack_names(self, names: Sequence[str], place: Place) -> list[str]:
         known = pack_names() if names else []
         for at, name in enumerate(names):
             if name.lower() not in known:
                 raise self.document.error((*place, at), f'there is no pack "{name}"{closest(name, known)}')
-        return with_included(name.lower() for name in names)
+        return [name.lower() for name in names]
+
+    def _read_disable(self, built_in: Sequence[RuleEntry]) -> tuple[set[str], set[str], set[str]]:
+        """The packs, the rules from elsewhere, and the file's own rules that `disable` names."""
+        packs: set[str] = set()
+        others: set[str] = set()
+        own: set[str] = set()
+        for at, glob in enumerate(self.file.disable):
+            other_ids = _ids(built_in).union(*(layer.stopping_ids - {DEFAULT_DENY} for layer in self.above))
+            own_ids = {rule.id for rule in self.file.rules}
+            named_packs, named_others = _named(glob.lower(), pack_names()), _named(glob, other_ids)
+            if named_packs or named_others:  # Then the file's own rules stay: "*" is meant for the packs.
+                packs.update(named_packs)
+                others.update(named_others)
+            elif named_own := _named(glob, own_ids):
+                own.update(named_own)
+            else:
+                hint = closest(glob, [*pack_names(), *other_ids, *own_ids])
+                raise self.document.error(("disable", at), f'no pack or rule here is called "{glob}"{hint}')
+        return packs, others, own
+
+    def _find_disabled_above(self, packs: Collection[str]) -> frozenset[str]:
+        """The organisation's rules that a team disables. It is an error if one of them would stay."""
+        if not self.above:
+            return frozenset()
+        in_packs = _ids(_rules_in(with_included(packs))) - _ids(self.rules_of(self.listed_packs))
+        named = in_packs | self._disabled_built_in
+        for layer in self.above:
+            in_force = _ids([*layer.rules, *layer.pack_rules]) & layer.stopping_ids
+            if fixed := (named & in_force) - layer.liftable:
+                raise self.document.error(("disable",), _not_liftable(min(fixed)))
+        return frozenset(named)
 
     def _check_ids_differ(self) -> None:
-        taken = {entry.spec.id: entry.document.name for entry in self.pack_rules} | {DEFAULT_DENY: "callgate"}
+        # A file that lists its packs may hold its own version of a default rule. Then both apply.
+        chosen = self.packs if self.file.packs is None else self.listed_packs
+        built_in = self.rules_of(chain(chosen, *self.profile_packs))
+        taken = {entry.spec.id: entry.document.name for entry in built_in} | {DEFAULT_DENY: "callgate"}
         sections: dict[Place, Sequence[Rule | Limit]] = {
             ("rules",): self.file.rules,
             ("limits",): self.file.limits,
@@ -117,11 +176,12 @@ class Layer:
     def _check_lifts(self) -> None:
         """An exception that the organisation's policy would silently outrank is an error."""
         fixed = {name for layer in self.above for name in layer.stopping_ids - layer.liftable}
-        own = {rule.id for rule in self.file.rules} if self.file.packs is None else self.stopping_ids
+        own = {rule.id for rule in self.file.rules}
+        if self.file.packs is not None:
+            own |= _ids(_rules_in(chain(self.listed_packs, *self.profile_packs))) | {DEFAULT_DENY}
         for entry in self.rules:
             if entry.lifts and entry.lifts <= fixed - own:
-                message = f'the organisation\'s policy does not list "{min(entry.lifts)}" as liftable'
-                raise self.document.error((*entry.place, "overrides"), message)
+                raise self.document.error((*entry.place, "overrides"), _not_liftable(min(entry.lifts)))
 
     def _check_labels(self) -> None:
         used: list[tuple[Place, str]] = [
@@ -197,8 +257,16 @@ def _resolve(document: Document, place: Place, globs: Sequence[str], ids: Collec
     """The rule ids that the globs name. One that names none is a mistake."""
     found: set[str] = set()
     for at, glob in enumerate(globs):
-        if not (named := [glob] if glob in ids else [name for name in ids if fnmatchcase(name, glob)]):
+        if not (named := _named(glob, ids)):
             message = f'no deny or ask rule here or in the packs has the id "{glob}"{closest(glob, ids)}'
             raise document.error((*place, at), message)
         found.update(named)
     return frozenset(found)
+
+
+def _named(glob: str, names: Collection[str]) -> list[str]:
+    return [glob] if glob in names else [name for name in names if fnmatchcase(name, glob)]
+
+
+def _not_liftable(name: str) -> str:
+    return f'the organisation\'s policy does not list "{name}" as liftable'

@@ -10,6 +10,9 @@ from policy.types import Call, Context
 
 
 def warnings(layer: Layer) -> Iterator[str]:
+    if layer.file.packs == () and not layer.file.disable and not layer.above:
+        where = f"{layer.document.name}:{layer.document.line(('packs',))}"
+        yield f'{where}: "packs: []" changes nothing; to turn the default rules off, write disable: [default]'
     anything_closed = any(each.file.default == "deny" for each in (*layer.above, layer))
     for entry in layer.rules:
         start = f'{entry.source}: rule "{entry.spec.id}"'

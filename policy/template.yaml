@@ -4,8 +4,11 @@
 #   callgate policy validate        callgate policy test        callgate check 'npm publish'
 version: 1
 
-# Built-in rules. Opt in to more: read-only, workspace-only, no-network, schema, flow.
-packs: [default]
+# The default built-in rules are on. Add more: read-only, workspace-only, no-network, schema, flow.
+# packs: [no-network]
+
+# Turn built-in packs or rules off, by id or glob. `disable: [default]` leaves only what this file adds.
+# disable: [git.discard]
 
 # What happens to a call that no rule matches. `deny` turns the rules into an allow-list.
 default: allow

@@ -46,6 +46,7 @@ class Part(Struct, frozen=True):
     call_id: str = ""  # Pairs a call with its result.
     call: Call | None = None
     place: tuple[str | int, ...] = ()  # Where `text` or `call` stands in the request's JSON.
+    failed: bool = False  # A result that the agent marked as an error.
 
 
 class History(Protocol):

@@ -4,6 +4,7 @@ YAML guesses types from spelling, so `no` becomes false and `12:30` becomes 750.
 decides instead: a scalar is read as the kind of value that its field expects.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -29,7 +30,7 @@ _NULL = "tag:yaml.org,2002:null"
 _BOOLEANS = {"true": True, "false": False}
 _SWITCHES = _BOOLEANS | {"yes": True, "no": False, "on": True, "off": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99}(_[0-9]{3})*)")
-_FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,18})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-2]?[0-9]{1,2})?")
+_FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,18})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _MAPS = (kinds.StructType, kinds.DictType)
 _LISTS = (kinds.ListType, kinds.VarTupleType, kinds.SetType, kinds.FrozenSetType)
 _WORDS: dict[type, str] = {
@@ -188,11 +189,15 @@ def _choices(kind: kinds.Type) -> list[Any]:
     return list(kind.values) if isinstance(kind, kinds.LiteralType) else []
 
 
+def _is_float(text: str) -> bool:
+    return _FLOAT.fullmatch(text) is not None and math.isfinite(float(text))
+
+
 def _guess(text: str) -> Any:
     """An unquoted scalar where any type will do. Only what JSON would also call a number or a boolean."""
     if _INTEGER.fullmatch(text):
         return int(text)
-    return float(text) if _FLOAT.fullmatch(text) else _BOOLEANS.get(text.lower(), text)
+    return float(text) if _is_float(text) else _BOOLEANS.get(text.lower(), text)
 
 
 class _Reader:
@@ -259,7 +264,7 @@ class _Reader:
                 return _SWITCHES[word]
             if present & {kinds.IntType, kinds.FloatType} and _INTEGER.fullmatch(word):
                 return int(word)
-            if kinds.FloatType in present and _FLOAT.fullmatch(word):
+            if kinds.FloatType in present and _is_float(word):
                 return float(word)
         if present & {kinds.StrType, kinds.CustomType}:
             return text

@@ -111,7 +111,7 @@ def _instead(new: Any, _old: Any) -> Any:
 
 def _read(config: Path) -> Settings:
     document = yamlfile.Document.read(config)
-    for name in sorted({"packs", "rules", "processors"}.intersection(document.keys(()))):
+    for name in sorted({"packs", "disable", "rules", "processors"}.intersection(document.keys(()))):
         raise document.error((name,), f'"{name}" belongs in a policy file, which --policy names')
     settings = document.convert(Settings)
     for name in {"config", "mode_is_given"}.intersection(document.keys(())):

@@ -86,7 +86,7 @@ values = st.recursive(
 @given(text.filter(str.strip), st.dictionaries(text, values, max_size=3), text)
 def test_a_models_text_stays_data(tool, arguments, agent):
     made = Call(tool, arguments)
-    rules = parse(add_exception("packs: []\ndefault: deny", "p", made, context(agent=agent)), "p")
+    rules = parse(add_exception("disable: [default]\ndefault: deny", "p", made, context(agent=agent)), "p")
     assert verdict(rules, made, agent=agent) == "allow"
     assert verdict(rules, Call(tool + "x", arguments), agent=agent) != "allow"
 

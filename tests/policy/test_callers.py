@@ -52,6 +52,13 @@ def test_a_profile_adds_packs_for_callers_that_match_all_its_keys():
     assert verdict(rules, "curl https://example.net", agent="ci") == "allow"
 
 
+def test_a_name_in_another_letter_case_tightens_and_never_loosens():
+    rules = policy("profiles: [{team: payments, block_tools: deploy, mode: observe, workspace: /srv/pay}]")
+    assert verdict(rules, call("deploy"), team="Payments") == "deny profile.tools"
+    assert rules.profile(context(team="Payments")) == Profile()
+    assert rules.profile(context(team="payments")) == Profile("observe", "/srv/pay")
+
+
 ORGANISATION = """
     liftable: [soft]
     rules:

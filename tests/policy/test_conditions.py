@@ -9,7 +9,9 @@ from tests.policy.judging import call, context, policy, verdict
 
 
 def asking(condition):
-    return policy(f"packs: []\nrules:\n- id: r\n  effect: ask\n  tool: '*'\n  when: {as_yaml(condition)}")
+    return policy(
+        f"disable: [default]\nrules:\n- id: r\n  effect: ask\n  tool: '*'\n  when: {as_yaml(condition)}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -104,7 +106,7 @@ def test_a_thousand_conditions_each_find_their_own_call():
         "args.s.matches('^m{}$')",
     ]
     lines = [f'- {{id: r{n}, effect: deny, when: "{shapes[n % 4].format(n)}"}}' for n in range(1000)]
-    rules = policy("packs: []\nrules:\n" + "\n".join(lines))
+    rules = policy("disable: [default]\nrules:\n" + "\n".join(lines))
     assert verdict(rules, call("t", s="plain")) == "allow"
     assert verdict(rules, call("t", s=""), agent="a996") == "deny r996"
     assert verdict(rules, call("t", s=""), subject=Subject("u", ("x", "g997"))) == "deny r997"
@@ -116,8 +118,10 @@ def test_a_thousand_conditions_each_find_their_own_call():
     "arguments", ["{env: pick()}", "{env: `pr${x}`}", "{env: 'dev', ...more}", "options"]
 )
 def test_a_script_cannot_hide_an_argument_from_a_condition(arguments):
-    rules = policy("packs: []\nrules: [{id: r, effect: ask, tool: deploy, when: args.env == 'prod'}]")
-    optional = policy("packs: []\nrules: [{id: r, effect: ask, tool: deploy, when: has(args.env)}]")
+    rules = policy(
+        "disable: [default]\nrules: [{id: r, effect: ask, tool: deploy, when: args.env == 'prod'}]"
+    )
+    optional = policy("disable: [default]\nrules: [{id: r, effect: ask, tool: deploy, when: has(args.env)}]")
     assert verdict(optional, call("exec", input=f"await tools.deploy({arguments})")) == "deny r"
     assert verdict(rules, call("exec", input=f"await tools.deploy({arguments})")) == "deny r"
     assert verdict(rules, call("exec", input="await tools.deploy({env: 'dev', note: pick()})")) == "allow"

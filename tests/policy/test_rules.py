@@ -17,7 +17,14 @@ def test_deny_beats_ask_beats_allow_in_any_order(order):
 def test_no_file_means_the_default_packs():
     assert verdict(load(None), "rm -rf /").startswith("deny")
     assert verdict(policy(""), "rm -rf /").startswith("deny")
-    assert verdict(policy("packs: []"), "rm -rf /") == "allow"
+    assert verdict(policy("disable: [default]"), "rm -rf /") == "allow"
+
+
+@pytest.mark.parametrize("text", ["", "\n", "# Nothing yet.\n", "---\n"])
+def test_an_empty_file_is_an_error(tmp_path, text):
+    (tmp_path / "policy.yaml").write_text(text)
+    with pytest.raises(ConfigError, match="is empty"):
+        load(tmp_path / "policy.yaml")
 
 
 def test_an_allow_lifts_only_named_rules_on_its_own_steps():

@@ -1,6 +1,5 @@
 # What holds for every team.
 version: 1
-packs: [default]
 rules:
   - id: no-publish
     effect: deny
