@@ -22,10 +22,9 @@ from proxy.background import running
 from proxy.errors import StartupError
 from proxy.settings import Settings
 from proxy.store import Store, StoreUnavailable
-from proxy.store.logins import LINK_SECONDS, Logins
+from proxy.store.logins import LINK_SECONDS, TERMINAL_LINK_SECONDS, Logins
 
 DEFAULT_PORT = 8788
-TERMINAL_LINK_SECONDS = 24 * 3600
 RESTART_PAUSE = 1.0
 STOP_SECONDS = 10.0
 

@@ -29,23 +29,25 @@ MAX_WORDS = 2000
 SCHEMA = Schema(
     "approvals",
     (
-        """
-        CREATE TABLE approvals (
-            id TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, state TEXT NOT NULL,
-            login TEXT NOT NULL DEFAULT '', words TEXT NOT NULL DEFAULT '',
-            answered DOUBLE PRECISION NOT NULL DEFAULT 0, expires DOUBLE PRECISION NOT NULL
-        );
-        CREATE INDEX approvals_fingerprint ON approvals (fingerprint);
-        CREATE INDEX approvals_pending ON approvals (expires) WHERE state = 'pending';
-        CREATE TABLE approval_asks (
-            id TEXT PRIMARY KEY, request TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL
-        )
-        """,
+        [
+            """CREATE TABLE approvals (
+                id TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, state TEXT NOT NULL,
+                login TEXT NOT NULL DEFAULT '', words TEXT NOT NULL DEFAULT '',
+                answered DOUBLE PRECISION NOT NULL DEFAULT 0, expires DOUBLE PRECISION NOT NULL
+            )""",
+            "CREATE INDEX approvals_fingerprint ON approvals (fingerprint)",
+            "CREATE INDEX approvals_pending ON approvals (expires) WHERE state = 'pending'",
+            """CREATE TABLE approval_asks (
+                id TEXT PRIMARY KEY, request TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL
+            )""",
+        ],
     ),
     expiring=("approvals", "approval_asks"),
 )
 
-_USABLE = "SELECT id FROM approvals WHERE fingerprint = $1 AND state = 'approved' AND answered > $2 LIMIT 1"
+# $2 is the time. Both ways, or an approval given while the clock was a year ahead would last a year.
+_FRESH = f"state = 'approved' AND abs(answered - $2) < {APPROVAL_SECONDS}"
+_USABLE = f"SELECT id FROM approvals WHERE fingerprint = $1 AND {_FRESH} LIMIT 1"
 
 
 def fingerprint(
@@ -80,10 +82,9 @@ class Approvals:
             now = time.time()
             expires = now + REQUEST_SECONDS
             joined = await transaction.fetch(
-                """UPDATE approvals SET expires = $1 WHERE fingerprint = $2
-                AND (state = 'pending' AND expires > $3 OR state = 'approved' AND answered > $4)
-                RETURNING id""",
-                *(expires, ask.fingerprint, now, now - APPROVAL_SECONDS),
+                f"""UPDATE approvals SET expires = $3 WHERE fingerprint = $1
+                AND (state = 'pending' AND expires > $2 OR {_FRESH}) RETURNING id""",
+                *(ask.fingerprint, now, expires),
             )
             request: str = joined[0][0] if joined else ask.id
             if not joined:
@@ -103,7 +104,7 @@ class Approvals:
 
     async def spend(self, call: str) -> Answer | None:
         """Uses up an approval of the call with this fingerprint. Of any number of takers, one gets it."""
-        values = call, time.time() - APPROVAL_SECONDS
+        values = call, time.time()
 
         async def work(transaction: Transaction) -> Answer | None:
             await transaction.lock(call)
@@ -183,9 +184,8 @@ class Approvals:
             *(decision, time.time()),
         )
         for state, answered in rows:
-            return (
-                "lapsed" if state == "approved" and answered <= time.time() - APPROVAL_SECONDS else str(state)
-            )
+            has_lapsed = state == "approved" and abs(answered - time.time()) >= APPROVAL_SECONDS
+            return "lapsed" if has_lapsed else str(state)
         return None
 
     async def pending(self, teams: Sequence[str] | None = None, limit: int = 200) -> list[Record]:

@@ -14,12 +14,13 @@ MAX_TOOL_NAME = 256
 SCHEMA = Schema(
     "controls",
     (
-        """
-        CREATE TABLE agent_controls (
-            agent TEXT PRIMARY KEY, change BIGINT NOT NULL, mode TEXT NOT NULL, blocked_tools TEXT NOT NULL
-        );
-        CREATE INDEX agent_controls_change ON agent_controls (change)
-        """,
+        [
+            """CREATE TABLE agent_controls (
+                agent TEXT PRIMARY KEY, change BIGINT NOT NULL, mode TEXT NOT NULL,
+                blocked_tools TEXT NOT NULL
+            )""",
+            "CREATE INDEX agent_controls_change ON agent_controls (change)",
+        ],
     ),
 )
 

@@ -16,25 +16,26 @@ MAX_INSTANCES = 2000  # Listed per agent.
 HUB_SCHEMA = Schema(
     "fleet",
     (
-        """
-        CREATE TABLE fleet_key (id BIGINT PRIMARY KEY, seed BYTEA NOT NULL);
-        CREATE TABLE fleet_proxies (
-            agent TEXT NOT NULL, team TEXT NOT NULL, instance TEXT NOT NULL, host TEXT NOT NULL,
-            version TEXT NOT NULL, revision TEXT NOT NULL, problem TEXT NOT NULL, backlog BIGINT NOT NULL,
-            seen DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL, PRIMARY KEY (agent, instance)
-        )
-        """,
+        [
+            "CREATE TABLE fleet_key (id BIGINT PRIMARY KEY, seed BYTEA NOT NULL)",
+            """CREATE TABLE fleet_proxies (
+                agent TEXT NOT NULL, team TEXT NOT NULL, instance TEXT NOT NULL, host TEXT NOT NULL,
+                version TEXT NOT NULL, revision TEXT NOT NULL, problem TEXT NOT NULL, backlog BIGINT NOT NULL,
+                seen DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION NOT NULL, PRIMARY KEY (agent,
+                instance)
+            )""",
+        ],
     ),
     expiring=("fleet_proxies",),
 )
 MEMBER_SCHEMA = Schema(
     "reports",
     (
-        """
-        CREATE TABLE report_cursors (
-            agent TEXT PRIMARY KEY, console TEXT NOT NULL, signer TEXT NOT NULL, seq BIGINT NOT NULL
-        )
-        """,
+        [
+            """CREATE TABLE report_cursors (
+                agent TEXT PRIMARY KEY, console TEXT NOT NULL, signer TEXT NOT NULL, seq BIGINT NOT NULL
+            )""",
+        ],
     ),
 )
 

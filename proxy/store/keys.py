@@ -22,20 +22,20 @@ Scope = Literal["agent", "team", "subject"]
 SCHEMA = Schema(
     "keys",
     (
-        """
-        CREATE TABLE keys (
-            hash BYTEA PRIMARY KEY, id TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, team TEXT NOT NULL,
-            created DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION, revoked DOUBLE PRECISION,
-            names_subjects BIGINT NOT NULL, may_observe BIGINT NOT NULL
-        );
-        CREATE INDEX keys_agent ON keys (agent);
-        CREATE TABLE suspensions (
-            scope TEXT NOT NULL, name TEXT NOT NULL, reason TEXT NOT NULL, login TEXT NOT NULL,
-            time DOUBLE PRECISION NOT NULL, PRIMARY KEY (scope, name)
-        );
-        CREATE TABLE keys_revision (revision TEXT NOT NULL);
-        INSERT INTO keys_revision VALUES ('')
-        """,
+        [
+            """CREATE TABLE keys (
+                hash BYTEA PRIMARY KEY, id TEXT NOT NULL UNIQUE, agent TEXT NOT NULL, team TEXT NOT NULL,
+                created DOUBLE PRECISION NOT NULL, expires DOUBLE PRECISION, revoked DOUBLE PRECISION,
+                names_subjects BIGINT NOT NULL, may_observe BIGINT NOT NULL
+            )""",
+            "CREATE INDEX keys_agent ON keys (agent)",
+            """CREATE TABLE suspensions (
+                scope TEXT NOT NULL, name TEXT NOT NULL, reason TEXT NOT NULL, login TEXT NOT NULL,
+                time DOUBLE PRECISION NOT NULL, PRIMARY KEY (scope, name)
+            )""",
+            "CREATE TABLE keys_revision (revision TEXT NOT NULL)",
+            "INSERT INTO keys_revision VALUES ('')",
+        ],
     ),
 )
 _COLUMNS = "id, agent, team, created, expires, revoked, names_subjects, may_observe"

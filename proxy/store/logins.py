@@ -17,20 +17,22 @@ EVERY_TEAM = "*"
 SESSION_SECONDS = 12 * 3600
 LOCAL_SESSION_SECONDS = 30 * 86_400  # It ends sooner, with the console that it began on.
 LINK_SECONDS = 15 * 60
+TERMINAL_LINK_SECONDS = 24 * 3600
+CLOCK_SKEW = 3600  # What ends later than its lifetime and this allow was made while the clock was wrong.
 
 SCHEMA = Schema(
     "logins",
     (
-        """
-        CREATE TABLE logins (
-            name TEXT PRIMARY KEY, digest TEXT NOT NULL, roles TEXT NOT NULL,
-            created DOUBLE PRECISION NOT NULL
-        );
-        CREATE TABLE login_links (digest TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL);
-        CREATE TABLE login_sessions (
-            digest TEXT PRIMARY KEY, login TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL
-        )
-        """,
+        [
+            """CREATE TABLE logins (
+                name TEXT PRIMARY KEY, digest TEXT NOT NULL, roles TEXT NOT NULL,
+                created DOUBLE PRECISION NOT NULL
+            )""",
+            "CREATE TABLE login_links (digest TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL)",
+            """CREATE TABLE login_sessions (
+                digest TEXT PRIMARY KEY, login TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL
+            )""",
+        ],
     ),
     expiring=("login_links", "login_sessions"),
 )
@@ -179,7 +181,8 @@ class Logins:
         """Begins the session, given a login's password or `LOCAL` and a link's secret. Raises LoginError."""
         value: float | str
         if name == LOCAL:
-            table, also, value = "login_links", "expires > $2", time.time()
+            also = f"expires > $2 AND expires < $2 + {TERMINAL_LINK_SECONDS + CLOCK_SKEW}"
+            table, value = "login_links", time.time()
             row = _digest(session, console), name, time.time() + LOCAL_SESSION_SECONDS
             refusal = LoginError("This link has been used, or is too old.")
         else:
@@ -201,11 +204,14 @@ class Logins:
 
     async def of_session(self, session: str, console: str) -> Login | None:
         rows = await self._db.fetch(
-            """SELECT login, roles FROM login_sessions LEFT JOIN logins ON name = login
+            """SELECT login, roles, expires FROM login_sessions LEFT JOIN logins ON name = login
             WHERE login_sessions.digest IN ($1, $2) AND expires > $3""",
             *(_digest(session), _digest(session, console), time.time()),
         )
-        for name, roles in rows:
+        for name, roles, expires in rows:
+            lifetime = LOCAL_SESSION_SECONDS if name == LOCAL else SESSION_SECONDS
+            if expires > time.time() + lifetime + CLOCK_SKEW:
+                return None
             return Login(LOCAL, {EVERY_TEAM: Role.admin}) if name == LOCAL else _login(name, roles or "{}")
         return None
 

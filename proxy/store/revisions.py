@@ -12,13 +12,13 @@ KEPT = 1000  # Revisions per source. The audit chain keeps the digests of older 
 SCHEMA = Schema(
     "revisions",
     (
-        """
-        CREATE TABLE policy_revisions (
-            source TEXT NOT NULL, number BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL,
-            login TEXT NOT NULL, note TEXT NOT NULL, digest TEXT NOT NULL, text TEXT NOT NULL,
-            PRIMARY KEY (source, number)
-        )
-        """,
+        [
+            """CREATE TABLE policy_revisions (
+                source TEXT NOT NULL, number BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL,
+                login TEXT NOT NULL, note TEXT NOT NULL, digest TEXT NOT NULL, text TEXT NOT NULL,
+                PRIMARY KEY (source, number)
+            )""",
+        ],
     ),
 )
 

@@ -317,3 +317,20 @@ def test_a_taken_port_is_an_error_only_if_it_was_asked_for(serve):
     assert origin_of(first) != origin_of(second)
     port = origin_of(first).rpartition(":")[2]
     assert "the console cannot listen" in first.cli("console", "--console-port", port, check=False).stderr
+
+
+def test_what_was_granted_while_the_clock_was_a_year_ahead_does_not_last(alone):
+    console = alone()
+    (ask,) = log(console, call("ls", "ask", rule="r"))
+    user, link = by_link(console), console.cli("logins", "link").stdout.strip()
+    user.do(f"/decisions/{ask.id}/approve")
+
+    def a_year_later(table, column):
+        with closing(sqlite3.connect(console.state / "callgate.db", timeout=30)) as database, database:
+            database.execute(f"UPDATE {table} SET {column} = {column} + 365 * 86400")
+
+    a_year_later("approvals", "answered")
+    assert "not used in time" in user.read(f"/decisions/{ask.id}")
+    a_year_later("login_sessions", "expires")
+    a_year_later("login_links", "expires")
+    assert user.get("/").status_code == user.post("/login", link=link).status_code == 401
