@@ -4,12 +4,19 @@ import json
 from textwrap import dedent
 
 from policy import Call, Context, Part, parse
+from policy.amend import as_yaml
 
 WORKSPACE = "/home/dev/project"
 
 
 def policy(text, above=None):
     return parse(dedent(text), "policy.yaml", above)
+
+
+def asking(condition):
+    return policy(
+        f"disable: [default]\nrules:\n- id: r\n  effect: ask\n  tool: '*'\n  when: {as_yaml(condition)}"
+    )
 
 
 def sh(command):

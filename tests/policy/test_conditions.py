@@ -4,14 +4,7 @@ import sys
 import pytest
 
 from policy import Call, ConfigError, Subject
-from policy.amend import as_yaml
-from tests.policy.judging import call, context, policy, verdict
-
-
-def asking(condition):
-    return policy(
-        f"disable: [default]\nrules:\n- id: r\n  effect: ask\n  tool: '*'\n  when: {as_yaml(condition)}"
-    )
+from tests.policy.judging import asking, call, context, policy, verdict
 
 
 @pytest.mark.parametrize(
@@ -63,7 +56,34 @@ def asking(condition):
         ("args.k.startsWith('a.') && true", {"k": "a.b"}, "ask"),
         ("args.k.contains('é[')", {"k": "café[1]"}, "ask"),
         ("args.k.contains('a')", {}, "deny"),
-        ("args.n * args.n > 5", {"n": 2**62}, "deny"),
+        ("args.n * args.n > 5", {"n": 2**62}, "ask"),
+        ("args.n * args.n - args.n * args.n < 5", {"n": 1e299}, "deny"),
+        ("(args.account) == 42", {"account": "42"}, "ask"),
+        ("args.account == (42)", {"account": "42"}, "ask"),
+        *[("args.id in ['all', 0]", {"id": each}, "ask") for each in (0, "0", 0.0, "all")],
+        *[("args.id in ['all', 0]", {"id": each}, "allow") for each in (1, "1", "some", None)],
+        *[("args.id in ['all', 0]", {"id": each}, "deny") for each in (False, [0])],
+        ("42 in args.ids", {"ids": ["42"]}, "ask"),
+        ("42 in args.ids", {"ids": "42"}, "deny"),
+        ("args.ids == [1, 2]", {"ids": ["1", 2]}, "ask"),
+        ("args.owner == subject.id", {"owner": [""]}, "deny"),
+        ("args.n > size(agent)", {"n": "1"}, "ask"),
+        ("args.n > args.cap", {"n": "1000", "cap": "900"}, "ask"),
+        ("args.day > args.last", {"day": "2026-02-01", "last": "2026-01-31"}, "ask"),
+        ("args.a == args.b", {"a": 7, "b": "7"}, "ask"),
+        ("args.a == args.b", {"a": "007", "b": "7"}, "allow"),
+        ("args.a + args.b > 100", {"a": "20", "b": "30"}, "allow"),
+        ("args.a + args.b == '2030'", {"a": "20", "b": "30"}, "ask"),
+        ("size(args.to + args.cc) == 2", {"to": ["a"], "cc": ["b"]}, "ask"),
+        ("args.price * 1.2 > 100", {"price": 90}, "ask"),
+        ("max(args.ns) > 950", {"ns": ["900", "1000"]}, "ask"),
+        ("sum(args.ns) > 950", {"ns": ["900", 100]}, "ask"),
+        ("double(args.n) > 5.0", {"n": "NaN"}, "deny"),
+        ("args.id.startsWith('4')", {"id": 42}, "ask"),
+        ("args.force", {"force": "true"}, "ask"),
+        ("has(args.a.n) && args.a.n > 5", {"a": {"n": None}}, "allow"),
+        ("args.ns.exists(n, n > 5)", {"ns": ["x", 6]}, "ask"),
+        ("args.ns.exists(args, args > 5) && tool == 't'", {"ns": ["6"]}, "ask"),
         ("-args.n > 5", {"n": -(2**63)}, "ask"),
         ("5 / args.n > 5", {"n": 0}, "deny"),
         ("args.a[args.n] == 1", {"a": [], "n": -1}, "deny"),
@@ -143,6 +163,13 @@ def test_a_condition_on_each_step_and_the_arguments_has_a_bound():
     assert verdict(asking("size(args.command) < 5"), command) == "allow"
 
 
+def test_loops_within_loops_have_a_bound():
+    rules = asking("args.a.exists(x, x in args.b)")
+    assert verdict(rules, call("t", a=[1, 2], b=[2, 3])) == "ask r"
+    decision = rules.judge(call("t", a=[[]] * 3, b=[None] * 700_000), context())
+    assert (decision.verdict, "too long" in decision.reason) == ("deny", True)
+
+
 def test_judging_leaves_the_arguments_alone():
     made = call("t", a={"n": "900"})
     asking("args.a.n > 500").judge(made, context())
@@ -162,6 +189,16 @@ def test_judging_leaves_the_arguments_alone():
         ("args.n >", "not valid CEL"),
         ("args.s.matches('(?=a)')", "not valid RE2"),
         ("agent", "must give true or false"),
+        ("size(args.a)", "must give true or false"),
+        ("subject.id == 42", "cannot compare text and a number"),
+        ("42 in subject.groups", "cannot compare a number and text"),
+        ("step.hosts == 'example.com'", "cannot compare a list and text"),
+        ("size(args.a) > '5'", "cannot compare a number and text"),
+        ("args.at > timestamp('2026-01-01T00:00:00Z')", "cannot compare an argument and a timestamp"),
+        ("'a' in agent", '"in" takes a list, not text'),
+        ("step.hosts.contains('a')", '"contains" takes text, not a list'),
+        ("args.a > 1 && agent", '"&&" takes true or false, not text'),
+        ("args.s.startsWith()", "wrong number"),
         pytest.param("1" + " + 1" * 2000 + " > 1", "operators", id="long"),
         pytest.param("(" * 200 + "true" + ")" * 200, "not valid CEL", id="deep"),
     ],
