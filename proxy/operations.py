@@ -8,7 +8,7 @@ from proxy.addresses import is_loopback
 from proxy.browsers import refuse_web_pages
 from proxy.errors import Failure
 from proxy.services import Services
-from proxy.store import StoreUnavailable
+from proxy.store import StoreLost, StoreUnavailable
 
 ROUTES = frozenset({"healthz", "readyz", "metrics"})
 PING_SECONDS = 2
@@ -31,6 +31,8 @@ async def answer(request: web.BaseRequest, name: str, services: Services, is_dra
 async def _store_problem(services: Services) -> str:
     try:
         await asyncio.wait_for(services.store.ping(), PING_SECONDS)
+    except StoreLost:
+        return "the store was deleted or replaced"
     except (StoreUnavailable, TimeoutError):
         return "the store cannot be used"
     return ""

@@ -35,7 +35,7 @@ def own_paths(settings: "Settings") -> tuple[str, ...]:
     store = (settings.store or "").removeprefix("sqlite://")
     named = [
         *(str(state_dir()), settings.policy, settings.config, settings.log.signing_key, _log_file()),
-        *(store + ending for ending in ("", "-wal", "-shm", ".key") if store),
+        *(store + ending for ending in ("", "-wal", "-shm", ".key", ".journal") if store),
         *(settings.fleet.signing_key, settings.fleet.bundle, settings.tls and settings.tls.key),
         *(team.policy for team in settings.teams.values()),
         *(issuer.jwks_file for issuer in settings.identity.issuers),

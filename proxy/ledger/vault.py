@@ -73,12 +73,22 @@ def unseal(key: Key, sealed: bytes, kind: type[T]) -> T:
 
 def _open(key: Key, sealed: bytes, kind: Any) -> Any:
     version, nonce, secret = sealed[:1], sealed[1 : 1 + _NONCE], sealed[1 + _NONCE :]
+    if version != FORMAT:
+        raise _unreadable("was written by a newer callgate")
     try:
-        return msgspec.convert(loads(AESGCM(key[-32:]).decrypt(nonce, secret, version)), kind)
-    except (InvalidTag, ValueError, msgspec.ValidationError):
-        cause = "is damaged" if version == FORMAT else "was written by a newer callgate"
-        message = f"this conversation's ledger entry {cause}. Start a new conversation"
-        raise Failure(500, "ledger_damaged", message, retry=False) from None
+        stored = loads(AESGCM(key[-32:]).decrypt(nonce, secret, version))
+        value = msgspec.convert(stored, kind)
+    except (InvalidTag, ValueError):
+        raise _unreadable("is damaged") from None
+    # Skipping a field would restore less than was stored, with no word.
+    if isinstance(value, msgspec.Struct) and not stored.keys() <= set(value.__struct_encode_fields__):
+        raise _unreadable("has a field that this callgate does not know")
+    return value
+
+
+def _unreadable(cause: str) -> Failure:
+    message = f"this conversation's ledger entry {cause}. Start a new conversation"
+    return Failure(500, "ledger_damaged", message, retry=False)
 
 
 _open_cached: Callable[[Key, bytes, Any], Any] = lru_cache(maxsize=CACHED_ENTRIES)(_open)

@@ -5,12 +5,14 @@ one, call `await store.db.migrate(SCHEMA)` before its first query.
 """
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from proxy.paths import state_dir
 from proxy.store import approvals, chain, counters, ledger, rollups
 from proxy.store.approvals import CannotAnswer, fingerprint
-from proxy.store.database import Database, Schema, StoreUnavailable, Transaction
+from proxy.store.database import Database, Schema, StoreLost, StoreUnavailable, Transaction
+from proxy.store.journal import Journal
 from proxy.store.log import Log
 from proxy.store.records import LogSettings, Record, new_id
 from proxy.store.search import Filter, Search
@@ -25,6 +27,7 @@ __all__ = [
     "Record",
     "Schema",
     "Store",
+    "StoreLost",
     "StoreUnavailable",
     "Transaction",
     "fingerprint",
@@ -36,10 +39,10 @@ DEFAULTS = LogSettings()
 
 
 class Store:
-    def __init__(self, db: Database, settings: LogSettings) -> None:
+    def __init__(self, db: Database, settings: LogSettings, journal: Journal | None = None) -> None:
         self.db = db
         self.ledger = ledger.Ledger(db)
-        self.log = Log(db, settings)
+        self.log = Log(db, settings, journal)
         self.search = Search(db)
         self.stats = rollups.Stats(db)
         self.approvals = approvals.Approvals(db, self.log, self.search)
@@ -49,7 +52,8 @@ class Store:
     @classmethod
     async def open(cls, url: str | None = None, settings: LogSettings = DEFAULTS) -> "Store":
         """For a proxy, which also signs and prunes the log. None is the file in the state folder."""
-        store = cls(await _connect(url, create=True), settings)
+        db = await _connect(url, create=True)
+        store = cls(db, settings, Journal(db.journal_folder))
         try:
             await store.upkeep.start()
         except BaseException:
@@ -60,10 +64,14 @@ class Store:
     @classmethod
     async def visit(cls, url: str | None = None, *, create: bool = False) -> "Store":
         """For a command, which does not know the proxy's settings and so leaves the upkeep to it."""
-        return cls(await _connect(url, create), DEFAULTS)
+        store = cls(await _connect(url, create), DEFAULTS)
+        with suppress(StoreUnavailable):  # An auditor may have the right to read only.
+            await store.log.recover()
+        return store
 
     async def ping(self) -> None:
         """Raises StoreUnavailable if the store cannot be read, or the log's last write failed."""
+        await self.db.check()
         await self.search.last_seq()
         if self.log.failure:
             raise StoreUnavailable(self.log.failure)
@@ -79,6 +87,7 @@ class Store:
 async def _connect(url: str | None, create: bool) -> Database:
     db = _database(url, create)
     try:
+        await db.check()
         await db.migrate(*SCHEMAS)
     except BaseException:
         await db.close()

@@ -29,6 +29,7 @@ MAX_LABEL = 256  # Characters. PostgreSQL cannot index much longer text.
 MAX_NAME = 4096
 SALT_BYTES = 16
 GENESIS = bytes(32)
+CUT_BODY = b'{"cut":true}'
 
 # The commonest value of each indexed column stays out of its index, which makes most inserts cheaper.
 UNINDEXED = {"kind": "call", "verdict": "allow"} | dict.fromkeys(

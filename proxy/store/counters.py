@@ -8,6 +8,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from proxy.store.clock import DAY
 from proxy.store.database import Database, Schema, Transaction
 
 SLOTS = 100  # Per window. A charge counts for its window and at most one slot more, and a key stays small.
@@ -28,7 +29,8 @@ SCHEMA = Schema(
 )
 
 _ADD = "ON CONFLICT (key, expires) DO UPDATE SET amount = counters.amount + excluded.amount"
-_SUMS = "SELECT key, sum(amount) FROM counters WHERE expires > $1 AND key = ANY($2) GROUP BY key"
+_SUMS = """SELECT key, sum(amount) FROM counters WHERE expires > $1 AND expires < $2 AND key = ANY($3)
+    GROUP BY key"""
 
 
 class Charge(Protocol):
@@ -64,7 +66,9 @@ class Counters:
             for key in sorted(set(keys)):  # One order, so no deadlock.
                 await transaction.lock(key.hex())
             now = time.time()
-            sums = dict(await transaction.fetch(_SUMS, now, keys))
+            # A charge from a clock that was far ahead must not use up a limit until that day comes.
+            horizon = now + max(charge.window for charge in charges) + DAY
+            sums = dict(await transaction.fetch(_SUMS, now, horizon, keys))
             slots: dict[tuple[bytes, float], float] = {}
             for position, (key, charge) in enumerate(zip(keys, charges, strict=True)):
                 amount = max(0.0, min(MAX_AMOUNT, charge.amount))  # A negative amount or NaN buys no room.

@@ -5,11 +5,11 @@ DOUBLE PRECISION; `ON CONFLICT`; `RETURNING`; `ILIKE`; and `= ANY($n)` for a lis
 """
 
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from functools import lru_cache
 from itertools import chain
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from msgspec import Struct
@@ -27,6 +27,18 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 class StoreUnavailable(Exception):
     """The store is down, locked, full, damaged or too new. The message names the cause, and no credential."""
+
+
+class MissingTable(StoreUnavailable):
+    """A query names a table that no migration has made yet."""
+
+
+class RowRefused(StoreUnavailable):
+    """The database works, and refuses these values. Sending them again will not help."""
+
+
+class StoreLost(StoreUnavailable):
+    """The store's file was deleted or replaced while it was open."""
 
 
 class Schema(Struct, frozen=True):
@@ -49,6 +61,8 @@ def parameters(values: Sequence[Any]) -> list[Any]:
 
 
 class Transaction(ABC):
+    ROWS_PER_INSERT: ClassVar[tuple[int, ...]] = (64, 16, 4, 1)
+
     @abstractmethod
     async def run(self, sql: str, values: Sequence[Any]) -> list[Row]:
         """Runs one statement on values that are already `storable`."""
@@ -56,6 +70,10 @@ class Transaction(ABC):
     @abstractmethod
     async def lock(self, name: str) -> None:
         """Keeps out every other transaction that locks `name`, in any process, until this one ends."""
+
+    async def run_each(self, sql: str, value_lists: Sequence[Sequence[Any]]) -> None:
+        for values in value_lists:
+            await self.run(sql, values)
 
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
         """Runs one statement and returns its rows, if it has any."""
@@ -65,11 +83,11 @@ class Transaction(ABC):
         """Inserts many rows into `table (columns)`. Text must be `storable`, and keys distinct."""
         # One statement for many rows: SQLite would hand over the GIL for each row of an `executemany`.
         done = 0
-        for count in (64, 16, 4, 1):
-            while len(rows) - done >= count:
-                sql = _insert_statement(into, len(rows[0]), count, conflict)
-                await self.run(sql, list(chain.from_iterable(rows[done : done + count])))
-                done += count
+        for count in self.ROWS_PER_INSERT:
+            starts = range(done, len(rows) - count + 1, count)
+            if groups := [list(chain.from_iterable(rows[start : start + count])) for start in starts]:
+                await self.run_each(_insert_statement(into, len(rows[0]), count, conflict), groups)
+                done += count * len(groups)
 
 
 @lru_cache(256)
@@ -83,8 +101,10 @@ class Database(ABC):
 
     ROW_ID: ClassVar[str]
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, journal_folder: Path) -> None:
         self.name = name  # Safe to print.
+        self.journal_folder = journal_folder
+        self.is_lost = False  # Whether the last use raised StoreLost.
         self._schemas: dict[str, Schema] = {}
 
     @abstractmethod
@@ -96,12 +116,16 @@ class Database(ABC):
         """A read that may take long. It holds up neither the event loop nor `fetch`."""
 
     @abstractmethod
-    async def write(self, work: Work[T], *, idempotent: bool = False) -> T:
+    async def write(self, work: Work[T], *, idempotent: bool = False, slow: bool = False) -> T:
         """Runs `work` in one transaction, which survives `kill -9` once this returns.
 
         `work` may be run again, and on another thread: it must await nothing but its transaction.
-        If a commit goes unanswered, only `idempotent` work is repeated.
+        If a commit goes unanswered, only `idempotent` work is repeated. A `slow` statement may take minutes.
         """
+
+    @abstractmethod
+    async def check(self) -> None:
+        """Raises StoreUnavailable if this database cannot hold a store."""
 
     @abstractmethod
     async def purge(self) -> None:
@@ -121,7 +145,9 @@ class Database(ABC):
         except MissingTable:
             versions = {}
         if any(versions.get(schema.area) != len(schema.migrations) for schema in schemas):
-            await self.write(lambda transaction: self._upgrade(transaction, schemas), idempotent=True)
+            await self.write(
+                lambda transaction: self._upgrade(transaction, schemas), idempotent=True, slow=True
+            )
         self._schemas.update((schema.area, schema) for schema in schemas)
 
     async def _upgrade(self, transaction: Transaction, schemas: Sequence[Schema]) -> None:
@@ -152,10 +178,6 @@ class Database(ABC):
         while await self.scan(f"SELECT 1 FROM {table} WHERE {where} LIMIT 1", *values):
             await self.execute(f"DELETE FROM {table} WHERE {self.ROW_ID} IN ({batch})", *values)
 
-    async def delete_expired(self) -> None:
+    async def delete_expired(self, before: float) -> None:
         for table in [table for schema in self._schemas.values() for table in schema.expiring]:
-            await self.delete(table, "expires < $1", time.time())
-
-
-class MissingTable(StoreUnavailable):
-    """A query names a table that no migration has made yet."""
+            await self.delete(table, "expires < $1", before)

@@ -33,17 +33,15 @@ class Ledger:
         self._used: set[bytes] = set()
 
     async def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        """The entries that exist. Reading never spends one."""
+        """The entries that exist. Reading never spends one. Only pruning does, as the clock may be wrong."""
         found = {}
         for start in range(0, len(keys), KEYS_PER_QUERY):
             some = list(map(bytearray, keys[start : start + KEYS_PER_QUERY]))  # sqlite3 is slow on `bytes`.
             rows = await self._db.fetch("SELECT key, expires, value FROM ledger WHERE key = ANY($1)", some)
             for key, expires, value in rows:
-                left = expires - time.time()
-                if left > 0:
-                    found[key] = value
-                    if left < LIFETIME:
-                        self._used.add(key)
+                found[key] = value
+                if expires < time.time() + LIFETIME:
+                    self._used.add(key)
         return found
 
     async def put(self, entries: Mapping[bytes, bytes]) -> None:

@@ -4,13 +4,17 @@ import logging
 import queue
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from proxy.jsontext import to_json
 from proxy.store.database import PATIENCE
 
+if sys.platform != "win32":
+    import fcntl
+
 MAX_WAITING_BYTES = 16 * 1024 * 1024  # Held for a collector that has stopped reading.
-PIPE_BUF = 4096  # Writes up to this size are never mixed with another worker's.
 
 logger = logging.getLogger("callgate")
 
@@ -51,12 +55,24 @@ class JsonLines:
             logger.error("log lines cannot be written to standard output: %s", error)
 
     def _drain(self, output: BinaryIO) -> None:
-        pending = 0
-        while not self._lines.empty():
-            line = self._lines.get()
-            if pending + len(line) > PIPE_BUF:
+        if data := b"".join([self._lines.get() for _ in range(self._lines.qsize())]):
+            with _locked(output):
+                output.write(data)
                 output.flush()
-                pending = 0
-            pending += output.write(line)
-            self._written += len(line)
-        output.flush()
+            self._written += len(data)
+
+
+@contextmanager
+def _locked(output: BinaryIO) -> Iterator[None]:
+    """A pipe would mix one worker's long write with another's."""
+    _set_lock(output, held=True)
+    try:
+        yield
+    finally:
+        _set_lock(output, held=False)
+
+
+def _set_lock(output: BinaryIO, *, held: bool) -> None:
+    if sys.platform != "win32":
+        with suppress(OSError):  # Not every system can lock a pipe.
+            fcntl.lockf(output, fcntl.LOCK_EX if held else fcntl.LOCK_UN)

@@ -1,20 +1,19 @@
-"""Writes the decision log: allowed calls in batches, stopped ones before their response ends."""
+"""Writes the decision log: allowed calls in batches, behind a journal, and stopped ones at once."""
 
 import asyncio
 import logging
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
 
 from proxy.store import chain
+from proxy.store.appender import Appender, gap
 from proxy.store.database import Database, StoreUnavailable, T, Transaction, Work
+from proxy.store.journal import Journal, abandoned
 from proxy.store.lines import JsonLines
 from proxy.store.records import Destination, LogSettings, Record
 from proxy.store.redaction import redact
 
 FLUSH_INTERVAL = 0.4  # Seconds.
-FRESH = 32  # Records that are masked and encoded together, which costs each far less than alone.
-BATCH = 512  # Entries per transaction.
 MAX_QUEUED_BYTES = 32 * 1024 * 1024  # About 40,000 calls wait out an outage. Stopped ones get as much again.
 ENTRY_BYTES = 600  # The memory of an entry, besides its body.
 
@@ -22,14 +21,14 @@ logger = logging.getLogger("callgate")
 
 
 class Log:
-    def __init__(self, db: Database, settings: LogSettings) -> None:
-        self._db = db
+    def __init__(self, db: Database, settings: LogSettings, journal: Journal | None) -> None:
+        self._db, self._journal = db, journal
+        self._appender = Appender(db)
         self._rules = settings.arguments
         self.lines = JsonLines() if settings.stdout else None
         self.failure = ""  # Why the last write failed, until one succeeds.
         self.dropped = 0  # Records lost to a full queue since the start.
         self._dropped_noted = 0
-        self._fresh: list[Record] = []
         self._queue: list[chain.Entry] = []
         self._queued_bytes = 0
         self._waiters: list[asyncio.Future[None]] = []
@@ -39,11 +38,21 @@ class Log:
 
     def add(self, record: Record) -> None:
         """Queues a record, which is stored within a second. An id that is already stored is ignored."""
-        self._fresh.append(record)
-        if len(self._fresh) >= FRESH:
-            self._enqueue_fresh()
+        self._enqueue(record, MAX_QUEUED_BYTES)
         if self._timer is None:
             self._schedule()
+
+    async def keep(self, record: Record) -> None:
+        """For a call that is about to be released. Its record survives `kill -9` once this returns.
+
+        It waits for the store only if the journal cannot vouch for the record.
+        """
+        while self._db.is_lost or self._queued_bytes > MAX_QUEUED_BYTES:
+            await self._db.check()
+            await self.commit([])
+        self.add(record)
+        if not (self._journal and self._journal.is_complete):
+            await self.commit([])
 
     async def commit(self, records: Iterable[Record]) -> None:
         """Stores records, and all that were added before. They survive `kill -9` once this returns.
@@ -52,7 +61,6 @@ class Log:
         """
         if self._writer.cancelling():
             raise StoreUnavailable(f"the store {self._db.name} is closed")
-        self._enqueue_fresh()
         queued = [self._enqueue(record, 2 * MAX_QUEUED_BYTES) for record in records]
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
@@ -84,24 +92,28 @@ class Log:
         with suppress(StoreUnavailable):
             await self.commit([])
 
+    async def recover(self) -> None:
+        """Stores what processes that have died left in their journals."""
+        with closing(abandoned(self._db.journal_folder)) as journals:
+            for entries in journals:
+                await self._appender.drain(entries)
+
     async def close(self) -> None:
         self._writer.cancel()
         if self._timer:
             self._timer.cancel()
-        self._enqueue_fresh()
         if self._queue:
-            logger.error("%d log records are lost: %s", len(self._queue), self.failure)
+            is_kept = self._journal and self._journal.is_whole()
+            fate = f"wait in {self._db.journal_folder} for the next start" if is_kept else "are lost"
+            logger.error("%d log records %s: %s", len(self._queue), fate, self.failure)
+        if self._journal:
+            self._journal.close(keep=bool(self._queue))
         if self.lines:
             await asyncio.to_thread(self.lines.close)
 
     def _print(self, record: Record) -> None:
         if self.lines:
             self.lines.write(self.redacted(record, "stdout"))
-
-    def _enqueue_fresh(self) -> None:
-        fresh, self._fresh = self._fresh, []
-        for record in fresh:
-            self._enqueue(record, MAX_QUEUED_BYTES)
 
     def _enqueue(self, record: Record, limit: int) -> bool:
         self._print(record)
@@ -111,6 +123,8 @@ class Log:
         entry = chain.to_entry(redact(record, self._rules, "store"))
         self._queue.append(entry)
         self._queued_bytes += ENTRY_BYTES + len(entry.body)
+        if self._journal:
+            self._journal.append(entry)
         return True
 
     def _schedule(self) -> None:
@@ -127,7 +141,7 @@ class Log:
                 self.failure = ""
             except Exception as error:  # noqa: BLE001 - whatever happens, waiters must hear of it
                 if not self.failure:
-                    logger.error("log records wait in memory: %s", error)
+                    logger.error("log records wait for the store: %s", error)
                 self.failure = str(error) or repr(error)
             for waiter in waiters:
                 if waiter.done():
@@ -140,14 +154,20 @@ class Log:
                 self._schedule()
 
     async def _write_queue(self) -> None:
-        self._enqueue_fresh()
-        left = len(self._queue)  # Later arrivals wait for the next turn, so that each turn ends.
-        while batch := self._queue[: min(left, BATCH)]:
-            await self._db.write(partial(chain.append, entries=batch), idempotent=True)
-            del self._queue[: len(batch)]
-            self._queued_bytes -= sum([ENTRY_BYTES + len(entry.body) for entry in batch])
-            left -= len(batch)
+        oldest = self._queue[0] if self._queue else None
+        try:
+            await self._appender.drain(self._queue)
+        finally:
+            has_shrunk = oldest is not None and not (self._queue and self._queue[0] is oldest)
+            if has_shrunk:
+                self._queued_bytes = sum([ENTRY_BYTES + len(entry.body) for entry in self._queue])
+            if (
+                self._journal
+                and not self._writer.cancelling()
+                and (has_shrunk or not self._journal.is_whole())
+            ):
+                self._journal.reset(self._queue)
         if lost := self.dropped - self._dropped_noted:
             self._dropped_noted = self.dropped
             logger.error("%d log records were dropped while the store was out of reach", lost)
-            self.add(Record(kind="admin", tool="log.gap", detail={"dropped": lost}))
+            self.add(gap(lost))

@@ -1,20 +1,24 @@
 """The store on PostgreSQL, shared by replicas."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import asyncpg
 
+from proxy.paths import state_dir
 from proxy.store.database import (
     PATIENCE,
     Database,
     MissingTable,
     Row,
+    RowRefused,
     StoreUnavailable,
     T,
     Transaction,
@@ -25,6 +29,8 @@ from proxy.store.database import (
 MAX_CONNECTIONS = 8  # Per process.
 MAX_SCANS = 2  # So that browsing never takes the connections that requests need.
 SCAN_PATIENCE = 30.0
+SLOW_PATIENCE = 3600.0
+ENCODINGS = ("UTF8", "SQL_ASCII")  # The second stores any bytes as they come.
 RETRY_PAUSE = 0.1
 # A replica that freezes while it holds a lock must not stop the others.
 BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'"
@@ -39,15 +45,37 @@ _PASSING = (
     asyncpg.TransactionRollbackError,
     asyncpg.ReadOnlySQLTransactionError,  # After a fail-over, until we reach the new primary.
 )
+_REFUSING = (
+    asyncpg.DataError,
+    asyncpg.IntegrityConstraintViolationError,
+    asyncpg.ProgramLimitExceededError,
+    asyncpg.RaiseError,
+)
 
 
 class _Transaction(Transaction):
-    def __init__(self, connection: Any) -> None:
-        self.connection = connection
+    """Each answer renews the timeout, so that a distant server is not taken for a silent one."""
+
+    ROWS_PER_INSERT = (64, 1)  # Each size costs a round trip, however often it is used.
+
+    def __init__(self, connection: Any, timeout: asyncio.Timeout, patience: float) -> None:
+        self.connection, self._timeout, self._patience = connection, timeout, patience
+
+    async def execute(self, script: str) -> None:
+        await self.connection.execute(script)
+        self._renew()
 
     async def run(self, sql: str, values: Sequence[Any]) -> list[Row]:
         rows: list[Row] = await self.connection.fetch(sql, *values)
+        self._renew()
         return rows
+
+    async def run_each(self, sql: str, value_lists: Sequence[Sequence[Any]]) -> None:
+        await self.connection.executemany(sql, value_lists)
+        self._renew()
+
+    def _renew(self) -> None:
+        self._timeout.reschedule(asyncio.get_running_loop().time() + self._patience)
 
     async def lock(self, name: str) -> None:
         number = int.from_bytes(sha256(f"callgate {name}".encode()).digest()[:8], signed=True)
@@ -68,6 +96,12 @@ def _public_name(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
+def _journal_folder(url: str) -> Path:
+    """One for each URL, whatever its password."""
+    place = re.sub(r":[^:/@]*@", "@", re.sub(r"password=[^&]*", "", url))
+    return state_dir() / f"journal-{sha256(ascii(place).encode()).hexdigest()[:16]}"
+
+
 async def _keep_session(connection: Any) -> None:
     """Replaces the pool's reset, which costs a round trip: we leave no state in a session."""
 
@@ -76,7 +110,7 @@ class Postgres(Database):
     ROW_ID = "ctid"
 
     def __init__(self, url: str) -> None:
-        super().__init__(_public_name(url))
+        super().__init__(_public_name(url), _journal_folder(url))
         self._scans = asyncio.Semaphore(MAX_SCANS)
         self._pool = asyncpg.create_pool(
             url, min_size=0, max_size=MAX_CONNECTIONS, reset=_keep_session, statement_cache_size=256
@@ -96,9 +130,9 @@ class Postgres(Database):
         async with self._scans:
             return await self._persist(planned_afresh, SCAN_PATIENCE)
 
-    async def write(self, work: Work[T], *, idempotent: bool = False) -> T:
+    async def write(self, work: Work[T], *, idempotent: bool = False, slow: bool = False) -> T:
         async def transact(transaction: _Transaction) -> T:
-            await transaction.connection.execute(BEGIN)
+            await transaction.execute(BEGIN)
             result = await work(transaction)
             try:
                 await transaction.connection.execute("COMMIT")
@@ -108,7 +142,15 @@ class Postgres(Database):
                 raise self._unavailable(error) from None
             return result
 
-        return await self._persist(transact, PATIENCE)
+        return await self._persist(transact, SLOW_PATIENCE if slow else PATIENCE)
+
+    async def check(self) -> None:
+        [(encoding,)] = await self.fetch("SHOW server_encoding")
+        if encoding not in ENCODINGS:
+            raise StoreUnavailable(
+                f"the store {self.name} has the encoding {encoding}, which cannot hold all text. "
+                "Make a database with `createdb -E UTF8 -T template0`, and copy any data with pg_dump"
+            )
 
     async def purge(self) -> None:
         """Left to autovacuum and to the server's own WAL retention."""
@@ -121,8 +163,8 @@ class Postgres(Database):
         started = time.monotonic()
         while True:
             try:
-                async with asyncio.timeout(started + patience - time.monotonic()):
-                    return await self._attempt(job)
+                async with asyncio.timeout(started + patience - time.monotonic()) as timeout:
+                    return await self._attempt(job, timeout, patience)
             except _PASSING as error:
                 if time.monotonic() + 2 * RETRY_PAUSE > started + PATIENCE:
                     raise self._unavailable(error) from None
@@ -130,7 +172,9 @@ class Postgres(Database):
                 raise self._unavailable(error) from None
             await asyncio.sleep(RETRY_PAUSE)
 
-    async def _attempt(self, job: Callable[[_Transaction], Awaitable[T]]) -> T:
+    async def _attempt(
+        self, job: Callable[[_Transaction], Awaitable[T]], timeout: asyncio.Timeout, patience: float
+    ) -> T:
         pool = await self._pool
         try:
             connection = await pool.acquire()
@@ -139,7 +183,7 @@ class Postgres(Database):
                 raise self._unavailable(error) from None
             raise StoreUnavailable("the store's URL has an invalid port or option") from None
         try:
-            return await job(_Transaction(connection))
+            return await job(_Transaction(connection, timeout, patience))
         except BaseException:
             # Rolls back without waiting for a server that may never answer.
             with suppress(asyncpg.InterfaceError):
@@ -149,6 +193,10 @@ class Postgres(Database):
             await pool.release(connection)
 
     def _unavailable(self, error: Exception) -> StoreUnavailable:
-        kind = MissingTable if isinstance(error, asyncpg.UndefinedTableError) else StoreUnavailable
+        kind = StoreUnavailable
+        if isinstance(error, asyncpg.UndefinedTableError):
+            kind = MissingTable
+        elif isinstance(error, _REFUSING):
+            kind = RowRefused
         cause = str(error).partition("\n")[0] or "it does not answer"
         return kind(f"the store {self.name} cannot be used: {cause}")

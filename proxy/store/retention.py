@@ -2,8 +2,9 @@
 
 import time
 from functools import partial
+from itertools import takewhile
 
-from proxy.store import chain, rollups
+from proxy.store import chain, clock, rollups
 from proxy.store.database import DELETE_BATCH, Database, Transaction
 from proxy.store.records import Record
 
@@ -11,36 +12,54 @@ DEFAULT_DAYS = 90
 ERASE_BATCH = 500  # Their places fit into one record's `detail`.
 PRUNE, ERASE = "log.prune", "log.erase"
 
+_NEXT_ROWS = f"SELECT seq, time FROM log WHERE seq > $1 AND seq < $2 ORDER BY seq LIMIT {DELETE_BATCH}"
+_NO_BOUND = 2**62
+
 
 async def set_days(db: Database, days: float) -> None:
     """Kept in the store, so that a proxy without a config file does not prune what another one keeps."""
     await db.execute("UPDATE log_head SET retention_days = $1", days)
 
 
-async def prune(db: Database) -> None:
+async def prune(db: Database, now: float) -> None:
     """Deletes the entries that are past retention, from the start of the chain."""
     [(days,)] = await db.fetch("SELECT retention_days FROM log_head")
-    cutoff = max(0, time.time() - (days or DEFAULT_DAYS) * rollups.DAY)
-    while through := await db.write(partial(_prune_some, cutoff=int(cutoff * 1e6))):
-        await db.delete("log_blocks", "block < $1", through // rollups.BLOCK)
+    period = (days or DEFAULT_DAYS) * rollups.DAY
+    cutoff = max(0, now - period)
+    # An entry from a clock that ran ahead has no known age. It goes with the next one that is old.
+    young = range(int(cutoff * 1e6), int((time.time() + clock.MAX_STEP) * 1e6))
+    after, end = 0, await _first_unreported(db, since=max(0, cutoff - period))
+    while rows := await db.scan(_NEXT_ROWS, after, end):
+        passed = list(takewhile(lambda row: row[1] not in young, rows))
+        if old := [seq for seq, microseconds in passed if microseconds < young.start]:
+            await db.write(partial(_prune_through, through=old[-1]))
+            await db.delete("log_blocks", "block < $1", old[-1] // rollups.BLOCK)
+        if len(passed) < DELETE_BATCH:
+            break
+        after = rows[-1][0]
     await rollups.prune(db, cutoff)
 
 
-async def _prune_some(transaction: Transaction, cutoff: int) -> int:
-    await transaction.lock("log")
-    [(young, last)] = await transaction.fetch(
-        """SELECT min(CASE WHEN time >= $1 THEN seq END), max(seq)
-        FROM (SELECT seq, time FROM log ORDER BY seq LIMIT $2) AS oldest""",
-        *(cutoff, DELETE_BATCH),
+async def _first_unreported(db: Database, since: float) -> int:
+    """An enrolled proxy's log is its queue of reports. `since` keeps a retired one from waiting for ever."""
+    if not await db.fetch("SELECT 1 FROM schema_versions WHERE area = 'reports'"):
+        return _NO_BOUND
+    [(seq,)] = await db.scan(
+        """SELECT min(log.seq) FROM report_cursors JOIN log USING (agent)
+        WHERE log.agent <> '' AND log.seq > report_cursors.seq AND kind NOT IN ('admin', 'refusal')
+        AND time >= $1""",
+        int(since * 1e6),
     )
-    through: int = young - 1 if young else last
+    return int(seq or _NO_BOUND)
+
+
+async def _prune_through(transaction: Transaction, through: int) -> None:
+    await transaction.lock("log")
     for (hash_,) in await transaction.fetch("SELECT hash FROM log WHERE seq = $1", through):
         await transaction.fetch("DELETE FROM log WHERE seq <= $1", through)
         await transaction.fetch("DELETE FROM log_checkpoints WHERE seq <= $1", through)
         record = Record(kind="admin", tool=PRUNE, detail={"through": through, "hash": hash_.hex()})
         await chain.append(transaction, [chain.to_entry(record)])
-        return through
-    return 0
 
 
 async def erase(db: Database, subject: str, login: str) -> int:

@@ -41,8 +41,9 @@ _SUMS = "CAST(sum(allowed) AS BIGINT), CAST(sum(asked) AS BIGINT), CAST(sum(deni
 _ADD_COUNTS = """ON CONFLICT (facet, span, start, name, team) DO UPDATE SET
     allowed = log_counts.allowed + excluded.allowed, asked = log_counts.asked + excluded.asked,
     denied = log_counts.denied + excluded.denied"""
-_KEEP_LATEST = """ON CONFLICT (agent, team) DO UPDATE SET time = excluded.time, mode = excluded.mode
-    WHERE excluded.time >= log_agents.time"""
+# A much later time was a wrong clock's, and would stand until that day comes.
+_KEEP_LATEST = f"""ON CONFLICT (agent, team) DO UPDATE SET time = excluded.time, mode = excluded.mode
+    WHERE excluded.time >= log_agents.time OR log_agents.time > excluded.time + {30 * DAY * 10**6}"""
 _WIDEN_BLOCK = """ON CONFLICT (block) DO UPDATE SET
     earliest = CASE WHEN excluded.earliest < log_blocks.earliest
         THEN excluded.earliest ELSE log_blocks.earliest END,
@@ -108,7 +109,7 @@ class Stats:
             "GROUP BY 1",
         )
         empty = dict.fromkeys(range(first, int(time.time()) + 1, step), Counts())
-        return empty | {start: Counts(*sums) for start, *sums in rows}
+        return empty | {start: Counts(*sums) for start, *sums in rows if start in empty}
 
     async def top(
         self,
@@ -119,11 +120,11 @@ class Stats:
     ) -> dict[str, Counts]:
         """Those with the most stopped calls, then the most calls, from the start of `since`'s hour."""
         hour = int(since) // HOUR * HOUR
-        part = "SELECT name, team, allowed, asked, denied FROM log_counts WHERE facet = $1 AND span ="
+        part = "SELECT name, team, start, allowed, asked, denied FROM log_counts WHERE facet = $1 AND span ="
         rows = await self._of_teams(
             f"""SELECT name, {_SUMS} FROM ({part} {HOUR} AND start >= $2 AND start < $3
-            UNION ALL {part} {DAY} AND start >= $3) AS hours_then_days WHERE true""",
-            (facet, hour, hour + -hour % DAY, limit),
+            UNION ALL {part} {DAY} AND start >= $3) AS hours_then_days WHERE start <= $5""",
+            (facet, hour, hour + -hour % DAY, limit, int(time.time())),
             teams,
             "GROUP BY name ORDER BY sum(asked + denied) DESC, sum(allowed) DESC, name LIMIT $4",
         )

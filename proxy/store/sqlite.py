@@ -1,6 +1,8 @@
 """The store in one SQLite file, shared by any number of processes."""
 
 import asyncio
+import logging
+import os
 import re
 import sqlite3
 import threading
@@ -16,6 +18,8 @@ from proxy.store.database import (
     Database,
     MissingTable,
     Row,
+    RowRefused,
+    StoreLost,
     StoreUnavailable,
     T,
     Transaction,
@@ -25,6 +29,7 @@ from proxy.store.database import (
 
 # SQLite's own wait backs off to 100 ms, and loses every race to a busier writer. So wait briefly, and often.
 BUSY_WAIT = 0.02
+CHECK_INTERVAL = 0.1  # Seconds for which quick reads take the files to be still in place.
 PRAGMAS = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
@@ -33,6 +38,8 @@ PRAGMAS = """
     PRAGMA journal_size_limit = 16777216;
 """
 _QUOTED = re.compile(r"""('[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/)""", re.DOTALL)  # Literals, names and comments.
+
+logger = logging.getLogger("callgate")
 
 
 @lru_cache(512)
@@ -65,6 +72,20 @@ def _run(connection: sqlite3.Connection, sql: str, values: Sequence[Any]) -> lis
     return connection.execute(_translate(sql, length), values).fetchall()
 
 
+def _identity(file: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _kind_of(error: sqlite3.Error) -> type[StoreUnavailable]:
+    if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError):
+        return RowRefused
+    return MissingTable if "no such table" in str(error) else StoreUnavailable
+
+
 class _Transaction(Transaction):
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -80,12 +101,14 @@ class Sqlite(Database):
     ROW_ID = "rowid"
 
     def __init__(self, path: Path) -> None:
-        super().__init__(str(path))
+        super().__init__(str(path), path.with_name(f"{path.name}.journal"))
         self.path = path
         self._writer = ThreadPoolExecutor(1, "store-write")
         self._scanner = ThreadPoolExecutor(2, "store-scan")
         self._thread = threading.local()
         self._connections: list[sqlite3.Connection] = []
+        self._identities: dict[str, tuple[int, int] | None] = {}  # Of the open files, by their names.
+        self._next_check = 0.0
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not path.exists():  # Closing a file that SQLite has open would drop this process's locks.
@@ -93,10 +116,13 @@ class Sqlite(Database):
             elif path.is_file() and not path.stat().st_size:
                 path.chmod(0o600)
             self._inline = self._connect(timeout=0)
+            self._identities = {str(path): _identity(str(path))}
         except (OSError, sqlite3.Error) as error:
             raise StoreUnavailable(f"the store {path} cannot be opened: {error}") from error
 
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
+        if self.is_lost or time.monotonic() > self._next_check:
+            self._check_files()
         try:
             return _run(self._inline, sql, parameters(values))
         except sqlite3.Error:  # Waiting, and naming the cause, happen off the event loop.
@@ -105,7 +131,7 @@ class Sqlite(Database):
     async def scan(self, sql: str, *values: Any) -> list[Row]:
         return await self._submit(self._scanner, lambda connection: _run(connection, sql, parameters(values)))
 
-    async def write(self, work: Work[T], *, idempotent: bool = False) -> T:
+    async def write(self, work: Work[T], *, idempotent: bool = False, slow: bool = False) -> T:
         def transact(connection: sqlite3.Connection) -> T:
             connection.execute("BEGIN IMMEDIATE")
             with connection:
@@ -118,6 +144,9 @@ class Sqlite(Database):
                 raise RuntimeError("a transaction may await nothing but its own statements")
 
         return await self._submit(self._writer, transact)
+
+    async def check(self) -> None:
+        self._check_files()
 
     async def purge(self) -> None:
         def empty_wal(connection: sqlite3.Connection) -> bool:
@@ -137,6 +166,18 @@ class Sqlite(Database):
         for connection in self._connections:
             connection.close()
 
+    def _check_files(self) -> None:
+        """SQLite would go on using a deleted file, whose rows no other process sees and no restart finds."""
+        self._next_check = time.monotonic() + CHECK_INTERVAL
+        gone = [file for file, identity in self._identities.items() if _identity(file) != identity]
+        was_lost, self.is_lost = self.is_lost, bool(gone)
+        if not gone:
+            return
+        message = f"the store's file {gone[0]} was deleted or replaced. Move it back, or restart callgate"
+        if not was_lost:
+            logger.error("%s. Until then no call is released", message)
+        raise StoreLost(message)
+
     def _connect(self, timeout: float) -> sqlite3.Connection:
         connection = sqlite3.connect(self.path, timeout, isolation_level=None, check_same_thread=False)
         self._connections.append(connection)
@@ -149,11 +190,13 @@ class Sqlite(Database):
     def _persist(self, job: Callable[[sqlite3.Connection], T], deadline: float) -> T:
         while True:
             try:
-                return job(self._thread_connection())
+                self._check_files()
+                result = job(self._thread_connection())
+                self._check_files()
+                return result
             except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
-                    kind = MissingTable if "no such table" in str(error) else StoreUnavailable
-                    raise kind(f"the store {self.name} cannot be used: {error}") from error
+                    raise _kind_of(error)(f"the store {self.name} cannot be used: {error}") from error
                 if time.monotonic() > deadline:
                     raise StoreUnavailable(f"the store {self.name} is locked by another process") from error
                 time.sleep(0.001)
@@ -164,5 +207,9 @@ class Sqlite(Database):
             state["connection"] = self._connect(BUSY_WAIT)
         connection: sqlite3.Connection = state["connection"]
         if "prepared" not in state:  # A step of its own, because a locked store refuses the pragmas too.
-            state["prepared"] = connection.executescript(PRAGMAS)
+            connection.executescript(PRAGMAS)
+            # A read opens the write-ahead log and its index, which then stay until the connection closes.
+            state["prepared"] = connection.execute("PRAGMA schema_version").fetchall()
+            files = [f"{self.path.resolve()}{ending}" for ending in ("-wal", "-shm")]
+            self._identities = {file: _identity(file) for file in files} | self._identities
         return connection

@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from proxy.store import retention
-from proxy.store.database import Database, StoreUnavailable
+from proxy.store import clock, retention
+from proxy.store.database import Database, StoreLost, StoreUnavailable
 from proxy.store.ledger import Ledger
 from proxy.store.log import Log
 from proxy.store.records import LogSettings
@@ -15,6 +15,7 @@ from proxy.store.sqlite import Sqlite
 
 REFRESH_INTERVAL = 1  # Seconds.
 SIGN_INTERVAL = 60
+RECOVER_INTERVAL = 10  # A killed process need not have a successor.
 PRUNE_INTERVAL = 3600
 FIRST_PRUNE = 2  # After the start, so that short runs prune too.
 
@@ -29,6 +30,8 @@ def own_key_file(db: Database) -> Path | None:
 async def _attempt(chore: Callable[[], Awaitable[None]]) -> None:
     try:
         await chore()
+    except StoreLost:
+        pass  # It has raised its own alarm.
     except StoreUnavailable as error:
         logger.warning("the store's upkeep is put off: %s", error)
 
@@ -53,7 +56,10 @@ class Upkeep:
             read_private_key(Path(self._settings.signing_key))  # A bad key stops the start.
         if self._settings.retention_days:
             await retention.set_days(self._db, self._settings.retention_days)
+        await self._db.migrate(clock.SCHEMA)
+        await _attempt(self._log.recover)
         self._tasks = [
+            asyncio.create_task(_repeat(self._log.recover, RECOVER_INTERVAL, RECOVER_INTERVAL)),
             asyncio.create_task(_repeat(self._ledger.refresh, REFRESH_INTERVAL, REFRESH_INTERVAL)),
             asyncio.create_task(_repeat(self.sign, SIGN_INTERVAL, SIGN_INTERVAL)),
             asyncio.create_task(_repeat(self.prune, FIRST_PRUNE, PRUNE_INTERVAL)),
@@ -69,8 +75,9 @@ class Upkeep:
             await _attempt(self.sign)
 
     async def prune(self) -> None:
-        await self._db.delete_expired()
-        await retention.prune(self._db)
+        now = await clock.believed_time(self._db)
+        await self._db.delete_expired(now - clock.MAX_STEP)  # A smaller error of the clock goes unnoticed.
+        await retention.prune(self._db, now)
 
     async def sign(self) -> None:
         """Signs the end of the chain, if it has grown."""

@@ -18,6 +18,12 @@ def postgres():
         yield server
 
 
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path, monkeypatch):
+    """The journals of a PostgreSQL store go there. It is the folder that `environment` names."""
+    monkeypatch.setenv("CALLGATE_STATE_DIR", str(tmp_path / "state"))
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def url(request, tmp_path):
     if request.param == "sqlite":

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from proxy.store import Filter, Record, StoreUnavailable, chain, retention, signing
+from proxy.store.fleet import Cursor
 from proxy.store.rollups import DAY
 from proxy.store.verify import verify
 
@@ -137,6 +138,20 @@ async def test_pruning_keeps_the_chain_checkable(open_store, cli):
     assert await faults(store) == "entry 4501 is missing"
 
 
+async def test_a_decision_that_waits_to_be_reported_is_kept_for_a_second_period(open_store):
+    store = await open_store()
+    cursor = Cursor(store.db, "billing")
+    await cursor.claim("https://console.example.com", "")
+    await store.log.commit(
+        [Record(agent="billing", time=time.time() - days * DAY) for days in (181, 100, 99)]
+    )
+    await store.upkeep.prune()
+    assert (await verify(store.db, [], {})).pruned == 1
+    await cursor.advance(2)
+    await store.upkeep.prune()
+    assert (await verify(store.db, [], {})).pruned == 2
+
+
 async def test_verifying_while_others_write_prune_and_erase_finds_no_fault(open_store):
     store, other = await open_store(), await open_store()
     await store.log.commit([Record(time=1 if n < 7000 else time.time(), subject="bob") for n in range(9000)])
@@ -174,7 +189,8 @@ async def test_erasure_leaves_no_trace_and_a_whole_chain(store, cli, key, url):
     assert await store.db.fetch("SELECT * FROM approvals") == []
     assert "no entry" in await cli("audit", "erase", "user:alice", status=1)
     if not url.startswith("postgres"):
-        assert not any(b"alice" in path.read_bytes() for path in Path(url).parent.glob("store.db*"))
+        files = filter(Path.is_file, Path(url).parent.rglob("*"))
+        assert not any(b"alice" in file.read_bytes() for file in files)
 
 
 async def test_an_entry_cannot_be_emptied_off_the_record(store):

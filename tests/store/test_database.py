@@ -119,9 +119,10 @@ async def test_files_are_for_their_owner_only(store, url):
     await store.log.commit([Record()])
     await store.upkeep.sign()
     folder = Path(url).parent
-    modes = {path.name: path.stat().st_mode & 0o777 for path in folder.iterdir()}
-    assert modes == dict.fromkeys(["store.db", "store.db-wal", "store.db-shm", "store.db.key"], 0o600)
-    assert folder.stat().st_mode & 0o777 == 0o700
+    [journal] = folder.glob("store.db.journal/*")
+    modes = {path.name: path.stat().st_mode & 0o777 for path in [folder, *folder.rglob("*")]}
+    files = ["store.db", "store.db-wal", "store.db-shm", "store.db.key", journal.name]
+    assert modes == dict.fromkeys(files, 0o600) | dict.fromkeys([folder.name, "store.db.journal"], 0o700)
 
 
 @on_sqlite

@@ -32,9 +32,8 @@ async def test_an_entry_lives_30_days_after_its_last_use(store):
     assert await store.ledger.get([b"used"])
     await store.ledger.refresh()
     await age(store, 29.9)
-    assert await store.ledger.get([b"used", b"idle"]) == {b"used": b"1"}
     await store.upkeep.prune()
-    assert len(await store.db.fetch("SELECT key FROM ledger")) == 1
+    assert await store.ledger.get([b"used", b"idle"]) == {b"used": b"1"}
 
 
 async def test_use_is_written_down_at_most_daily(store):

@@ -212,3 +212,17 @@ async def test_follow_misses_nothing_from_many_writers(store, spawn, worker):
     assert [process.wait() for process in [worker(body) for _ in range(3)]] == [0] * 3
     followed = [json.loads(follower.stdout.readline())["id"] for _ in range(300)]
     assert followed == (await matches(store, verdict="deny"))[1:]
+
+
+def test_workers_that_share_a_pipe_write_whole_lines():
+    program = """
+import os
+from proxy.store.lines import JsonLines
+is_parent = os.fork()
+lines = JsonLines()
+for _ in range(40):
+    lines.write(("a" if is_parent else "b") * 200_000)
+lines.close()
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program]).splitlines()
+    assert sorted(len(set(line)) for line in printed) == [2] * 80
