@@ -39,6 +39,7 @@ async def serving(settings: Settings, *, run_id: str = "", seat: Seat | None = N
         metrics.readings |= {
             "open_requests": lambda: server.requests_open,
             "policy_problems": lambda: len(policies.problems),
+            "store_problems": lambda: int(store.db.is_lost or bool(store.log.failure)),
             "log_records_dropped": lambda: store.log.dropped,
         }
         for chore in server.streams.keep_time(), server.streams.keep_checking(), metrics.keep_sharing():

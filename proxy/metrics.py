@@ -44,6 +44,7 @@ COUNTERS = {
     "refusals": ("Requests that the proxy refused or could not serve.", "code"),
     "verdicts": ("Decisions, by the rule that made them.", "kind", "verdict", "rule", "mode", "team"),
     "tokens": ("Tokens that providers reported, in all rounds.", "direction", "team"),
+    "rounds_without_usage": ("Rounds whose tokens the provider did not report.", "team"),
     "extra_rounds": ("Rounds asked for after a denial.", "team"),
     "extra_round_tokens": ("Tokens of those rounds.", "direction", "team"),
     "log_records_dropped": ("Log records lost while the store was out of reach.",),
@@ -56,6 +57,7 @@ HISTOGRAMS = {
 GAUGES = {
     "open_requests": "Requests being served.",
     "policy_problems": "Policy files whose newest text is not in force, in the worker with the most.",
+    "store_problems": "Workers whose store is lost, or refused the last write to the log.",
     "workers": "Processes that are running.",
 }
 
@@ -85,6 +87,8 @@ class Metrics:
         for turn in turns:
             counts["tokens", "input", team] += turn.input_tokens
             counts["tokens", "output", team] += turn.output_tokens
+            if not turn.has_usage:
+                counts["rounds_without_usage", team] += 1
             if turn is not turns[0]:
                 counts["extra_rounds", team] += 1
                 counts["extra_round_tokens", "input", team] += turn.input_tokens

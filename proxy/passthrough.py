@@ -30,8 +30,8 @@ async def relay(
         invite_body(request)
         if request.content_length is not None:
             target.headers["Content-Length"] = str(request.content_length)
-    async with patience(timeout) as renew:
-        data = _upload(request, renew) if body is None and request.body_exists else body
+    async with patience(timeout) as set_waiting:
+        data = _upload(request, set_waiting) if body is None and request.body_exists else body
         answer = await target.send(request.method, data, auto_decompress=False)
         refuse_upgrade(answer)
         response, tail = web.StreamResponse(status=answer.status, headers=headers_of(answer)), b""
@@ -39,11 +39,12 @@ async def relay(
         is_whole = False
         try:
             await response.prepare(request)
-            renew()
+            set_waiting(True)
             while chunk := await answer.content.readany():
+                set_waiting(False)
                 await response.write(chunk)
                 tail = tail[-TAIL_BYTES:] + chunk[-TAIL_BYTES:]
-                renew()
+                set_waiting(True)
             is_whole = True
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, StoreUnavailable):
             pass
@@ -56,17 +57,17 @@ async def relay(
     return response
 
 
-async def _upload(request: web.BaseRequest, renew: Callable[[], None]) -> AsyncIterator[bytes]:
+async def _upload(request: web.BaseRequest, set_waiting: Callable[[bool], None]) -> AsyncIterator[bytes]:
     while chunk := await request.content.readany():
-        renew()
+        set_waiting(True)
         yield chunk
 
 
-def tokens_in(tail: bytes) -> tuple[int, int]:
+def tokens_in(tail: bytes) -> tuple[int, int] | None:
     """The input and output tokens that the end of an answer reports, as embeddings and completions do."""
     counts = dict(_TOKENS.findall(tail.rpartition(b'"usage"')[2]))
     sent, made = (
         counts.get(new) or counts.get(old, 0)
         for new, old in ((b"input", b"prompt"), (b"output", b"completion"))
     )
-    return int(sent), int(made)
+    return (int(sent), int(made)) if counts else None

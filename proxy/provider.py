@@ -72,16 +72,19 @@ def headers_of(answer: Answer) -> CIMultiDict[str]:
 
 
 @asynccontextmanager
-async def patience(seconds: float) -> AsyncIterator[Callable[[], None]]:
-    """For routes outside the denial loop, which has its own clock. Yields a way to start the wait anew."""
+async def patience(seconds: float) -> AsyncIterator[Callable[[bool], None]]:
+    """For routes outside the denial loop, which has its own clock.
 
-    def renew() -> None:
+    Yields a switch: True starts the wait anew, and False stops it while the agent is the slow one.
+    """
+
+    def set_waiting(is_waiting: bool) -> None:
         if not timeout.expired():
-            timeout.reschedule(asyncio.get_running_loop().time() + seconds)
+            timeout.reschedule(asyncio.get_running_loop().time() + seconds if is_waiting else None)
 
     try:
         async with asyncio.timeout(seconds) as timeout:
-            yield renew
+            yield set_waiting
     except TimeoutError:
         raise _timed_out(seconds) from None
 
@@ -95,8 +98,9 @@ class Provider:
     def __init__(self, target: Target, body: bytes, *, method: str = "POST") -> None:
         self._target, self._body, self._method = target, body, method
         self._response: Answer | None = None
-        self._waiting: asyncio.Task[object] | None = None
-        self._silent = 0.0  # Seconds since the provider was last heard.
+        self._task: asyncio.Task[object] | None = None  # The one that reads the round.
+        self._is_waiting = False  # For the provider, rather than for a processor or the agent.
+        self._silent = 0.0  # Seconds spent waiting since the provider was last heard.
         self._timed_out = self._is_bulk = False
         self._look: Callable[[], None] | None = None  # At the body, while it is tapped.
         self.broke = False
@@ -107,7 +111,7 @@ class Provider:
             self.close()
         if body is not None:
             self._target.headers.popall("Content-Encoding", None)
-        self._waiting, self._silent = asyncio.current_task(), 0.0
+        self._task, self._is_waiting, self._silent = asyncio.current_task(), True, 0.0
         try:
             self._response = response = await self._target.send(
                 self._method, self._body if body is None else body
@@ -141,6 +145,7 @@ class Provider:
     async def read(self) -> bytes:
         """The next bytes of the answer, or none at its end."""
         assert self._response
+        self._is_waiting = True
         try:
             chunk = await self._response.content.readany()
         except _BROKEN as error:
@@ -151,6 +156,8 @@ class Provider:
         except asyncio.CancelledError:
             self._raise_if_timed_out()
             raise
+        finally:
+            self._is_waiting = False
         self._silent, self._is_bulk = 0.0, len(chunk) >= BULK_READ
         if len(chunk) >= LARGE_READ:
             await asyncio.sleep(0)
@@ -188,6 +195,7 @@ class Provider:
                 outcome.set_result(taken)
 
         tap.listener = self._look = look
+        self._is_waiting = True
         try:
             look()
             return await outcome
@@ -195,7 +203,7 @@ class Provider:
             self._raise_if_timed_out()
             raise
         finally:
-            self._look = None
+            self._look, self._is_waiting = None, False
             if tap.listener is look:  # Else the connection already serves another request.
                 tap.listener = None
 
@@ -214,23 +222,25 @@ class Provider:
 
     def tick(self, seconds: float, timeout: float) -> None:
         """Called every `seconds`. aiohttp's own read timeout would set a timer on every read."""
+        if not self._is_waiting:
+            return
         if self._silent:
             self._target.notice_broken_framing()
             if self._look:
                 self._look()
         self._silent += seconds
-        if self._silent > timeout and self._waiting and not self._timed_out:
+        if self._silent > timeout and self._task and not self._timed_out:
             self._timed_out = True
-            self._waiting.cancel()
+            self._task.cancel()
 
     def _raise_if_timed_out(self) -> None:
-        if self._timed_out and self._waiting and not self._waiting.uncancel():
+        if self._timed_out and self._task and not self._task.uncancel():
             self.broke = True
             raise _timed_out(self._silent) from None
 
     def done(self) -> None:
         """The round has been read to its end marker."""
-        response, self._response, self._waiting = self._response, None, None
+        response, self._response, self._task = self._response, None, None
         if response and not response.content.is_eof():
             asyncio.get_running_loop().call_later(LINGER_SECONDS, response.close)
 
@@ -238,4 +248,4 @@ class Provider:
         """Hangs up on a round that is still running, which cancels it."""
         if self._response:
             self._response.close()
-        self._response = self._waiting = None
+        self._response = self._task = None

@@ -1,4 +1,4 @@
-"""What each path is for. Only these reach a provider, as any other route could deliver a call."""
+"""What each path is for."""
 
 import re
 from enum import Enum, auto
@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from proxy.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from proxy.settings import Settings
+from proxy.side_routes import delivers_calls
 
 Api = Literal["openai", "chat", "responses", "anthropic"]
 
@@ -20,7 +21,9 @@ class Kind(Enum):
     HISTORY = auto()  # Takes a history, and so gets the model's view of it.
     STORED = auto()  # Reads what the provider has stored, which may include denied calls.
     PASSED = auto()  # Cannot deliver a call.
-    UNJUDGED = auto()
+    CONVERSATION = auto()  # OpenAI stores items there, but Mistral starts a turn. The body tells which.
+    UNKNOWN = auto()  # Passes with the caller's own credential, unless its body could start a turn.
+    UNJUDGED = auto()  # Known to deliver calls, which are not judged there.
     MALFORMED = auto()
 
 
@@ -35,8 +38,11 @@ _TABLE: list[tuple[str, str, Kind, Api | None]] = [
     ("GET", rf"responses/{_ID}/input_items", Kind.STORED, "responses"),
     ("POST", rf"responses/{_ID}/cancel", Kind.STORED, "responses"),
     ("GET|POST|DELETE", rf"conversations/{_ID}/items(/{_ID})?", Kind.STORED, "responses"),
-    ("GET|POST|DELETE", rf"conversations(/{_ID})?", Kind.PASSED, "responses"),
+    ("POST", rf"conversations(/{_ID})?", Kind.CONVERSATION, "responses"),
+    ("GET|DELETE", rf"conversations(/{_ID})?", Kind.PASSED, "responses"),
     ("GET|HEAD|DELETE", r"models(/.*)?", Kind.PASSED, None),  # A POST there is Gemini's way to chat.
+    ("POST", r"oauth/token", Kind.PASSED, "anthropic"),
+    ("POST", r"(.*/)?alpha/search|decisions", Kind.PASSED, "openai"),  # They take messages, and give no call.
     ("GET|HEAD", r"|api/(hello|tags|version|ps)|health|usage", Kind.PASSED, None),
     (
         "POST",
@@ -104,12 +110,12 @@ class Router:
                 for methods, paths, kind, api in _ROUTES
                 if methods.fullmatch(method) and paths.fullmatch(name)
             ),
-            (Kind.UNJUDGED, None),
+            (Kind.UNJUDGED if delivers_calls(method, name) else Kind.UNKNOWN, None),
         )
         # A provider might resolve these to another route than the one that they seem to name.
         if re.search(r"(^|/)\.\.?(/|$)|[\\;?#%\x00-\x1f]", plain) or not target.startswith("/"):
             kind = Kind.MALFORMED
-        elif kind is Kind.UNJUDGED and self._is_let_through(plain, f"/{name}", f"/v1/{name}"):
+        elif kind in (Kind.UNJUDGED, Kind.UNKNOWN) and self._is_let_through(plain, f"/{name}", f"/v1/{name}"):
             kind = Kind.PASSED
         api = api or ("anthropic" if anthropic_client or name.startswith("messages") else "openai")
         return Route(kind, api, name, prefix, re.sub("^/v1(?=/|$)", "", path), query, _DIALECTS[api])

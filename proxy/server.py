@@ -23,9 +23,11 @@ from proxy.loop import Exchange
 from proxy.outlet import Outlet
 from proxy.passthrough import relay, tokens_in
 from proxy.provider import Provider, patience
+from proxy.refusals import Refusals
 from proxy.routes import Kind, Route, Router
 from proxy.scene import session_in
 from proxy.services import Services
+from proxy.side_routes import could_start_turn, is_upload
 from proxy.stored import Stored
 from proxy.streams import Streams
 from proxy.upstream import VIA, Target
@@ -43,7 +45,8 @@ class Server:
         self.streams = Streams(services, identity)
         self.serve_agent: Handler = self._serve_agent  # Tracing wraps it.
         self.origin = self.console = ""
-        self.requests_seen = self.requests_open = 0
+        self.refusals = Refusals(services)
+        self.requests_passed = self.requests_open = 0
         self.is_draining = self.is_hurried = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -67,9 +70,9 @@ class Server:
         return response
 
     async def _serve_agent(self, request: web.BaseRequest, route: Route) -> web.StreamResponse:
+        badge = None
         try:
             refuse_web_pages(request.headers, self._settings)
-            self.requests_seen += 1
             badge = await self.door.admit(request)
             if route.name == "evaluate" and not route.prefix:
                 return await evaluate(request, badge, self.door, self.services)
@@ -78,7 +81,7 @@ class Server:
             return web.Response(status=499)
         except Exception as error:  # noqa: BLE001 - the agent gets its API's error, whatever the cause
             failure = failure_from(error)
-            self.services.metrics.count("refusals", failure.code)
+            self.refusals.note(failure, route, badge.caller if badge else None)
             if request.writer.output_size and request.transport:
                 request.transport.close()  # A response has begun, and must not look whole.
             return error_response(route, failure)
@@ -92,6 +95,8 @@ class Server:
         if route.kind is Kind.MALFORMED:
             raise Failure(400, "invalid_path", "the path has a dot segment or a character that no route has")
         target = await self._access.target(request.method, route, headers, badge)
+        if not target.holds_key:
+            services.upstreams.check_credentials(route, target, has_body=request.body_exists)
         if route.kind in (Kind.JUDGED, Kind.HISTORY):
             return await self._exchange(request, route, badge, target)
         scene = services.scene(badge.caller, session_in(headers))
@@ -102,12 +107,22 @@ class Server:
             stored = Stored(Vault(services.store, scene.caller), scene, target)
             async with patience(self._settings.provider_timeout):
                 return await stored.serve(request, route, body)
-        raise Failure(
-            403,
-            "unjudged_route",
-            f"{request.method} {request.path} could deliver a tool call that is not judged, so it is refused."
-            f"{route.advice} The setting pass_routes lets it through unjudged",
-        )
+        if route.kind is Kind.UNJUDGED:
+            raise _refusal(request, route, "could deliver a tool call that is not judged")
+        if route.kind is Kind.UNKNOWN and target.holds_key:
+            raise _refusal(request, route, "is not a route for which this proxy lends its provider key")
+        return await self._pass_unless_turn(request, route, badge, target)
+
+    async def _pass_unless_turn(
+        self, request: web.BaseRequest, route: Route, badge: Badge, target: Target
+    ) -> web.StreamResponse:
+        content_type = request.headers.get(hdrs.CONTENT_TYPE, "")
+        if not request.body_exists or is_upload(content_type):
+            return await self._pass(request, route, badge, target)
+        body, plain = await self._read(request, target)
+        if could_start_turn(plain, content_type, may_hold_items=route.kind is Kind.CONVERSATION):
+            raise _refusal(request, route, "could start a model turn whose tool calls are not judged")
+        return await self._pass(request, route, badge, target, body)
 
     async def _exchange(
         self, request: web.BaseRequest, route: Route, badge: Badge, target: Target
@@ -132,19 +147,21 @@ class Server:
         return await relay(request, target, self._settings.provider_timeout, restored or body)
 
     async def _pass(
-        self, request: web.BaseRequest, route: Route, badge: Badge, target: Target
+        self, request: web.BaseRequest, route: Route, badge: Badge, target: Target, body: bytes | None = None
     ) -> web.StreamResponse:
+        self.requests_passed += 1
         if not isinstance(target, GuardedTarget):
-            return await relay(request, target, self._settings.provider_timeout)
+            return await relay(request, target, self._settings.provider_timeout, body)
         if request.method == "GET" and target.is_filtered_list:
             async with patience(self._settings.provider_timeout):
                 return await own_entries(target)
-        body = None if _BULK_UPLOAD.fullmatch(route.name) else (await self._read(request, target))[0]
+        if body is None and not _BULK_UPLOAD.fullmatch(route.name):
+            body, _ = await self._read(request, target)
         caller = badge.caller
 
         def count(tail: bytes) -> None:
             if caller.agent and calls_a_model(route):
-                self._usage.count(caller.team, caller.agent, *tokens_in(tail))
+                self._usage.count(caller.team, caller.agent, tokens_in(tail))
 
         return await relay(request, target, self._settings.provider_timeout, body, count)
 
@@ -158,6 +175,11 @@ class Server:
             return body, plain
         target.headers.popall("Content-Encoding")
         return plain, plain
+
+
+def _refusal(request: web.BaseRequest, route: Route, why: str) -> Failure:
+    mend = f"{route.advice} The setting pass_routes lets it through unjudged"
+    return Failure(403, "unjudged_route", f"{request.method} {request.path} {why}, so it is refused.{mend}")
 
 
 def error_response(route: Route, failure: Failure) -> web.Response:

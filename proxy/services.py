@@ -32,9 +32,9 @@ class Services:
     ) -> None:
         self.settings, self.policies, self.store, self.upstreams = settings, policies, store, upstreams
         self.metrics, self.bodies = metrics, Bodies(settings)
-        self.gate = Gate(store, policies.desk)
+        self.gate = Gate(store, policies)
         self.gate.listeners.append(metrics.hear)
-        self._run_id = run_id
+        self.run_id = run_id
         self._workspace = settings.workspace and str(Path(settings.workspace).expanduser().absolute())
         self._own_paths = own_paths(settings)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -47,7 +47,7 @@ class Services:
         workspace = self._workspace or (stated_workspace(request.preamble) if request else workspace)
         context = Context(workspace, caller.agent, caller.team, caller.subject, request, self._own_paths)
         policy, mode = self.policies.of_caller(context)
-        return Scene(caller, policy, mode, context, request, session, self._run_id)
+        return Scene(caller, policy, mode, context, request, session, self.run_id)
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Runs `work` until it ends or the proxy stops."""

@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from proxy.dialects import Dialect
-from proxy.dialects.turn import Turn
+from proxy.dialects.turn import Turn, tokens_of
 from proxy.errors import Failure
 from proxy.identity.assembly import Identity
 from proxy.identity.badge import Badge
@@ -36,6 +36,7 @@ class Streams:
         self._services, self._metrics = services, services.metrics
         self._door, self._usage = identity.door, identity.usage
         self._open: set[_Stream] = set()
+        self.judged = self.judged_with_tools = 0  # Requests whose reply was read.
         self.listeners: list[Callable[[Scene, list[Turn]], None]] = []  # Hear of each exchange at its end.
 
     async def run(
@@ -65,6 +66,8 @@ class Streams:
     def _count(self, exchange: Exchange, scene: Scene, time_to_send: float) -> None:
         now, metrics, caller = time.monotonic(), self._metrics, scene.caller
         rounds, turns = exchange.rounds, exchange.turns
+        self.judged += 1
+        self.judged_with_tools += exchange.request.offers_tools
         if time_to_send:
             metrics.time(
                 "added_latency_seconds", time_to_send + max(now - rounds.read_until - scene.waited, 0)
@@ -73,8 +76,7 @@ class Streams:
             metrics.time("hold_seconds", now - rounds.held_since)
         metrics.spend(caller.team, turns)
         if caller.agent:
-            spent = sum([turn.input_tokens for turn in turns]), sum([turn.output_tokens for turn in turns])
-            self._usage.count(caller.team, caller.agent, *spent)
+            self._usage.count(caller.team, caller.agent, tokens_of(turns))
         for listener in self.listeners:
             listener(scene, turns)
 

@@ -11,7 +11,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from proxy.dialects.turn import Turn
+from proxy.dialects.turn import Turn, tokens_of
 from proxy.routes import Route
 from proxy.scene import Scene
 from proxy.server import Server
@@ -62,14 +62,15 @@ def _add_decision(record: Record) -> None:
 
 
 def _add_exchange(scene: Scene, turns: list[Turn]) -> None:
-    trace.get_current_span().set_attributes(
+    span = trace.get_current_span()
+    span.set_attributes(
         {
             "callgate.agent": scene.caller.agent,
             "callgate.team": scene.caller.team,
             "callgate.mode": str(scene.mode),
             "callgate.rounds": len(turns),
             "gen_ai.request.model": scene.request.model[:200] if scene.request else "",
-            "gen_ai.usage.input_tokens": sum(turn.input_tokens for turn in turns),
-            "gen_ai.usage.output_tokens": sum(turn.output_tokens for turn in turns),
         }
     )
+    if tokens := tokens_of(turns):
+        span.set_attributes({"gen_ai.usage.input_tokens": tokens[0], "gen_ai.usage.output_tokens": tokens[1]})

@@ -14,11 +14,12 @@ from aiohttp import hdrs
 from multidict import CIMultiDict, istr
 from yarl import URL
 
-from proxy.caller import GROUPS_HEADER, SUBJECT_HEADER
+from proxy.caller import CREDENTIAL_PARAMETERS, GROUPS_HEADER, SUBJECT_HEADER, credential_in
 from proxy.errors import Failure, StartupError
 from proxy.routes import Route
 from proxy.settings import Settings
 from proxy.tap import Tap
+from proxy.vendor_credentials import is_issued_by
 
 VENDORS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 CHATGPT = "https://chatgpt.com/backend-api/codex"
@@ -80,6 +81,7 @@ class Target:
     """Where one request goes, and with which headers."""
 
     reads_bodies = False  # Whether `send` needs a body whole and decoded.
+    holds_key = False  # Whether the proxy adds a provider key of its own.
     first_sent = 0.0  # By `time.monotonic`.
     _response: aiohttp.ClientResponse | None = None
 
@@ -148,6 +150,24 @@ class Upstreams:
         outgoing.add(hdrs.VIA, VIA)
         url, proxy = self._locate(route, own_login and "ChatGPT-Account-Id" in headers)
         return Target(self.session, url, proxy, outgoing)
+
+    def check_credentials(self, route: Route, target: Target, *, has_body: bool) -> None:
+        """With no upstream named, the vendor is a guess. Only its own credential shows that it is right."""
+        if self.choice(route).url:
+            return
+        sent = credential_in(target.headers).split()
+        if route.query:
+            sent += [target.url.query[name] for name in CREDENTIAL_PARAMETERS if name in target.url.query]
+        if not sent and (not has_body or route.name == "oauth/token"):
+            return
+        if sent and all(is_issued_by(route.vendor, credential) for credential in sent):
+            return
+        what = "a credential that is not recognisably that vendor's" if sent else "no credential"
+        message = (
+            f"no upstream is named, so this request would go to {target.url.host}, but it has {what}. "
+            "It was not sent. Name the agent's provider with --upstream"
+        )
+        raise Failure(400, "upstream_not_named", message)
 
     def _choose(self, route: Route) -> Choice:
         entries = self._settings.upstreams

@@ -51,13 +51,12 @@ class Views(Struct, eq=False):
     async def save_unfinished(self, passages: list[Passage]) -> None:
         """Files the hidden rounds, and the text that has followed them so far."""
         text = self._shown + (_shown_text(passages) if self._reply.live else "")
-        await self._save(Entry(self.hidden, len(self._shown), text=text, streamed=True), self.owed)
+        await self._save(self._entry(None, text), self.owed)
 
     async def save_stopped(self, notice: str) -> None:
         """The last round was refused too, and `notice` is all that follows it."""
         final = [self._reply.request.assistant_message(notice)] if notice else []
-        entry = Entry(self.hidden, len(self._shown), final, text=self._shown + squeezed(notice))
-        await self._save(entry, self.owed + final)
+        await self._save(self._entry(final, self._shown + squeezed(notice)), self.owed + final)
 
     async def save_finished(self, turn: Turn, notice: str) -> None:
         request = self._reply.request
@@ -69,20 +68,23 @@ class Views(Struct, eq=False):
             Answer(p.id, p.error is None, request.error_result(p, p.error or wording.NOT_RUN))
             for p in turn.proposals
         ]
-        entry = Entry(
-            self.hidden,
-            len(self._shown),
-            [request.assistant_message(notice)] if notice else self._reply.model_turn(turn),
-            answers,
-            text=self._shown + _shown_text(turn.passages) + squeezed(notice),
-            calls=[(proposal.id, proposal.call.tool, proposal.call.arguments) for proposal in turn.released],
-        )
+        final = [request.assistant_message(notice)] if notice else self._reply.model_turn(turn)
+        entry = self._entry(final, self._shown + _shown_text(turn.passages) + squeezed(notice))
+        entry.answers = answers
+        entry.calls = [
+            (proposal.id, proposal.call.tool, proposal.call.arguments) for proposal in turn.released
+        ]
         self._withheld += [proposal for proposal in turn.proposals if proposal.error]
         await self._save(entry, [item for answer in answers if not answer.released for item in answer.items])
 
+    def _entry(self, final: list[Json] | None, text: str) -> Entry:
+        reply = self._reply
+        return Entry(
+            self.hidden, len(self._shown), final, [], text, [], reply.streamed, reply.closing_anchors
+        )
+
     async def _save(self, entry: Entry, owed: list[Json]) -> None:
         reply = self._reply
-        entry.streamed, entry.closing_anchors = reply.streamed, reply.closing_anchors
         self._saved_anchors = len(reply.anchors)
         anchors = reply.anchors[:MAX_ANCHORS] + reply.anchors[-1:]
         await self._ledger.save(entry, anchors, reply.threads(owed), self._withheld)

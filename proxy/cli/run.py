@@ -22,6 +22,7 @@ from proxy.identity.provider_keys import key_sources
 from proxy.launch import plan_for
 from proxy.launch.plan import Plan
 from proxy.launch.process import run_to_end
+from proxy.server import Server
 from proxy.settings import Settings
 from proxy.store import Filter, Record, Store, StoreUnavailable, new_id
 
@@ -93,17 +94,15 @@ async def _run(settings: Settings, plan: Plan) -> int:
         for note in plan.notes:
             _say(printable(note))
         status = await run_to_end(*plan.finish(server.origin))
-        if not server.requests_seen:
-            _say(
-                "no request came through the proxy, so nothing was judged. If the agent did reach a model, "
-                "make it take its base URL from OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
-            )
-        else:
-            try:
-                for line in _summary(await _records(server.services.store, run_id), settings, run_id):
-                    click.echo(line, err=True)
-            except StoreUnavailable as error:
-                _say(f"there is no summary: {error}")
+        try:
+            records = await _records(server.services.store, run_id)
+            for line in _summary(records, settings, run_id) if records else ():
+                click.echo(line, err=True)
+        except StoreUnavailable as error:
+            records = []
+            _say(f"there is no list of this run's calls: {error}")
+        for line in _coverage(server, has_calls=bool(records)):
+            _say(printable(line))
     for message, count in warnings.seen.items():
         _say(printable(message) + (f" ({count} times)" if count > 1 else ""))
     return status
@@ -142,8 +141,31 @@ def _summary(records: list[Record], settings: Settings, run_id: str) -> Iterator
         yield f"callgate: approve one with `callgate allow {asked[-1].id}{store}`, then try again."
 
 
+def _coverage(server: Server, *, has_calls: bool) -> Iterator[str]:
+    """What the proxy did not judge, so that a quiet summary is not taken for a guarded run."""
+    streams, refusals = server.streams, server.refusals
+    if not streams.judged:
+        came = server.requests_passed or refusals.counts
+        what = "no model's reply" if came else "no request"
+        mend = "make it take its base URL from OPENAI_BASE_URL or ANTHROPIC_BASE_URL"
+        yield f"nothing was judged: {what} came through the proxy. If the agent did reach a model, {mend}."
+    elif not (has_calls or streams.judged_with_tools):
+        yield (
+            f"nothing was judged: the agent offered no tools in {_count(streams.judged, 'model request')}. "
+            "If it runs what the model writes as text, that was not guarded."
+        )
+    elif not has_calls:
+        yield f"the model made no tool call in {_count(streams.judged, 'request')}."
+    for code, count in refusals.counts.items():
+        yield f"{_count(count, 'request')} refused ({code}): {refusals.reasons[code]}"
+
+
 def _calls(count: int) -> str:
-    return f"{count} call{'' if count == 1 else 's'}"
+    return _count(count, "call")
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _say(message: str) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from policy.types import Json
 
@@ -20,16 +20,19 @@ class Answer(Struct):
 
 
 class Entry(Struct):
-    """The model's view of one response, in the API's own history items. The ledger stores these."""
+    """The model's view of one response, in the API's own history items.
 
-    hidden: list[Json] = field(default_factory=list)  # The denied rounds, each with its errors.
-    hidden_length: int = 0  # How much of `text` came from those rounds.
-    final: list[Json] | None = None  # The last turn. None until it has ended.
-    answers: list[Answer] = field(default_factory=list)
-    text: str = ""  # What the agent was sent, `squeezed`.
-    calls: list[tuple[str, str, Json]] = field(default_factory=list)  # Id, tool and arguments, likewise.
-    streamed: bool = False  # So the agent may hold only the start of it.
-    closing_anchors: list[str] = field(default_factory=list)  # See `Reply.closing_anchors`.
+    The ledger stores these. To rename a field, keep its stored name with `field(name=...)`.
+    """
+
+    hidden: list[Json]  # The denied rounds, each with its errors.
+    hidden_length: int  # How much of `text` came from those rounds.
+    final: list[Json] | None  # The last turn. None until it has ended.
+    answers: list[Answer]
+    text: str  # What the agent was sent, `squeezed`.
+    calls: list[tuple[str, str, Json]]  # Id, tool and arguments, likewise.
+    streamed: bool  # So the agent may hold only the start of it.
+    closing_anchors: list[str]  # See `Reply.closing_anchors`.
 
 
 class Thread(Struct):

@@ -1,8 +1,9 @@
 """What every API's reply has in common: one response for the agent, built from one or more rounds."""
 
+import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, Literal
 
 from policy.types import Json
@@ -14,6 +15,9 @@ from proxy.jsontext import loads, loads_marked
 
 MAX_PARTS = 10_000  # Choices, blocks, items and passages of one round. Each takes far more memory than bytes.
 MAX_REREAD = 64 << 20  # Characters, for pieces that can only be understood with all that came before them.
+
+# Compatible servers keep a model's hidden state in fields of their own, and need it back.
+_MODEL_STATE = re.compile(r"reasoning|thinking|thought|signature|encrypted|extra_content|provider_specific")
 
 Piece = bytes | Text
 Interruption = Literal["blocked", "length"] | None  # The stop reason of a reply that a processor ends.
@@ -30,6 +34,7 @@ class Reply(ABC):
         self.request = request
         self.streamed = streamed  # The agent gets events rather than one document.
         self.live = live  # Text and reasoning go out as they arrive, rather than in `finish`.
+        self.checks_text = filtered  # A processor reads the text, live or not.
         self.filtered = filtered and live  # Live text comes out of `feed` as `Text`, to be sent by `say`.
         self.id = ""
         self.rounds = 0
@@ -173,6 +178,11 @@ def reread(so_far: int, text: str) -> int:
     if so_far + len(text) > MAX_REREAD:
         raise too_large(f"{MAX_REREAD >> 20} MiB for pieces that have to be read again")
     return so_far + len(text)
+
+
+def as_input(output: Json, keys: Container[str]) -> Json:
+    """A part of a reply with only what may stand in a request. Providers refuse some of their own fields."""
+    return {key: value for key, value in output.items() if key in keys or _MODEL_STATE.search(key)}
 
 
 def unique_id(sent: str, taken: set[str], prefix: str) -> str:

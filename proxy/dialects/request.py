@@ -206,7 +206,7 @@ class Request(ABC):
     def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
         """This request again after the `hidden` rounds, of which `latest` is the last one's errors."""
         document = self.outgoing()
-        return to_json({**carried, **document, self.history_key: self.items_of(document) + hidden})
+        return to_json({**document, self.history_key: self.items_of(document) + hidden})
 
     def system_parts(self) -> Iterator[Part]:
         """The system prompt, where it stands outside the history."""

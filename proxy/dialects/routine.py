@@ -70,8 +70,8 @@ class ResponsesDelta(Struct, gc=False):
     ]
     item_id: str
     output_index: int
-    sequence_number: int
     delta: str
+    sequence_number: int | None = None
     content_index: int = 0
     item: None = None
     response: None = None

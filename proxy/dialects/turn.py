@@ -65,6 +65,7 @@ class Turn(Struct):
     forked: bool = False  # Several choices, which one further request cannot serve.
     reordered: bool = False  # Something followed a call, and the agent gets calls last.
     objection: str = ""  # Set to refuse the turn's text: what the model is told.
+    has_usage: bool = False  # Else the provider did not say, and these two are unknown.
     input_tokens: int = 0
     output_tokens: int = 0
 
@@ -123,6 +124,13 @@ def _flaw(arguments: Json) -> str:
             return ""
         level = deeper
     return f"are nested deeper than {MAX_ARGUMENT_DEPTH} levels"
+
+
+def tokens_of(turns: list[Turn]) -> tuple[int, int] | None:
+    """The input and output tokens of all rounds, unless some are unknown."""
+    if not all(turn.has_usage for turn in turns):
+        return None
+    return sum(turn.input_tokens for turn in turns), sum(turn.output_tokens for turn in turns)
 
 
 def token_count(usage: Any, key: str) -> int:

@@ -11,12 +11,13 @@ from proxy.errors import StartupError
 from proxy.launch.plan import Plan, merged, parse_settings, read_settings, table
 
 BASE_URL = "ANTHROPIC_BASE_URL"
+FOUNDRY_URL, FOUNDRY_RESOURCE = "ANTHROPIC_FOUNDRY_BASE_URL", "ANTHROPIC_FOUNDRY_RESOURCE"
 MANAGED = Path(
     {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}.get(
         sys.platform, "/etc/claude-code"
     )
 )
-_CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+_CLOUDS = ("BEDROCK", "VERTEX", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
 _DETOURS = ("ANTHROPIC_UNIX_SOCKET", *(f"CLAUDE_CODE_USE_{cloud}" for cloud in _CLOUDS))
 _TRANSPORT = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS")
 
@@ -41,22 +42,41 @@ def prepare(plan: Plan) -> None:
     trusted = _trusts_project(plan, state)
     for name, layer in deciding.items():
         value = str(layer.variables[name])
-        if name in _DETOURS and value.lower() not in ("", "0", "false", "no", "off"):
+        if name in _DETOURS and _is_on(value):
             raise StartupError(
                 f"{layer.source} sets {name}, with which Claude Code would go around the proxy"
             )
         if name.upper() in _TRANSPORT and (trusted or not layer.from_project):
             plan.environ[name] = value  # It is now the proxy that has to reach the provider.
-    source, variables, from_project = deciding.get(BASE_URL, layers[0])
+    values = {name: str(layer.variables[name]) for name, layer in deciding.items()}
+    on_foundry = _is_on(values.get("CLAUDE_CODE_USE_FOUNDRY", ""))
+    variable = FOUNDRY_URL if on_foundry else BASE_URL
+    named_by, url = variable, values.get(variable)
+    if on_foundry and not url:
+        named_by, url = FOUNDRY_RESOURCE, _foundry_url(values.get(FOUNDRY_RESOURCE, ""))
+    source, _, from_project = deciding.get(named_by, layers[0])
     if from_project and not (trusted or plan.upstream):
         raise StartupError(
-            f"{source} sets {BASE_URL}, and Claude Code does not trust this folder yet. "
+            f"{source} sets {named_by}, and Claude Code does not trust this folder yet. "
             "If your key should go there, name it with --upstream"
         )
-    plan.variables[BASE_URL] = plan.route_main(variables.get(BASE_URL), f"{BASE_URL} in {source}", "")
+    routed = {variable: plan.route_main(url, f"{named_by} in {source}", "")}
+    if on_foundry:
+        routed[FOUNDRY_RESOURCE] = ""  # Claude Code refuses to have both.
+    plan.variables |= routed
     path = plan.scratch / "settings.json"  # Not on the command line, since the user's own may hold keys.
-    plan.files[path] = json.dumps(merged(own, {"env": {BASE_URL: plan.variables[BASE_URL], **plan.no_proxy}}))
+    plan.files[path] = json.dumps(merged(own, {"env": routed | plan.no_proxy}))
     plan.arguments[:0] = "--settings", str(path)
+
+
+def _is_on(value: str) -> bool:
+    return value.lower() not in ("", "0", "false", "no", "off")
+
+
+def _foundry_url(resource: str) -> str:
+    if not resource:
+        raise StartupError(f"Claude Code is set to Foundry, which needs {FOUNDRY_URL} or {FOUNDRY_RESOURCE}")
+    return f"https://{resource}.services.ai.azure.com/anthropic"
 
 
 def _settings_files(plan: Plan) -> list[Layer]:
@@ -75,10 +95,8 @@ def _settings_files(plan: Plan) -> list[Layer]:
 def _managed_files() -> Iterator[Layer]:
     for path in MANAGED / "managed-settings.json", *sorted(MANAGED.glob("managed-settings.d/*.json")):
         variables = _variables_in(path)
-        if variables.get(BASE_URL):
-            raise StartupError(
-                f"{path} sets {BASE_URL}, which nothing overrides. Point it at `callgate serve`"
-            )
+        for name in filter(variables.get, (BASE_URL, FOUNDRY_URL, FOUNDRY_RESOURCE)):
+            raise StartupError(f"{path} sets {name}, which nothing overrides. Point it at `callgate serve`")
         yield Layer(str(path), variables)
 
 

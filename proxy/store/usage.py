@@ -29,12 +29,14 @@ SCHEMA = Schema(
             )""",
             "CREATE INDEX unknown_callers_expires ON unknown_callers (expires)",
         ],
+        ["ALTER TABLE usage ADD COLUMN without_usage BIGINT NOT NULL DEFAULT 0"],
     ),
     expiring=("unknown_callers",),
 )
 _ADD_USAGE = """ON CONFLICT (day, team, agent) DO UPDATE SET requests = usage.requests + excluded.requests,
     input_tokens = usage.input_tokens + excluded.input_tokens,
-    output_tokens = usage.output_tokens + excluded.output_tokens, last_seen = excluded.last_seen"""
+    output_tokens = usage.output_tokens + excluded.output_tokens, last_seen = excluded.last_seen,
+    without_usage = usage.without_usage + excluded.without_usage"""
 _ADD_UNKNOWN = """ON CONFLICT (caller, address) DO UPDATE SET client = excluded.client,
     requests = unknown_callers.requests + excluded.requests, expires = excluded.expires"""
 
@@ -46,6 +48,7 @@ class Spend(Struct):
     input_tokens: int
     output_tokens: int
     last_seen: float
+    without_usage: int  # Requests whose tokens are unknown, and so not in the sums.
 
 
 class UnknownCaller(Struct):
@@ -69,8 +72,9 @@ class Usage:
         await store.db.migrate(SCHEMA)
         return cls(store)
 
-    def count(self, team: str, agent: str, input_tokens: int, output_tokens: int) -> None:
-        self._add_spend(Spend(team, agent, 1, input_tokens, output_tokens, time.time()))
+    def count(self, team: str, agent: str, tokens: tuple[int, int] | None) -> None:
+        """One request, with its input and output tokens if the provider reported them."""
+        self._add_spend(Spend(team, agent, 1, *(tokens or (0, 0)), time.time(), int(tokens is None)))
 
     def note_unknown(self, caller: str, address: str, client: str) -> None:
         self._add_unknown(UnknownCaller(caller, address, client[:MAX_TEXT], 1, time.time()))
@@ -81,6 +85,7 @@ class Usage:
             known.requests += new.requests
             known.input_tokens += new.input_tokens
             known.output_tokens += new.output_tokens
+            known.without_usage += new.without_usage
             known.last_seen = max(known.last_seen, new.last_seen)
 
     def _add_unknown(self, new: UnknownCaller) -> None:
@@ -122,7 +127,8 @@ class Usage:
             f"CAST(sum({name}) AS BIGINT)" for name in ("requests", "input_tokens", "output_tokens")
         )
         agent, groups = ("agent", "team, agent") if by_agent else ("''", "team")
-        query = f"SELECT team, {agent}, {sums}, max(last_seen) FROM usage WHERE day >= $1 GROUP BY {groups}"
+        columns = f"team, {agent}, {sums}, max(last_seen), CAST(sum(without_usage) AS BIGINT)"
+        query = f"SELECT {columns} FROM usage WHERE day >= $1 GROUP BY {groups}"
         return [Spend(*row) for row in await self._db.scan(f"{query} ORDER BY {groups}", int(since // DAY))]
 
     async def unknown_callers(self) -> list[UnknownCaller]:

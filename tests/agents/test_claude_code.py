@@ -76,3 +76,9 @@ def test_an_outbound_proxy_in_its_settings_is_used_to_reach_the_provider(desk, p
     del desk.env["NO_PROXY"]
     desk.write(desk.home / ".claude/settings.json", json.dumps({"env": {"HTTP_PROXY": provider.origin}}))
     check(desk.run(*CLAUDE, ANTHROPIC_BASE_URL=dead_end), desk, provider)
+
+
+def test_it_finishes_after_a_denial_on_foundry(desk, provider):
+    env = {"ANTHROPIC_FOUNDRY_BASE_URL": f"{provider.origin}/anthropic", "ANTHROPIC_FOUNDRY_API_KEY": "dummy"}
+    last = check(desk.run(*CLAUDE, CLAUDE_CODE_USE_FOUNDRY="1", **env), desk, provider)
+    assert last.path.startswith("/anthropic/v1/messages")

@@ -86,6 +86,24 @@ def test_it_says_so_when_no_traffic_came_through(desk):
     assert "no request came through" in desk.run("true").stderr
 
 
+def test_it_says_so_when_only_side_routes_came_through(desk):
+    script = "import os, urllib.request; urllib.request.urlopen(os.environ['OPENAI_BASE_URL'] + '/models')"
+    summary = desk.run(sys.executable, "-c", script).stderr
+    assert "nothing was judged" in summary and "allowed" not in summary
+
+
+def test_it_says_so_when_no_tools_were_offered(desk, provider):
+    provider.play("```sh\nls\n```")
+    summary = desk.run(*AGENT).stderr
+    assert "nothing was judged" in summary and "allowed" not in summary
+
+
+def test_refused_requests_are_counted_and_logged(desk, provider):
+    summary = desk.run(*AGENT, "OPENAI_BASE_URL/threads/runs", status=1).stderr
+    assert "nothing was judged" in summary and "1 request refused" in summary and "threads/runs" in summary
+    assert "threads/runs" in desk.execute(CALLGATE, "log").stdout
+
+
 def test_nothing_is_written_while_the_agent_runs(desk, provider, tmp_path):
     provider.play(shell(DENIED), "Done.")
     config = desk.write(tmp_path / "config.yaml", "log: {stdout: true}")

@@ -103,13 +103,65 @@ def test_routes_without_calls_pass_through(proxy, provider, route):
         *["POST /v1/batches", "POST /v1/messages/batches", "GET /v1/messages/batches/b1/results"],
         *["POST /v1/threads/runs", "POST /v1/realtime/client_secrets", "POST /v1/agents/sessions"],
         *["POST /v1beta/models/gemini:generateContent", "POST /model/claude/invoke", "POST /api/chat"],
-        *["POST /v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict", "POST /v1/novel"],
+        *[
+            "POST /v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict",
+        ],
     ],
 )
 def test_a_route_that_could_deliver_an_unjudged_call_is_refused(proxy, provider, route):
     status, body = send(proxy, *route.split(), b"{}")
     assert 400 <= status < 500 and not provider.requests
     assert "pass_routes" in json.loads(body)["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    "route, body",
+    [
+        ("POST /v1/alpha/search", {"model": "m", "input": [{"role": "user", "content": "Search."}]}),
+        ("POST /v1/decisions", {"model": "m", "input": [{"role": "user", "content": "Decide."}]}),
+        ("POST /v1/oauth/token", {"grant_type": "refresh_token"}),
+        ("GET /v1beta/openai/models", None),
+        ("GET /api/v1/models", None),
+        ("POST /v1/novel", {"name": "report", "tools": []}),
+        ("PATCH /v1/organization/projects/p1", {"name": "renamed"}),
+        ("POST /v1/conversations", {"items": [{"role": "user", "content": "Hi."}]}),
+    ],
+)
+def test_a_side_route_passes_with_the_callers_own_credential(proxy, provider, route, body):
+    method, path = route.split()
+    sent = json.dumps(body).encode() if body else b""
+    assert send(proxy, method, path, sent, {"Authorization": "Bearer own"})[0] == 200
+    assert provider.last.raw == sent and provider.last.headers["Authorization"] == "Bearer own"
+
+
+@cases(
+    "path, body, content_type",
+    tools=("/v1/novel", b'{"prompt": "Go.", "tools": [{"name": "bash"}]}', "application/json"),
+    messages=("/v2/chat", b'{"messages": [{"content": "Go."}]}', "text/plain"),
+    wrapped=("/v1/jobs", b'{"requests": [{"params": {"input": [{"role": "user", "content": "Go."}]}}]}', ""),
+    broken_json=("/v1/novel", b'{"messages": [', "application/json"),
+    protobuf=("/api.Chat/Complete", b"\0\0\0\0\x02\x08\x01", "application/grpc-web+proto"),
+    mistral=("/v1/conversations", b'{"agent_id": "a", "inputs": "Go."}', "application/json"),
+)
+def test_a_side_route_is_refused_if_its_body_could_start_a_turn(proxy, provider, path, body, content_type):
+    status, answer = send(proxy, "POST", path, body, {"Content-Type": content_type})
+    assert status == 403 and b"model turn" in answer and not provider.requests
+
+
+def test_a_held_key_is_lent_only_to_listed_routes(shared, provider):
+    proxy = shared(env={"CALLGATE_PROVIDER_KEY": "sk-held-by-the-proxy"})
+    assert send(proxy, "GET", "/v1/organization/admin_api_keys")[0] == 403 and not provider.requests
+    assert send(proxy, "GET", "/v1/models")[0] == 200
+
+
+def test_refusals_are_logged_up_to_a_rate(serve):
+    proxy = serve()
+    for _ in range(150):
+        send(proxy, "POST", "/v1/batches", b"{}")
+    send(proxy, "GET", "/v1/responses", headers=WEBSOCKET)
+    proxy.stop()
+    codes = [record["rule"] for record in proxy.log("--kind", "refusal", "--limit", "200")]
+    assert 60 <= codes.count("unjudged_route") <= 120 and codes.count("websocket") == 1
 
 
 @pytest.mark.parametrize("path", ["/api/chat", "/v1beta/models/gemini:generateContent"])
@@ -192,6 +244,38 @@ def closed_port():
 def test_an_unreachable_provider_is_a_502_that_names_it(connect, shared, closed_port, api):
     reply = connect(shared(upstream=f"http://127.0.0.1:{closed_port}/v1")).say("Go.").post()
     assert reply.status_code == 502 and f"127.0.0.1:{closed_port}" in error_message(reply, api)
+
+
+@pytest.fixture
+def without_upstream(shared, closed_port):
+    """Its outbound proxy is a closed port, so a request that it does send ends in a 502."""
+    return shared(upstream=None, env={"HTTPS_PROXY": f"http://127.0.0.1:{closed_port}"})
+
+
+@whole
+@pytest.mark.parametrize("key", ["local", "sk-1234", "sk-or-v1-" + "a" * 64, "sk-" + "a1" * 24, "a.b.c"])
+def test_another_providers_key_never_goes_to_an_assumed_vendor(connect, without_upstream, api, key):
+    reply = connect(without_upstream, key=key).say("Go.").post()
+    assert reply.status_code == 400 and "--upstream" in error_message(reply, api) and key not in reply.text
+
+
+@whole
+def test_a_vendors_own_key_goes_to_that_vendor_alone(connect, without_upstream, api):
+    keys = ["sk-proj-dummy", "sk-ant-api03-dummy"]
+    own, other = reversed(keys) if api == "anthropic" else keys
+    assert connect(without_upstream, key=own).say("Go.").post().status_code == 502
+    assert connect(without_upstream, key=other).say("Go.").post().status_code == 400
+    both = connect(without_upstream, key=own, headers={"api-key": "azure-key"})
+    assert both.say("Go.").post().status_code == 400
+
+
+@pytest.mark.parametrize(
+    "route", ["POST /v1/chat/completions", "POST /v1/embeddings", "GET /v1/models?key=k"]
+)
+def test_no_prompt_and_no_key_in_a_url_goes_to_an_assumed_vendor(without_upstream, route):
+    method, path = route.split()
+    status, body = send(without_upstream, method, path, b"{}" if method == "POST" else None)
+    assert status == 400 and b"--upstream" in body
 
 
 @pytest.fixture

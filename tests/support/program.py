@@ -53,7 +53,11 @@ class Proxy:
     def __init__(self, folder, upstream, *args, policy=POLICY, config=None, store=None, mode=None, env=None):
         self.folder, self.state = folder, folder / "state"
         self.env = clean_environment(folder) | ({"CALLGATE_STORE": store} if store else {}) | (env or {})
-        self.args = ["--upstream", upstream, *args, *(["--mode", mode] if mode else [])]
+        self.args = [
+            *(["--upstream", upstream] if upstream else []),
+            *args,
+            *(["--mode", mode] if mode else []),
+        ]
         for name, content in ("policy", policy), ("config", config):
             if content is not None:
                 self.args += [f"--{name}", write_yaml(folder / f"{name}.yaml", content)]

@@ -6,12 +6,15 @@ from msgspec import Struct, field
 
 from policy.types import Json
 from proxy.dialects.chat.calls import Drafts
+from proxy.dialects.reply import as_input
 from proxy.dialects.turn import Passage, Proposal
 from proxy.jsontext import dumps, member, objects, string
 
 CUT_REASONS = ("length", "content_filter", "model_length")
 ASIDES = ("reasoning_content", "reasoning", "refusal")
-_LABELS = frozenset({"id", "type", "format", "signature"})  # Repeated in each piece, so not to be joined.
+# Repeated in each piece, so not to be joined.
+_LABELS = frozenset({"id", "type", "format", "signature", "channel", "name", "phase"})
+_MESSAGE_INPUT = frozenset({"role", "content", "name", "refusal", "audio", "images", "tool_plan", "phase"})
 
 
 class Choice(Struct, eq=False):
@@ -43,7 +46,7 @@ class Choice(Struct, eq=False):
         return text
 
     def message(self, text: str) -> Json:
-        message = {key: combined(pieces) for key, pieces in self.fields.items()}
+        message = _combined_members(self.fields)
         if blocks := message.get("content"):
             message["content"] = [*blocks, {"type": "text", "text": text}] if text else blocks
         else:
@@ -52,7 +55,7 @@ class Choice(Struct, eq=False):
         return message
 
     def history_message(self) -> Json:
-        message = self.message(self.passage.text)
+        message = as_input(self.message(self.passage.text), _MESSAGE_INPUT)
         # Providers refuse some of their own empty fields, but DeepSeek wants reasoning back even if empty.
         kept = {
             k: v for k, v in message.items() if v or k == "content" or (k, v) == ("reasoning_content", "")
@@ -115,8 +118,15 @@ def combined(pieces: list[Any]) -> Any:
         for piece in alike:
             for key, value in piece.items():
                 members.setdefault(key, []).append(value)
-        return {k: next(filter(None, v), v[0]) if k in _LABELS else combined(v) for k, v in members.items()}
+        return _combined_members(members)
     return alike[-1]
+
+
+def _combined_members(members: dict[str, list[Any]]) -> Json:
+    return {
+        key: next(filter(None, pieces), pieces[0]) if key in _LABELS else combined(pieces)
+        for key, pieces in members.items()
+    }
 
 
 def _joined_by_index(items: list[Any]) -> list[Any]:

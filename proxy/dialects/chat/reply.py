@@ -210,6 +210,7 @@ class ChatReply(Reply):
             choice.proposals = choice.drafts.proposals(cut)
             turn.proposals += choice.proposals
             turn.cut |= cut
+        turn.has_usage = bool(self._usage)
         turn.input_tokens = token_count(self._usage, "prompt_tokens")
         turn.output_tokens = token_count(self._usage, "completion_tokens")
         return turn

@@ -10,7 +10,7 @@ from policy.types import Call, Json, Part, Role
 from proxy.dialects.history import Entry, ShownText, answered
 from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import Proposal
-from proxy.jsontext import member, objects, string
+from proxy.jsontext import member, objects, string, to_json
 
 _SIDES: dict[str, Side] = {
     "assistant": "model",
@@ -20,6 +20,7 @@ _SIDES: dict[str, Side] = {
     "developer": "system",
 }
 _ROLES: dict[Side, Role] = {"model": "assistant", "result": "tool", "system": "system", "user": "user"}
+_PREFILL_PARAMETERS = ("continue_final_message", "add_generation_prompt")  # vLLM's.
 
 
 class _Call(Struct, gc=False):
@@ -151,6 +152,24 @@ class ChatRequest(Request):
             return entry.hidden
         return [*entry.hidden, _marked_like(echo, {"role": "assistant", "content": rest or None, **calls})]
 
+    def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
+        """A prefill is valid only as the last message, so it becomes the start of the first hidden round."""
+        document = self.outgoing()
+        last = self.item(self.length - 1) if self.length else {}
+        if self.side(last) != "model" or not _is_prefill(last, self):
+            return to_json({**document, "messages": self.items_of(document) + hidden})
+        start = "".join(text for text, _ in texts_in(last.get("content"), ()))
+        first, *later = hidden
+        if self.side(first) == "model" and isinstance(said := first.get("content") or "", str):
+            # Mistral's answer repeats the prefill, and the others' continue it.
+            first = {**first, "content": said if said.startswith(start) else start + said}
+        messages = [*self.items_of(document)[:-1], first, *later]
+        if self.document.get("stream"):  # The agent has been sent the answer's start already.
+            document = {key: value for key, value in document.items() if key not in _PREFILL_PARAMETERS}
+        else:
+            messages.append(last)
+        return to_json({**document, "messages": messages})
+
     def instruct(self, document: Json, text: str, replace: bool) -> None:
         messages = self.items_of(document)
         if replace:
@@ -171,6 +190,12 @@ def forces_call(choice: Any) -> bool:
     if member(choice, "type") == "allowed_tools":
         return bool(member(choice.get("allowed_tools", choice), "mode") == "required")
     return isinstance(choice, dict) or choice in ("required", "any")
+
+
+def _is_prefill(message: Json, request: Request) -> bool:
+    return bool(
+        message.get("prefix") or message.get("partial") or request.document.get(_PREFILL_PARAMETERS[0])
+    )
 
 
 def _answered_call(result: Json) -> str:

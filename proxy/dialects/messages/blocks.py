@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from policy.types import Call, Json
-from proxy.dialects.reply import unique_id
+from proxy.dialects.reply import as_input, unique_id
 from proxy.dialects.turn import Passage, Proposal, cut_off, read_arguments
 from proxy.jsontext import dumps, string
 
@@ -14,6 +14,10 @@ DELTAS = {
     "thinking_delta": ("thinking", ("thinking",)),
     "signature_delta": ("signature", ("thinking",)),
     "input_json_delta": ("partial_json", ("tool_use", *HOSTED)),
+}
+_INPUT_KEYS = {
+    "text": ("type", "text", "citations"),
+    "thinking": ("type", "thinking", "signature"),
 }
 
 
@@ -66,6 +70,11 @@ class Block:
         wire = {**self.start, "id": call_id, "name": name or "unnamed", "input": arguments}
         toolset = string(self.start.get("toolset_name"))
         return Proposal(call_id, Call(name or self.kind, arguments), wire, fault, sequence=toolset)
+
+
+def input_block(block: Json) -> Json:
+    """A block of a reply as a request may hold it."""
+    return as_input(block, _INPUT_KEYS.get(string(block.get("type")), block))
 
 
 def block_events(block: Json, index: int) -> Iterator[Json]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policy.types import Call, Json
-from proxy.dialects.messages.blocks import DELTAS, HOSTED, Block, block_events
+from proxy.dialects.messages.blocks import DELTAS, HOSTED, Block, block_events, input_block
 from proxy.dialects.messages.errors import error_body
 from proxy.dialects.messages.request import block_anchor
 from proxy.dialects.reply import Interruption, Piece, Reply, reread
@@ -13,13 +13,13 @@ from proxy.dialects.routine import NOT_ROUTINE, messages_delta
 from proxy.dialects.sse import named_event
 from proxy.dialects.turn import Passage, Proposal, Text, Turn, token_count
 from proxy.errors import Failure, ProviderFailure, unreadable
-from proxy.jsontext import dumps, loads_marked, member, string
+from proxy.jsontext import dumps, loads_marked, member, objects, string
 
 _CUT = ("max_tokens", "model_context_window_exceeded", "server_timeout")
 _VOIDING = ("refusal", "schema_enforcement_failed")  # The provider itself says not to run the calls.
 _INTERRUPTIONS = {"blocked": "refusal", "length": "max_tokens"}
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-_NOT_IN_DELTA = ("id", "type", "role", "model", "content", "usage")
+_NOT_IN_DELTA = ("id", "type", "role", "model", "content", "incomplete_content", "usage")
 
 
 class MessagesReply(Reply):
@@ -106,6 +106,8 @@ class MessagesReply(Reply):
 
     def _take_message(self, event: Json) -> Iterator[Piece]:
         self._message = message = event["message"]
+        if message.get("incomplete_content"):
+            message["incomplete_content"] = self._without_unread(message["incomplete_content"])
         self._usage = dict(message.get("usage") or {})
         if not self._started:
             self.id = string(message.get("id"))
@@ -116,6 +118,11 @@ class MessagesReply(Reply):
         for index, content in enumerate(message.get("content") or ()):
             yield from self._open({"content_block": content, "index": index})
             yield from self._close(self._blocks[-1], {})
+
+    def _without_unread(self, unfinished: Any) -> list[Json]:
+        """Of the blocks that the provider left unfinished, those with no call and no text to be checked."""
+        shown = ("incomplete_thinking",) if self.checks_text else ("incomplete_thinking", "incomplete_text")
+        return [block for block in objects(unfinished) if block.get("type") in shown]
 
     def _open(self, event: Json) -> Iterator[Piece]:
         start, index = event["content_block"], event.get("index")
@@ -188,6 +195,16 @@ class MessagesReply(Reply):
             yield Text(block.passage, "", last=True)
         if block.index is not None:
             yield _event({**event, "type": "content_block_stop", "index": block.index})
+        if event.get("incomplete"):
+            self._discard(block)
+
+    def _discard(self, block: Block) -> None:
+        """Clients drop a block that closes as incomplete, and the next one takes its index."""
+        self._blocks.remove(block)
+        if block.passage:
+            self.passages.remove(block.passage)
+        if block.index == self._next_index - 1:
+            self._next_index -= 1
 
     def close_passages(self) -> Iterator[Piece]:
         for block in self._blocks:
@@ -202,6 +219,9 @@ class MessagesReply(Reply):
         if not aborted and not (self._message and (reason or self.ended)):
             raise unreadable("the stream ended before the message did")
         turn = Turn([], self.passages, cut=reason in _CUT + _VOIDING, aborted=aborted)
+        # Where another model took over, the calls of the one before it are void.
+        last_fallback = max((at for at, b in enumerate(self._blocks) if b.kind == "fallback"), default=0)
+        self._blocks[:last_fallback] = [block for block in self._blocks[:last_fallback] if not block.is_held]
         taken_ids: set[str] = set()
         for block in self._blocks:
             if block.is_held:
@@ -217,6 +237,7 @@ class MessagesReply(Reply):
         container = member(self._closing.get("delta"), "container") or self._message.get("container")
         if container_id := member(container, "id"):
             self.carried = {"container": container_id}  # Code that made a call is waiting in there.
+        turn.has_usage = bool(self._usage)
         turn.input_tokens = sum(token_count(self._usage, key) for key in _INPUT_TOKENS)
         turn.output_tokens = token_count(self._usage, "output_tokens")
         return turn
@@ -228,7 +249,7 @@ class MessagesReply(Reply):
                 content.append(self._proposals[block].wire)
             elif not block.is_held and not (block.passage and not block.passage.text.strip()):
                 content.append(block.whole())  # Blank text is left out, since history may not have any.
-        return [{"role": "assistant", "content": content}] if content else []
+        return [{"role": "assistant", "content": list(map(input_block, content))}] if content else []
 
     def say(self, passage: Passage, text: str) -> bytes:
         passage.shown.append(text)

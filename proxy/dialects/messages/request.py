@@ -11,7 +11,7 @@ from policy.types import Call, Json, Part, Role
 from proxy.dialects.history import Entry, ShownText, answered, is_random
 from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import Proposal
-from proxy.jsontext import member, objects, string
+from proxy.jsontext import loads, member, objects, string, to_json
 
 # Anthropic defines these tools, but the agent runs them.
 _CLIENT_TOOL = re.compile(r"custom|bash|text_editor|computer|memory|browser|wait")
@@ -88,7 +88,10 @@ class MessagesRequest(Request):
             role: Role = "system" if message.role == "system" else "user"
             if isinstance(content, str):
                 self._add_to_preamble(role, content)
-            elif blocks := [self._skimmed(block) for block in content if block.text or block.source]:
+                continue
+            if role == "system":
+                self.offers_tools |= any(block.type == "tool_addition" for block in content)
+            if blocks := [self._skimmed(block) for block in content if block.text or block.source]:
                 self._add_to_preamble(role, blocks)
 
     def _skim_turn(self, at: int, blocks: list[_Block]) -> None:
@@ -109,13 +112,19 @@ class MessagesRequest(Request):
             return {"text": block.text}
         return {"source": blake2b(block.source).hexdigest() if self.first_message is None else ""}
 
+    def _tools(self) -> list[Json]:
+        """Every tool on offer. A history can define more, and a compaction keeps those."""
+        blocks = [block for message in self.items for block in objects(message.get("content"))]
+        blocks += [change for block in blocks for change in objects(block.get("tool_changes"))]
+        added = [member(b.get("tool"), "definition") for b in blocks if b.get("type") == "tool_addition"]
+        return objects(self.document.get("tools")) + objects(added)
+
     def schema(self, tool: str) -> Json | None:
-        offers = objects(self.document.get("tools"))
-        return next((offer.get("input_schema") for offer in offers if offer.get("name") == tool), None)
+        return next((offer.get("input_schema") for offer in self._tools() if offer.get("name") == tool), None)
 
     def hosted_offers(self) -> list[Call]:
         offers = [Call("mcp", server, hosted=True) for server in objects(self.document.get("mcp_servers"))]
-        for offer in objects(self.document.get("tools")):
+        for offer in self._tools():
             kind = string(offer.get("type"))
             if kind and not _CLIENT_TOOL.match(kind) and kind != "mcp_toolset":
                 offers.append(Call(_TOOL_VERSION.sub("", kind), offer, hosted=True))
@@ -146,8 +155,9 @@ class MessagesRequest(Request):
             elif kind == "thinking":
                 yield Part("reasoning", role, string(block.get("thinking")))
             elif kind == "tool_result":
+                call_id, failed = string(block.get("tool_use_id")), block.get("is_error") is True
                 for text, text_place in _block_texts(block, place):
-                    yield Part("result", "tool", text, string(block.get("tool_use_id")), place=text_place)
+                    yield Part("result", "tool", text, call_id, place=text_place, failed=failed)
             elif kind == "text" or role != "assistant":
                 for text, text_place in _block_texts(block, place):
                     yield Part("text", role, text, place=text_place)
@@ -189,6 +199,18 @@ class MessagesRequest(Request):
             elif block.get("type") == "tool_use" or _identity(block) not in hidden_marks:
                 rest.append(block)
         return _with_cache_mark(entry.hidden + ([{**echo, "content": rest}] if rest else []), echo)
+
+    def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
+        document = self.outgoing()
+        document["messages"] = self.items_of(document) + hidden
+        # Each of these tokens is valid only with the very request that it was issued for.
+        document.pop("fallback_credit_token", None)
+        if isinstance(resumption := loads(to_json(document.get("resumption"))), dict):
+            document["resumption"] = {key: value for key, value in resumption.items() if key != "token"}
+        if container := carried.get("container"):
+            own = loads(to_json(document.get("container")))
+            document["container"] = {**own, "id": container} if isinstance(own, dict) else container
+        return to_json(document)
 
     def instruct(self, document: Json, text: str, replace: bool) -> None:
         kept = [] if replace else _as_blocks(document.get("system"))

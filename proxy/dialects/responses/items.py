@@ -3,7 +3,7 @@
 from typing import Literal
 
 from policy.types import Call, Json
-from proxy.dialects.reply import unique_id
+from proxy.dialects.reply import as_input, unique_id
 from proxy.dialects.turn import Proposal, read_arguments
 from proxy.jsontext import dumps, member, string
 
@@ -21,16 +21,41 @@ _CALLS: dict[str, tuple[str, tuple[str, ...]]] = {
     "computer_call": ("computer", ("action", "actions")),
     "video_read_call": ("video_read", ()),
     "video_metadata_call": ("video_metadata", ()),
+    "openrouter:apply_patch": ("apply_patch", ("operation",)),
+    "openrouter:bash": ("bash", ("arguments",)),
+    "openrouter:shell": ("shell", ("action",)),
+    "openrouter:text_editor": ("text_editor", ()),
+}
+_ANSWERED_AS = {
+    "openrouter:apply_patch": "apply_patch_call",
+    "openrouter:bash": "function_call",
+    "openrouter:shell": "shell_call",
 }
 RESULT_ENDINGS = ("_output", "mcp_approval_response")
 _BOOKKEEPING = frozenset({"type", "id", "call_id", "status", "execution", "caller", "created_by", "async"})
 _HOSTED = {
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
     *("mcp_call", "mcp_list_tools", "clock_call", "program", "multi_agent_call"),
+    *("x_search_call", "code_execution_call", "view_image_call", "view_x_video_call"),  # xAI's.
+    *(
+        f"openrouter:{tool}"
+        for tool in (
+            *("advisor", "browser_use", "code_interpreter", "datetime", "experimental__search_models"),
+            *("file_search", "files", "fusion", "image_generation", "mcp", "memory", "subagent"),
+            *("tool_search", "web_fetch", "web_search"),
+        )
+    ),
+}
+# OpenRouter runs a command itself or hands it to the agent. One that it ran comes with its outcome.
+_OUTCOME_KEYS = ("container_id", "exitCode", "stdout", "stderr", "output", "error")
+_INPUT_KEYS = {
+    "message": frozenset({"type", "id", "role", "content", "phase", "status"}),
+    "reasoning": frozenset({"type", "id", "summary", "content", "status", "format"}),
 }
 _PLAIN = {
     *("message", "reasoning", "reasoning_deadline", "compaction", "agent_message", "additional_tools"),
     *("mcp_approval_response", "current_time_reminder", "configuration_update"),
+    *("context_compaction", "compaction_summary", "compaction_trigger", "openrouter:armor_blocked"),
 }
 # A computer call can only be answered with a screenshot. This is a PNG of one blank pixel.
 _BLANK_SCREEN = (
@@ -45,9 +70,20 @@ def nature(item: Json) -> Nature:
         return "plain"
     in_container = kind == "shell_call" and member(item.get("environment"), "type") == "container_reference"
     optional_site = kind not in _CALLS or kind.startswith(("tool_search", "video"))
-    if kind in _HOSTED or in_container or (optional_site and item.get("execution") == "server"):
+    has_run = kind.startswith("openrouter:") and any(item.get(key) is not None for key in _OUTCOME_KEYS)
+    if (
+        kind in _HOSTED
+        or in_container
+        or (has_run and kind in _CALLS)
+        or (optional_site and item.get("execution") == "server")
+    ):
         return "hosted"
     return "call" if kind in _CALLS else "unknown"
+
+
+def input_item(item: Json) -> Json:
+    """An output item as a request may hold it. A call keeps unknown keys, in which servers sign it."""
+    return as_input(item, _INPUT_KEYS.get(string(item.get("type")), item.keys() - {"created_by"}))
 
 
 def call_id_of(item: Json) -> str:
@@ -77,6 +113,10 @@ def read_call(item: Json) -> tuple[Call, str]:
     if kind == "custom_tool_call":
         text = item.get("input") or ""
         arguments, fault = ({"input": text}, "") if isinstance(text, str) else ({}, "its input is not text")
+    elif kind == "openrouter:bash":  # An agent may read the command from either field.
+        arguments, fault = read_arguments(item.get("arguments"))
+        if (command := item.get("command")) and arguments.setdefault("command", command) != command:
+            fault = "it names two different commands"
     elif len(keys) == 1:
         arguments, fault = read_arguments(item.get(keys[0]))
     else:
@@ -112,6 +152,8 @@ def as_judged(proposal: Proposal) -> Json:
     if not proposal.original:
         return wire
     keys = _CALLS[wire["type"]][1]
+    if wire["type"] == "openrouter:bash":
+        return {**wire, "arguments": dumps(arguments).decode(), "command": arguments.get("command")}
     if len(keys) != 1 or keys == ("input",):
         return wire | arguments
     return {**wire, keys[0]: dumps(arguments).decode() if isinstance(wire[keys[0]], str) else arguments}
@@ -120,8 +162,9 @@ def as_judged(proposal: Proposal) -> Json:
 def error_items(call: Json, text: str) -> list[Json]:
     kind = string(call.get("type"))
     said = {"role": "user", "content": text}  # For the results that have no place for words.
-    if kind not in _CALLS:
+    if kind not in _CALLS or kind == "openrouter:text_editor":
         return [said]
+    kind = _ANSWERED_AS.get(kind, kind)
     if kind == "mcp_approval_request":
         return [
             {

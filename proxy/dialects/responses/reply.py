@@ -9,7 +9,14 @@ from policy.types import Json
 from proxy.dialects.history import Thread
 from proxy.dialects.openai_errors import error_body
 from proxy.dialects.reply import Interruption, Piece, Reply
-from proxy.dialects.responses.items import as_judged, has_object_arguments, nature, proposal_of, read_call
+from proxy.dialects.responses.items import (
+    as_judged,
+    has_object_arguments,
+    input_item,
+    nature,
+    proposal_of,
+    read_call,
+)
 from proxy.dialects.responses.request import ResponsesRequest, item_anchors
 from proxy.dialects.responses.slots import STREAMED_CALLS, WORDS, Slot, item_events, text_part
 from proxy.dialects.routine import NOT_ROUTINE, responses_delta
@@ -38,7 +45,7 @@ class ResponsesReply(Reply):
         self._sent: list[Slot] = []  # The items in the agent's stream, over all rounds.
         self._output: list[Json] | None = None  # The agent's view, once finished.
         self._round_ids: list[str] = []
-        self._aborted = False
+        self._aborted = self._numbers_events = False
 
     def begin(self) -> None:
         super().begin()
@@ -60,7 +67,7 @@ class ResponsesReply(Reply):
             slot.pieces.append(event.delta)
             self.held += len(event.delta)
             return b""
-        in_step = slot.index == event.output_index and self._sequence == event.sequence_number
+        in_step = slot.index == event.output_index and self._is_next(event.sequence_number)
         if not in_step or slot.done or slot.sealed or self.filtered:
             return None
         if event.type == "response.output_text.delta":
@@ -155,6 +162,7 @@ class ResponsesReply(Reply):
                 {"status": kind.removeprefix("response."), "output": [], **event["response"]}
             )
         if kind in _OPENING and self.rounds == 1:
+            self._numbers_events = "sequence_number" in event
             return self._open(event)
         return ()
 
@@ -291,13 +299,14 @@ class ResponsesReply(Reply):
             if not slot.done or item.get("status") == "incomplete" or (is_at_the_cut and not looks_whole):
                 proposal.fault = cut_off(proposal.fault)
             turn.proposals.append(proposal)
+        turn.has_usage = bool(self._response.get("usage"))
         turn.input_tokens = token_count(self._response.get("usage"), "input_tokens")
         turn.output_tokens = token_count(self._response.get("usage"), "output_tokens")
         return turn
 
     def model_turn(self, turn: Turn) -> list[Json]:
         items = [self._proposals[slot].wire if slot in self._proposals else slot.item for slot in self._slots]
-        items = [item for item in items if nature(item) != "unknown"]
+        items = [input_item(item) for item in items if nature(item) != "unknown"]
         while items and items[-1].get("type") == "reasoning":
             items.pop()  # Reasoning is refused without the item that followed it.
         replayable = [
@@ -384,10 +393,14 @@ class ResponsesReply(Reply):
         return b"".join(map(self._event, events))
 
     def _relayed(self, event: Json, data: bytes, index: int | None = None) -> bytes:
-        if data and event.get("sequence_number") == self._sequence and event.get("output_index") == index:
+        if data and self._is_next(event.get("sequence_number")) and event.get("output_index") == index:
             self._sequence += 1
             return named_event(event["type"], data)
         return self._event(event if index is None else {**event, "output_index": index})
+
+    def _is_next(self, number: Any) -> bool:
+        """Codex asks for deltas without numbers. A server that numbers nothing gets its events numbered."""
+        return bool(number == self._sequence or (number is None and self._numbers_events))
 
     def _event(self, event: Json) -> bytes:
         self._sequence += 1

@@ -21,7 +21,10 @@ from proxy.dialects.responses.items import (
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import loads, member, objects, string, to_json
 
-_CLIENT_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "video")
+_CLIENT_TOOLS = (
+    *("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "video"),
+    "openrouter:apply_patch",
+)
 _MESSAGE_SIDES: dict[str, Side] = {"assistant": "model", "system": "system", "developer": "system"}
 
 
@@ -239,6 +242,8 @@ class ResponsesRequest(Request):
 
 def _is_run_by_the_agent(kind: str, tool: Json) -> bool:
     is_local_shell = kind == "shell" and "container" not in string(member(tool.get("environment"), "type"))
+    if kind == "openrouter:bash":
+        return bool(member(tool.get("parameters"), "engine") != "openrouter")
     return kind.startswith(_CLIENT_TOOLS) or is_local_shell or tool.get("execution") == "client"
 
 
