@@ -1,20 +1,22 @@
 """Takes a request's system, user and tool-result text through the processors."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial, reduce
 from operator import getitem
 from typing import Any
 
 from msgspec.structs import replace
 
-from policy.types import Part
-from proxy.dialects.request import Place, Request
+from policy.types import Json, Part
+from proxy.dialects.request import Place, Request, texts_in
+from proxy.jsontext import member
 from proxy.processors.base import Abort
 from proxy.processors.placeholders import Placeholders, with_strings
 from proxy.processors.stage import AT_ONCE, INLINE_CHARACTERS, Breakdown, Outcome, Stage, Stopped
 
 INLINE_BODY_BYTES = 512 << 10  # Searching for known values is far quicker than scanning.
+BESIDE_THE_HISTORY = (("prediction",), ("prompt",))  # How the places of those texts start.
 WITHHELD = "[callgate withheld this text.]"
 
 
@@ -25,7 +27,7 @@ class Inputs:
 
     @cached_property
     def parts(self) -> list[Part]:
-        return list(self.request.parts())
+        return [*self.request.parts(), *_beside_the_history(self.request.document)]
 
     async def process(self, stages: Sequence[Stage]) -> None:
         """Raises Stopped. What the processors had not finished with by then is withheld."""
@@ -55,7 +57,9 @@ class Inputs:
         for at, part in enumerate(self.parts):
             if part.role != "assistant" and part.kind in ("text", "result"):
                 item = part.place[1] if len(part.place) > 1 else 0
-                is_latest = latest or (part.role != "system" and int(item) >= first_item)
+                is_latest = latest or (
+                    part.role != "system" and (isinstance(item, str) or item >= first_item)
+                )
                 (latest if is_latest else earlier).append(at)
         return earlier, latest
 
@@ -130,6 +134,18 @@ class Inputs:
             await asyncio.to_thread(work)
         else:
             work()
+
+
+def _beside_the_history(document: Json) -> Iterator[Part]:
+    """A predicted output, which is often a whole file, and the values for a stored prompt."""
+    found = list(texts_in(member(document.get("prediction"), "content"), ("prediction", "content")))
+    variables = member(document.get("prompt"), "variables")
+    for name, value in variables.items() if isinstance(variables, dict) else ():
+        place: Place = ("prompt", "variables", name)
+        if isinstance(value, dict):
+            value, place = value.get("text"), (*place, "text")
+        found += texts_in(value, place)
+    return (Part("text", "user", text, place=place) for text, place in found)
 
 
 async def _outcomes(stage: Stage, parts: dict[int, Part]) -> list[Outcome]:

@@ -17,6 +17,8 @@ _GAP = r"[ \x{a0}\x{202f}]"
 _DASH = r"[\x{2010}-\x{2013}-]"  # Models write numbers with hyphens that do not break.
 _BREAK = r"[ \x{a0}\x{202f}\x{2010}-\x{2013}.-]"
 _LETTER = r"A-Za-z0-9\x{c0}-\x{d6}\x{d8}-\x{f6}\x{f8}-\x{24f}"
+# Greek, Cyrillic, Armenian, Hebrew, Arabic and Devanagari, in which a space shows where a word starts.
+_OTHER_LETTER = r"\x{386}-\x{481}\x{48a}-\x{556}\x{561}-\x{587}\x{5d0}-\x{5ea}\x{620}-\x{64a}\x{900}-\x{963}"
 _IS = r"""(?i:[ _-]?(?:number|num|no|nr|id))?\\?["']?(?i: is| at| on)?[ .:=#*]{0,5}(?:\\?["'])?"""
 _IN_A_NUMBER = re.compile(r"\d\.\Z")
 _IN_A_CODE = re.compile(r"(?:\d[.-]|[A-Z]{2}-)\Z")
@@ -157,13 +159,17 @@ _FOURS = rf"(?:2[2-7]|[3-6]\d)\d\d(?:{_BREAK}\d{{4}}){{3}}"
 _NINO = rf"[A-CEGHJ-PR-TW-Z][A-CEGHJ-NPR-TW-Z](?:{_GAP}?\d\d){{3}}{_GAP}?[A-D]"
 _OPENING = r"(?:\\[nrt])?"
 _LOCAL_NUMBER = rf"\d{{3}}{_BREAK}\d{{4}}"
+_MAILBOX = (
+    rf"[{_LETTER}][{_LETTER}_.%+-]*(?:'[{_LETTER}_.+-]{{2,}})?|[{_OTHER_LETTER}][{_OTHER_LETTER}0-9_.+-]*"
+)
+_LABEL = rf"[{_LETTER}{_OTHER_LETTER}][{_LETTER}{_OTHER_LETTER}-]*"
+_DOMAIN = rf"(?:{_LABEL}\.)+(?:[A-Za-z]{{2,}}|[{_OTHER_LETTER}]{{2,}})"
 
 PATTERNS: dict[Kind, list[Pattern]] = {
     "email": [
         Pattern(
             "email",
-            rf"{_OPENING}([{_LETTER}][{_LETTER}_.%+-]*(?:'[{_LETTER}_.+-]{{2,}})?"
-            rf"(?:@|%40)(?:[{_LETTER}][{_LETTER}-]*\.)+[A-Za-z]{{2,}})",
+            rf"{_OPENING}((?:{_MAILBOX})(?:@|%40){_DOMAIN})",
             _is_email,
             # A URL's user and password, or a decorator after an escaped line break.
             not_after=re.compile(r"""://[^\s/"',]*\Z|\\\Z"""),

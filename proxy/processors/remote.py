@@ -15,6 +15,7 @@ from policy.types import Call, Json, Part
 from proxy.addresses import is_web_address
 from proxy.jsontext import dumps, loads
 from proxy.processors.base import Abort, Processor, Roles, Seconds, Side
+from proxy.processors.inputs import BESIDE_THE_HISTORY
 from proxy.processors.talk import Talk
 
 PIECE = 16_000  # Characters sent at once. Longer text goes in pieces, since servers drop what does not fit.
@@ -149,7 +150,8 @@ class Judge(Remote, kw_only=True):
         fence = f"====={secrets.token_hex(8)}====="  # The text cannot close a fence that it cannot guess.
         material = f"{fence}\n{text}\n{fence}"
         if what in ("reply", "tool call"):
-            asked = next((part.text for part in reversed(talk.parts) if part.role == "user"), "")
+            written = (part for part in reversed(talk.parts) if part.place[:1] not in BESIDE_THE_HISTORY)
+            asked = next((part.text for part in written if part.role == "user"), "")
             material = (
                 f"For context, the user last said: {dumps(asked[-QUOTED_REQUEST:]).decode()}\n\n{material}"
             )

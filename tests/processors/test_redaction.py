@@ -39,6 +39,21 @@ def proxy(guarded):
     return guarded(*USUAL)
 
 
+@only("chat", "responses")
+def test_a_predicted_output_and_prompt_variables_are_input_too(connect, proxy, provider, agent):
+    text = f"token = {TOKEN}, owner = {EMAIL}"
+    beside = {
+        "chat": {"prediction": {"type": "content", "content": [{"type": "text", "text": text}]}},
+        "responses": {
+            "prompt": {"id": "p", "variables": {"a": text, "b": {"type": "input_text", "text": text}}}
+        },
+    }
+    provider.play("Done.")
+    connect(proxy, **beside[agent.api]).run()
+    sent = provider.last.raw.decode()
+    assert TOKEN not in sent and EMAIL not in sent and "owner = [EMAIL_" in sent
+
+
 def using(label, make):
     """A model that makes one call with the first placeholder that it was sent, and then stops."""
     made = []
