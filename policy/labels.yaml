@@ -97,8 +97,6 @@ labels:
   - add: outbound
     tool:
       - send
-      - mail
-      - email
       - "*send_*"
       - "*_send"
       - "send?mail*"
@@ -118,5 +116,8 @@ labels:
       - "*add_*comment*"
       - "*create_gist*"
       - "*create_pull_request*"
+  - add: outbound
+    tool: [mail, email]
+    when: tool.matches('(?i)(^|__|[./:])e?mail$')  # But not read_email.
   - remove: outbound
     tool: [send_input, "collaboration.*"]  # Codex talking to its own subagents.

@@ -10,6 +10,7 @@ from policy.arguments import Unjudgeable, parse_object
 from policy.types import Call, Json
 
 _PREFIX_END = re.compile(r"__+|[./:]+")
+_WORD_END = re.compile(r"[\W_]")  # Some agents join a server and a tool with one dash or underscore.
 _DISPATCHER = re.compile(
     r"(?:^|[_./:-])(?:(?:run|call|invoke|exec|execute|use|dispatch)[_-]?(?:mcp[_-]?)?(?:tool|function|action)s?"
     r"|(?:tool|mcp)[_-]?(?:call|run|exec|execute|invoke))$"
@@ -37,15 +38,23 @@ _SERVER_KEYS = ("server", "server_name", "serverName")
 
 
 @lru_cache(maxsize=4096)
-def spellings(tool: str) -> tuple[str, ...]:
-    """The name in lower case, then without each of its prefixes: mcp__gw__send, gw__send, send."""
+def spellings(tool: str, separator: re.Pattern[str] = _WORD_END) -> tuple[str, ...]:
+    """The name in lower case, then without each thing that may be a prefix: gw-mail_send, mail_send, send."""
     name = tool.strip().lower()
-    return tool.lower(), name, *(name[found.end() :] for found in _PREFIX_END.finditer(name))
+    return tool.lower(), name, *(name[found.end() :] for found in separator.finditer(name))
 
 
 def is_named(tool: str, globs: Iterable[str], *, whole: bool) -> bool:
     """Whether a glob names the tool. What permits needs the `whole` name: any server can offer a `read`."""
-    names = spellings(tool)[: 1 if whole else None]
+    return _matches(spellings(tool)[: 1 if whole else None], globs)
+
+
+def is_surely_named(tool: str, globs: Iterable[str]) -> bool:
+    """Whole, or after what can only be a prefix: `mcp__crm__refund` is a refund, `undo_refund` may not be."""
+    return _matches(spellings(tool, _PREFIX_END), globs)
+
+
+def _matches(names: tuple[str, ...], globs: Iterable[str]) -> bool:
     return any(fnmatchcase(name, glob.lower()) for glob in globs for name in names)
 
 

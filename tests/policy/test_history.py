@@ -157,6 +157,12 @@ def test_only_the_users_own_words_name_a_destination(said, made, expected):
     assert verdict(policy("packs: [flow]"), made, history=Past(said, FETCH, READ)) == expected
 
 
+def test_a_tool_that_reads_mail_is_not_one_that_sends_it():
+    rules, history = policy("packs: [flow]"), Past(FETCH, READ)
+    tools = ["read_email", "gmail_get_mail", "email", "mcp__gw__Mail", "gw-send"]
+    assert [verdict(rules, call(tool), history=history) for tool in tools] == ["allow"] * 2 + [STOPPED] * 3
+
+
 def test_labels_outlive_the_history():
     rules = policy("packs: [flow]")
     labels = rules.labels_earned(context(history=Past(FETCH)), [READ])
