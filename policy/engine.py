@@ -96,17 +96,21 @@ class Policy:
         profiles = [profile for layer in layers for profile in layer.file.profiles]
         limits = [limit for layer in layers for limit in layer.file.limits]
         limits += [limit for profile in profiles for limit in profile.limits]
+        is_closed = any(layer.file.default == "deny" for layer in layers)
         self.judges_hosted = (
-            any(rule.hosted for rule in rules)
-            or any(layer.file.default == "deny" for layer in layers)
+            is_closed
+            or any(rule.hosted for rule in rules)
             or any(profile.lists_tools for profile in profiles)
         )
         self.watched_labels = frozenset(label for rule in rules for label in rule.after)
         self.needs_labels = bool(self.watched_labels)
+        lifting = (Verdict.ALLOW, Verdict.ASK) if is_closed else (Verdict.ALLOW,)
+        self._lifts_by_labels = any(rule.after and rule.effect in lifting for rule in rules)
         self.needs_conversation = self.needs_labels or any(limit.per == "conversation" for limit in limits)
 
         self._allowed = Decision(Verdict.ALLOW, revision=self.revision)
         self._reader = cache(self._make_reader)
+        self._labeller = cache(self._make_labeller)
         self._rulebook = cache(self._make_rulebook)
         self._gate = lru_cache(maxsize=4096)(self._make_gate)
         self._view_of = lru_cache(maxsize=16_384)(self._make_view)
@@ -141,10 +145,28 @@ class Policy:
 
     def labels_earned(self, context: Context, calls: Iterable[Call] = ()) -> frozenset[str]:
         """The labels to remember for a conversation: those it had, its history's and those of `calls`."""
-        view, calls = self._view(context), tuple(calls)
-        context = _in_workspace(context, view)
-        labellers = [gate.rulebook.labeller for gate in view.gates if gate.rulebook.labeller]
+        labellers, context = self._labellers(context)
+        calls = tuple(calls)
         return context.labels.union(*(labeller.earned(context, calls) for labeller in labellers))
+
+    def labels_proven(self, context: Context) -> frozenset[str]:
+        """The next `proven_labels` of a conversation: those it had, and those of its history's results."""
+        if not self._lifts_by_labels:
+            return context.proven_labels
+        labellers, context = self._labellers(context)
+        return context.proven_labels.union(*(labeller.proven(context) for labeller in labellers))
+
+    def labels_awaited(self, context: Context, call: Call) -> frozenset[str]:
+        """What joins `proven_labels` once this call has its result."""
+        if not self._lifts_by_labels:
+            return frozenset()
+        labellers, context = self._labellers(context)
+        return frozenset(label for labeller in labellers for label in labeller.proven_by(call, context))
+
+    def _labellers(self, context: Context) -> tuple[list[Labeller], Context]:
+        view = self._view(context)
+        labellers = [gate.rulebook.labeller for gate in view.gates if gate.rulebook.labeller]
+        return labellers, _in_workspace(context, view)
 
     def _judge(self, call: Call, context: Context, reviews: list[Review] | None) -> Decision:
         try:
@@ -236,22 +258,27 @@ class Policy:
         }
         return StepReader(shapes, rereads=any(layer.rereads_arguments for layer in self.layers))
 
+    def _make_labeller(self, depth: int) -> Labeller:
+        return Labeller(self.layers[depth].all_labels(self.layers[:depth]), self._reader(depth), depth)
+
     def _make_rulebook(self, depth: int, extra_packs: tuple[str, ...]) -> Rulebook:
-        above, layer, below = self.layers[:depth], self.layers[depth], self.layers[depth + 1 :]
+        layer = self.layers[depth]
         # The default pack is the top layer's to bring. Here again, it would undo the exceptions made there.
-        packs = layer.listed_packs if above else layer.packs
+        packs = layer.listed_packs if depth else layer.packs
         rules = [*layer.rules, *layer.rules_of([*packs, *extra_packs])]
-        for team in (lower for lower in below if layer in lower.above):
+        labeller = self._labeller(depth) if any(entry.spec.uses_flow for entry in rules) else None
+        opens = DEFAULT_DENY in layer.liftable
+        for team_depth, team in enumerate(self.layers):
+            if layer not in team.above:
+                continue
             disabled = team.disabled_above & layer.liftable
             rules = [entry for entry in rules if entry.spec.id not in disabled]
-            opens = DEFAULT_DENY in layer.liftable
-            rules += [
-                replace(entry, lifts=entry.lifts & layer.liftable, opens=opens)
-                for entry in team.rules
-                if entry.permits and (opens or entry.lifts & layer.liftable)
-            ]
-        uses_flow = any(entry.spec.uses_flow for entry in rules)
-        labeller = Labeller(layer.all_labels(above), self._reader(depth)) if uses_flow else None
+            for entry in team.rules:
+                if entry.permits and (opens or entry.lifts & layer.liftable):
+                    own = self._labeller(team_depth) if entry.spec.uses_flow else None
+                    rules.append(
+                        replace(entry, lifts=entry.lifts & layer.liftable, opens=opens, labeller=own)
+                    )
         return Rulebook(rules, labeller, layer.observed, closed=layer.file.default == "deny")
 
 

@@ -55,6 +55,7 @@ def _situation(example: Example) -> tuple[Call, Context]:
         subject=Subject(example.subject, example.groups),
         history=_Conversation(example),
         labels=frozenset(example.after),
+        proven_labels=frozenset(example.after),
     )
 
 

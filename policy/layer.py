@@ -231,9 +231,7 @@ def _compile_rules(
 
 def _compile_labels(document: Document, labels: Sequence[Labelling]) -> tuple[LabelEntry, ...]:
     return tuple(
-        LabelEntry(
-            spec=each, condition=_compile_selector(document, ("labels", at), each), permits=bool(each.remove)
-        )
+        LabelEntry(spec=each, condition=_compile_selector(document, ("labels", at), each))
         for at, each in enumerate(labels)
     )
 

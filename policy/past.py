@@ -1,11 +1,11 @@
 """Works out each fact about earlier calls once, though every later verdict asks for it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from policy.arguments import digest
-from policy.types import Call, Context, Postponed
+from policy.types import Call, Context, Part, Postponed
 
 T = TypeVar("T")
 
@@ -14,6 +14,16 @@ MEMO_SIZE = 20_000
 
 def _caller(context: Context) -> tuple[str | None, ...]:
     return context.workspace, context.agent, context.team, repr(context.subject)
+
+
+def results(parts: Iterable[Part]) -> Iterator[tuple[str, Call | None]]:
+    """The id of each result that is no error, with its call if the history shows it. Ids may be reused."""
+    calls: dict[str, Call] = {}
+    for part in parts:
+        if part.call:
+            calls[part.call_id] = part.call
+        elif part.kind == "result" and not part.failed:
+            yield part.call_id, calls.get(part.call_id)
 
 
 class Memo(Generic[T]):

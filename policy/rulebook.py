@@ -11,7 +11,7 @@ from policy.flow import Flow, Labeller
 from policy.language import DEFAULT_DENY, CallerProfile, Rule
 from policy.matcher import Entry, Matcher
 from policy.screen import Guard
-from policy.toolnames import is_named
+from policy.toolnames import is_named, is_surely_named
 from policy.types import Call, Context, Decision, Mode, Verdict
 from policy.yamlfile import Document, Place
 
@@ -25,6 +25,7 @@ class RuleEntry(Entry, kw_only=True, frozen=True):
     place: Place
     lifts: frozenset[str] = frozenset()  # The ids that `overrides` comes to.
     opens: bool = False  # A match satisfies `default: deny`. A pack's rule never does.
+    labeller: Labeller | None = None  # For a team's exception among the organisation's rules: the team's.
 
     @property
     def guard(self) -> Guard | None:
@@ -69,6 +70,7 @@ class Rulebook:
         self.rules, self.labeller = rules, labeller
         self._observed = observed | {entry.spec.id for entry in rules if entry.spec.mode is Mode.OBSERVE}
         self._closed = closed
+        self._of_teams = {entry.labeller for entry in rules if entry.labeller}
         self._matcher = Matcher([entry for entry in rules if not entry.spec.hosted])
 
     @cached_property
@@ -79,6 +81,7 @@ class Rulebook:
         findings: list[Finding] = []
         matcher = self._hosted_matcher if steps[0].call.hosted else self._matcher
         flow = Flow(self.labeller, steps, context) if self.labeller else None
+        flows: dict[Labeller | None, Flow] = {each: Flow(each, steps, context) for each in self._of_teams}
         answers: dict[tuple[int, int], tuple[Verdict, str] | None] = {}
         only_incidental = self._closed and not any(map(needs_listing, steps))
         for step, candidates in matcher.candidates(steps, context):
@@ -88,11 +91,12 @@ class Rulebook:
             for entry in candidates:
                 key = id(entry), id(step if entry.reads_step else step.call)
                 if key not in answers:
-                    answers[key] = _try_rule(entry, step, context, flow)
+                    answers[key] = _try_rule(entry, step, context, flows.get(entry.labeller, flow))
                 if answer := answers[key]:
                     matched.append((entry, *answer))
             found = self._weigh(step, matched)
-            if self._closed and (only_incidental or needs_listing(step)) and not any(map(_opens, found)):
+            must_be_listed = self._closed and (only_incidental or needs_listing(step))
+            if must_be_listed and not any(_opens(finding, flow) for finding in found):
                 reason = f"Only listed calls are allowed, and no rule allows {_name(step)}."
                 observed = DEFAULT_DENY in self._observed
                 found.append(Finding(step, DEFAULT_DENY, Verdict.DENY, reason, observed=observed))
@@ -126,9 +130,16 @@ def needs_listing(step: Step) -> bool:
     return not step.is_incidental or step.program in _ELEVATING or bool(step.hosts or step.changes)
 
 
-def _opens(finding: Finding) -> bool:
-    """An `ask` lists a call too, but only while it really asks."""
-    return finding.entry is not None and finding.entry.opens and not (finding.observed or finding.lifted_by)
+def _opens(finding: Finding, flow: Flow | None) -> bool:
+    """An `ask` lists a call too, but only while it really asks, and not on a guess."""
+    entry = finding.entry
+    if entry is None or not entry.opens or finding.observed or finding.lifted_by:
+        return False
+    if entry.permits:
+        return True
+    rule = entry.spec
+    is_meant = not rule.tool or is_surely_named(finding.step.call.tool, rule.tool)
+    return is_meant and (flow is None or flow.has_read(rule.after))
 
 
 def _name(step: Step) -> str:
@@ -161,9 +172,10 @@ def _try_rule(
 
 
 def _flow_holds(rule: Rule, step: Step, flow: Flow) -> bool:
+    lifts = rule.effect is Verdict.ALLOW
     return (
-        (not rule.label or flow.has_labels(step, rule.label))
-        and flow.has_read(rule.after)
+        (not rule.label or flow.has_labels(step, rule.label, certain=lifts))
+        and (flow.has_read(rule.after) if lifts else flow.may_have_read(rule.after))
         and (rule.user_named is None or flow.user_named(step) == rule.user_named)
     )
 

@@ -73,7 +73,8 @@ class Context(Struct, frozen=True):
     own_paths: tuple[str, ...] = ()  # callgate's state folder, policy and config, as absolute paths.
     turn: tuple[Call, ...] = ()  # Earlier allowed calls that `history` lacks, such as those of the same turn.
     conversation: str = ""  # The same on every turn of one conversation. See `Policy.needs_conversation`.
-    labels: frozenset[str] = frozenset()  # What the conversation is remembered to have read.
+    labels: frozenset[str] = frozenset()  # What the conversation may have read. These only tighten.
+    proven_labels: frozenset[str] = frozenset()  # Earned by results that are surely its own. These can lift.
     deadline: float = 0  # If set, the `time.monotonic` after which judging gives up with Postponed.
     notes: dict[object, Any] = {}  # What the engine has worked out of the above, for the turn's next call.
 

@@ -1,10 +1,10 @@
 """POST /v1/evaluate: judges one call for a guard inside an agent's process, with the same engine and log."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from aiohttp import web
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from policy.types import Call, Mode, Verdict
@@ -15,13 +15,15 @@ from proxy.gate import MAX_WAIT_SECONDS, Ruling
 from proxy.identity.badge import Badge, are_names
 from proxy.identity.door import Door
 from proxy.jsontext import Ambiguous, dumps, loads_marked
-from proxy.ledger.vault import Key, Vault
+from proxy.ledger.vault import Vault
 from proxy.processors.pipeline import Pipeline
 from proxy.scene import Scene
 from proxy.services import Services
+from proxy.session import NotRecalled, Session, shared_by_tools
 from proxy.workspace import usable_workspace
 
 MAX_BYTES = 16 << 20  # As for a model's calls.
+MAX_COMPLETED = 1000
 WAIT_SECONDS = 8  # For an approval. Guards give up after 10.
 
 
@@ -35,6 +37,8 @@ class Question(Struct):
     mode: Mode | None = None
     session_id: str | None = None
     workspace: str | None = None
+    # The decision ids of this conversation's earlier calls that have run and given their results.
+    completed: Annotated[tuple[str, ...], Meta(max_length=MAX_COMPLETED)] = ()
 
 
 async def evaluate(request: web.BaseRequest, badge: Badge, door: Door, services: Services) -> web.Response:
@@ -46,8 +50,12 @@ async def evaluate(request: web.BaseRequest, badge: Badge, door: Door, services:
     sent = question.arguments
     arguments, fault = read_arguments(sent if sent is None or isinstance(sent, dict) else {"input": sent})
     proposal = Proposal("", Call(question.tool_name, arguments), {}, fault)
-    ruling = await _judge(scene, proposal, len(body), services)
+    session = Session(Vault(services.store, scene.caller), scene)
+    await session.recall_labels(question.session_id or "", question.completed)
+    ruling = await _judge(session, proposal, len(body), services)
     decision, record = ruling.decision, ruling.record
+    if proposal.error is None:
+        await session.keep(proposal, record.id)
     answer = {
         "allow": proposal.error is None,
         "verdict": decision.verdict,
@@ -88,27 +96,19 @@ def _as_claimed(question: Question, request: web.BaseRequest, badge: Badge, door
 
 def _scene(question: Question, badge: Badge, services: Services) -> Scene:
     workspace = usable_workspace(question.workspace or "")
-    scene = services.scene(badge.caller, question.session_id or "", workspace=workspace)
+    scene = services.scene(badge.caller, shared_by_tools(question.session_id or ""), workspace=workspace)
     if question.mode is Mode.OBSERVE and badge.may_observe and not services.policies.enrolled:
         scene.mode = Mode.OBSERVE
     scene.waited = MAX_WAIT_SECONDS - WAIT_SECONDS
     return scene
 
 
-async def _judge(scene: Scene, proposal: Proposal, size: int, services: Services) -> Ruling:
-    """A session is the conversation, so what its allowed calls read counts for its later ones."""
-    policy, vault = scene.policy, Vault(services.store, scene.caller)
-
-    def entry_for(label: str) -> Key:  # One for each, so that parallel calls overwrite none.
-        return vault.key("session", scene.session, label)
-
-    watched = {entry_for(label): label for label in policy.watched_labels}
-    labels = frozenset(watched[key] for key in await vault.get(watched))
-    if policy.needs_conversation:
-        scene.remember(scene.conversation, labels)
-    review = Pipeline(services, scene, CHAT.request(b"{}")).reviewer if policy.processors else None
-    [ruling] = await services.gate.judge(scene, [proposal], size=size, review=review)
-    if watched and scene.session and not proposal.error:
-        earned = policy.labels_earned(scene.context, [proposal.call]) - labels
-        await vault.put(dict.fromkeys(map(entry_for, earned), True))
-    return ruling
+async def _judge(session: Session, proposal: Proposal, size: int, services: Services) -> Ruling:
+    scene = session.scene
+    review = Pipeline(services, scene, CHAT.request(b"{}")).reviewer if scene.policy.processors else None
+    while True:
+        try:
+            [ruling] = await services.gate.judge(scene, [proposal], size=size, review=review)
+            return ruling
+        except NotRecalled as script:
+            await session.recall_writes(script.name)

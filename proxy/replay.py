@@ -226,9 +226,10 @@ def _is_open(policy: Policy, record: Record, was: str, decision: Decision, histo
         return history.was_read or any(record.rule in layer.stopping_ids for layer in policy.layers)
     if step == 0:
         return history.was_read and decision.verdict is not Verdict.DENY
-    # Of all that a conversation holds, only the user's own words can let a call through.
+    # Of all that a conversation holds, only the user's own words and its labels can let a call through.
     rules = (entry.spec for layer in policy.layers for entry in (*layer.rules, *layer.pack_rules))
     return history.was_read and any(
-        rule.user_named is not None and (rule.id == decision.rule or rule.effect is Verdict.ALLOW)
+        (rule.user_named is not None and rule.id == decision.rule)
+        or (rule.effect is Verdict.ALLOW and (rule.after or rule.user_named is not None))
         for rule in rules
     )

@@ -58,9 +58,9 @@ class Scene:
         self.conversation = digest[:16]  # Goes into the log.
         self.opening = digest[16:]  # Keys the ledger, and so is never stored.
 
-    def remember(self, conversation: str, labels: frozenset[str]) -> None:
+    def remember(self, conversation: str, labels: frozenset[str], proven: frozenset[str]) -> None:
         self.conversation = conversation
-        self.context = replace(self.context, conversation=conversation, labels=labels)
+        self.context = replace(self.context, conversation=conversation, labels=labels, proven_labels=proven)
 
     def record(self, **fields: Any) -> Record:
         caller, request = self.caller, self.request

@@ -115,6 +115,7 @@ def _context(
         subject=Subject(subject, groups),
         own_paths=tuple(str(path.absolute()) for path in (state_dir(), policy_path) if path),
         labels=frozenset(after),
+        proven_labels=frozenset(after),
     )
 
 

@@ -1,13 +1,19 @@
-"""What rules know about a conversation, kept for when its history is trimmed or held by the provider."""
+"""What rules know about a conversation, kept for when its history is trimmed or held by the provider.
+
+An entry under a random id or a stored response's id is surely this conversation's. One under its session or
+its opening words may be another chat's, so what that holds can only tighten.
+"""
 
 from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from policy.past import results
+from policy.types import Call
 from proxy.dialects.reply import Reply
 from proxy.dialects.request import Request
-from proxy.dialects.turn import Turn
+from proxy.dialects.turn import Proposal, Turn
 from proxy.ledger.scripts import Scripts
 from proxy.ledger.vault import Key, Vault, unseal
 from proxy.scene import Scene
@@ -18,6 +24,8 @@ RECENT_ANCHORS = 32  # Trimming drops the oldest turns, so the newest are enough
 class Recollection(Struct):
     conversation: str
     labels: list[str]
+    proven: list[str] = []
+    awaited: dict[str, list[str]] = {}  # By call id: what the response's calls prove once they have results.
 
 
 class Memory:
@@ -39,12 +47,22 @@ class Memory:
         if self._request.stored:
             await self._scripts.keep([proposal for proposal in released if proposal.writes], reply)
         if self._has_labels:
-            calls = [proposal.call for proposal in released] + [
-                call for turn in turns for call in turn.hosted
-            ]
-            labels = self._scene.policy.labels_earned(self._scene.context, calls)
-            marks = [*reply.anchors, *(proposal.id for proposal in released[:1])]
-            await self._keep_labels(labels, marks, list(reply.threads([])))
+            hosted = [call for turn in turns for call in turn.hosted]
+            marks = [*reply.anchors, *reply.closing_anchors[-1:], *(proposal.id for proposal in released[:1])]
+            await self._keep_labels(self._recollection(released, hosted), marks, list(reply.threads([])))
+
+    def _recollection(self, released: list[Proposal], hosted: list[Call]) -> Recollection:
+        policy, context = self._scene.policy, self._scene.context
+        labels = policy.labels_earned(context, [*(proposal.call for proposal in released), *hosted])
+        # Only where the provider stores a call can its result come back without it.
+        stored = released if self._request.stored else []
+        awaited = {each.id: sorted(policy.labels_awaited(context, each.call)) for each in stored}
+        return Recollection(
+            self._scene.conversation,
+            sorted(labels),
+            sorted(policy.labels_proven(context)),
+            {call_id: proves for call_id, proves in awaited.items() if proves},
+        )
 
     @cached_property
     def _shared_key(self) -> Key:
@@ -62,16 +80,22 @@ class Memory:
         # Chats that merely open with the same words share a key, so it counts only when nothing better does.
         if scene.session or (request.marks and not own):
             labels |= self._shared
-        scene.remember(own.conversation if own else scene.conversation, labels)
+        proven = self._proven(own) if own else frozenset()
+        scene.remember(own.conversation if own else scene.conversation, labels, proven)
 
-    async def _keep_labels(self, labels: frozenset[str], marks: list[str], names: list[str]) -> None:
+    def _proven(self, own: Recollection) -> frozenset[str]:
+        answered = results(self._request.parts() if own.awaited else ())
+        arrived = (own.awaited.get(call_id, ()) for call_id, call in answered if call is None)
+        return frozenset(own.proven).union(*arrived)
+
+    async def _keep_labels(self, own: Recollection, marks: list[str], names: list[str]) -> None:
         """`marks` are the ids that the agent may echo, and `names` those that it may continue from."""
-        vault, conversation = self._vault, self._scene.conversation
+        vault = self._vault
         keys = [
             *vault.anchor_keys("memory", marks).values(),
             *(vault.key("memory of", name) for name in names),
         ]
-        rows = dict.fromkeys(keys, Recollection(conversation, sorted(labels)))
-        if not labels <= self._shared:
-            rows[self._shared_key] = Recollection(conversation, sorted(labels | self._shared))
+        rows = dict.fromkeys(keys, own)
+        if not self._shared.issuperset(own.labels):
+            rows[self._shared_key] = Recollection(own.conversation, sorted(self._shared.union(own.labels)))
         await vault.put(rows)

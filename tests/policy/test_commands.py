@@ -10,7 +10,7 @@ import jsonschema_rs
 import pytest
 from click.testing import CliRunner
 
-from policy import load, parse
+from policy import Call, Context, load, parse
 from policy.examples import run_examples
 from policy.layer import pack, pack_names, with_included
 from policy.reference import rules_page
@@ -160,6 +160,17 @@ def test_every_pack_passes_its_examples(name):
 def test_the_page_of_rules_is_current():
     page = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")
     assert page == rules_page(), "run: python -m policy.reference > docs/rules.md"
+
+
+@pytest.mark.parametrize("key", ["server_url", "url"])
+def test_the_manuals_mcp_rule_goes_by_the_address(key):
+    manual = (ROOT / "docs" / "policy.md").read_text(encoding="utf-8")
+    [block] = [each for each in re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL) if "only-our-mcp" in each]
+    offers = [
+        {"server_label": "docs", key: f"https://{host}/mcp"} for host in ("docs.example.com", "example.net")
+    ]
+    decisions = [parse(block, "p").judge(Call("mcp", offer, hosted=True), Context()) for offer in offers]
+    assert [each.verdict for each in decisions] == ["allow", "deny"]
 
 
 def test_the_manuals_policies_load():

@@ -93,6 +93,10 @@ def test_an_allow_list_needs_every_step_listed(made, expected):
         call("mcp__gw__send"),
         call("functions.send"),
         call("gw/send"),
+        call("gw-send"),
+        call("gw_send"),
+        call("mcp_my-gw_send"),
+        call("gw___send"),
         call("run_tool", name="send", arguments={}),
         call("mcp__gw__call_tool", tool_name="mcp__mail__send"),
         call("use_mcp_tool", server_name="gw", tool_name="send", arguments="{}"),
@@ -119,6 +123,20 @@ def test_a_tool_is_seen_through_prefixes_and_dispatchers(made):
 )
 def test_a_similar_name_is_another_tool(made):
     assert verdict(policy("rules: [{id: r, effect: deny, tool: send}]"), made) == "allow"
+
+
+def test_a_guessed_prefix_stops_a_call_and_lets_none_through():
+    rules = policy("""
+        rules: [{id: r, effect: deny, tool: delete_customer}]
+        limits: [{id: cap, tool: refund, max: 0, per: agent, window: 1h}]
+        profiles: [{agent: "*", block_tools: deploy}]
+    """)
+    tools = ["crm-delete_customer", "crm_delete_customer", "shop_refund", "ci-deploy", "undelete_customer"]
+    expected = ["deny r", "deny r", "deny cap", "deny profile.tools", "allow"]
+    assert [verdict(rules, call(tool)) for tool in tools] == expected
+    for tool in ("other_get_order", "other-refund"):
+        assert verdict(policy(ALLOW_LIST), call(tool)) == "deny default.deny"
+    assert verdict(policy(ALLOW_LIST), call("mcp__shop__refund")) == "ask refunds"
 
 
 def test_a_dispatched_call_is_judged_by_its_own_arguments():
