@@ -1,12 +1,10 @@
-"""Finds keys, tokens and passwords in text. The log and the `secrets` processor share it."""
+"""Finds keys, tokens and passwords in text. `proxy.masking` and the `secrets` processor share it."""
 
 import re
 from collections.abc import Callable
 from functools import lru_cache
 
 from proxy.scanner import Pattern, Scanner, Span, replace
-
-__all__ = ["ISSUED_KINDS", "SCANNER", "Span", "find", "is_secret_name", "marker", "mask", "replace"]
 
 _REFERENCE = re.compile(
     r"^(\$[A-Za-z_]+$|\$[A-Z_][A-Z0-9_]*$|\$\d$|\$env:|%[(sv]|%\w+%$|\{\w*\}|[<\[].*[>\]]$|#\{|\*+$)"
@@ -24,7 +22,7 @@ _PRONOUNCEABLE = re.compile(
 )
 
 
-def _is_literal(value: str) -> bool:
+def is_literal(value: str) -> bool:
     """Not a variable, a template or a stand-in from a manual."""
     return not (_REFERENCE.search(value) or _STAND_IN.search(value))
 
@@ -34,14 +32,14 @@ def _is_varied(value: str) -> bool:
     return len(set(value[-24:])) > 4
 
 
-def _is_password(value: str) -> bool:
+def is_password(value: str) -> bool:
     """People choose words, so only the name of a place that holds one is let off: `os.environ`, `./db`."""
     is_place = _PLACE.match(value) and not _looks_drawn(value)
-    return len(value) >= 4 and _is_literal(value) and not is_place
+    return len(value) >= 4 and is_literal(value) and not is_place
 
 
-def _is_random(value: str) -> bool:
-    return _is_varied(value) and _looks_drawn(value) and _is_literal(value) and "://" not in value
+def is_random(value: str) -> bool:
+    return _is_varied(value) and _looks_drawn(value) and is_literal(value) and "://" not in value
 
 
 def _looks_drawn(value: str) -> bool:
@@ -121,40 +119,44 @@ _CONTEXTS: dict[tuple[str, Callable[[str], bool]], tuple[str, ...]] = {
         r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/-]{24,})",
         r"discord(?:app)?\.com/api/webhooks/([\w/-]{24,})",
     ),
-    ("url-password", _is_literal): (r"""://[^\s:/@"'<>]*:([^\s/"'`<>;|]+)@[\w\[]""",),
-    ("url-signature", _is_random): (r"[?&](?i:key|sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=-]{20,})",),
-    ("authorization", _is_password): (
+    ("url-password", is_literal): (r"""://[^\s:/@"'<>]*:([^\s/"'`<>;|]+)@[\w\[]""",),
+    ("url-signature", is_random): (r"[?&](?i:key|sig|(?:x-amz-|x-goog-)?signature)=([\w%+/=-]{20,})",),
+    ("authorization", is_password): (
         rf"(?i:authorization){_IS}{_QUOTE}?(?i:bearer|basic|token|bot|apikey) +([\w.~+/=-]{{6,}})",
     ),
-    ("authorization", _is_random): (
+    ("authorization", is_random): (
         r"\bBearer +([\w.~+/=-]{16,})",
         rf"""(?i:authorization|"auth){_IS}{_QUOTE}?([\w.+/-]{{16,}}=*){_END}""",
     ),
     ("cookie", bool): (rf"\b(?i:cookie){_IS}{_QUOTE}?([\w.-]+=[\w%.+/=-]{{12,}}(?:; [\w.-]+={_BARE}*)*)",),
-    ("password", _is_password): (
+    ("password", is_password): (
         rf"{_PASSWORD}{_IS}{_QUOTED}",
         rf"{_PASSWORD}{_IS}({_BARE}*[\d!@#%^]{_BARE}*){_END}",  # Without quotes, a plain word is code.
         rf"--pass(?:word|phrase)[= ]{_WORD}",
         rf";(?i:password|pwd)=({_BARE}+)",
-        rf"\b(?:sshpass +-p *|(?:mysql|mariadb)\w* {_OPTIONS}-p|redis-cli {_OPTIONS}-a +){_WORD}",
-        rf"\b(?:docker|podman) login {_OPTIONS}-p +{_WORD}",
-        rf"\bcurl {_OPTIONS}(?:-u|--user) *{_QUOTE}?[\w.@-]+:({_BARE}+)",
         r"(?:IDENTIFIED BY|identified by|(?i:(?:with|encrypted|login) password)) '([^'\s]{5,})'",
         rf"\bmachine \S+\s+login \S+\s+password ({_BARE}+)",
         r"<(?i:password|passphrase)>([^<\s]+)</",
     ),
-    ("secret", _is_password): (
+    ("secret", is_password): (
         rf"{_VARIABLE}={_WORD}",
         rf"{_VARIABLE}{_IS}{_QUOTE}({_BARE}{{16,}}){_QUOTE}",
         rf"(?:PASSWORD|_PASS|SECRET): ({_BARE}+)(?:[\r\n\\]|$)",
         rf"name: \w*{_VARIABLE}(?:\s|\\n)+value: {_QUOTE}?({_BARE}+)",
     ),
-    ("secret", _is_random): (
+    ("secret", is_random): (
         rf"{_KEY}{_IS}{_QUOTE}?({_BARE}{{8,}}){_END}",
         rf"[^C]_KEY{_IS}{_QUOTE}?({_BARE}{{20,}}){_END}",  # Not PUBLIC_KEY.
         rf"(?:--(?:[a-z]+-)?(?:token|secret|api-key)|aws_secret_access_key) +{_QUOTE}?({_BARE}{{12,}})",
     ),
 }
+
+# For text that is still arriving. In a call, which is whole, `proxy.masking` parses the commands instead.
+_COMMANDS = (
+    rf"\b(?:sshpass +-p *|(?:mysql|mariadb)\w* {_OPTIONS}-p|redis-cli {_OPTIONS}-a +){_WORD}",
+    rf"\b(?:docker|podman) login {_OPTIONS}-p +{_WORD}",
+    rf"\bcurl {_OPTIONS}(?:-u|--user) *{_QUOTE}?[\w.@-]+:({_BARE}+)",
+)
 
 PATTERNS = (
     Pattern("private-key", f"-----BEGIN {_PEM}(?:{_PEM_BREAK}{_PEM_LINE})+{_PEM_END}", bool),
@@ -162,7 +164,9 @@ PATTERNS = (
     *(Pattern(kind, regex, check) for (kind, check), regexes in _CONTEXTS.items() for regex in regexes),
 )
 ISSUED_KINDS = frozenset({"private-key", *_VENDORS})  # Known by their own shape, wherever they stand.
-SCANNER = Scanner(PATTERNS, latin_only=True)
+SCANNER = Scanner(
+    (*PATTERNS, *(Pattern("password", regex, is_password) for regex in _COMMANDS)), latin_only=True
+)
 find = SCANNER.find
 
 _SECRET_NAME = re.compile(

@@ -1,5 +1,6 @@
 """Makes the copy of a record that may be kept: secrets masked, the operator's rules applied, size capped."""
 
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from math import isfinite
@@ -7,7 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from proxy import secrets
+from proxy import masking, scanner, secrets
+from proxy.masking import fields
 from proxy.store.records import ArgumentRule, Destination, Record
 
 # Characters kept of one string. All arguments together get four times as many.
@@ -17,6 +19,8 @@ NOTE_TEXT = 8192  # For `reason`, `told` and `detail`.
 SHORT_TEXT = 256  # Kept even when large neighbours have used up the room, so that a path outlives its file.
 LOOKAHEAD = 512  # Read past a cut, to recognise a secret that straddles it.
 MAX_DEPTH = 32
+MAX_WORDS = 256  # Of a list that is read as an argument vector.
+MAX_QUOTED = 32  # Secrets of the arguments that are also looked for in the notes.
 
 # Arguments that hold a file's text. One that is too long to keep whole is worth only a short preview.
 FILE_TEXT = {"content", "contents", "file_text", "new_string", "old_string", "newString", "oldString"}
@@ -28,24 +32,36 @@ CUT = "[cut]"
 class _Copier:
     """One walk over JSON data, whose cost is bounded by what it keeps."""
 
-    __slots__ = ("cut", "limit", "masked", "names", "room")
+    __slots__ = ("cut", "finder", "found", "limit", "masked", "names", "room")
 
     def __init__(self, limit: int, names: Sequence[str] = ()) -> None:
         self.limit, self.names = limit, names
         self.room = 4 * limit
         self.masked = self.cut = False
+        self.finder = masking.Finder()
+        self.found: list[str] = []  # The secrets, which the notes may quote without their surroundings.
 
     def text(self, text: str, limit: int) -> str:
         kept = text[:limit]
-        spans = secrets.find(text[: limit + LOOKAHEAD])
+        spans = self.finder.find(text[: limit + LOOKAHEAD])
         if spans and (spans := [span for span in spans if span.start < limit]):
-            self.masked = True
-            kept = secrets.replace(kept, spans, secrets.marker)
+            kept = self.without(kept, spans)
         self.room -= len(kept)
         if len(text) > limit:
             self.cut = True
             return f"{kept}[cut: {len(text) - limit} more characters]"
         return kept
+
+    def without(self, text: str, spans: Sequence[scanner.Span]) -> str:
+        self.masked = True
+        self.found += [text[span.start : span.end] for span in spans]
+        return scanner.replace(text, spans, secrets.marker)
+
+    def hidden(self, value: Any) -> str:
+        self.masked = True
+        if isinstance(value, str):
+            self.found.append(value)
+        return MASKED
 
     def value(self, value: Any, depth: int = 0) -> Any:
         self.room -= 8
@@ -72,31 +88,35 @@ class _Copier:
                 self.room -= len(name) + 8
             else:
                 name = self.text(name, SHORT_TEXT)
-            if self.hides(name, value):
-                self.masked = True
-                kept[name] = MASKED
+            if self.hides(name, value, mapping):
+                kept[name] = self.hidden(value)
+            elif isinstance(value, list):
+                kept[name] = self.sequence(value, depth + 1, _program_beside(mapping))
             elif name in FILE_TEXT and isinstance(value, str) and len(value) > self.limit:
                 kept[name] = self.text(value, self.limit // 16)
             else:
                 kept[name] = self.value(value, depth)
         return kept
 
-    def sequence(self, items: Sequence[Any], depth: int) -> list[Any]:
+    def sequence(self, items: Sequence[Any], depth: int, program: Sequence[str] = ()) -> list[Any]:
+        self.room -= 8
         kept: list[Any] = []
         previous = None
-        for item in items:
+        in_words = {} if self.is_full(depth) else _secrets_in_vector(program, items)
+        for at, item in enumerate(items):
             if self.is_full(depth):
                 return [*kept, CUT]
             # The value of an option in an argument vector, such as `--password`.
-            if isinstance(previous, str) and previous[:2] == "--" and self.hides(previous[2:64], item):
-                self.masked = True
-                item = MASKED
+            if isinstance(previous, str) and previous[:2] == "--" and self.hides(previous[2:64], item, {}):
+                item = self.hidden(item)
+            elif spans := in_words.get(len(program) + at):
+                item = self.without(item, spans)
             kept.append(self.value(item, depth))
             previous = item
         return kept
 
-    def hides(self, name: str, value: Any) -> bool:
-        if secrets.is_secret_name(name) and value and value is not True:
+    def hides(self, name: str, value: Any, neighbours: dict[str, Any]) -> bool:
+        if fields.is_suspect(name) and fields.holds_secret(name, value, neighbours):
             return True
         return bool(self.names) and any(fnmatchcase(name.lower(), glob) for glob in self.names)
 
@@ -107,9 +127,34 @@ class _Copier:
         return full
 
 
+def _program_beside(mapping: dict[str, Any]) -> list[str]:
+    """The words that come before a list, as in `{"command": "mysql", "args": [...]}`."""
+    given = (mapping.get(name) for name in fields.PROGRAM_FIELDS)
+    return next((text[:SHORT_TEXT].split() for text in given if isinstance(text, str)), [])
+
+
+def _secrets_in_vector(program: Sequence[str], items: Sequence[Any]) -> dict[int, list[scanner.Span]]:
+    if not (items and isinstance(items[0], str)):
+        return {}
+    words = [item[:SHORT_TEXT] if isinstance(item, str) else "" for item in items[:MAX_WORDS]]
+    return masking.find_in_words([*program, *words])
+
+
+def _without_quotes_of(found: Sequence[str], note: Any) -> Any:
+    """A schema's or a condition's complaint may quote an argument."""
+    if isinstance(note, dict):
+        return {name: _without_quotes_of(found, value) for name, value in note.items()}
+    if isinstance(note, str):
+        for secret in found:
+            if len(secret) > 3 and secret in note:
+                note = re.sub(rf"(?<![\w.:-]){re.escape(secret)}(?!\w)", MASKED, note)
+    return note
+
+
 def redact(record: Record, rules: Sequence[ArgumentRule], destination: Destination) -> Record:
     kept = replace(record)
     names: list[str] = []
+    found: list[str] = []
     for rule in rules:
         applies = not rule.to or destination in rule.to
         if applies and record.kind != "admin" and _names_tool(rule, record.tool):
@@ -124,9 +169,11 @@ def redact(record: Record, rules: Sequence[ArgumentRule], destination: Destinati
         kept.arguments = copier.mapping(kept.arguments, 1)
         kept.masked |= copier.masked
         kept.cut |= copier.cut
+        found = copier.found[:MAX_QUOTED]
     if kept.reason or kept.told or kept.detail:
         copier = _Copier(NOTE_TEXT)
-        kept.reason, kept.told, kept.detail = map(copier.value, (kept.reason, kept.told, kept.detail))
+        notes = map(copier.value, (kept.reason, kept.told, kept.detail))
+        kept.reason, kept.told, kept.detail = (_without_quotes_of(found, note) for note in notes)
     return kept
 
 

@@ -42,6 +42,7 @@ def parse(text: str, budget: Budget) -> Script:
 
 
 class Parser(WordReader):
+    takes_runs = True  # Plain words are read many at once, without a call of `word` for each.
     # Heredocs whose bodies start on the next line, and whether each body is literal.
     _heredocs: tuple[tuple[Redirect, bool], ...] = ()
 
@@ -79,9 +80,14 @@ class Parser(WordReader):
 
     def _read_rest(self, words: list[Word] | None, redirects: list[Redirect]) -> None:
         """Reads up to the end of a command: its redirections, and its words if it can have any."""
-        text = self.text
+        text, takes_runs = self.text, self.takes_runs
         while True:
-            if words is not None and (run := _plain_run(text, self.at)) and run.end() > self.at:
+            if (
+                words is not None
+                and takes_runs
+                and (run := _plain_run(text, self.at))
+                and run.end() > self.at
+            ):
                 self.at = run.end()
                 bare, single, double, end = run.groups()
                 words += bare.split()
