@@ -6,6 +6,7 @@ from functools import cache
 
 from policy.actions import marks
 from policy.actions.limits import Budget
+from policy.actions.sql_effects import has_side_effects
 
 # Each general operation, and the particular ones that it includes.
 _FAMILIES = {
@@ -30,6 +31,20 @@ _FIRST_WORDS = {
     **dict.fromkeys(("grant", "revoke"), "grant"),
 }
 _NEUTRAL_WORDS = frozenset({"", "begin", "start", "commit", "rollback", "end", "use", "go"})
+_SIDE_EFFECT = "side-effect"  # Becomes `other`. Unlike an unknown first word, it counts under either quoting.
+# Only the start or end of a transaction. Oracle's `BEGIN purge(); END` runs code.
+_does_nothing = re.compile(
+    r"[\s()]*+(?:use\s++\S++|(?:begin|start|commit|rollback|end|go|transaction|tran|work|deferred|immediate"
+    r"|exclusive|isolation|level|read|only|write|committed|uncommitted|repeatable|serializable|deferrable|not"
+    r"|with|consistent|snapshot|and|no|chain|\d++|,|\s++)*+)\s*+",
+    re.I,
+).fullmatch
+# Commands of psql and sqlite3 that write, or run something.
+_has_acting_command = re.compile(
+    r"(?:\\(?:copy|gexec|ir?|include\w*+|lo_(?!list)\w++|o|out|w|write|password)"
+    r"|^[ \t]*+\.(?:import|restore|read|save|backup|clone|output|once|load))(?!\S)",
+    re.I | re.M,
+).search
 
 _COMMENT = r"--[^\n]*+|/\*(?!!).*?(?:\*/|\Z)"
 # Databases disagree on backslashes, `#` and quoting, so text with any of them is read both ways.
@@ -54,6 +69,8 @@ _TABLE_NAMED = re.compile(
     re.I,
 )
 _may_change = re.compile(r"\b(?:delete|update|into)\b", re.I).search
+_changes_rows = re.compile(r"\b(?:insert\s++into|delete\s++from|update\s++[\w.]++\s++set)\b", re.I).search
+_is_analyzed = re.compile(r"\banaly[sz]e\b", re.I).search
 _has_filter = re.compile(r"(?<![.:$@])\b(?:where|limit)\b", re.I).search
 _DROPPED = {"database": "drop-database", "keyspace": "drop-database", "table": "drop-table"}
 _loses_columns = re.compile(
@@ -104,7 +121,7 @@ def operations(text: str, budget: Budget) -> tuple[str, ...]:
         found |= dict.fromkeys(op for op in _statement_operations(text, _MYSQL, budget) if op != "other")
     if "other" in found:
         found |= dict.fromkeys(code_operations(text))
-    return tuple(found)
+    return tuple(dict.fromkeys("other" if each == _SIDE_EFFECT else each for each in found))
 
 
 def code_operations(code: str) -> tuple[str, ...]:
@@ -124,11 +141,15 @@ def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -
         return "'%'" if found[0] == "'%'" else f"'{number}'"  # `LIKE '%'` holds for every row.
 
     bare = quoting.sub(blank, text)
+    if _has_acting_command(bare):
+        yield _SIDE_EFFECT
     parses = 0
     created: set[str] = set()
     for statement in _STATEMENT_END.split(bare):
         budget.spend(1)
         word = _word_at_start(statement)
+        if _does_more(statement, word):
+            yield _SIDE_EFFECT
         if table := _TABLE_NAMED.match(statement):
             if word == "create":
                 created.add(table[1].lower())
@@ -148,6 +169,21 @@ def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -
         with budget:
             for string in strings:
                 yield from _statement_operations(_unquoted(string), quoting, budget)
+
+
+def _does_more(statement: str, word: str) -> bool:
+    """Whether a statement may do more than its first word says."""
+    if word in _NEUTRAL_WORDS:
+        return not _does_nothing(statement)
+    if word in ("show", "describe", "desc") and "(" not in statement:
+        return False
+    kind = _FIRST_WORDS.get(word)
+    is_run = kind in ("select", "insert", "update", "delete") and not _is_plan(statement, word)
+    return is_run and has_side_effects(statement, is_read=kind == "select" and not _changes_rows(statement))
+
+
+def _is_plan(statement: str, word: str) -> bool:
+    return word == "explain" and not _is_analyzed(statement)
 
 
 def _unquoted(string: str) -> str:
@@ -172,8 +208,7 @@ def _by_keywords(statement: str, word: str) -> Iterator[str]:
         yield _FIRST_WORDS.get(word, "other")
     if _loses_columns(statement):
         yield "drop-column"
-    is_plan = word == "explain" and "analyze" not in statement.lower()
-    if is_plan or word in ("create", "grant", "revoke", "show"):
+    if _is_plan(statement, word) or word in ("create", "grant", "revoke", "show"):
         return
     is_filtered = _has_filter(statement) is not None
     changes = [_change(found, is_filtered) for found in _CHANGE.finditer(statement)]

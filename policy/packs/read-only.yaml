@@ -32,7 +32,9 @@ rules:
   - id: read-only.sql
     effect: deny
     sql: [insert, update, delete, truncate, create, alter, drop, grant, other]
-    message: This session is read-only. Use SELECT.
+    message: This session is read-only. Use SELECT, with no locks and only built-in functions that change nothing.
     examples:
-      deny: [{tool: run_sql, args: {sql: "UPDATE orders SET paid = true WHERE id = 1"}}]
+      deny:
+        - {tool: run_sql, args: {sql: "UPDATE orders SET paid = true WHERE id = 1"}}
+        - {tool: run_sql, args: {sql: "SELECT pg_terminate_backend(1)"}}
       allow: [{tool: run_sql, args: {sql: SELECT 1}}]
