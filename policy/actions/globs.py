@@ -2,18 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from posixpath import join
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from policy.actions.limits import MAX_NAME
+from policy.actions.limits import MAX_NAME, MAX_PATH
 
 Label = TypeVar("Label", bound=Hashable)
 Segments = tuple[str, ...]
 
 has_wildcard = re.compile(r"[*?\[]").search
+_CHOICES = re.compile(r"([^{,]*+)(?:\{([^{}]*+)\}([^,]*+))?")
 _STEM = 3  # Characters of a name such as `id_*` that serve as its key.
 
 
@@ -53,6 +55,15 @@ def _past_stars(pattern: Sequence[str], states: set[int]) -> set[int]:
 def word_matches(word: str, pattern: str) -> bool:
     is_glob = len(pattern) <= MAX_NAME and has_wildcard(pattern) is not None  # A longer one names no file.
     return word == pattern or (is_glob and fnmatchcase(word, pattern))
+
+
+def searched(folders: Sequence[str], globs: Iterable[str]) -> Iterator[str]:
+    """The files that a search of `folders` is narrowed to by globs such as `.env,*.{pem,key}`."""
+    for glob in globs:
+        for start, choices, end in _CHOICES.findall(glob[:MAX_PATH]):
+            names = (f"{start}{choice}{end}".strip() for choice in choices.split(","))
+            for name in (name for name in names if name and name[0] != "!"):
+                yield from (join(folder, name) for folder in folders or [""])
 
 
 def _may_name(word: str, pattern: str) -> bool:

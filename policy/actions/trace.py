@@ -51,6 +51,10 @@ class Trace:
             return text
         return self.mark_of(step, path)
 
+    def use(self, step: Step, path: str) -> None:
+        self.budget.spend(1 + len(step.uses) // _PATHS_PER_UNIT)
+        step.uses += (path,)
+
     def mark_of(self, step: Step, path: str) -> str:
         self._sources.append((path, step))
         return marks.file(len(self._sources) - 1)

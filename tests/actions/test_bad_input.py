@@ -40,6 +40,7 @@ def test_damaged_calls_are_still_analysed():
         "$(" * 10_000,
         "sudo " * 10_000,
         "a;" * 200_000,
+        "ls" + " a" * 50_000,
         "a=xx;" + "a=$a$a;" * 100,
         "echo " + "{a,b}" * 100,
         ("python", {"code": "import subprocess\na = 'xx'\n" + "a = a + a\n" * 100}),

@@ -35,6 +35,12 @@ words:
   write: write create save put overwrite touch mkdir download export new
   edit: edit append replace insert update modify patch multiedit
   read: read view cat open get show load grep search rg ripgrep head tail print display fetch
+  # With one of these, an argument such as `include` is a glob of files.
+  files: file files grep rg ripgrep
+  # A tool with both kinds, or called only `fetch`, requests the URLs in its text.
+  fetch: fetch read open browse scrape crawl navigate visit download extract
+  web: web url urls webpage website http browser
+  apply: apply
   list: list ls glob find tree stat info exists
   send: upload send attach email mail post share publish
   all: all everything
@@ -47,6 +53,9 @@ words:
     resources branch function disk snapshot backup
   # These are resources after a verb of `destroy`: `delete_service`, but not a booking's `remove_service`.
   maybe-resource: service app site worker environment release domain topic queue stream pool org organization vault
+  # A list that starts with one of these programs is its arguments: alone on a line, it would do nothing.
+  takes-text: echo printf grep egrep rg ag git gh sed awk jq cat head tail wc man which type test touch mkdir cp mv rm
+    sh bash zsh python node ruby perl php ssh psql sqlite3 mysql systemctl docker kubectl npm npx pip uv cargo go
   # A tool named for one of these programs takes its arguments without the program's name.
   program: git gh kubectl helm docker aws gcloud az terraform pulumi npm
 
@@ -63,11 +72,18 @@ arguments:
   query: query queries statement statements q input command script cypher
   path: path paths filepath filepaths file files filename filenames targetfile absolutepath relativepath
     relativeworkspacepath notebookpath directory dir dirpath directorypath folder folderpath targetdirectory
-    localpath outputpath savepath target attachment attachments attachmentpath
+    localpath outputpath savepath target attachment attachments attachmentpath searchpath
+    searchdirectory comparisonpath
+  glob: include includes includepattern glob globs filepattern fileglob
   source: source src sourcepath from oldpath
   destination: destination dest dst destinationpath to newpath
   content: content contents filetext text newstring newstr newtext newsource codeedit codecontent inserttext data
   patch: patch patchtext input diff
+  diff: diff patch
+  # Beside a path, one of these makes a tool an editor.
+  change: diff patch edits oldstring oldstr oldtext
+  # Each object in such a list is read as the arguments of one more call.
+  batch: requests edits operations actions steps items changes replacements
   url: url urls uri href link endpoint address website webhook webhookurl baseurl targeturl
   workdir: workdir cwd workingdirectory workingdir dirpath directory execdir
   operation: command action operation op mode type

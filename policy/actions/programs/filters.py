@@ -5,6 +5,7 @@ import re
 from policy.actions import marks
 from policy.actions.code import run_code
 from policy.actions.decoding import decoded
+from policy.actions.globs import searched
 from policy.actions.programs import roles
 from policy.actions.programs.invocation import Invocation
 
@@ -63,6 +64,8 @@ def awk(invocation: Invocation) -> str:
 def select_lines(invocation: Invocation) -> str:
     """`grep`, which can pick processes from a list, or only the names from a file of settings."""
     text = roles.apply(invocation)
+    for path in searched(invocation.all("reads"), invocation.all("glob")):
+        text += invocation.shell.read(invocation.step, path)
     if marks.PROCESS in text and not invocation.has("-v"):
         return text + marks.processes(" ".join(invocation.all("text")))
     is_names_only = invocation.has("--only-matching") and all(map(_matches_name, invocation.all("text")))

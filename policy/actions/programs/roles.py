@@ -90,7 +90,7 @@ def _change_directory(invocation: Invocation, word: str) -> None:
 
 
 def _use(invocation: Invocation, word: str) -> None:
-    invocation.step.uses += (invocation.shell.path(word),)
+    invocation.shell.trace.use(invocation.step, invocation.shell.path(word))
 
 
 def _database(invocation: Invocation, word: str) -> None:

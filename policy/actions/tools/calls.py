@@ -12,7 +12,9 @@ from policy.actions.programs.launching import guess
 from policy.actions.shell.interpreter import Shell
 from policy.actions.site import Site
 from policy.actions.step import Step
-from policy.actions.tools.recognition import Role, recognise, texts_in
+from policy.actions.tools.arguments import Role, texts_in
+from policy.actions.tools.lists import readings
+from policy.actions.tools.recognition import recognise
 from policy.actions.tools.shapes import Tools, ToolShape
 from policy.actions.trace import Earlier, Trace
 from policy.types import Call, Context, Json
@@ -44,8 +46,9 @@ def follow(shell: Shell, call: Call) -> None:
     if (shape := shell.trace.tools.shape_of(call.tool)) is not None:
         _Follower(shell).take(_described(shape, arguments))
         return
-    line = arguments.get(_COMMAND_ARGUMENT.get(call.tool, ""))
-    if isinstance(line, str) and (len(arguments) == 1 or arguments.keys() <= _BESIDE_COMMAND):
+    line: Any = arguments.get(_COMMAND_ARGUMENT.get(call.tool, ""))
+    is_line = isinstance(line, str) and not line.lstrip().startswith("[")
+    if is_line and (len(arguments) == 1 or arguments.keys() <= _BESIDE_COMMAND):
         _run_command(shell, line)
     else:
         _Follower(shell).take(recognise(call.tool, arguments))
@@ -53,15 +56,24 @@ def follow(shell: Shell, call: Call) -> None:
 
 def _described(shape: ToolShape, arguments: Json) -> Iterator[Role]:
     for role, name in sorted(shape.roles(), key=lambda pair: pair[0] not in ("workdir", "content")):
-        value: Any = arguments
-        for key in [name] if name in arguments else name.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        if role == "command" and isinstance(value, list) and " " not in "".join(texts_in(value)[:1]):
-            yield role, texts_in(value)
-        else:
-            yield from ((role, text) for text in texts_in(value))
+        for value in _values_at(arguments, [name] if name in arguments else name.split(".")):
+            if role == "command" and isinstance(value, list):
+                yield from readings(value)
+            else:
+                yield from ((role, text) for text in texts_in(value))
+            key = "command" if role == "command" else "path"  # What an object in a list is named by.
+            yield from ((role, text) for inner in _values_at(value, [key]) for text in texts_in(inner))
         if role == "deletes":
             yield "trait", "recursive"
+
+
+def _values_at(value: Any, keys: list[str]) -> list[Any]:
+    """`a.b` is `b` inside `a`, or inside each item of `a`."""
+    values = [value]
+    for key in keys:
+        holders = (each for value in values for each in (value if isinstance(value, list) else [value]))
+        values = [holder[key] for holder in holders if isinstance(holder, dict) and key in holder]
+    return values
 
 
 def _run_command(shell: Shell, command: str | list[str]) -> None:
@@ -106,6 +118,12 @@ class _Follower:
             self._step.add_trait(value)
         elif role == "command":
             _run_command(shell, value)
+        elif role == "separate-command":
+            _run_command(shell.fork(), value)
+        elif role == "separately":
+            _Follower(shell.fork()).take(value)
+        elif role == "maybe-line":
+            guess(shell, value.split(), "")
         elif role == "maybe-command":
             trace.step()  # The guess is passed over by allow-lists, so the tool itself needs a step.
             guess(shell, value, "")
@@ -131,7 +149,7 @@ class _Follower:
         elif role == "deletes":
             trace.delete(step, shell.path(word))
         elif role == "uses":
-            step.uses += (shell.path(word),)
+            trace.use(step, shell.path(word))
         elif role == "sends":
             step.add_trait("network")
             trace.send(step, shell.read(step, word))

@@ -8,19 +8,22 @@ from typing import Any
 
 from policy.actions import programs, sql
 from policy.actions.hosts import file_of, is_url
-from policy.actions.names import ARGUMENT_KINDS, deletes_resource, kinds_of, words_in
+from policy.actions.names import deletes_resource, kinds_of, words_in
 from policy.actions.records import are_small_records
+from policy.actions.tools import files
+from policy.actions.tools.arguments import Arguments, Role, is_plainly_shell, texts_in
+from policy.actions.tools.lists import readings
 from policy.types import Json
 
-Role = tuple[str, Any]
-
 _SUBJECTS = frozenset({"sql", "redis", "remote", "python", "powershell", "plain-shell"})
-_has_shell_syntax = re.compile(r"\s-{1,2}\w|[|;&<>]|\$[({\w]|\s[/~.]").search
 _looks_like_python = re.compile(
     r"^[ \t]*+(?:import [\w., ]++$|from \S++ import |def |print\(|[!%])", re.M
 ).search
 _looks_like_javascript = re.compile(r"\b(?:await|const|let|require|tools|console)\b").search
 _has_method_call = re.compile(r"(?:^|; ?)[\w.]{1,99}+\(", re.M).search
+_changes_directory = re.compile(r"\b(?:cd|pushd)\b").search
+_URL_IN_TEXT = re.compile(r"(?:https?:|file:(?=/))[^\s,]*+(?:,(?!https?:)[^\s,]*+)*+", re.I)
+_AFTER_URL = ".,;:!?)]>\"'`"
 _LINE_KEYS = re.compile(r"[\r\x03\x04\x15]")  # Enter, and the keys that abandon a line.
 _LANGUAGES = {
     **dict.fromkeys(("bash", "sh", "zsh", "shell"), "command"),
@@ -31,13 +34,10 @@ _LANGUAGES = {
     "cmd": "batch",
     "sql": "sql",
 }
-_FILE_VERBS = {"delete": "deletes", "send": "sends", "edit": "edits", "write": "writes", "list": "uses"}
-_FILE_OPERATIONS = frozenset({*_FILE_VERBS, "read", "move"})
 _MAX_TOOL_NAME = 255  # Names are kept in a cache.
 _MAX_OPERATION = 30  # Text as long as this is no word such as `view` or `str_replace`.
-# The characters at the start of a text that tell whether it is a patch, a command line or code.
+# The characters at the start of a text that tell whether it is a patch or code.
 _PATCH_SAMPLE = 200
-_COMMAND_SAMPLE = 1000
 _CODE_SAMPLE = 2000
 
 
@@ -50,6 +50,8 @@ def _read_name(name: str) -> tuple[frozenset[str], str]:
     program = next((word for word in (*words, *server_words) if "program" in kinds_of(word)), "")
     if all("run" in kinds_of(word) for word in words):
         kinds.add("shell")
+    if "fetch" in kinds and ("web" in kinds or words == ["fetch"]):
+        kinds.add("fetches")
     if "business" in kinds and "plain-shell" not in kinds:
         kinds -= {"shell", "all"}
     elif deletes_resource(words) or "flush" in kinds or ("reset" in kinds and "sql" in kinds_of(words[-1])):
@@ -57,66 +59,58 @@ def _read_name(name: str) -> tuple[frozenset[str], str]:
     return frozenset(kinds), program
 
 
-class _Arguments:
-    """A call's arguments by kind, with those one level down, as in `{"action": {"command": ...}}`."""
-
-    def __init__(self, arguments: Json) -> None:
-        self.by_kind: dict[str, list[Any]] = {}
-        self.by_name: Json = {}
-        self._add(arguments, is_top=True)
-        if not self.by_kind and len(arguments) == 1:  # A lone argument is the input, whatever it is called.
-            self._add({"input": next(iter(arguments.values()))}, is_top=False)
-
-    def _add(self, arguments: Json, *, is_top: bool) -> None:
-        for name, value in arguments.items():
-            name = name.lower().replace("_", "").replace("-", "")
-            kinds = ARGUMENT_KINDS.get(name, ())
-            self.by_name[name] = value
-            if isinstance(value, dict):
-                if is_top and "nested" in kinds:
-                    self._add(value, is_top=False)
-            elif value and isinstance(value, str | list):
-                for kind in kinds:
-                    self.by_kind.setdefault(kind, []).append(value)
-
-    def texts(self, *kinds: str) -> list[str]:
-        return [text for kind in kinds for value in self.by_kind.get(kind, ()) for text in texts_in(value)]
-
-
-def texts_in(value: object) -> list[str]:
-    """The strings of a value that may be a list, or a list of objects with a `path`."""
-    items = value if isinstance(value, list) else [value]
-    items = [item.get("path") if isinstance(item, dict) else item for item in items]
-    return [item for item in items if isinstance(item, str)]
-
-
 def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
+    arguments = Arguments(raw_arguments)
+    yield from _roles(tool, arguments, is_entry=False)
+    for entry in arguments.of_entries() if arguments.entries else ():
+        roles = list(_roles(tool, Arguments(entry), is_entry=True))
+        if any(role == "workdir" for role, _ in roles):
+            # Strands documents a folder for each command, but does not go there. So both are judged.
+            yield from (pair for pair in roles if pair[0] != "workdir")
+            yield "separately", roles
+        else:
+            yield from roles
+
+
+def _roles(tool: str, arguments: Arguments, *, is_entry: bool) -> Iterator[Role]:
     kinds, program = _read_name(tool[-_MAX_TOOL_NAME:])
-    arguments = _Arguments(raw_arguments)
     urls = arguments.texts("url")
-    yield from (("url", text) for text in urls if is_url(text.lstrip()) or file_of(text) or "read" in kinds)
+    are_addresses = "read" in kinds or "fetches" in kinds  # Even with no scheme.
+    yield from (("url", text) for text in urls if is_url(text.lstrip()) or file_of(text) or are_addresses)
+    if "fetches" in kinds and not urls:
+        yield from (("url", url) for url in _urls_in_text(arguments))
     if urls and str(arguments.by_name.get("method")).upper() == "DELETE" and not are_small_records(urls):
         yield "trait", "http-delete"
-    is_unfiltered = "all" in kinds or ("sql" in kinds and raw_arguments.get("filter") == {})
-    is_resource = "deletes-resource" in kinds and "path" not in arguments.by_kind
+    is_unfiltered = "all" in kinds or ("sql" in kinds and arguments.by_name.get("filter") == {})
+    is_resource = "deletes-resource" in kinds and "path" not in arguments.by_kind and not is_entry
     if (is_resource or ("delete" in kinds and is_unfiltered)) and "talk" not in kinds:
         yield "trait", "deletes-resource"
     patches = [text for text in arguments.texts("patch", "text", "command") if _is_patch(text, kinds)]
     if patches:
-        yield "patch", patches[0]
+        yield from (("patch", patch) for patch in dict.fromkeys(patches))
+        if "diff" in arguments.by_kind:  # The tool may go by its own path, whatever the diff's header says.
+            yield from (("edits", path) for path in arguments.texts("path") if path not in patches[0])
         return
     runnable = [] if "talk" in kinds else list(_runnable(tool, kinds, program, arguments))
-    if runnable:
+    if runnable or ("shell" in kinds and arguments.entries):
         yield from (("workdir", text) for text in arguments.texts("workdir"))
+    if runnable:
         yield from runnable
         return
     if program and "talk" not in kinds:
         yield "maybe-command", _spelt_out(tool, program, arguments)
     if "remote" not in kinds or "send" in kinds:
-        yield from _files(kinds, arguments)
+        yield from files.file_roles(_operation_kinds(kinds, arguments), arguments)
 
 
-def _spelt_out(tool: str, program: str, arguments: _Arguments) -> list[str]:
+def _urls_in_text(arguments: Arguments) -> Iterator[str]:
+    """As in Gemini CLI's `web_fetch`, whose one argument is a prompt."""
+    for value in arguments.by_name.values():
+        for text in texts_in(value):
+            yield from (found[0].rstrip(_AFTER_URL) for found in _URL_IN_TEXT.finditer(text))
+
+
+def _spelt_out(tool: str, program: str, arguments: Arguments) -> list[str]:
     """`git reset --hard` for a tool `git_reset` with `{"mode": "hard"}`."""
     named = words_in(tool.rpartition("__")[2])
     words = [word for word in named if word != program and "run" not in kinds_of(word)]
@@ -129,11 +123,11 @@ def _spelt_out(tool: str, program: str, arguments: _Arguments) -> list[str]:
 def _is_patch(text: str, kinds: frozenset[str]) -> bool:
     start = text[:_PATCH_SAMPLE].lstrip()
     return start.startswith("*** Begin Patch") or (
-        "edit" in kinds and start.startswith(("--- ", "diff --git"))
+        not kinds.isdisjoint(("edit", "apply")) and start.startswith(("--- ", "diff --git"))
     )
 
 
-def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: _Arguments) -> Iterator[Role]:
+def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: Arguments) -> Iterator[Role]:
     if "shell" in kinds and "keystrokes" in arguments.by_kind:
         yield from _typed("".join(arguments.texts("keystrokes")))
     elif "desktop" in kinds and "command" not in arguments.by_kind:  # What is typed may land in a terminal.
@@ -147,7 +141,8 @@ def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: _Argume
     elif commands := _commands(kinds, program, arguments):
         shell = str(arguments.by_name.get("shell")).lower()
         is_powershell = "powershell" in kinds or "powershell" in shell or "pwsh" in shell
-        yield from (("powershell" if is_powershell else "command", command) for command in commands)
+        for role, command in commands:
+            yield "powershell" if is_powershell and role != "maybe-line" else role, command
     elif kinds & {"code", "python", "javascript"} and not kinds & {"write", "edit", "search"}:
         for code in arguments.texts("code"):
             yield _language(tool, kinds, arguments, code), code
@@ -165,7 +160,7 @@ def _typed(keys: str) -> Iterator[Role]:
         yield "python", text
 
 
-def _queries(kinds: frozenset[str], arguments: _Arguments) -> list[str]:
+def _queries(kinds: frozenset[str], arguments: Arguments) -> list[str]:
     if "sql" in kinds:
         return arguments.texts("sql") or arguments.texts("query")
     if "search" in kinds:
@@ -174,7 +169,7 @@ def _queries(kinds: frozenset[str], arguments: _Arguments) -> list[str]:
     return [text for text in candidates if sql.starts_like_sql(text)]
 
 
-def _commands(kinds: frozenset[str], program: str, arguments: _Arguments) -> list[str | list[str]]:
+def _commands(kinds: frozenset[str], program: str, arguments: Arguments) -> list[Role]:
     given: list[Any] = arguments.by_kind.get("command", [])
     extra = arguments.by_kind.get("argv", [])
     if len(given) > 1:  # Beside a command, `shell` says which shell runs it.
@@ -185,22 +180,26 @@ def _commands(kinds: frozenset[str], program: str, arguments: _Arguments) -> lis
         given = arguments.by_kind.get("executable", [])[: len(extra)] or extra
     if not given and program:
         given = extra
-    commands = [command for value in given for command in _as_commands(value, arguments)]
-    if extra and extra[0] not in given and len(commands) == 1 and isinstance(commands[0], str):
+    commands = [command for value in given for command in _as_commands(value, program, arguments)]
+    if extra and extra[0] not in given and len(commands) == 1 and isinstance(commands[0][1], str):
         tail = extra[0] if isinstance(extra[0], str) else shlex.join(texts_in(extra[0]))
-        commands = [f"{commands[0]} {tail}"]
+        commands = [("command", f"{commands[0][1]} {tail}")]
     if program:
-        return [with_name for command in commands for with_name in _with_program(program, command)]
-    return commands if "shell" in kinds else [command for command in commands if _is_plainly_shell(command)]
+        return [(role, named) for role, command in commands for named in _with_program(program, command)]
+    return commands if "shell" in kinds else [pair for pair in commands if is_plainly_shell(pair[1])]
 
 
-def _as_commands(value: str | list[Any], arguments: _Arguments) -> list[str | list[str]]:
-    """A list is one command's words, unless its items are whole lines."""
+def _as_commands(value: str | list[Any], program: str, arguments: Arguments) -> list[Role]:
     if isinstance(value, str):
-        return [value]
-    words = [str(item) for item in value if isinstance(item, str | int)]
-    are_lines = value is arguments.by_name.get("commands") or " " in "".join(words[:1]).strip()
-    return [*words] if are_lines else [words]
+        return [("command", value)]
+    are_apart = value is arguments.by_name.get("commands") or arguments.has_switch("parallel")
+    found = list(readings(value, are_lines=are_apart or "ignoreerrors" in arguments.by_name))
+    if program:  # The words are the program's own, so none is a line that merely may be one.
+        return [pair for pair in found if pair[0] == "command"]
+    if are_apart and any(map(_changes_directory, texts_in(value)[:-1])):
+        # Some tools start each line in the same folder, and others keep a `cd`.
+        return [*(("separate-command", command) for _, command in found), *found]
+    return found
 
 
 def _with_program(program: str, command: str | list[str]) -> list[str | list[str]]:
@@ -212,50 +211,24 @@ def _with_program(program: str, command: str | list[str]) -> list[str | list[str
     return [named, command] if programs.is_known(first) else [named]
 
 
-def _is_plainly_shell(command: str | list[str]) -> bool:
-    line = (command if isinstance(command, str) else " ".join(command))[:_COMMAND_SAMPLE]
-    words = line.split(maxsplit=1)
-    return len(words) > 1 and (programs.is_known(words[0]) or _has_shell_syntax(line) is not None)
-
-
 def _is_typed_command(text: str) -> bool:
-    return _is_plainly_shell(text) and programs.is_known(text.split(maxsplit=1)[0])
+    return is_plainly_shell(text) and programs.is_known(text.split(maxsplit=1)[0])
 
 
-def _language(tool: str, kinds: frozenset[str], arguments: _Arguments, code: str) -> str:
+def _language(tool: str, kinds: frozenset[str], arguments: Arguments, code: str) -> str:
     if named := "".join(arguments.texts("language")[:1]).lower():
         return _LANGUAGES.get(named, "other")
     if "python" in kinds or _looks_like_python(code[:_CODE_SAMPLE]):
         return "python"
     if "javascript" in kinds or _looks_like_javascript(code[:_CODE_SAMPLE]):
         return "javascript"
-    if code.startswith("#!") or _is_plainly_shell(code.partition("(")[0]):
+    if code.startswith("#!") or is_plainly_shell(code.partition("(")[0]):
         return "command"
     return "javascript" if tool == "exec" else "python"
 
 
-def _files(kinds: frozenset[str], arguments: _Arguments) -> Iterator[Role]:
+def _operation_kinds(kinds: frozenset[str], arguments: Arguments) -> frozenset[str]:
     for operation in arguments.texts("operation"):  # As in `{"command": "view", "path": ...}`.
-        if len(operation) < _MAX_OPERATION and (verbs := _read_name(operation)[0]) & _FILE_OPERATIONS:
+        if len(operation) < _MAX_OPERATION and (verbs := _read_name(operation)[0]) & files.OPERATIONS:
             kinds = verbs
-    paths, contents = arguments.texts("path"), arguments.texts("content")
-    if kinds & {"move", "copy"}:
-        sources = arguments.texts("source") or paths
-        if "move" in kinds and sources:
-            yield "trait", "moves"
-        yield from (("deletes" if "move" in kinds else "copies", path) for path in sources)
-        yield from (("writes", path) for path in arguments.texts("destination"))
-        return
-    role = next((role for verb, role in _FILE_VERBS.items() if verb in kinds), None)
-    if role and (files := list(filter(file_of, arguments.texts("url")))):
-        paths = [*paths, *files]
-    elif "url" in arguments.by_kind and role not in ("writes", "sends"):
-        return  # The path is then part of the URL.
-    if role == "deletes" and ("folder" in kinds or arguments.by_name.get("recursive")):
-        yield "trait", "recursive"
-    if role == "edits" and "write" in kinds:
-        role = "writes"
-    role = role or ("writes" if contents and "read" not in kinds else "reads")
-    if role in ("writes", "edits") and paths:
-        yield from (("content", content) for content in contents[:1])
-    yield from ((role, path) for path in paths if file_of(path) or not is_url(path))
+    return kinds

@@ -73,8 +73,8 @@ xxd: {style: long, values: -l -s -c -g, operands: reads writes, prints: decoded,
 grep egrep fgrep zgrep:
   flags: -r|-R|--recursive -q|--quiet -c|--count -l|--files-with-matches -L -o|--only-matching -n -i -E
     -v|--invert-match
-  values: -e|--regexp -A -B -C|--context -m|--max-count --include --exclude --exclude-dir
-  options: {-f|--file: reads}
+  values: -e|--regexp -A -B -C|--context -m|--max-count --exclude --exclude-dir
+  options: {-f|--file: reads, --include: glob}
   operands: text reads*
   instead: -e -f
   quiet: -q -c -l -L
@@ -83,8 +83,8 @@ grep egrep fgrep zgrep:
   traits: local
 rg ag ack:
   flags: -q|--quiet -c|--count -l|--files-with-matches -o|--only-matching --files -v|--invert-match
-  values: -e|--regexp -A -B -C|--context -m|--max-count -g|--glob -t|--type -T -r|--replace --max-depth
-  options: {-f|--file: reads, --pre: shell}
+  values: -e|--regexp -A -B -C|--context -m|--max-count -t|--type -T -r|--replace --max-depth
+  options: {-f|--file: reads, --pre: shell, -g|--glob: glob}
   operands: text reads*
   instead: -e -f --files
   quiet: -q -c -l --files
