@@ -17,6 +17,7 @@ services:
       CALLGATE_ANTHROPIC_KEY: ${ANTHROPIC_API_KEY:-}
     volumes:
       - ./compose.config.yaml:/etc/callgate/config.yaml:ro
+      - state:/var/lib/callgate # The log's journal, which must outlive the container.
     ports:
       - 127.0.0.1:8787:8787
       - 127.0.0.1:8788:8788 # The console. `callgate logins add NAME --role admin` makes its first login.
@@ -29,7 +30,7 @@ services:
     stop_grace_period: 130s # Longer than shutdown_seconds.
     restart: unless-stopped
     read_only: true
-    tmpfs: [/tmp, "/var/lib/callgate:uid=10001,gid=10001,mode=0700"]
+    tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
 
@@ -66,4 +67,5 @@ networks:
   store: {internal: true}
 
 volumes:
+  state: {}
   store: {}

@@ -13,7 +13,7 @@ from policy.arguments import Unjudgeable
 from policy.types import Call, Json, Part, Postponed
 from proxy.dialects.turn import Proposal
 from proxy.jsontext import dumps
-from proxy.ledger.scripts import Write, Writes, _newest
+from proxy.ledger.scripts import Write, Writes, newest
 from proxy.ledger.vault import Key, Vault, unseal
 from proxy.scene import Scene
 
@@ -105,7 +105,7 @@ class Session:
         names = list({self._writes_key(basename(path)) for step in steps for path in step.writes})
         key = os.urandom(64)
         write = Write(key.hex(), len(dumps(call.arguments)))
-        lists = (Writes(_newest([*earlier, write])) for earlier in await self._lists(names))
+        lists = (Writes(newest([*earlier, write])) for earlier in await self._lists(names))
         return {key: call, **dict(zip(names, lists, strict=True))}
 
     async def _lists(self, keys: list[Key]) -> list[list[Write]]:

@@ -41,7 +41,7 @@ class Scripts:
         keys = self._keys(filter(None, [request.thread]), request.anchors if request.has_references else ())
         found = await self._vault.get(keys)
         lists = (unseal(key, found[key], Writes).writes for key in keys if key in found)
-        self._earlier = _newest([write for writes in lists for write in writes])
+        self._earlier = newest([write for writes in lists for write in writes])
         keys = [bytes.fromhex(write.key) for write in self._earlier]
         found = await self._vault.get(keys)
         return tuple(unseal(key, found[key], Call) for key in keys if key in found)
@@ -58,7 +58,7 @@ class Scripts:
             rows |= dict.fromkeys(
                 self._keys((), [proposal.id, string(proposal.wire.get("id"))]), Writes(writes[-1:])
             )
-        rows |= dict.fromkeys(self._keys(reply.threads([]), ()), Writes(_newest(writes)))
+        rows |= dict.fromkeys(self._keys(reply.threads([]), ()), Writes(newest(writes)))
         await self._vault.put(rows)
 
     def _keys(self, names: Iterable[str], item_ids: Iterable[str]) -> list[Key]:
@@ -69,7 +69,7 @@ class Scripts:
         ]
 
 
-def _newest(writes: list[Write]) -> list[Write]:
+def newest(writes: list[Write]) -> list[Write]:
     kept, size = [], 0
     for write in reversed(writes[-MAX_WRITES:]):
         if size < MAX_BYTES:

@@ -17,7 +17,7 @@ from msgspec import Struct
 T = TypeVar("T")
 Row = Any  # Unpacks and indexes like a tuple.
 Work = Callable[["Transaction"], Coroutine[Any, Any, T]]
-Migration = Sequence[str | Work[None]]  # Single SQL statements and functions, run in order.
+Migration = list[str | Work[None]]  # Single SQL statements and functions, run in order.
 
 PATIENCE = 5.0  # Seconds to wait for a store that is locked or down.
 DELETE_BATCH = 2000  # Rows per transaction when pruning, so that other writers get their turn.
@@ -164,7 +164,7 @@ class Database(ABC):
                     f"at version {found}, and this one knows {known}); upgrade callgate"
                 )
             for migration in schema.migrations[found:]:
-                for step in migration.split(";") if isinstance(migration, str) else migration:
+                for step in migration:
                     await (transaction.fetch(step) if isinstance(step, str) else step(transaction))
             await transaction.insert(
                 "schema_versions (area, version)",

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,10 @@ def _run(connection: sqlite3.Connection, sql: str, values: Sequence[Any]) -> lis
         length = max(1, -(-len(items) // step) * step)
         values = [*values[:-1], *items, *(items[-1:] or [None]) * (length - len(items))]
     return connection.execute(_translate(sql, length), values).fetchall()
+
+
+def _empty_wal(connection: sqlite3.Connection) -> bool:
+    return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
 
 def _identity(file: str) -> tuple[int, int] | None:
@@ -149,11 +154,8 @@ class Sqlite(Database):
         self._check_files()
 
     async def purge(self) -> None:
-        def empty_wal(connection: sqlite3.Connection) -> bool:
-            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-
         deadline = time.monotonic() + PATIENCE
-        while not await self._submit(self._writer, empty_wal):
+        while not await self._submit(self._writer, _empty_wal):
             if time.monotonic() > deadline:
                 raise StoreUnavailable(f"the store {self.name} is too busy to empty its write-ahead log")
 
@@ -176,7 +178,17 @@ class Sqlite(Database):
         message = f"the store's file {gone[0]} was deleted or replaced. Move it back, or restart callgate"
         if not was_lost:
             logger.error("%s. Until then no call is released", message)
+            with suppress(RuntimeError):  # The store is closing.
+                self._writer.submit(self._rescue_wal)
         raise StoreLost(message)
+
+    def _rescue_wal(self) -> None:
+        """Its rows belong to the file that is open. Left behind, they would be lost or damage a new one."""
+        deadline = time.monotonic() + PATIENCE
+        connection = vars(self._thread).get("connection")  # A new one would open the wrong file.
+        with suppress(sqlite3.Error):
+            while connection and not _empty_wal(connection) and time.monotonic() < deadline:
+                time.sleep(BUSY_WAIT)
 
     def _connect(self, timeout: float) -> sqlite3.Connection:
         connection = sqlite3.connect(self.path, timeout, isolation_level=None, check_same_thread=False)

@@ -221,8 +221,9 @@ from proxy.store.lines import JsonLines
 is_parent = os.fork()
 lines = JsonLines()
 for _ in range(40):
-    lines.write(("a" if is_parent else "b") * 200_000)
+    lines.write(("a" if is_parent else "b") * 100_000)
 lines.close()
 """
-    printed = subprocess.check_output([sys.executable, "-c", program]).splitlines()
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as workers:
+        printed = b"".join(iter(lambda: os.read(workers.stdout.fileno(), 64), b"")).splitlines()  # Slowly.
     assert sorted(len(set(line)) for line in printed) == [2] * 80
