@@ -39,7 +39,7 @@ def add_exception(
     Raises ConfigError if the text is faulty, or no exception in it can let the call through.
     """
     policy = parse(text, name, above)
-    context = replace(context, workspace=policy.profile(context).workspace or context.workspace)
+    context = _as_judged(policy, context)
     taken = {rule.id for rule in policy.layers[-1].file.rules}
     for stopped, names in _stops(policy, call, context, set(rules) - {""}):
         fields = _exception(stopped, context, names)
@@ -53,6 +53,20 @@ def add_exception(
     if decision.verdict is not Verdict.ALLOW:
         raise ConfigError(f'no exception can lift "{decision.rule}"; change the policy by hand', name)
     return text
+
+
+def scope_of(policy: Policy, context: Context) -> str:
+    """Whom and where an exception covers, in words."""
+    agent = f"the agent {context.agent}" if context.agent else "every caller that has no agent key"
+    team = f" of the team {context.team}" if context.team else ""
+    subject = f" acting for {context.subject.id}" if context.subject.id else ""
+    workspace = _as_judged(policy, context).workspace
+    place = f"in the workspace {workspace}" if workspace else "wherever no workspace is known"
+    return f"{agent}{team}{subject}, {place}"
+
+
+def _as_judged(policy: Policy, context: Context) -> Context:
+    return replace(context, workspace=policy.profile(context).workspace or context.workspace)
 
 
 def _stops(policy: Policy, call: Call, context: Context, rules: set[str]) -> list[tuple[Call, set[str]]]:
@@ -72,16 +86,15 @@ def _stops(policy: Policy, call: Call, context: Context, rules: set[str]) -> lis
 
 
 def _exception(call: Call, context: Context, rules: set[str]) -> Fields:
-    caller = {"workspace": context.workspace, "agent": context.agent, "team": context.team}
+    # An empty one is tested too: left out, it would stand for every workspace, agent, team or subject.
+    caller = {"workspace": context.workspace or "", "agent": context.agent, "team": context.team}
     caller["subject.id"] = context.subject.id
-    when = " && ".join(
-        f"{key} == {json.dumps(value, ensure_ascii=False)}" for key, value in caller.items() if value
-    )
+    when = " && ".join(f"{key} == {json.dumps(value, ensure_ascii=False)}" for key, value in caller.items())
     values = {
         "tool": as_glob(call.tool),
         "hosted": call.hosted or None,
         "arguments": None if call.hosted else essence(call),
-        "when": when or None,
+        "when": when,
         "overrides": sorted(rules - {DEFAULT_DENY}) or None,
     }
     fields = {key: as_yaml(value) for key, value in values.items() if value is not None}

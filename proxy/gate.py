@@ -1,6 +1,5 @@
 """Decides on a turn's calls: policy, then approvals and limits, then the log."""
 
-import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -10,35 +9,37 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from policy.types import Call, Context, Decision, Mode, Postponed, Verdict
+from policy.types import Call, Decision, Mode, Verdict
 from proxy import wording
-from proxy.dialects.turn import Passage, Proposal, Turn
+from proxy.caller import Caller
+from proxy.case import Case, Review, decide
+from proxy.dialects.turn import Passage, Proposal, Turn, tokens_of
 from proxy.errors import Failure
+from proxy.hold import hold
 from proxy.markup import call_in_text
 from proxy.scene import Scene
 from proxy.store import Record, Store, StoreUnavailable
-from proxy.store.approvals import Answer, fingerprint
+from proxy.store.approvals import Answer
 
 if TYPE_CHECKING:
-    from proxy.policies import Desk, Policies
+    from proxy.policies import Policies
 
-INLINE_CHARACTERS = 2048  # Larger calls are judged on a thread, so that other streams keep moving.
-INLINE_SECONDS = 0.01  # So are short ones that prove slow, such as nested loops.
+__all__ = ["MAX_WAIT_SECONDS", "Gate", "Review", "Ruling", "decide"]
+
 MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
 MAX_CALLS = 1024  # In one turn.
-
-Review = Callable[[Proposal, Decision, Context], Awaitable[Decision]]
 
 
 class Ruling(Struct):
     decision: Decision
     record: Record
+    approval: Answer | None = None
 
 
 class Gate:
-    def __init__(self, store: Store, policies: "Policies | Callable[[Decision], Desk]") -> None:
-        self._store = store
-        self._desk = policies if callable(policies) else policies.desk
+    def __init__(self, store: Store, policies: "Policies") -> None:
+        self._store, self._policies = store, policies
+        self.before_release: list[Callable[[Caller], Awaitable[None]]] = []  # Of an approved call. May raise.
         self.listeners: list[Callable[[Record], None]] = []  # Hear of every record, as it is logged.
         self.on_request: list[Callable[[Record], None]] = []  # Hear of each new request for approval.
 
@@ -83,35 +84,48 @@ class Gate:
             raise Failure(
                 502, "too_many_calls", f"the model made over {MAX_CALLS} calls in one turn", retry=False
             )
-        rulings: list[Ruling] = []
+        cases = [Case(self._policies, scene, proposal, size, review) for proposal in proposals]
+        rulings: dict[Case, Ruling] = {}
+        waited = None
+        while waited != scene.waited:  # While one call is held, so are those that were allowed before it.
+            waited = scene.waited
+            await self._judge_each(scene, cases, rulings)
+        return list(rulings.values())
+
+    async def _judge_each(self, scene: Scene, cases: list[Case], rulings: dict[Case, Ruling]) -> None:
         stopped_sequences: dict[str, str] = {}
         context = scene.context
-        for proposal in proposals:
-            if proposal.fault:
-                decision = Decision(Verdict.DENY, wording.UNJUDGEABLE, proposal.fault)
-            elif stopped := stopped_sequences.get(proposal.sequence):
-                decision = Decision(Verdict.DENY, wording.SEQUENCE, f"it follows the stopped {stopped} call")
-            else:
-                decision = await decide(scene, proposal.call, context, size)
-                proposal.writes = decision.writes
-                decision = await review(proposal, decision, context) if review else decision
-            rulings.append(await self._settle(scene, proposal, decision))
+        for case in cases:
+            proposal, earlier = case.proposal, rulings.get(case)
+            stopped = stopped_sequences.get(proposal.sequence)
+            if not earlier:
+                rulings[case] = await self._settle(case, await case.decide(context, stopped))
+            elif not proposal.error and (decision := await case.tightened(context, stopped)):
+                approval = await self._still_good(case, earlier.approval, earlier.decision, decision)
+                # Its limits have counted it already.
+                rulings[case] = await self._settle(case, replace(decision, charges=()), approval)
             if proposal.error and proposal.sequence:
                 stopped_sequences.setdefault(proposal.sequence, proposal.call.tool)
-            elif not proposal.error and proposal is not proposals[-1]:
+            elif not proposal.error and case is not cases[-1]:
                 context = replace(context, turn=(*context.turn, proposal.call))
-        return rulings
 
-    async def _settle(self, scene: Scene, proposal: Proposal, decision: Decision) -> Ruling:
+    async def _settle(self, case: Case, decision: Decision, approval: Answer | None = None) -> Ruling:
         """Applies what only the store knows: whether someone approved, and whether a limit is used up."""
-        charges, approval = list(decision.charges), None
+        scene, proposal, charges = case.scene, case.proposal, list(decision.charges)
         while True:
             if decision.verdict is Verdict.ASK and scene.mode is Mode.ENFORCE:
-                asked = _record(scene, proposal, decision)
-                approval = approval or await self._approval(scene, asked, decision)
-                if not (approval and approval.approved):
-                    proposal.error = wording.refused(asked.rule, approval.words) if approval else asked.told
-                    return Ruling(decision, asked)
+                if not approval:
+                    asked = case.record(decision)
+                    outcome = await self._ask(case, asked, decision)
+                    if isinstance(outcome, Decision):
+                        return await self._settle(case, outcome)
+                    if not (outcome and outcome.approved):
+                        proposal.error = wording.refused(asked.rule, outcome.words) if outcome else asked.told
+                        return Ruling(decision, asked)
+                    approval = outcome
+                    if new := await self._checked_again(case, approval):
+                        approval = await self._still_good(case, approval, decision, new)
+                        return await self._settle(case, new, approval)
                 decision = replace(decision, verdict=Verdict.ALLOW)
             if decision.verdict is not Verdict.ALLOW or not charges:
                 break
@@ -125,29 +139,58 @@ class Gate:
             decision = replace(over.exceeded, charges=decision.charges)
             # If this limit turns out to let the call through, the next pass counts it regardless.
             charges[receipt.exceeded] = replace(over, cap=math.inf)
-        record = _record(scene, proposal, decision)
-        if approval:
-            _add_detail(record, approved_by=approval.login, decision=approval.request)
+        record = case.record(decision, approval)
         if record.told:
             proposal.error = record.told
             await self.commit(record)
+        elif scene.mode is Mode.ENFORCE:
+            await self._store.log.keep(record)  # No call is released unlogged.
+            self._announce(record)
         else:
             self.add(record)
-        return Ruling(decision, record)
+        return Ruling(decision, record, approval)
 
-    async def _approval(self, scene: Scene, asked: Record, decision: Decision) -> Answer | None:
-        approvals = self._desk(decision)
-        if answer := await approvals.spend(asked.fingerprint):
+    async def _ask(self, case: Case, asked: Record, decision: Decision) -> Answer | Decision | None:
+        """A decision stands instead of an answer if the policy changes while the call is held."""
+        scene, desk = case.scene, self._policies.desk(decision)
+        if answer := await desk.spend(asked.fingerprint, asked.team):
             return answer
-        request = await approvals.request(asked)
+        request = await desk.request(asked)
         for listener in self.listeners + (self.on_request if request == asked.id else []):
             listener(asked)
         if (wait := min(decision.wait, MAX_WAIT_SECONDS - scene.waited)) <= 0:
             return None
         started = time.monotonic()
-        answer = await approvals.wait(request, wait)
+        outcome = await hold(desk, request, wait, case.changed)
         scene.waited += time.monotonic() - started
-        return answer
+        if isinstance(outcome, Decision) and outcome.verdict is Verdict.ALLOW:
+            await self._close(case, request)  # Or a late approval would release one call more.
+        return outcome
+
+    async def _checked_again(self, case: Case, approval: Answer) -> Decision | None:
+        """An approval must not overtake a block, rule or suspension that came before it."""
+        await self._policies.catch_up()
+        try:
+            self._policies.admit(case.scene.caller)
+            for check in self.before_release:
+                await check(case.scene.caller)
+        except Failure:
+            await self._close(case, approval.request, withheld=True)
+            raise
+        return await case.changed()
+
+    async def _still_good(
+        self, case: Case, approval: Answer | None, old: Decision, new: Decision
+    ) -> Answer | None:
+        desk = self._policies.desk
+        if approval and (new.verdict is Verdict.DENY or desk(new) is not desk(old)):
+            await self._close(case, approval.request, withheld=True)
+            return None
+        return approval
+
+    async def _close(self, case: Case, request: str, *, withheld: bool = False) -> None:
+        await self._store.approvals.close(request, withheld=withheld)
+        case.closed = request
 
     async def refund(self, scene: Scene) -> None:
         """Gives back what calls counted toward limits, when they are not released after all."""
@@ -175,60 +218,20 @@ class Gate:
         """The agent is told of the last round's input only."""
         if len(turns) <= 1:
             return
-        spend = {
-            "rounds": len(turns),
-            "input_tokens": sum(turn.input_tokens for turn in turns),
-            "output_tokens": sum(turn.output_tokens for turn in turns),
-        }
+        input_tokens, output_tokens = tokens_of(turns) or (None, None)
+        spend = {"rounds": len(turns), "input_tokens": input_tokens, "output_tokens": output_tokens}
         self.add(scene.record(kind="spend", detail=spend))
 
     def add(self, record: Record) -> None:
         """Logs within a second."""
         self._store.log.add(record)
-        for listener in self.listeners:
-            listener(record)
+        self._announce(record)
 
     async def commit(self, record: Record) -> None:
         """Logs before it returns."""
-        for listener in self.listeners:
-            listener(record)
+        self._announce(record)
         await self._store.log.commit([record])
 
-
-async def decide(scene: Scene, call: Call, context: Context, size: int) -> Decision:
-    """The policy's own decision, reached without stalling other streams."""
-    if size <= INLINE_CHARACTERS:
-        try:
-            return scene.policy.judge(call, replace(context, deadline=time.monotonic() + INLINE_SECONDS))
-        except Postponed:
-            pass
-    return await asyncio.to_thread(scene.policy.judge, call, context)
-
-
-def _record(scene: Scene, proposal: Proposal, decision: Decision) -> Record:
-    call = proposal.original or proposal.call
-    record = scene.record(
-        tool=call.tool,
-        arguments=call.arguments,
-        verdict=decision.verdict,
-        rule=decision.rule,
-        reason=decision.reason,
-    )
-    if proposal.original:
-        record.masked = call != proposal.call
-    if decision.observed:
-        _add_detail(record, observed=list(decision.observed))
-    if decision.verdict is Verdict.ASK:
-        if decision.staff_approves:
-            _add_detail(record, approver="staff")
-        who = scene.caller
-        record.fingerprint = fingerprint(
-            record.caller, record.workspace, call.tool, call.arguments, who.agent, who.subject.id
-        )
-    if decision.verdict is not Verdict.ALLOW and scene.mode is Mode.ENFORCE:
-        record.told = wording.told(decision, record.id)
-    return record
-
-
-def _add_detail(record: Record, **detail: object) -> None:
-    record.detail = {**(record.detail or {}), **detail}
+    def _announce(self, record: Record) -> None:
+        for listener in self.listeners:
+            listener(record)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import orjson
+from msgspec.structs import replace
 
 from bench import BenchError
 from bench.compare import compare
@@ -98,7 +99,8 @@ async def _delays(lab: Lab, console: Console, proxy: Server) -> list[Row]:
         return max(delays)
 
     def control(mode: Mode | None = None, blocked_tools: tuple[str, ...] = ()) -> Awaitable[None]:
-        return policies.set_controls("bench", Controls(mode, blocked_tools), "bench")
+        new = Controls(mode, blocked_tools)
+        return policies.change_controls("bench", lambda entry: replace(entry, controls=new), "bench")
 
     delays = {
         "policy": await worst(lambda stop: console.save(DENY_PROBE if stop else "")),

@@ -54,6 +54,13 @@ def settings_of(policy_path: str | None, store_url: str | None) -> "Settings":
         raise BadInput(printable(str(error))) from None
 
 
+def configured_teams() -> list[str]:
+    """Those of the config file, if a command with `store_option` was given one."""
+    from proxy import settings
+
+    return list(settings.load(click.get_current_context().meta.get("config")).teams)
+
+
 def policy_served(policy_path: str | None, store_url: str | None, context: Context) -> tuple[Policy, Context]:
     """What `serve` would judge this caller by, and the caller as it would name them."""
     is_set_up = store_url or "config" in click.get_current_context().meta or os.environ.get("CALLGATE_ENROL")

@@ -1,7 +1,6 @@
 """`callgate allow`: answers a call that was stopped with `ask`."""
 
 import sys
-from contextlib import suppress
 
 import click
 
@@ -15,7 +14,7 @@ from proxy.policies import loaded
 from proxy.policies.editor import Conflict, Editor
 from proxy.settings import Settings
 from proxy.store import CannotAnswer, Record, Store
-from proxy.store.approvals import APPROVAL_SECONDS, action_on
+from proxy.store.approvals import APPROVAL_SECONDS, RefusedBefore, action_on
 from proxy.store.fleet import Cursor
 
 SHOWN = ("time", "agent", "team", "subject", "workspace", "tool", "arguments", "rule", "reason")
@@ -25,6 +24,7 @@ SHOWN = ("time", "agent", "team", "subject", "workspace", "tool", "arguments", "
 @click.argument("decision_id", required=False)
 @click.option("--always", is_flag=True, help="Add an exception for exactly this call to the policy.")
 @click.option("--refuse", is_flag=True, help="Refuse the call, or take an unused approval back.")
+@click.option("--despite", default="", metavar="LOGIN", help="Approve it although LOGIN has refused it.")
 @click.option(
     "-m", "--message", default="", metavar="TEXT", help="Your reason. A held call's model reads it."
 )
@@ -35,6 +35,7 @@ def command(
     decision_id: str | None,
     always: bool,
     refuse: bool,
+    despite: str,
     message: str,
     yes: bool,
     policy_path: str | None,
@@ -54,18 +55,27 @@ def command(
         click.echo(f"{as_block(ask, SHOWN)}\n")
         if not ask.exact:
             click.echo("The arguments are not shown in full: the log masked or cut them.")
+        if always:
+            settings = settings_of(policy_path, store_url)
+            scope = with_store(store_url, lambda store: _scope(store, settings, ask))
+            click.echo(printable(f"An exception covers exactly this call, for {scope}."))
         if not (yes or refuse) and sys.stdin.isatty():
             click.confirm(f"Allow this call {'from now on' if always else 'once'}?", abort=True)
         if always:
-            settings = settings_of(policy_path, store_url)
             where = with_store(store_url, lambda store: _add_exception(store, settings, ask, message))
             click.echo(f"Added an exception for exactly this call to the policy in {where}.")
         else:
             with_store(
-                store_url, lambda store: store.approvals.answer(ask.id, not refuse, local_login(), message)
+                store_url,
+                lambda store: store.approvals.answer(
+                    ask.id, not refuse, local_login(), message, despite=despite
+                ),
             )
             minutes = APPROVAL_SECONDS // 60
             click.echo("Refused." if refuse else f"Approved for one use within {minutes} minutes.")
+    except RefusedBefore as refusal:
+        advice = f"To approve it all the same, add --despite {refusal.login}"
+        raise click.ClickException(f"{printable(str(refusal))}\n{printable(advice)}") from None
     except (CannotAnswer, ConfigError, Conflict) as error:
         raise click.ClickException(printable(str(error))) from None
 
@@ -76,6 +86,10 @@ async def _answerable(store: Store, decision_id: str) -> Record:
     if console and ask.mode == Mode.ENFORCE and not await store.approvals.state(ask.id):
         raise CannotAnswer(f"decision {ask.id} cannot be answered here; staff answer it at {console}")
     return ask
+
+
+async def _scope(store: Store, settings: Settings, ask: Record) -> str:
+    return Editor(await loaded(settings, store), store).exception_scope(ask)
 
 
 async def _add_exception(store: Store, settings: Settings, ask: Record, message: str) -> str:
@@ -101,6 +115,5 @@ async def _add_exception(store: Store, settings: Settings, ask: Record, message:
     else:
         allow_always(policies.home.path, Call(ask.tool, ask.arguments or {}), context, [ask.rule])
         await store.log.commit([action_on(ask, "policy.exception", local_login(), message)])
-    with suppress(CannotAnswer):  # A call that is being held goes ahead too.
-        await store.approvals.answer(ask.id, True, local_login(), message)
+        await store.approvals.close(ask.id)
     return source.where

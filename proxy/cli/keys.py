@@ -9,10 +9,11 @@ import click
 from msgspec.structs import asdict
 
 from policy.durations import seconds_in
+from proxy.cli._policy import configured_teams
 from proxy.cli._store import local_login, printable, store_option, with_store
 from proxy.jsontext import to_json
 from proxy.store import Store
-from proxy.store.keys import PREFIX, Key, Keys, KeysError, Scope
+from proxy.store.keys import PREFIX, Key, Keys, KeysError, Scope, current_team
 from proxy.store.usage import DAY, Usage
 
 T = TypeVar("T")
@@ -59,6 +60,7 @@ def mint(name: str, store_url: str | None, **terms: Any) -> None:
         raise click.BadParameter("that time has passed", param_hint="--expires")
 
     async def work(keys: Keys) -> tuple[bool, Key, str]:
+        await keys.check_team(terms["team"], configured_teams())
         return await keys.any(), *await keys.mint(name, local_login(), **terms)
 
     had_keys, key, secret = _with_keys(store_url, work, create=True)
@@ -127,8 +129,11 @@ def suspend(name: str, scope: Scope, reason: str, store_url: str | None) -> None
     """Refuse every request of an agent, team or subject, in every mode, and end its open streams."""
 
     async def work(keys: Keys) -> None:
+        if scope == "team":
+            await keys.check_team(name, configured_teams())
         named = await keys.named(name) if scope == "agent" else []
-        agent, team = (named[-1].agent, named[-1].team) if named else (name, "")
+        agent = named[-1].agent if named else name
+        team = await _team_of(keys, scope, agent)
         await keys.suspend(scope, agent, local_login(), reason, team=team)
         doubt = (
             " No key has that name: check its spelling."
@@ -146,7 +151,11 @@ def suspend(name: str, scope: Scope, reason: str, store_url: str | None) -> None
 @store_option
 def resume(name: str, scope: Scope, store_url: str | None) -> None:
     """End a suspension."""
-    _with_keys(store_url, lambda keys: keys.resume(scope, name, local_login()))
+
+    async def work(keys: Keys) -> None:
+        await keys.resume(scope, name, local_login(), team=await _team_of(keys, scope, name))
+
+    _with_keys(store_url, work)
     click.echo(printable(f'The {scope} "{name}" is no longer suspended.'))
 
 
@@ -183,6 +192,7 @@ def usage(days: int, agents: bool, as_json: bool, store_url: str | None) -> None
         "requests",
         "input_tokens",
         "output_tokens",
+        "without_usage",
         "last_seen",
     )
     _show(with_store(store_url, work), columns, as_json, "No agent with a key or token has called.")
@@ -196,6 +206,12 @@ def _with_keys(url: str | None, job: Callable[[Keys], Awaitable[T]], *, create: 
         return with_store(url, work, create=create)
     except KeysError as error:
         raise click.ClickException(printable(str(error))) from None
+
+
+async def _team_of(keys: Keys, scope: Scope, name: str) -> str:
+    """The team under which an action on an agent is logged."""
+    own = [key for key in await keys.named(name) if key.agent == name]
+    return current_team(own) if own and scope == "agent" else ""
 
 
 async def _named(keys: Keys, name: str) -> list[Key]:

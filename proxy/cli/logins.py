@@ -1,12 +1,20 @@
 """`callgate logins`: who may use the console."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 import click
 
-from proxy.cli._store import T, local_login, printable, store_option, with_store
+from proxy.cli._policy import configured_teams
+from proxy.cli._store import T, check_text, local_login, printable, store_option, with_store
 from proxy.store import Record, Store
+from proxy.store.keys import Keys, KeysError
 from proxy.store.logins import EVERY_TEAM, LINK_SECONDS, LoginError, Logins, Role
+
+
+def _teams(context: click.Context, option: click.Parameter, given: Sequence[str]) -> list[str]:
+    """An empty name would give the role over all that has no team, such as the logins' own entries."""
+    return [check_text(context, option, team.strip()) for team in given] or [EVERY_TEAM]
+
 
 name_argument = click.argument("name", type=lambda name: name.strip().lower())
 role_option = click.option("--role", type=click.Choice(Role, case_sensitive=False), required=True)
@@ -15,7 +23,7 @@ teams_option = click.option(
     "teams",
     multiple=True,
     metavar="NAME",
-    callback=lambda context, option, teams: [team.strip() for team in teams] or [EVERY_TEAM],
+    callback=_teams,
     help="Repeat it for several.  [default: every team]",
 )
 
@@ -28,13 +36,20 @@ def command() -> None:
     """
 
 
-def _with_logins(url: str | None, job: Callable[[Logins], Awaitable[T]], create: bool = False) -> T:
+def _with_logins(
+    url: str | None,
+    job: Callable[[Logins], Awaitable[T]],
+    create: bool = False,
+    granted_in: Sequence[str] = (),
+) -> T:
     async def run(store: Store) -> T:
+        for team in sorted(set(granted_in) - {EVERY_TEAM}):
+            await (await Keys.open(store)).check_team(team, configured_teams())
         return await job(await Logins.open(store))
 
     try:
         return with_store(url, run, create=create)
-    except LoginError as error:
+    except (LoginError, KeysError) as error:
         raise click.ClickException(printable(str(error))) from None
 
 
@@ -51,7 +66,9 @@ def _show_password(name: str, password: str) -> None:
 def add(name: str, role: Role, teams: list[str], store_url: str | None) -> None:
     """Add a login, and print its password. Start-up links then stop working."""
     roles = dict.fromkeys(teams, role)
-    password = _with_logins(store_url, lambda logins: logins.add(name, roles, local_login()), create=True)
+    password = _with_logins(
+        store_url, lambda logins: logins.add(name, roles, local_login()), create=True, granted_in=teams
+    )
     _show_password(name, password)
 
 
@@ -70,7 +87,9 @@ def list_logins(store_url: str | None) -> None:
 @store_option
 def grant(name: str, role: Role, teams: list[str], store_url: str | None) -> None:
     """Set a login's role in some teams. It applies at once."""
-    login = _with_logins(store_url, lambda logins: logins.set_role(name, teams, role, local_login()))
+    login = _with_logins(
+        store_url, lambda logins: logins.set_role(name, teams, role, local_login()), granted_in=teams
+    )
     click.echo(printable(f"{name}  {login.describe()}"))
 
 

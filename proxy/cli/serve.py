@@ -7,10 +7,12 @@ import os
 import signal
 
 import click
+from msgspec.structs import replace
 
 from proxy import eventloop
 from proxy.app import serving
 from proxy.cli._options import with_settings
+from proxy.policies.source import home_of
 from proxy.server import Server
 from proxy.settings import Settings
 from proxy.workers import Seat, take_seat
@@ -27,6 +29,9 @@ def command(settings: Settings) -> None:
     """
     logging.basicConfig(format="callgate: %(message)s")
     logger.setLevel(logging.INFO)
+    # Workers and the console start later, and must not choose another source if the file is gone by then.
+    if (home := home_of(settings.policy, settings.store)).kind == "file":
+        settings = replace(settings, policy=str(home.path))
     eventloop.run(_serve(settings, take_seat(settings)))
 
 

@@ -44,6 +44,8 @@ async def serving(settings: Settings, listener: socket.socket, instance: str) ->
             Editor(policies, store),
             await enter(hub(settings, store, policies, on_ask=notify)),
         )
+        if settings.teams:
+            await site.keys.list_teams(settings.teams)
         runner = web.AppRunner(
             _application(site), access_log=None, handler_cancellation=True, shutdown_timeout=STOP_SECONDS
         )

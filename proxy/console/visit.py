@@ -97,6 +97,18 @@ class Visit:
             place = "every team" if team in ("", EVERY_TEAM) else f"the team {team}"
             raise Refusal(403, f"this takes the {role.name} role in {place}; you are {self.login.describe()}")
 
+    @property
+    def alarms(self) -> list[str]:
+        """What is wrong with the policies, as far as this login may know."""
+        policies, teams = self.site.policies, self.login.teams()
+        faults = [policies.fault_of(team) for team in teams or () if team]
+        problems = policies.problems if teams is None else [str(fault) for fault in faults if fault]
+        refused = filter(policies.is_refused, policies.team_files if teams is None else teams)
+        return [
+            *(f"A broken text is not in force: {problem}" for problem in problems),
+            *(f"The team {team} is refused by each proxy that has started since." for team in refused),
+        ]
+
     async def waiting(self) -> int:
         return await self.site.store.approvals.count_pending(self.login.teams())
 

@@ -131,7 +131,8 @@ class ConsoleFeed(Feed):
         if newest and with_tag:
             # A store that is down must not hold up a suspension.
             with suppress(StoreUnavailable, TimeoutError):
-                backlog = await asyncio.wait_for(Cursor(self._store.db, newest.agent).backlog(), 0.2)
+                async with asyncio.timeout(0.2):  # Python 3.11's `wait_for` can swallow the proxy's stop.
+                    backlog = await Cursor(self._store.db, newest.agent).backlog()
         return Poll(
             nonce=secrets.token_hex(16),
             serial=newest.serial if newest else 0,

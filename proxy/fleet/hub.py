@@ -119,8 +119,9 @@ class Hub:
     async def _reports(self, request: web.BaseRequest, key: Key) -> web.Response:
         self._records.charge(key.agent, 0)
         body = await _body(request, messages.MAX_REPORT_BYTES)
+        its_teams = {each.team for each in await self._keys.named(key.agent) if each.agent == key.agent}
         try:
-            records, refused = read_report(body, key)
+            records, refused = read_report(body, key, its_teams)
         except ValueError as error:
             self._records.charge(key.agent, messages.MAX_REPORT_RECORDS)
             raise Failure(400, "invalid_report", f"the report cannot be read: {error}") from None
@@ -131,9 +132,9 @@ class Hub:
 
     async def _answers(self, request: web.BaseRequest, key: Key) -> web.Response:
         question = await _message(request, Question)
-        return self._signed(
-            Reply(digest(_secret(request)), question, await self._intake.answer(key, question))
-        )
+        answer = await self._intake.answer(key, question)
+        tag = await self._issuer.newest_tag(key) if answer and answer.approved else ""
+        return self._signed(Reply(digest(_secret(request)), question, answer, tag))
 
     def _signed(self, message: msgspec.Struct) -> web.Response:
         return web.Response(body=seal(message, self._signing_key), content_type="application/json")
@@ -178,7 +179,7 @@ async def hub(
 ) -> AsyncIterator[Hub]:
     """`on_ask` hears of each new request for approval."""
     keys = await Keys.open(store)
-    issuer = Issuer(policies, keys, settings.mode)
+    issuer = Issuer(policies, keys, settings)
     await issuer.look()
     served = Hub(store, keys, await signing_key_of(settings, store), issuer, Intake(store, on_ask))
     async with running(_repeat(issuer.look, LOOK_PAUSE)), running(_repeat(served.write_roster, ROSTER_PAUSE)):

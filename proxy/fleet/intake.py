@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import msgspec
@@ -20,10 +20,11 @@ MAX_GROUPS = 1024
 _ID = re.compile(r"[0-9a-z]{16}")
 
 
-def read_report(body: bytes, key: Key) -> tuple[list[Record], int]:
+def read_report(body: bytes, key: Key, its_teams: Collection[str]) -> tuple[list[Record], int]:
     """The records that can be taken, and the number of others. Raises ValueError if it is no report.
 
     A faulty record is left out rather than failing the batch, which the proxy would send for ever.
+    `its_teams` are all that the agent has had a key in.
     """
     try:
         items = json.loads(body)  # msgspec would refuse the lone surrogates that a model can write.
@@ -31,11 +32,11 @@ def read_report(body: bytes, key: Key) -> tuple[list[Record], int]:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(items, list) or len(items) > MAX_REPORT_RECORDS:
         raise ValueError(f"a report is a list of at most {MAX_REPORT_RECORDS} records")
-    records = [record for item in items if (record := _as_record_of(key, item))]
+    records = [record for item in items if (record := _as_record_of(key, its_teams, item))]
     return records, len(items) - len(records)
 
 
-def _as_record_of(key: Key, item: Any) -> Record | None:
+def _as_record_of(key: Key, its_teams: Collection[str], item: Any) -> Record | None:
     try:
         record = msgspec.convert(item, Record)
     except ValueError:
@@ -49,7 +50,11 @@ def _as_record_of(key: Key, item: Any) -> Record | None:
     )
     if not is_sound:
         return None
-    record.agent, record.team, record.login = key.agent, key.team, ""
+    record.agent, record.login = key.agent, ""
+    if record.team not in its_teams:
+        record.team = key.team
+    if record.team != key.team:  # It waited while the agent was moved. The old team approves nothing more.
+        record.fingerprint = ""
     record.groups = tuple(group[:MAX_NAME] for group in record.groups[:MAX_GROUPS])
     record.caller = record.caller[:MAX_NAME]
     record.fingerprint = record.fingerprint and _own(key, record.fingerprint)
@@ -87,7 +92,7 @@ class Intake:
                 plain.append(record)
         await store.log.commit(plain)
         for record in records:
-            await self._close_if_approved_there(key, record)
+            await self._close_if_settled_there(key, record)
         for record in opened:
             if await store.approvals.state(record.id) == "pending":
                 self._on_ask(record)
@@ -97,10 +102,17 @@ class Intake:
         approval = await self._store.approvals.spend(call)
         return approval or await fleet.refusal(self._store.db, question.decision, call)
 
-    async def _close_if_approved_there(self, key: Key, record: Record) -> None:
+    async def _close_if_settled_there(self, key: Key, record: Record) -> None:
+        approvals = self._store.approvals
         match record.detail:
             case {"approved_by": str(login), "decision": str(decision)}:
-                ask = await self._store.search.get(decision)
-                if ask and ask.agent == key.agent and await self._store.approvals.state(ask.id) == "pending":
+                ask = await self._ask_of(key, decision)
+                if ask and await approvals.state(ask.id) == "pending":
                     login = f"{login[:MAX_NAME]} at {key.agent}"
                     await fleet.close_request(self._store.db, ask.fingerprint, "spent", login)
+            case {"closes": str(decision)} if await self._ask_of(key, decision):
+                await approvals.close(decision, withheld=record.verdict == Verdict.DENY)
+
+    async def _ask_of(self, key: Key, decision: str) -> Record | None:
+        ask = await self._store.search.get(decision)
+        return ask if ask and (ask.agent, ask.team) == (key.agent, key.team) else None

@@ -7,17 +7,18 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from policy import Policy
-from policy.types import Mode
 from proxy.fleet.messages import HOLD_SECONDS, Bundle, Poll, digest
 from proxy.policies.live import NO_CONTROLS, Policies
-from proxy.store.keys import Key, Keys, Scope, Suspension
+from proxy.settings import Settings
+from proxy.store.keys import Key, Keys, Scope, Suspension, unlisted
 
 SETTLE_SECONDS = 0.8  # By then every replica knows of a change that one of them has passed on.
 
 
 class Issuer:
-    def __init__(self, policies: Policies, keys: Keys, mode: Mode) -> None:
-        self._policies, self._keys, self._mode = policies, keys, mode
+    def __init__(self, policies: Policies, keys: Keys, settings: Settings) -> None:
+        self._policies, self._keys = policies, keys
+        self._mode, self._teams = settings.mode, settings.teams
         self._keys_revision: str | None = None
         self._policy_changes = policies.changes
         self._known_keys: dict[str, Key] = {}
@@ -64,6 +65,12 @@ class Issuer:
         # From the clock, so that replicas need no counter, and past the proxy's, in case the clock went back.
         return replace(bundle, serial=max(round(time.time() * 1000), poll.serial + 1), nonce=poll.nonce)
 
+    async def newest_tag(self, key: Key) -> str:
+        """That of the key's bundle after every change so far, at whichever replica it was made."""
+        await self._policies.catch_up()
+        await self.look()
+        return self._bundle(key).tag
+
     def _wake(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
@@ -75,6 +82,8 @@ class Issuer:
         text, team_text, read_under = _texts(policy) if policy else (None, None, None)
         controls = self._policies.controls.get(key.agent, NO_CONTROLS)
         suspension = self._suspension("agent", key.agent) or self._suspension("team", key.team)
+        if unlisted(key.team, self._teams):
+            suspension = f'the team "{key.team}" is not under `teams` in the console\'s config'
         return Bundle(
             serial=0,
             tag=digest(policy and policy.revision, self._mode, controls, suspension, self._subjects_tag),

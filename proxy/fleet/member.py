@@ -98,7 +98,7 @@ async def membership(settings: Settings, store: Store) -> AsyncIterator[SteeredP
                     f'this store reports as "{bundle.agent}" to another console; use another --store'
                 )
             reporter = Reporter(store, link, bundle.agent, settings.log)
-            policies.desks = Desks(store, link, policies.trust, reporter)
+            policies.desks = Desks(store, link, policies, reporter)
             stack.push_async_callback(reporter.finish)
             await stack.enter_async_context(running(reporter.run()))
             logger.info("enrolled at %s as %s (signed by %s)", link.name, bundle.agent, policies.trust.signer)

@@ -74,3 +74,4 @@ class Reply(Struct, frozen=True, tag="answer 1"):
     audience: str
     question: Question
     answer: Answer | None
+    tag: str = ""  # With an approval: that of the bundle under which the call is to be judged again.

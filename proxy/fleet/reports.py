@@ -49,7 +49,8 @@ class Reporter:
                     logger.warning("reports wait on disk: %s", error)
                 self._fault = str(error)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._due.wait(), PAUSE)
+                async with asyncio.timeout(PAUSE):
+                    await self._due.wait()
 
     async def finish(self) -> None:
         """What does not go out in time goes at the next start."""

@@ -14,8 +14,9 @@ from proxy.caller import Caller
 from proxy.errors import Failure
 from proxy.fleet.messages import Bundle, digest
 from proxy.fleet.trust import Trust
+from proxy.policies.announcements import say_broken
 from proxy.policies.compose import compiled, without_tools
-from proxy.policies.live import NO_CONTROLS, Desk, Policies, Who, say_broken
+from proxy.policies.live import NO_CONTROLS, Desk, Policies, Who
 from proxy.policies.source import DEFAULT, Text
 from proxy.settings import Settings
 from proxy.store import Store
@@ -80,7 +81,7 @@ class SteeredPolicies(Policies):
             raise Failure(403, "suspended", bundle.suspension)
         if bundle.suspended_subjects and digest(caller.subject.id) in bundle.suspended_subjects:
             raise Failure(403, "suspended", f'the subject "{caller.subject.id}" is suspended')
-        return self.named(caller)
+        return super().admit(caller)
 
     def desk(self, decision: Decision) -> Desk:
         return self.desks(decision)

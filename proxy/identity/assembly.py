@@ -1,6 +1,7 @@
 """Puts the parts of identity together, and keeps them up to date while the proxy runs."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
@@ -15,12 +16,15 @@ from proxy.identity.door import Door
 from proxy.identity.provider_keys import ProviderKeys
 from proxy.identity.roster import Roster
 from proxy.services import Services
+from proxy.settings import Settings
 from proxy.store import StoreUnavailable
-from proxy.store.keys import Keys
+from proxy.store.keys import Keys, unlisted
 from proxy.store.owners import Owners
 from proxy.store.usage import Usage
 
 FLUSH_SECONDS = 1.0
+
+logger = logging.getLogger("callgate")
 
 
 class Identity(NamedTuple):
@@ -38,8 +42,14 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
 
         issuers = Issuers(settings, services.upstreams)
         services.in_background(issuers.watch())
-    roster, usage = Roster(await Keys.open(store)), await Usage.open(store)
-    door = Door(settings.identity, roster, issuers, usage, is_private=is_private)
+    keys = await Keys.open(store)
+    roster, usage = Roster(keys), await Usage.open(store)
+    if not is_private:
+        await keys.list_teams(settings.teams)
+    if settings.teams:
+        services.in_background(_report_unlisted_teams(settings, keys))
+    services.gate.before_release.append(roster.check_afresh)
+    door = Door(settings.identity, settings.teams, roster, issuers, usage, is_private=is_private)
     await roster.refresh()
     urls = map(URL, settings.upstream_urls)
     is_in_a_url = any(url.password or url.query.keys() & CREDENTIAL_PARAMETERS for url in urls)
@@ -56,6 +66,15 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
     if not roster.is_stale:
         with suppress(StoreUnavailable):
             await usage.flush()
+
+
+async def _report_unlisted_teams(settings: Settings, keys: Keys) -> None:
+    named = {issuer.team for issuer in settings.identity.issuers}
+    with suppress(StoreUnavailable):
+        named |= {key.team for key in await keys.all() if key.state == "active"}
+    for team in sorted(named):
+        if problem := unlisted(team, settings.teams):
+            logger.error("some keys or tokens are refused, because %s", problem)
 
 
 async def _keep_flushing(usage: Usage) -> None:

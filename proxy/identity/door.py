@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from aiohttp import web
@@ -20,7 +21,7 @@ from proxy.errors import Failure
 from proxy.identity.badge import MAX_GROUPS, MAX_NAME, Badge, are_names, unauthorized
 from proxy.identity.roster import Roster
 from proxy.identity.settings import IdentitySettings
-from proxy.store.keys import PREFIX
+from proxy.store.keys import PREFIX, unlisted
 from proxy.store.usage import Usage
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Door:
     def __init__(
         self,
         settings: IdentitySettings,
+        teams: Collection[str],
         roster: Roster,
         issuers: "Issuers | None",
         usage: Usage,
@@ -43,6 +45,7 @@ class Door:
         is_private: bool,
     ) -> None:
         self._settings, self._roster, self._issuers, self._usage = settings, roster, issuers, usage
+        self._teams = teams
         self._is_private = is_private  # The proxy of one `callgate run`, whose agent needs no key.
         self._badges: dict[str, Badge] = {}
         self.is_guarded = False
@@ -118,6 +121,10 @@ class Door:
             badge = await issuers.badge(tokens[0])
         else:
             return None
+        if unlisted(team := badge.caller.team, self._teams):  # The other teams' names are not for strangers.
+            raise Failure(
+                403, "unknown_team", f'the team "{team}" is not under `teams` in the proxy\'s config'
+            )
         return replace(badge, secrets=(*keys, *tokens))
 
     def _without_key(self, request: web.BaseRequest, shown: str) -> Badge:

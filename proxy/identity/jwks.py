@@ -67,7 +67,8 @@ class KeySet:
             self._has_fetched.clear()
             await asyncio.sleep(min(MIN_PAUSE, self._issuer.refresh_seconds))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), self._issuer.refresh_seconds - MIN_PAUSE)
+                async with asyncio.timeout(self._issuer.refresh_seconds - MIN_PAUSE):
+                    await self._wanted.wait()
 
     async def _refresh(self) -> None:
         try:

@@ -71,6 +71,11 @@ class Roster:
             may_observe=bool(key.may_observe),
         )
 
+    async def check_afresh(self, caller: Caller) -> None:
+        """For a call that someone has approved, maybe just after another suspended its agent."""
+        await self.refresh()
+        self.refuse_if_suspended(caller)
+
     def refuse_if_suspended(self, caller: Caller) -> None:
         if suspensions := self._suspensions:
             for entry in ("agent", caller.agent), ("team", caller.team), ("subject", caller.subject.id):

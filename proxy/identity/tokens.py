@@ -66,9 +66,9 @@ class Issuers:
             agent, team = self._workload(issuer, string(claims.get("sub")))
         else:
             agent = string(_claim(claims, issuer.agent_claim))
-            team = string(_claim(claims, issuer.team_claim)) or issuer.team
+            team = _one_name(claims, issuer.team_claim) or issuer.team
         subject = Subject()
-        if name := string(_claim(claims, issuer.subject_claim)):
+        if name := _one_name(claims, issuer.subject_claim):
             subject = Subject(name, _texts(_claim(claims, issuer.groups_claim)), verified=True)
         if not agent or (issuer.team_claim and not team):
             raise unauthorized(
@@ -129,6 +129,15 @@ def _claim(claims: Json, name: str | None) -> Any:
     for step in name.split("."):
         value = member(value, step)
     return value
+
+
+def _one_name(claims: Json, name: str | None) -> str:
+    """Empty if the claim is absent. An odd one must not shed its team's or its subject's rules."""
+    if (value := _claim(claims, name)) in (None, []):
+        return ""
+    if len(texts := _texts(value)) != 1:
+        raise unauthorized(f'the token\'s claim "{name}" must hold one name')
+    return texts[0]
 
 
 def _texts(value: Any) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from policy import ConfigError, Policy, parse
 from proxy.policies.source import Text
+from proxy.policies.steering import globs_meant
 
 BLOCKED_TOOLS = "the agent's blocked tools"
 
@@ -15,6 +16,7 @@ class Lineup(Struct, frozen=True):
     organisation: Policy
     teams: Mapping[str, Policy] = {}  # Each has the organisation's layer first.
     stands_in: bool = False  # For a text that has never loaded in this process.
+    faults: Mapping[str, ConfigError] = {}  # Why a newer text is not in force, by team. "" is no team.
 
 
 def compiled(
@@ -34,6 +36,14 @@ def compiled(
     return policy
 
 
+def filled(policy: Policy) -> Policy:
+    """For a file's policy. A file is far more often emptied by accident than to ask for the defaults."""
+    document = policy.layers[-1].document
+    if not document.keys(()):
+        raise ConfigError('is empty; for no rules of its own, write "version: 1"', document.name)
+    return policy
+
+
 def text_of(policy: Policy) -> Text:
     document = policy.layers[-1].document
     return Text(document.text, document.name)
@@ -43,7 +53,7 @@ def under(organisation: Policy, source: Text, known: Policy | None) -> Policy:
     """A team's policy. That is `known`, if neither text has changed. Raises ConfigError."""
     if known and known.layers[-1].above == organisation.layers and text_of(known) == source:
         return known
-    return compiled(source, organisation)
+    return filled(compiled(source, organisation))
 
 
 def carried_over(team: Policy, organisation: Policy) -> Policy:
@@ -56,7 +66,8 @@ def carried_over(team: Policy, organisation: Policy) -> Policy:
 
 
 def without_tools(policy: Policy, tools: tuple[str, ...]) -> Policy:
+    tools = tuple(glob for typed in tools for glob in globs_meant(typed))  # Older stores hold them as typed.
     if not tools:
         return policy
-    text = json.dumps({"packs": [], "profiles": [{"agent": "*", "block_tools": tools}]}, ensure_ascii=False)
+    text = json.dumps({"profiles": [{"agent": "*", "block_tools": tools}]}, ensure_ascii=False)
     return policy.tightened_by(parse(text, BLOCKED_TOOLS))

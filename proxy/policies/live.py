@@ -2,17 +2,22 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Protocol, TypeVar
+
+from msgspec.structs import replace
 
 from policy import ConfigError, Policy
 from policy.types import Context, Decision, Mode
 from proxy.caller import Caller
-from proxy.policies.compose import Lineup, carried_over, compiled, text_of, under, without_tools
-from proxy.policies.files import WatchedFile
-from proxy.policies.source import DEFAULT, Text, home_of, read_file
+from proxy.errors import Failure
+from proxy.policies.announcements import announce_changes, announce_faults
+from proxy.policies.compose import Lineup, carried_over, compiled, filled, text_of, under, without_tools
+from proxy.policies.files import PolicyFiles
+from proxy.policies.source import DEFAULT, Text, home_of
 from proxy.settings import Settings
 from proxy.store import Record, Store, StoreUnavailable, Transaction, controls, revisions
 from proxy.store.approvals import Answer
@@ -23,6 +28,7 @@ Who = TypeVar("Who", Caller, Context)
 
 FILE_PAUSE = 0.2  # Seconds between looks.
 STORE_PAUSE = 0.4
+MAX_FILE_PAUSES = 10  # That a held call waits for a file to come to rest.
 OUTSIDE_NOTE = "Written outside the console"
 NO_CONTROLS = Controls()
 
@@ -32,7 +38,7 @@ logger = logging.getLogger("callgate")
 class Desk(Protocol):
     """Where an `ask` is answered. See `proxy.store.approvals.Approvals`."""
 
-    async def spend(self, call: str) -> Answer | None: ...
+    async def spend(self, call: str, team: str) -> Answer | None: ...
     async def request(self, ask: Record) -> str: ...
     async def wait(self, request: str, seconds: float) -> Answer | None: ...
 
@@ -47,14 +53,12 @@ class Policies:
         self.team_files = settings.team_files
         self.controls: dict[str, Controls] = {}
         self.changes = 0  # Grows whenever what `of_caller` answers may have changed.
-        self.faults: list[ConfigError] = []
-        self._files = [WatchedFile(path) for path in {self.home.path, *self.team_files.values()}]
-        self._texts: dict[Path, Text] = {}  # Each as it was when it last came to rest.
+        self.files = PolicyFiles(self.home, self.team_files.values(), store.db)
         self._lineup: Lineup
         self._controls_change = 0
         self._stored: Revision | None = None
         self._stored_text = self._tried_text = DEFAULT
-        self._loading = asyncio.Lock()
+        self._loading, self._steering = asyncio.Lock(), asyncio.Lock()
         self._blocking = lru_cache(maxsize=1024)(without_tools)
 
     @property
@@ -68,18 +72,31 @@ class Policies:
         return self.of_team("")
 
     @property
+    def faults(self) -> list[ConfigError]:
+        return list(self._lineup.faults.values())
+
+    @property
     def problems(self) -> list[str]:
         """Why the newest texts are not in force."""
         return [str(fault) for fault in self.faults]
 
+    def fault_of(self, team: str) -> ConfigError | None:
+        """Of the team's own file. "" is the organisation."""
+        return self._lineup.faults.get(team)
+
+    def is_refused(self, team: str) -> bool:
+        """Whether the team has a file, and no good text of it. The organisation's alone would be weaker."""
+        return team in self.team_files and team not in self._lineup.teams
+
     def of_team(self, name: str) -> Policy:
+        """Raises ConfigError for a team that `is_refused`."""
+        if self.is_refused(name):
+            raise self._lineup.faults[name].with_traceback(None)
         return self._lineup.teams.get(name, self._lineup.organisation)
 
     def can_issue(self, team: str) -> bool:
         """Whether `of_team` is a policy to hand to enrolled proxies, and no stand-in for a broken one."""
-        lineup = self._lineup
-        is_missing = team in self.team_files and team not in lineup.teams
-        return not (self.enrolled or lineup.stands_in or is_missing)
+        return not (self.enrolled or self._lineup.stands_in or self.is_refused(team))
 
     def of_caller(self, context: Context) -> tuple[Policy, Mode]:
         policy, set_here = self.of_team(context.team), self.controls.get(context.agent, NO_CONTROLS)
@@ -96,34 +113,55 @@ class Policies:
         return caller
 
     def admit(self, caller: Caller) -> Caller:
-        """`named`, but raises Failure if the policy's owner has suspended the caller."""
+        """`named`, but raises Failure if the caller is suspended by the policy's owner, or has no policy."""
+        caller = self.named(caller)
+        if self.is_refused(caller.team):
+            message = f'the policy file of the team "{caller.team}" is faulty. The console says where'
+            raise Failure(503, "team_policy_faulty", message)
         return caller
 
     def desk(self, decision: Decision) -> Desk:
         return self._store.approvals
 
-    async def set_controls(self, agent: str, new: Controls, login: str, team: str = "") -> None:
-        detail = {"mode": new.mode, "blocked_tools": new.blocked_tools}
-        action = Record(
-            kind="admin", tool="agent.controls", login=login, agent=agent, team=team, detail=detail
-        )
-        await self._store.log.commit_with([action], lambda transaction: controls.put(transaction, agent, new))
+    async def change_controls(
+        self, agent: str, change: Callable[[controls.Entry], controls.Entry], login: str, team: str = ""
+    ) -> None:
+        """Applies `change` to what the store has now, so that changes made at the same time all count."""
+        async with self._steering:  # Only other processes can then overtake it.
+            while (new := change(old := await controls.get(self._store.db, agent))) != old:
+                detail = {"mode": new.controls.mode, "blocked_tools": new.controls.blocked_tools}
+                action = Record(
+                    kind="admin", tool="agent.controls", login=login, agent=agent, team=team, detail=detail
+                )
+                with suppress(controls.Overtaken):
+                    await self._store.log.commit_with([action], partial(controls.put, agent=agent, entry=new))
+                    break
         await self._fetch_controls()
 
     async def load(self, *, viewing: bool = False) -> None:
-        """Raises ConfigError if a text is faulty, unless `viewing`: the console is where one mends it."""
-        await self._store.db.migrate(controls.SCHEMA, revisions.SCHEMA)
+        """Raises ConfigError if the organisation's text is faulty, unless `viewing`: a console mends it."""
+        await self._store.db.migrate(controls.SCHEMA, revisions.SCHEMA, revisions.KEPT_SCHEMA)
         await self._fetch_controls()
+        await self.files.recall()
         start = None
         if self.home.kind == "store":
             await self._fetch_stored_text()
             start = await self._newest_that_loads()
+        elif viewing or (self.home.kind == "shared" and not self.home.path.exists()):
+            start = self._last_good(self.home.path)
         if start is None and not viewing:
             start = self._compiled(self._source())
-        lineup, faults = self._recompiled(Lineup(start or compiled(DEFAULT), stands_in=start is None))
-        if not viewing and len(lineup.teams) < len(self.team_files):
-            raise faults[-1]
-        self._install(lineup, faults)
+        lineup = self._recompiled(Lineup(start or compiled(DEFAULT), stands_in=start is None))
+        if viewing and self.files.last_good:  # To show, and hand out, what running proxies still enforce.
+            kept = {
+                name: policy
+                for name, path in self.team_files.items()
+                if (policy := self._last_good(path, lineup.organisation))
+            }
+            lineup = replace(lineup, teams=kept | dict(lineup.teams))
+        self._install(lineup)
+        announce_faults({}, lineup)
+        await self.files.keep()
 
     async def watch(self) -> None:
         # Apart, so that a store which is down does not hold up a change to a file.
@@ -139,65 +177,78 @@ class Policies:
             await self._reload([])
             self._tried_text = text  # Only now, as a console request can be cancelled at any point.
 
+    async def catch_up(self) -> None:
+        """Returns when every change that was made before is in force. Raises StoreUnavailable."""
+        await self._fetch_controls()
+        if self.home.kind == "store":
+            await self.refresh()
+        for _ in range(MAX_FILE_PAUSES):
+            if not (self.files.are_changing or self._loading.locked()):
+                break
+            await asyncio.sleep(FILE_PAUSE)
+
     async def _reload(self, changed: list[Path]) -> None:
         """Puts in force what can be, and notes why the rest cannot."""
         async with self._loading:
             before = self._lineup
-            self._texts = {path: text for path, text in self._texts.items() if path not in changed}
-            self._install(*await asyncio.to_thread(self._recompiled, before))
-            _announce(before, self._lineup)
+            self.files.forget(changed)
+            self._install(await asyncio.to_thread(self._recompiled, before))
+            announce_faults(before.faults, self._lineup)
+            announce_changes(before, self._lineup)
 
-    def _install(self, lineup: Lineup, faults: list[ConfigError]) -> None:
-        known, self.faults = set(map(str, self.faults)), faults
+    def _install(self, lineup: Lineup) -> None:
         self._lineup = lineup
         self._blocking.cache_clear()
         self.changes += 1
-        for problem in map(str, faults):
-            if problem not in known:
-                say_broken(lineup.organisation, problem)
+        paths = self.team_files | ({} if self.home.kind == "store" else {"": self.home.path})
+        texts = {name: text_of(policy) for name, policy in {**lineup.teams, "": lineup.organisation}.items()}
+        self.files.note(
+            {path: texts[name].text for name, path in paths.items() if texts.get(name, DEFAULT) != DEFAULT},
+            at_fault=[path for name, path in paths.items() if name in lineup.faults],
+        )
 
     def _source(self) -> Text:
-        return self._stored_text if self.home.kind == "store" else self._text(self.home.path)
-
-    def _text(self, path: Path) -> Text:
-        """A change to one file must not make us read another, which may be half written."""
-        if path not in self._texts:
-            self._texts[path] = self.home.read() if path == self.home.path else read_file(path)
-        return self._texts[path]
+        return self._stored_text if self.home.kind == "store" else self.files.text(self.home.path)
 
     def _compiled(self, source: Text) -> Policy:
-        return compiled(source, vouched_by=() if self.home.kind == "store" else None)
+        return compiled(source, vouched_by=()) if self.home.kind == "store" else filled(compiled(source))
 
-    def _recompiled(self, before: Lineup) -> tuple[Lineup, list[ConfigError]]:
-        organisation, stands_in, teams, faults = before.organisation, before.stands_in, {}, []
+    def _last_good(self, path: Path, above: Policy | None = None) -> Policy | None:
+        with suppress(KeyError, ConfigError):
+            return compiled(Text(self.files.last_good[path], str(path)), above)
+        return None
+
+    def _recompiled(self, before: Lineup) -> Lineup:
+        organisation, stands_in, teams, faults = before.organisation, before.stands_in, {}, {}
         try:
             if (source := self._source()) != text_of(organisation):
                 organisation = self._compiled(source)
             stands_in = False
         except ConfigError as error:
-            faults.append(error)
+            faults[""] = error
         for name, path in self.team_files.items():
             last_good = before.teams.get(name)
             try:
-                teams[name] = under(organisation, self._text(path), last_good)
+                teams[name] = under(organisation, self.files.text(path), last_good)
             except ConfigError as error:
-                faults.append(error)
+                faults[name] = error
                 if last_good:
                     teams[name] = carried_over(last_good, organisation)
-        return Lineup(organisation, teams, stands_in), faults
+        return Lineup(organisation, teams, stands_in, faults)
 
     async def _watch_files(self) -> None:
         while True:
             await asyncio.sleep(FILE_PAUSE)
-            changed = [file.path for file in self._files if file.has_changed()]
+            if not (changed := self.files.changed()):
+                continue
             if self.home.path in changed and self.home.kind == "store":
                 logger.warning(
                     "the policy is kept in the store; %s takes over at the next start", self.home.path
                 )
-            if changed:
-                await self._reload(changed)
+            await self._reload(changed)
             if self.home.path in changed and self.home.kind == "shared":
                 with suppress(StoreUnavailable, ConfigError):  # The next save notes it.
+                    await self.files.keep()
                     await self._store.db.write(self._note_edit)
 
     async def _watch_store(self) -> None:
@@ -207,6 +258,7 @@ class Policies:
                 await self._fetch_controls()
                 if self.home.kind == "store":
                     await self.refresh()
+                await self.files.keep()
 
     async def _note_edit(self, transaction: Transaction) -> None:
         """Keeps a text that was written by hand, so that the console can roll back to it."""
@@ -234,15 +286,3 @@ class Policies:
                 if (text := await self.history.text(revision.number)) is not None:
                     return self._compiled(Text(text, f"revision {revision.number}"))
         return None
-
-
-def say_broken(in_force: Policy, problem: str) -> None:
-    logger.error("policy %s stays in force, as the new one is broken: %s", in_force.revision, problem)
-
-
-def _announce(before: Lineup, after: Lineup) -> None:
-    if after.organisation.revision != before.organisation.revision:
-        logger.info("policy %s is now in force", after.organisation.revision)
-    for name, policy in after.teams.items():
-        if name not in before.teams or policy.text != before.teams[name].text:
-            logger.info("policy %s is now in force for the team %s", policy.revision, name)

@@ -1,7 +1,8 @@
 """People's answers to `ask` decisions.
 
 Each `ask` joins the open request for the same call, or opens one. A request goes from pending to approved
-or refused, and from approved to spent. Until it is spent, an answer can be changed.
+or refused, and from approved to spent. Until it is spent, an answer can be changed. A request is closed if
+a change of policy has decided its call.
 """
 
 import asyncio
@@ -47,7 +48,8 @@ SCHEMA = Schema(
 
 # $2 is the time. Both ways, or an approval given while the clock was a year ahead would last a year.
 _FRESH = f"state = 'approved' AND abs(answered - $2) < {APPROVAL_SECONDS}"
-_USABLE = f"SELECT id FROM approvals WHERE fingerprint = $1 AND {_FRESH} LIMIT 1"
+# A request is its team's alone, also if an agent of that name is in another team later.
+_TEAM = "(SELECT team FROM log WHERE log.id = approvals.id)"
 
 
 def fingerprint(
@@ -70,6 +72,12 @@ class Answer(Struct, frozen=True):
     words: str
 
 
+class RefusedBefore(CannotAnswer):
+    def __init__(self, refusal: Answer) -> None:
+        super().__init__(f"{refusal.login} has refused this call{refusal.words and ': '}{refusal.words}")
+        self.login = refusal.login
+
+
 class Approvals:
     def __init__(self, db: Database, log: Log, search: Search) -> None:
         self._db, self._log, self._search = db, log, search
@@ -82,9 +90,9 @@ class Approvals:
             now = time.time()
             expires = now + REQUEST_SECONDS
             joined = await transaction.fetch(
-                f"""UPDATE approvals SET expires = $3 WHERE fingerprint = $1
+                f"""UPDATE approvals SET expires = $3 WHERE fingerprint = $1 AND {_TEAM} = $4
                 AND (state = 'pending' AND expires > $2 OR {_FRESH}) RETURNING id""",
-                *(ask.fingerprint, now, expires),
+                *(ask.fingerprint, now, expires, label(ask.team)),
             )
             request: str = joined[0][0] if joined else ask.id
             if not joined:
@@ -102,19 +110,25 @@ class Approvals:
         await self._log.commit([ask])
         return await self._db.write(work, idempotent=True)
 
-    async def spend(self, call: str) -> Answer | None:
+    async def spend(self, call: str, team: str | None = None) -> Answer | None:
         """Uses up an approval of the call with this fingerprint. Of any number of takers, one gets it."""
-        values = call, time.time()
+        if team is None:
+            return await self._spend(call, "true")
+        return await self._spend(call, f"{_TEAM} = $3", label(team))
+
+    async def _spend(self, call: str, condition: str, *more: str) -> Answer | None:
+        usable = f"SELECT id FROM approvals WHERE fingerprint = $1 AND {_FRESH} AND {condition} LIMIT 1"
+        values = call, time.time(), *more
 
         async def work(transaction: Transaction) -> Answer | None:
             await transaction.lock(call)
             rows = await transaction.fetch(
-                f"UPDATE approvals SET state = 'spent' WHERE id IN ({_USABLE}) RETURNING id, login, words",
+                f"UPDATE approvals SET state = 'spent' WHERE id IN ({usable}) RETURNING id, login, words",
                 *values,
             )
             return Answer(rows[0][0], True, rows[0][1], rows[0][2]) if rows else None
 
-        return await self._db.write(work) if await self._db.fetch(_USABLE, *values) else None
+        return await self._db.write(work) if await self._db.fetch(usable, *values) else None
 
     async def wait(self, request: str, seconds: float) -> Answer | None:
         """Waits for a request's answer, and spends it if it is an approval. None if none came for us."""
@@ -124,12 +138,21 @@ class Approvals:
             state, call, login, words = rows[0]
             if state == "refused":
                 return Answer(request, False, login, words)
-            if state != "pending":
-                return await self.spend(call)
+            # The change of policy that closed a request may not have reached this process yet.
+            if state not in ("pending", "closed"):
+                return await self._spend(call, "id = $3", request)
             if time.monotonic() >= deadline:
                 break
             await asyncio.sleep(min(POLL_PAUSE, deadline - time.monotonic()))
         return None
+
+    async def close(self, decision: str, *, withheld: bool = False) -> None:
+        """Ends a request, and any unused approval. `withheld` also ends one that was taken in vain."""
+        await self._db.execute(
+            """UPDATE approvals SET state = 'closed' WHERE state IN ('pending', 'approved', $2)
+            AND id = (SELECT request FROM approval_asks WHERE id = $1)""",
+            *(decision, "spent" if withheld else ""),
+        )
 
     async def asked(self, decision: str) -> Record:
         """The `ask` with this id. Raises CannotAnswer for any other decision."""
@@ -146,8 +169,13 @@ class Approvals:
             raise CannotAnswer(f"the call of decision {decision} has been erased")
         return record
 
-    async def answer(self, decision: str, approve: bool, login: str, words: str = "") -> Record:
-        """Approves or refuses an `ask`, logs who did, and returns the `ask`. Raises CannotAnswer."""
+    async def answer(
+        self, decision: str, approve: bool, login: str, words: str = "", *, despite: str = ""
+    ) -> Record:
+        """Approves or refuses an `ask`, logs who did, and returns the `ask`. Raises CannotAnswer.
+
+        To approve what someone else has refused, name that login in `despite`.
+        """
         ask = await self.asked(decision)
         if ask.mode == Mode.OBSERVE:
             raise CannotAnswer(f"decision {decision} was only observed: its call was not stopped")
@@ -157,13 +185,18 @@ class Approvals:
             await transaction.lock(ask.fingerprint)
             now = time.time()
             rows = await transaction.fetch(
-                """SELECT approvals.id, state FROM approval_asks JOIN approvals ON approvals.id = request
+                """SELECT approvals.id, state, login, words
+                FROM approval_asks JOIN approvals ON approvals.id = request
                 WHERE approval_asks.id = $1 AND approvals.expires > $2""",
                 *(decision, now),
             )
             if not rows:
                 raise CannotAnswer(f"decision {decision} has no open request; let the agent try again")
-            request, state = rows[0]
+            request, state, answerer, said = rows[0]
+            if state == "closed":
+                raise CannotAnswer(f"a change of policy has settled decision {decision}; it needs no answer")
+            if state == "refused" and approve and answerer not in (login, despite):
+                raise RefusedBefore(Answer(request, False, answerer, said))
             if state == "spent":
                 raise CannotAnswer(f"decision {decision} was approved before, and its call has been released")
             await transaction.fetch(
@@ -177,7 +210,7 @@ class Approvals:
         return ask
 
     async def state(self, decision: str) -> str | None:
-        """One of pending, approved, lapsed (unused), refused and spent. None if it has no request."""
+        """One of pending, approved, lapsed (unused), refused, spent and closed. None if it has no request."""
         rows = await self._db.fetch(
             """SELECT state, answered FROM approval_asks JOIN approvals ON approvals.id = request
             WHERE approval_asks.id = $1 AND approvals.expires > $2""",
@@ -187,6 +220,15 @@ class Approvals:
             has_lapsed = state == "approved" and abs(answered - time.time()) >= APPROVAL_SECONDS
             return "lapsed" if has_lapsed else str(state)
         return None
+
+    async def refuser(self, decision: str) -> str:
+        """The login whose refusal stands, if one does."""
+        rows = await self._db.fetch(
+            """SELECT login FROM approval_asks JOIN approvals ON approvals.id = request
+            WHERE approval_asks.id = $1 AND state = 'refused'""",
+            decision,
+        )
+        return str(rows[0][0]) if rows else ""
 
     async def pending(self, teams: Sequence[str] | None = None, limit: int = 200) -> list[Record]:
         """The `ask` that opened each unanswered request, the latest asked first."""

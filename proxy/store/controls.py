@@ -3,6 +3,7 @@
 import json
 import time
 
+import msgspec
 from msgspec import Struct
 
 from policy.types import Mode
@@ -21,6 +22,7 @@ SCHEMA = Schema(
             )""",
             "CREATE INDEX agent_controls_change ON agent_controls (change)",
         ],
+        ["ALTER TABLE agent_controls ADD COLUMN set_by_team TEXT NOT NULL DEFAULT '{}'"],
     ),
 )
 
@@ -39,23 +41,48 @@ class Controls(Struct, frozen=True, forbid_unknown_fields=True):
                 )
 
 
+class Entry(Struct, frozen=True):
+    controls: Controls = Controls()
+    set_by_team: Controls = Controls()  # The part of them that a team's admin set, and so may undo.
+    change: int = 0
+
+
+class Overtaken(Exception):
+    """The entry has changed since it was read."""
+
+
+def _controls(mode: str, tools: str) -> Controls:
+    return Controls(Mode(mode) if mode else None, tuple(json.loads(tools)))
+
+
 async def changed_since(db: Database, change: int) -> tuple[int, dict[str, Controls]]:
     """The number of the latest change, and the controls that were set after `change`."""
     select = "SELECT change, agent, mode, blocked_tools FROM agent_controls WHERE change > $1"
     rows = await db.fetch(select, change)
-    changed = {
-        agent: Controls(Mode(mode) if mode else None, tuple(json.loads(tools)))
-        for _, agent, mode, tools in rows
-    }
+    changed = {agent: _controls(mode, tools) for _, agent, mode, tools in rows}
     return max((row[0] for row in rows), default=change), changed
 
 
-async def put(transaction: Transaction, agent: str, controls: Controls) -> None:
+async def get(db: Database, agent: str) -> Entry:
+    select = "SELECT mode, blocked_tools, set_by_team, change FROM agent_controls WHERE agent = $1"
+    for mode, tools, set_by_team, change in await db.fetch(select, agent):
+        return Entry(_controls(mode, tools), msgspec.json.decode(set_by_team, type=Controls), change)
+    return Entry()
+
+
+async def put(transaction: Transaction, agent: str, entry: Entry) -> None:
+    """Raises Overtaken unless the stored entry still has `entry.change`."""
     await transaction.lock("controls")  # Changes must become visible in the order of their numbers.
+    if await transaction.fetch(
+        "SELECT 1 FROM agent_controls WHERE agent = $1 AND change <> $2", agent, entry.change
+    ):
+        raise Overtaken
     [(latest,)] = await transaction.fetch("SELECT coalesce(max(change), 0) FROM agent_controls")
     change = max(latest + 1, time.time_ns() // 1000)  # Still grows after a backup is restored.
+    mode, tools = str(entry.controls.mode or ""), json.dumps(entry.controls.blocked_tools)
     await transaction.fetch(
-        """INSERT INTO agent_controls VALUES ($1, $2, $3, $4) ON CONFLICT (agent) DO UPDATE
-        SET change = excluded.change, mode = excluded.mode, blocked_tools = excluded.blocked_tools""",
-        *(agent, change, str(controls.mode or ""), json.dumps(controls.blocked_tools)),
+        """INSERT INTO agent_controls VALUES ($1, $2, $3, $4, $5) ON CONFLICT (agent) DO UPDATE
+        SET change = excluded.change, mode = excluded.mode, blocked_tools = excluded.blocked_tools,
+        set_by_team = excluded.set_by_team""",
+        *(agent, change, mode, tools, msgspec.json.encode(entry.set_by_team).decode()),
     )

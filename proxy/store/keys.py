@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from collections.abc import Collection, Sequence
 from hashlib import sha256
 from typing import Literal, Self
 
@@ -10,7 +11,9 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from policy.types import Json
+from policy.yamlfile import closest
 from proxy.store import Record, Schema, Store, Transaction
+from proxy.store.database import parameters
 
 PREFIX = "cg_"
 MAX_REASON = 1000  # Characters.
@@ -38,6 +41,7 @@ SCHEMA = Schema(
         ],
     ),
 )
+TEAMS_SCHEMA = Schema("teams", (["CREATE TABLE teams (name TEXT PRIMARY KEY)"],))
 _COLUMNS = "id, agent, team, created, expires, revoked, names_subjects, may_observe"
 
 
@@ -70,6 +74,20 @@ class Suspension(Struct, frozen=True):
     time: float
 
 
+def current_team(keys: Sequence[Key]) -> str:
+    """Of the agent that has these keys. Those that are not revoked are all of one team."""
+    return max(keys, key=lambda key: (key.revoked is None, key.created)).team
+
+
+def unlisted(team: str, listed: Collection[str]) -> str:
+    """Why a team is refused, if teams are configured and it is not one: a typo must not shed their rules."""
+    if not team or not listed or team in listed:
+        return ""
+    in_other_case = [name for name in listed if name.casefold() == team.casefold()]
+    hint = f'; closest is "{in_other_case[0]}"' if in_other_case else closest(team, listed)
+    return f'the team "{team[:200]}" is not under `teams` in the config{hint}'
+
+
 def _hash(secret: str) -> bytes:
     """A key has 160 random bits, so a slow hash would add nothing."""
     return sha256(secret.encode(errors="replace")).digest()
@@ -81,7 +99,7 @@ class Keys:
 
     @classmethod
     async def open(cls, store: Store) -> Self:
-        await store.db.migrate(SCHEMA)
+        await store.db.migrate(SCHEMA, TEAMS_SCHEMA)
         return cls(store)
 
     async def mint(
@@ -134,6 +152,37 @@ class Keys:
         """Whether one was ever minted. Revoking the last key must not open the proxy to all."""
         return bool(await self._db.fetch("SELECT 1 FROM keys LIMIT 1"))
 
+    async def list_teams(self, names: Collection[str]) -> None:
+        """Notes the config's teams, for commands that are not given the config."""
+
+        async def rewrite(transaction: Transaction) -> None:
+            await transaction.lock("teams")
+            await transaction.fetch("DELETE FROM teams")
+            await transaction.insert("teams", [parameters([name]) for name in names])
+
+        if await self._listed_teams() != set(names):
+            await self._db.write(rewrite, idempotent=True)
+
+    async def check_team(self, team: str, listed: Collection[str]) -> None:
+        """Raises KeysError for a mistyped team. With none `listed`, it goes by those last noted."""
+        if problem := unlisted(team, listed):
+            raise KeysError(problem)
+        if listed or not team:
+            return
+        if problem := unlisted(team, noted := await self._listed_teams()):
+            raise KeysError(f"{problem}. If it was added after the proxy's start, give --config")
+        in_use = [
+            name for (name,) in await self._db.scan("SELECT DISTINCT team FROM keys WHERE revoked IS NULL")
+        ]
+        for name in () if noted or team in in_use else in_use:
+            if name.casefold() == team.casefold():
+                raise KeysError(
+                    f'the team "{name}" exists, and letter case counts: "{team}" would be another'
+                )
+
+    async def _listed_teams(self) -> set[str]:
+        return {name for (name,) in await self._db.fetch("SELECT name FROM teams")}
+
     async def revoke(self, key: Key, login: str) -> None:
         change = "UPDATE keys SET revoked = coalesce(revoked, $1) WHERE id = $2"
         await self._change(_entry("keys.revoke", login, key, {}), change, time.time(), key.id)
@@ -152,7 +201,8 @@ class Keys:
                 kind="admin", tool=f"{scope}.suspend", login=login, reason=reason, **_who(scope, name, team)
             ),
             "INSERT INTO suspensions VALUES ($1, $2, $3, $4, $5) "
-            "ON CONFLICT (scope, name) DO UPDATE SET reason = excluded.reason",
+            "ON CONFLICT (scope, name) DO UPDATE "
+            "SET reason = excluded.reason, login = excluded.login, time = excluded.time",
             *(scope, name, reason, login, time.time()),
         )
 

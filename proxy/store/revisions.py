@@ -21,6 +21,9 @@ SCHEMA = Schema(
         ],
     ),
 )
+KEPT_SCHEMA = Schema(
+    "kept_policies", (["CREATE TABLE kept_policies (path TEXT PRIMARY KEY, text TEXT NOT NULL)"],)
+)
 
 _LIST = """SELECT number, time, login, note, digest FROM policy_revisions
     WHERE source = $1 AND number < $2 ORDER BY number DESC LIMIT $3"""
@@ -79,3 +82,17 @@ class Revisions:
 
 def _clamped(number: int) -> int:
     return min(max(number, 0), _NO_BOUND)
+
+
+async def kept_texts(db: Database) -> dict[str, str]:
+    """By path, the last good text of each policy file that was lost or broke while it was being served."""
+    return dict(await db.fetch("SELECT path, text FROM kept_policies"))
+
+
+async def keep_text(db: Database, path: str, text: str | None) -> None:
+    """None says that the file is good again."""
+    if text is None:
+        await db.execute("DELETE FROM kept_policies WHERE path = $1", path)
+    else:
+        upsert = "ON CONFLICT (path) DO UPDATE SET text = excluded.text"
+        await db.execute(f"INSERT INTO kept_policies VALUES ($1, $2) {upsert}", path, text)

@@ -13,6 +13,13 @@ CONFIG = {
     "teams": {
         "red": {"provider_keys": {"default": {"env": "RED_KEY"}}},
         "frugal": {"models": ["scripted", "small-*"]},
+        "blue": {},
+        "green": {},
+        **{
+            f"counted-{api}-{stream}": {}
+            for api in ("chat", "responses", "anthropic")
+            for stream in (True, False)
+        },
         "heirs": {"resources": ["file-legacy*"]},
     },
 }

@@ -17,7 +17,7 @@ async def test_the_first_key_is_not_admitted_on_a_stale_view_either(tmp_path, mo
     try:
         keys = await Keys.open(store)
         view = roster.Roster(keys)
-        door = Door(IdentitySettings(), view, None, await Usage.open(store), is_private=False)
+        door = Door(IdentitySettings(), (), view, None, await Usage.open(store), is_private=False)
         await view.refresh()
         entry, secret = await keys.mint("first", "admin")
         request = make_mocked_request("GET", "/v1/models", {"Authorization": f"Bearer {secret}"})

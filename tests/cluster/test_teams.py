@@ -74,7 +74,8 @@ def test_a_teams_file_tightens_lifts_only_what_is_marked_and_is_reloaded(serve, 
     ]
     file = write_yaml(tmp_path / "blue.yaml", {"version": 1, "rules": rules})
     proxy = serve(
-        policy={**POLICY, "liftable": "ask-sensitive"}, config={"teams": {"blue": {"policy": file}}}
+        policy={**POLICY, "liftable": "ask-sensitive"},
+        config={"teams": {"blue": {"policy": file}, "green": {}}},
     )
     blue, other = mint(proxy, "ours", "--team", "blue"), mint(proxy, "theirs", "--team", "green")
 

@@ -64,7 +64,7 @@ def proxy(shared, issuer, service_account_token):
         team_claim="org.team", team="guests", subject_claim="email", require={"sub": "bot*"}
     )
     pods = {"name": "k8s", "url": CLUSTER, "kind": "kubernetes", "token_file": service_account_token}
-    teams = {"red": {"namespaces": "red-*", "provider_keys": {"default": {"env": "RED_KEY"}}}}
+    teams = {"red": {"namespaces": "red-*", "provider_keys": {"default": {"env": "RED_KEY"}}}, "guests": {}}
     issuers = [sso, issuer.settings(jwks_url=f"{issuer.origin}/openid/v1/keys", **pods)]
     return shared(config={"identity": {"issuers": issuers}, "teams": teams}, policy=POLICY, env=ENVIRONMENT)
 
@@ -74,6 +74,18 @@ def test_a_token_admits_its_agent_and_stays_with_the_proxy(proxy, provider, issu
     token = issuer.token(alg, org={"team": "red"})
     assert status(proxy, token) == 200
     assert provider.last.headers["Authorization"] == f"Bearer {RED_KEY}" and token not in heard(provider)
+
+
+@pytest.mark.parametrize("team", ["Red", "redd", "strangers"])
+def test_a_token_of_a_team_that_is_not_configured_is_refused(proxy, provider, issuer, team):
+    response = call(proxy, "/v1/models", issuer.token(org={"team": team}))
+    assert (response.status_code, response.json()["error"]["code"]) == (403, "unknown_team")
+    assert not provider.requests
+
+
+def test_a_team_in_a_list_of_one_is_that_team(proxy, provider, issuer):
+    assert status(proxy, issuer.token(org={"team": ["red"]})) == 200
+    assert RED_KEY in heard(provider)
 
 
 @cases(
@@ -93,6 +105,8 @@ def test_a_token_admits_its_agent_and_stays_with_the_proxy(proxy, provider, issu
     symmetric_as_rsa={"alg": "HS256", "key": SHARED_SECRET, "kid": "RS256"},
     not_required={"sub": "stranger"},
     unprintable={"sub": "bot\x1b[2J"},
+    two_teams={"org": {"team": ["red", "guests"]}},
+    odd_subject={"email": {"address": "bob"}},
     no_service_account={"iss": CLUSTER},
 )
 def test_a_bad_token_gets_401_and_the_provider_hears_nothing(proxy, provider, issuer, flaw):

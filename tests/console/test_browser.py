@@ -247,3 +247,22 @@ def test_every_page_fits_a_phone_and_follows_its_theme(alone, browser):
     press(page, "Switch between light and dark")
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
+
+
+def test_an_alarm_appears_on_an_open_page_and_a_warned_save_can_be_confirmed(alone, browser, tmp_path):
+    rules = "rules: [{id: no-ls, effect: deny, command: ls}]\n"
+    (tmp_path / "policy.yaml").write_text(f"{rules}liftable: no-ls\n")
+    (team := tmp_path / "team.yaml").write_text(
+        "rules: [{id: ok, effect: allow, command: ls, overrides: no-ls}]"
+    )
+    console = alone(
+        config={"teams": {"data": {"policy": str(team)}}}, env={"CALLGATE_STATE_DIR": str(tmp_path)}
+    )
+    page = browser(announced(console))
+    page.click("#to-policy")
+    page.fill("#policy-text", rules)
+    page.click("#save")
+    page.click("text=Save anyway")
+    expect(page.locator("#alarms")).to_contain_text("as liftable")
+    team.write_text("version: 1")
+    expect(page.locator("#alarms")).to_be_hidden()

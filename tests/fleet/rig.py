@@ -12,6 +12,7 @@ import aiohttp
 import pytest
 import yaml
 from aiohttp import web
+from msgspec.structs import replace
 
 from proxy import settings
 from proxy.policies import Controls, Policies
@@ -68,7 +69,8 @@ class Admin:
 
     def control(self, agent, **controls):
         async def set_them(store):
-            await (await self.policies(store)).set_controls(agent, Controls(**controls), "ada")
+            policies, new = await self.policies(store), Controls(**controls)
+            await policies.change_controls(agent, lambda entry: replace(entry, controls=new), "ada")
 
         self.do(set_them)
 

@@ -110,3 +110,20 @@ def test_an_approval_cannot_be_forged_or_used_again(console, enrol, tries):
     console.network.meddle["answers"] = lambda real: real.replace(b'"answer":null', forged)
     assert not tries(proxy, STAFFS)
     assert "another question" in proxy.stderr and "altered" in proxy.stderr
+
+
+def test_an_approval_does_not_overtake_a_block_that_is_still_on_its_way(console, enrol, tries):
+    proxy = enrol(console)
+    with ThreadPoolExecutor() as pool:
+        released = pool.submit(tries, proxy, HELD)
+        [ask] = eventually(console.pending)
+        answers = []
+        console.network.meddle["bundle"] = lambda real: real if answers else None
+        console.network.meddle["answers"] = lambda real: (
+            (b'"approved"' in real and answers.append(real)) or real
+        )
+        console.control("billing", blocked_tools=("bash",))
+        console.answer(ask, True)
+        assert not released.result()
+    assert "profile.tools" in tries.told
+    eventually(lambda: console.do(lambda store: store.approvals.state(ask.id)) == "closed")

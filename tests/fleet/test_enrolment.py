@@ -250,3 +250,9 @@ def test_run_enrols_keeps_the_key_from_the_agent_and_reports_before_it_ends(cons
     )
     assert json.loads(done.stdout) == ["Done.", None], done.stderr
     assert [(record.agent, record.verdict) for record in console.log(kind="call")] == [("billing", "deny")]
+
+
+def test_a_key_whose_team_the_console_does_not_list_is_refused(open_console, enrol, tries):
+    console = open_console(config={"teams": {"payments": {}}})
+    assert tries.status(enrol(console, team="paymnets")) == 403
+    assert "is not under `teams`" in tries.response.text

@@ -153,3 +153,16 @@ def test_one_workloads_log_never_goes_to_a_second_console(console, open_console,
     proxy.env |= {"CALLGATE_ENROL": other.url, "CALLGATE_AGENT_KEY": other.mint("billing")}
     with pytest.raises(AssertionError, match="to another console"):
         proxy.restart()
+
+
+def test_a_report_that_waited_keeps_the_team_that_it_was_made_under(console, enrol, tries):
+    proxy = enrol(console, team="zoo")
+    console.kill()
+    tries(proxy, "touch earlier")
+    proxy.stop()
+    console.cli("keys", "revoke", "billing")
+    proxy.env["CALLGATE_AGENT_KEY"] = console.mint("billing", team="bank")
+    console.start()
+    tries(proxy.start(), "touch later")
+    eventually(lambda: len(console.log(kind="call")) == 2)
+    assert [record.team for record in console.log(kind="call")] == ["zoo", "bank"]

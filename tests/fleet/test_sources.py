@@ -182,9 +182,3 @@ def test_a_teams_fault_never_holds_up_the_organisation(database, serve, tries, t
     eventually(lambda: not tries(proxy, "touch b", key))
     assert not tries(proxy, "touch a", key) and not tries(proxy, "touch u", key)
     assert "liftable" in proxy.stderr
-
-
-def test_a_broken_team_file_stops_the_start(serve, tmp_path):
-    (tmp_path / "team.yaml").write_text(BROKEN)
-    with pytest.raises(AssertionError, match=r"team\.yaml:5"):
-        serve(config={"teams": {"data": {"policy": str(tmp_path / "team.yaml")}}})

@@ -1,21 +1,23 @@
 """Agents: who has called, and each one's mode, blocked tools and suspension."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from heapq import nlargest
 from typing import TypeVar
 
 from aiohttp import web
 from msgspec import Struct
-from msgspec.structs import replace
 
 from policy.types import Mode
 from proxy.console.pages.decisions import JUDGED
 from proxy.console.visit import Outcome, Refusal, Routes, Visit
-from proxy.policies import Controls
+from proxy.policies import Controls, steering
+from proxy.policies.steering import NotTheTeams
 from proxy.store import Filter
+from proxy.store.controls import Entry
 from proxy.store.fleet import Enrolled
-from proxy.store.keys import Key
+from proxy.store.keys import Key, current_team
 from proxy.store.logins import Role
 from proxy.store.rollups import Sighting
 from proxy.store.usage import Spend
@@ -30,58 +32,62 @@ routes = Routes()
 
 class Agent(Struct):
     name: str  # Empty for all callers without a key.
-    teams: set[str] = set()  # All that it is known in. Its controls go by its name alone.
+    team: str = ""  # Its current one. Its controls go by its name alone, and so are that team's.
     seen: float = 0
     mode: str = ""  # Of its last decision.
     tokens: int = 0
+    without_usage: int = 0  # Requests whose tokens are unknown.
     keys: list[Key] = []
     proxies: list[Enrolled] = []
 
-    @property
-    def team(self) -> str:
-        return max(self.teams, default="")
-
 
 async def known_agents(visit: Visit, only: str | None = None) -> dict[str, Agent]:
-    """Those of all teams, or only the one of that name."""
+    """Those of all teams, or only the one of that name. Each has only what the login may see of it."""
     site, agents = visit.site, dict[str, Agent]()
+    sightings = await site.store.stats.agents()
+    spends = await site.usage.spent(time.time() - USAGE_SECONDS, by_agent=True)
+    keys = await (site.keys.all() if only is None else site.keys.named(only))
+    teams = _current_teams(sightings, spends, keys)
 
     def noted(rows: Iterable[Row]) -> Iterator[tuple[Agent, Row]]:
         for row in rows:
-            if only in (None, row.agent):
-                agent = agents.get(row.agent) or agents.setdefault(row.agent, Agent(row.agent))
-                agent.teams.add(row.team)
-                yield agent, row
+            if only in (None, name := row.agent):
+                agent = agents.get(name) or agents.setdefault(name, Agent(name, teams.get(name, row.team)))
+                if visit.login.may(Role.viewer, row.team):
+                    yield agent, row
 
-    for agent, sighting in noted(reversed(await site.store.stats.agents())):
+    for agent, sighting in noted(reversed(sightings)):
         agent.seen, agent.mode = sighting.time, sighting.mode
-    for agent, spend in noted(await site.usage.spent(time.time() - USAGE_SECONDS, by_agent=True)):
+    for agent, spend in noted(spends):
         agent.seen = max(agent.seen, spend.last_seen)
         agent.tokens += spend.input_tokens + spend.output_tokens
+        agent.without_usage += spend.without_usage
     for agent, proxy in noted(await site.hub.proxies()):
         agent.seen = max(agent.seen, proxy.seen)
         agent.proxies.append(proxy)
-    for agent, key in noted(await (site.keys.all() if only is None else site.keys.named(only))):
+    for agent, key in noted(keys):
         agent.keys.append(key)
     return agents
 
 
-def _may(visit: Visit, role: Role, agent: Agent) -> bool:
-    return all(visit.login.may(role, team) for team in agent.teams)
+def _current_teams(sightings: list[Sighting], spends: list[Spend], keys: list[Key]) -> dict[str, str]:
+    """An agent's keys name its team. One that has tokens instead is in the team of its last request."""
+    requests = [(each.time, each.agent, each.team) for each in sightings]
+    requests += [(each.last_seen, each.agent, each.team) for each in spends]
+    by_agent: defaultdict[str, list[Key]] = defaultdict(list)
+    for key in keys:
+        by_agent[key.agent].append(key)
+    last_seen_in = {agent: team for _, agent, team in sorted(requests)}
+    return last_seen_in | {agent: current_team(own) for agent, own in by_agent.items()} | {"": ""}
 
 
 async def _agent(visit: Visit, role: Role) -> Agent:
     name = visit.fields.get("name", "")
     agent = (await known_agents(visit, name)).get(name)
-    if agent is None or not _may(visit, Role.viewer, agent):
+    if agent is None or not visit.login.may(Role.viewer, agent.team):
         raise Refusal(404, "there is no such agent. One appears with its first key or its first request")
-    for team in agent.teams:
-        visit.require(role, team)
+    visit.require(role, agent.team)
     return agent
-
-
-def _controls(visit: Visit, agent: Agent) -> Controls:
-    return visit.site.policies.controls.get(agent.name, Controls())
 
 
 @routes("GET", "/agents")
@@ -90,7 +96,7 @@ async def agents(visit: Visit) -> web.Response:
     matches = [
         agent
         for agent in (await known_agents(visit)).values()
-        if (sees_all or _may(visit, Role.viewer, agent)) and word in f"{agent.name} {agent.team}".lower()
+        if visit.login.may(Role.viewer, agent.team) and word in f"{agent.name} {agent.team}".lower()
     ]
     return await visit.page(
         "agents",
@@ -109,21 +115,26 @@ async def agent(visit: Visit) -> web.Response:
     return await visit.page(
         "agent",
         agent=agent,
-        controls=_controls(visit, agent),
+        controls=site.policies.controls.get(agent.name, Controls()),
         suspension=suspensions.get(("agent", agent.name)),
         team_suspension=suspensions.get(("team", agent.team)),
-        latest=await site.store.search.page(Filter(kind=JUDGED, agent=agent.name), limit=8),
-        is_admin=_may(visit, Role.admin, agent),
+        latest=await site.store.search.page(
+            Filter(kind=JUDGED, agent=agent.name, team=visit.login.teams()), limit=8
+        ),
+        is_admin=visit.login.may(Role.admin, agent.team),
     )
 
 
-async def _change(visit: Visit, agent: Agent, notice: str, **changes: object) -> Outcome:
+async def _change(visit: Visit, agent: Agent, change: Callable[..., Entry], value: object) -> None:
+    by_team = not visit.login.may(Role.admin)
     try:
-        controls = replace(_controls(visit, agent), **changes)
+        await visit.site.policies.change_controls(
+            agent.name, lambda entry: change(entry, value, by_team=by_team), visit.login.name, agent.team
+        )
+    except NotTheTeams as error:
+        raise Refusal(403, f"{error}, so undoing that takes the admin role in every team") from None
     except ValueError as error:
         raise Refusal(400, str(error)) from None
-    await visit.site.policies.set_controls(agent.name, controls, visit.login.name, agent.team)
-    return Outcome(go="", notice=notice)
 
 
 @routes("POST", "/agent/mode")
@@ -133,26 +144,43 @@ async def set_mode(visit: Visit) -> Outcome:
         raise Refusal(400, "the mode is enforce or observe")
     if mode == Mode.OBSERVE:
         visit.require(Role.admin)  # It turns off the organisation's rules, which a team cannot lift.
-    return await _change(visit, agent, "The mode is set.", mode=Mode(mode) if mode else None)
+    await _change(visit, agent, steering.with_mode, Mode(mode) if mode else None)
+    return Outcome(go="", notice="The mode is set.")
 
 
 @routes("POST", "/agent/block")
 async def block(visit: Visit) -> Outcome:
-    agent, tool = await _agent(visit, Role.admin), visit.text("tool")
-    tools = tuple(dict.fromkeys((*_controls(visit, agent).blocked_tools, tool)))
-    return await _change(visit, agent, f"Blocked {tool}.", blocked_tools=tools)
+    agent = await _agent(visit, Role.admin)
+    try:
+        globs = steering.globs_to_block(visit.text("tool"))
+    except ValueError as error:
+        raise Refusal(400, str(error)) from None
+    await _change(visit, agent, steering.with_blocked, globs)
+    return Outcome(go="", notice=f"Blocked {', '.join(globs)}.")
 
 
 @routes("POST", "/agent/unblock")
 async def unblock(visit: Visit) -> Outcome:
     agent, tool = await _agent(visit, Role.admin), visit.text("tool")
-    tools = tuple(blocked for blocked in _controls(visit, agent).blocked_tools if blocked != tool)
-    return await _change(visit, agent, f"Unblocked {tool}.", blocked_tools=tools)
+    await _change(visit, agent, steering.with_unblocked, tool)
+    return Outcome(go="", notice=f"Unblocked {tool}.")
+
+
+async def _agent_to_suspend(visit: Visit) -> Agent:
+    """Refuses a team's admin while a suspension stands that no team's admin has made."""
+    site, agent = visit.site, await _agent(visit, Role.admin)
+    suspension = (await site.keys.suspensions()).get(("agent", agent.name))
+    if suspension and not visit.login.may(Role.admin):
+        of_teams = {login.name for login in await site.logins.all() if not login.may(Role.admin)}
+        if suspension.login not in of_teams:
+            message = "the organisation has suspended this agent"
+            raise Refusal(403, f"{message}, so changing that takes the admin role in every team")
+    return agent
 
 
 @routes("POST", "/agent/suspend")
 async def suspend(visit: Visit) -> Outcome:
-    agent = await _agent(visit, Role.admin)
+    agent = await _agent_to_suspend(visit)
     await visit.site.keys.suspend(
         "agent", agent.name, visit.login.name, visit.text("reason"), team=agent.team
     )
@@ -161,6 +189,6 @@ async def suspend(visit: Visit) -> Outcome:
 
 @routes("POST", "/agent/resume")
 async def resume(visit: Visit) -> Outcome:
-    agent = await _agent(visit, Role.admin)
+    agent = await _agent_to_suspend(visit)
     await visit.site.keys.resume("agent", agent.name, visit.login.name, team=agent.team)
     return Outcome(go="", notice="Resumed.")

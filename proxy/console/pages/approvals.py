@@ -4,7 +4,7 @@ from aiohttp import web
 
 from proxy.console.pages.decisions import record_of
 from proxy.console.visit import Outcome, Refusal, Routes, Visit
-from proxy.store.approvals import MAX_WORDS
+from proxy.store.approvals import MAX_WORDS, RefusedBefore
 from proxy.store.logins import Role
 
 MAX_SHOWN = 50
@@ -26,5 +26,11 @@ async def answer(visit: Visit) -> Outcome:
     visit.require(Role.approver, ask.team)
     if len(words := visit.text("words")) > MAX_WORDS:
         raise Refusal(400, f"keep your words within {MAX_WORDS:,} characters")
-    await visit.site.store.approvals.answer(ask.id, approves, visit.login.name, words)
+    try:
+        await visit.site.store.approvals.answer(
+            ask.id, approves, visit.login.name, words, despite=visit.text("despite")
+        )
+    except RefusedBefore as refusal:
+        advice = "Nothing was approved. To overrule that, use the call's own page"
+        raise Refusal(409, f"meanwhile, {str(refusal).rstrip('.')}. {advice}") from None
     return Outcome(notice="Approved for one use." if approves else "Refused.", refresh=True)

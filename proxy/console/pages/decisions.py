@@ -77,6 +77,8 @@ async def decision(visit: Visit) -> web.Response:
         record=record,
         explanation=await _explained(visit, record),
         state=await site.store.approvals.state(record.id) if record.verdict == "ask" else None,
+        refuser=await site.store.approvals.refuser(record.id),
+        scope=site.editor.exception_scope(record),
         answers=[each for each in later if each.kind == "admin" and _decision_of(each) == record.id],
         following=[each for each in later if each.kind in JUDGED][:MAX_FOLLOWING],
         is_by_rule=_is_stopped_by_rule(record),
@@ -112,6 +114,8 @@ async def _explained(visit: Visit, record: Record) -> Explanation | None:
     """The log keeps no actions, so they are read again from the call, under the policy of today."""
     if record.kind != "call" or record.arguments is None or record.rule == UNJUDGEABLE:
         return None
+    if visit.site.policies.is_refused(record.team):
+        return None
     call, context = situation(record, own_paths(visit.site.settings))
     policy, _ = visit.site.policies.of_caller(context)
     return await asyncio.to_thread(policy.explain, call, context)
@@ -124,6 +128,4 @@ async def add_exception(visit: Visit) -> Outcome:
     if not _is_stopped_by_rule(record):
         raise Refusal(409, "no rule stopped this call, so an exception would change nothing")
     revision = await visit.site.editor.add_exception(record, visit.login.name)
-    if await visit.site.store.approvals.state(record.id) == "pending":  # A held call goes ahead too.
-        await visit.site.store.approvals.answer(record.id, True, visit.login.name)
     return Outcome(go=f"/policy/revisions/{revision.number}", notice="The exception is in force.")

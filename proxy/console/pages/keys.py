@@ -4,6 +4,7 @@ import time
 
 from aiohttp import web
 
+from policy import Context, Mode, Policy
 from proxy.console.pages.agents import MAX_SHOWN, known_agents
 from proxy.console.visit import Outcome, Refusal, Routes, Visit, origin_of
 from proxy.store.logins import Role
@@ -29,12 +30,17 @@ async def keys(visit: Visit) -> web.Response:
 async def mint(visit: Visit) -> Outcome:
     site, name, team, days = visit.site, visit.text("agent"), visit.text("team"), visit.number("days")
     visit.require(Role.admin, team)
+    await site.keys.check_team(team, site.settings.teams)
     known = (await known_agents(visit, name)).get(name)
-    if known and not all(visit.login.may(Role.admin, other) for other in known.teams):
+    if known and not visit.login.may(Role.admin, known.team):
         raise Refusal(403, f'the name "{name}" belongs to an agent of another team')
     # Observing lifts the organisation's rules, and the first key shuts out every caller that has none.
     if visit.text("may_observe") or not await site.keys.any():
         visit.require(Role.admin)
+    if not (known or visit.login.may(Role.admin)) and _name_loosens(site.policies.own, name, team):
+        raise Refusal(
+            403, f'the organisation\'s policy eases its rules for the name "{name}". Choose another'
+        )
     if days is not None and not 0 < days <= MAX_DAYS:
         raise Refusal(400, f"a key lasts from 1 to {MAX_DAYS:,} days, or has no end")
     key, secret = await site.keys.mint(
@@ -48,6 +54,12 @@ async def mint(visit: Visit) -> Outcome:
     outcome = visit.fragment("minted", key=key, secret=secret, origin=origin_of(visit.request))
     outcome.refresh = True
     return outcome
+
+
+def _name_loosens(policy: Policy, name: str, team: str) -> bool:
+    """Whether a profile gives this name observe mode or a workspace, which the team's others do not get."""
+    named, other = (policy.profile(Context(agent=agent, team=team)) for agent in (name, ""))
+    return named.workspace != other.workspace or (named.mode is Mode.OBSERVE and other.mode is not named.mode)
 
 
 @routes("POST", "/keys/{id}/revoke")

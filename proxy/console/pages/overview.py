@@ -55,7 +55,7 @@ async def overview(visit: Visit) -> web.Response:
 @routes("GET", "/pulse")
 async def pulse(visit: Visit) -> web.Response:
     """Each tab asks this once a second, and fetches its page again only if the log has grown."""
-    return web.json_response({"seq": visit.seq, "waiting": await visit.waiting()})
+    return web.json_response({"seq": visit.seq, "waiting": await visit.waiting(), "alarms": visit.alarms})
 
 
 def _scale(highest: int) -> int:

@@ -41,7 +41,7 @@ async def policy(visit: Visit) -> web.Response:
     team = team or next(iter(own), "")
     visit.require(Role.viewer, team)
     path = site.policies.team_files.get(team)
-    text = site.policies.of_team(team).text if path else ""
+    text = site.policies.of_team(team).text if path and not site.policies.is_refused(team) else ""
     return await visit.page("team_policy", team=team, teams=own or teams, path=path, text=text)
 
 
@@ -57,8 +57,24 @@ async def check(visit: Visit) -> web.Response | Outcome:
         draft = await visit.site.editor.preview(draft_of(visit))
     except ConfigError as error:
         return _fault(visit, error, 200)
-    remarks = await asyncio.to_thread(_remarks, draft)
+    remarks = await _harm_to_teams(visit, draft) + await asyncio.to_thread(_remarks, draft)
     return visit.fragment("policy_status", fault="", layer=draft.layers[-1], remarks=remarks[:MAX_REMARKS])
+
+
+async def _harm_to_teams(visit: Visit, draft: Policy) -> list[str]:
+    return [
+        f"The file of the team {team} does not fit this text. Running proxies would drop its exceptions, "
+        f"and new ones would refuse the team: {fault}"
+        for team, fault in (await visit.site.editor.teams_broken_by(draft)).items()
+    ]
+
+
+async def _warning(visit: Visit, text: str, action: str) -> web.Response | None:
+    """Stands in for a save that would break a team's file, until the admin insists."""
+    if visit.text("anyway"):
+        return None
+    harm = await _harm_to_teams(visit, await visit.site.editor.preview(text))
+    return visit.fragment("save_warning", harm=harm, action=action).response(409) if harm else None
 
 
 def _remarks(draft: Policy) -> list[str]:
@@ -78,6 +94,8 @@ async def save(visit: Visit) -> web.Response | Outcome:
     if "\r\n" in (await editor.read()).text:
         text = text.replace("\n", "\r\n")
     try:
+        if warning := await _warning(visit, text, "Save"):
+            return warning
         revision = await editor.save(text, visit.text("base"), visit.login.name, visit.text("note"))
     except ConfigError as error:
         return _fault(visit, error, 400)
@@ -152,8 +170,10 @@ def _diff(old: str, new: str) -> list[str] | None:
 
 
 @routes("POST", "/policy/revisions/{number:[0-9]{1,15}}/restore")
-async def roll_back(visit: Visit) -> Outcome:
+async def roll_back(visit: Visit) -> web.Response | Outcome:
     visit.require(Role.admin)
     number = (await _revision(visit))[0].number
+    if warning := await _warning(visit, await visit.site.editor.text_of(number) or "", "Roll back"):
+        return warning
     await visit.site.editor.roll_back(number, visit.text("base"), visit.login.name)
     return Outcome(go="/policy/revisions", notice=f"Rolled back to revision {number}.")

@@ -80,7 +80,8 @@ async function pulse() {
     one("#offline").hidden = response.ok;
     if (response.status === 401) return await signedOut();
     if (!response.ok) return;
-    const { seq, waiting } = await response.json();
+    const { seq, waiting, alarms } = await response.json();
+    showAlarms(alarms);
     one("#waiting").textContent = waiting || "";
     document.title = (waiting ? `(${waiting}) ` : "") + document.title.replace(/^\(\d+\) /, "");
     const isStale = String(seq) !== shown.seq || Date.now() - shown.at > STALE_MS;
@@ -92,6 +93,17 @@ async function pulse() {
     // A page that is slow to make is asked for less often.
     setTimeout(pulse, Math.min(MAX_PULSE_MS, Math.max(PULSE_MS, 10 * (Date.now() - began))));
   }
+}
+
+function showAlarms(texts) {
+  const fresh = one("#alarms").cloneNode();
+  fresh.hidden = !texts.length;
+  fresh.append(...texts.map(alertOf));
+  morph(one("#alarms"), fresh);
+}
+
+function alertOf(text) {
+  return Object.assign(document.createElement("p"), { className: "note bad", role: "alert", textContent: text });
 }
 
 async function signedOut() {
@@ -151,10 +163,7 @@ async function submit(form, button) {
 async function apply({ html, error, key, notice, go, refresh: isStale }, target) {
   if (error && !target) return notify(error);
   const content = parse(html ?? "").body;
-  if (error) {
-    const line = Object.assign(document.createElement("p"), { className: "note bad", role: "alert" });
-    content.appendChild(line).textContent = error;
-  }
+  if (error) content.append(alertOf(error));
   if (target) {
     const fresh = target.cloneNode();
     fresh.append(...content.childNodes);
