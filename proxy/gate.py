@@ -24,7 +24,7 @@ from proxy.store.approvals import Answer
 if TYPE_CHECKING:
     from proxy.policies import Policies
 
-__all__ = ["MAX_WAIT_SECONDS", "Gate", "Review", "Ruling", "decide"]
+__all__ = ["MAX_WAIT_SECONDS", "Gate", "Ruling", "decide"]
 
 MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
 MAX_CALLS = 1024  # In one turn.

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from policy.types import Call, Context, Decision, Mode, Verdict
 from proxy import wording
+from proxy.case import Review
 from proxy.dialects.reply import Piece
 from proxy.dialects.request import Request
 from proxy.dialects.turn import Passage, Proposal, Text, Turn
 from proxy.errors import Failure
-from proxy.gate import Review
 from proxy.processors.base import Abort, Side
 from proxy.processors.inputs import Inputs
 from proxy.processors.loading import processors_of
