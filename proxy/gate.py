@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from policy.types import Call, Decision, Mode, Verdict
 from proxy import wording
 from proxy.caller import Caller
-from proxy.case import Case, Review, decide
+from proxy.case import Case, Review
 from proxy.dialects.turn import Passage, Proposal, Turn, tokens_of
 from proxy.errors import Failure
 from proxy.hold import hold
@@ -23,8 +23,6 @@ from proxy.store.approvals import Answer
 
 if TYPE_CHECKING:
     from proxy.policies import Policies
-
-__all__ = ["MAX_WAIT_SECONDS", "Gate", "Ruling", "decide"]
 
 MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
 MAX_CALLS = 1024  # In one turn.

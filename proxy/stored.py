@@ -5,10 +5,10 @@ from contextlib import suppress
 from aiohttp import web
 
 from policy.types import Json, Verdict
+from proxy.case import decide
 from proxy.dialects.history import Thread
 from proxy.dialects.responses.items import call_id_of, is_result, nature, read_call
 from proxy.errors import Failure, unreadable
-from proxy.gate import decide
 from proxy.jsontext import dumps, loads_marked, objects
 from proxy.ledger.turns import thread_key, withheld_key
 from proxy.ledger.vault import Vault, unseal

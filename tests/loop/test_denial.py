@@ -253,7 +253,7 @@ def test_a_denial_is_in_the_log_before_its_response_ends(connect, own, provider)
     proxy = own()
     connect(proxy).run()
     proxy.kill()
-    assert [entry["verdict"] for entry in proxy.log()] == ["deny"]
+    assert [entry["verdict"] for entry in proxy.log("--kind", "call")] == ["deny"]
 
 
 @whole
