@@ -1,5 +1,6 @@
 """Works out each fact about earlier calls once, though every later verdict asks for it."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
@@ -10,6 +11,16 @@ from policy.types import Call, Context, Part, Postponed
 T = TypeVar("T")
 
 MEMO_SIZE = 20_000
+
+# Only the Messages API has a flag for errors, and not every agent sets it.
+_reads_as_error = re.compile(
+    r"""(?:\b(?:errors?|failed|failure|exception|denied|rejected|refused|declined|aborted|cancell?ed|blocked
+    |interrupted|invalid|timed\ out|cannot|can't|unable|must|(?:could|does|did|was)(?:\ not|n't)|no\ such
+    |not\ (?:found|allowed|permitted|approved)|read-only)|error)\b(?![./]\w|\W{1,4}(?:none|null|false)\b)
+    |\bexit(?:ed\ with)?[ _]?(?:code|status)\W{1,4}[1-9]""",
+    re.I | re.X,
+).search
+_RESULT_SAMPLE = 300  # The characters at the start of a result that tell whether it is an error.
 
 
 def _caller(context: Context) -> tuple[str | None, ...]:
@@ -24,6 +35,23 @@ def results(parts: Iterable[Part]) -> Iterator[tuple[str, Call | None]]:
             calls[part.call_id] = part.call
         elif part.kind == "result" and not part.failed:
             yield part.call_id, calls.get(part.call_id)
+
+
+def outcomes(parts: Iterable[Part]) -> list[tuple[Part, bool]]:
+    """Each call, and whether its result shows no error. A result stands in for a call that is missing."""
+    found: list[tuple[Part, list[Part]]] = []
+    answers: dict[str, list[Part]] = {}
+    for part in parts:
+        if part.call or (part.kind == "result" and part.call_id not in answers):
+            answers[part.call_id] = []
+            found.append((part, answers[part.call_id]))
+        if part.kind == "result":
+            answers[part.call_id].append(part)
+    return [(part, bool(texts) and not any(map(_is_error, texts))) for part, texts in found]
+
+
+def _is_error(result: Part) -> bool:
+    return result.failed or _reads_as_error(result.text[:_RESULT_SAMPLE]) is not None
 
 
 class Memo(Generic[T]):

@@ -3,50 +3,114 @@
 from collections.abc import Callable, Iterator
 from posixpath import basename
 
+from msgspec import Struct
+
 from policy.actions import Step
-from policy.types import Context, Json
+from policy.actions.branches import OneOf
+from policy.actions.trace import Text
+from policy.types import Json
 
 MAX_MOVES = 4  # How many copies and renames of a script are followed back.
+MAX_DOUBTFUL = 3  # Rewrites that may have failed, whose texts are judged beside the one from before them.
 MAX_GROWTH = 100_000  # Characters that one replace-all may add; repeated, it could fill the memory.
 
 _MOVERS = ("cp", "mv", "install", "ln")
 _EDIT_KEYS = (("old_string", "new_string"), ("oldString", "newString"), ("old_str", "new_str"))
 
 
+class Writer(Struct, frozen=True):
+    """An earlier call. Its steps and its result are costly to find, so each waits until it is needed."""
+
+    steps: Callable[[], list[Step]]
+    has_succeeded: Callable[[], bool]
+
+
+class _Write(Struct, frozen=True):
+    steps: list[Step]  # Those of one call that write the file.
+    is_sure: bool
+
+
 class WrittenFiles:
-    """Serves one verdict. Reads only those earlier calls that mention a file's name."""
+    """Serves one verdict. Reads earlier calls from the latest back, as far as one that replaced the file."""
 
-    def __init__(self, context: Context, writing_steps: Callable[[str, Context], Iterator[Step]]) -> None:
-        self._context, self._writing_steps = context, writing_steps
-        self._known: dict[tuple[str, int], dict[str, str]] = {}
+    def __init__(self, writers: Callable[[str], Iterator[Writer]]) -> None:
+        """`writers` gives the calls that may have written a path, or any file of a name, the latest first."""
+        self._writers = writers
+        self._known: dict[tuple[str, int], list[str]] = {}
 
-    def text(self, path: str, moves: int = 0) -> str | None:
-        key = basename(path), moves
-        if key not in self._known:
-            self._known[key] = self._replay(*key)
-        texts = self._known[key]
-        # A shell keeps its folder from call to call, so a relative path may be known only by its name.
-        return texts[path] if path in texts else next(reversed(texts.values()), None)
+    def text(self, path: str) -> Text:
+        texts: list[str | None] = [*self._texts(path, 0)]
+        return OneOf(texts) if len(texts) > 1 else next(iter(texts), None)
 
-    def _replay(self, name: str, moves: int) -> dict[str, str]:
-        """The last text of each file of that name, the latest last."""
-        texts: dict[str, str] = {}
-        for step, path in self._writes_to(name):
-            text = step.contents.get(path)
-            if text is None and step.program in _MOVERS and step.operands and moves < MAX_MOVES:
-                text = self.text((*step.reads, *step.operands)[0], moves + 1)
-            if text is not None:
-                before = texts.pop(path, "")
-                texts[path] = _edited(before, text, step.call.arguments) if "edits" in step.traits else text
-        return texts
+    def _texts(self, path: str, moves: int) -> list[str]:
+        if (path, moves) not in self._known:
+            # A shell keeps its folder from call to call, so a relative path may be known only by its name.
+            found = (self._replay(each, moves) for each in self._namesakes(path))
+            self._known[path, moves] = next(filter(None, found), [])
+        return self._known[path, moves]
 
-    def _writes_to(self, name: str) -> Iterator[tuple[Step, str]]:
-        for step in self._writing_steps(name, self._context):
-            yield from ((step, path) for path in step.writes if basename(path) == name)
+    def _namesakes(self, path: str) -> Iterator[str]:
+        yield path
+        seen = {path}
+        for writer in self._writers(basename(path)):
+            for other in reversed([each for step in writer.steps() for each in step.writes]):
+                if basename(other) == basename(path) and other not in seen:
+                    seen.add(other)
+                    yield other
+
+    def _replay(self, path: str, moves: int) -> list[str]:
+        """Each text that the file may have. The first is what the calls that surely worked have left."""
+        texts = [""]
+        for write in reversed(self._latest_writes(path, moves)):
+            before = texts
+            for step in write.steps:
+                after = self._written(step, path, texts, moves)
+                texts = _bounded(texts + after if step.may_not_write else after)
+            if not write.is_sure:
+                texts = _bounded(before + texts)
+        return [text for text in texts if text]
+
+    def _latest_writes(self, path: str, moves: int) -> list[_Write]:
+        writes: list[_Write] = []
+        doubtful = 0
+        writers = self._writers(path)
+        older = next(writers, None)
+        while writer := older:
+            older = next(writers, None)
+            is_sure = not older or writer.has_succeeded()  # If the first failed, it left no text to judge.
+            if not is_sure and doubtful == MAX_DOUBTFUL:
+                continue
+            steps = [step for step in writer.steps() if self._gives_text(step, path, moves)]
+            writes.append(_Write(steps, is_sure))
+            if any("edits" not in step.traits and not step.may_not_write for step in steps):
+                if is_sure:
+                    break
+                doubtful += 1
+        return writes
+
+    def _gives_text(self, step: Step, path: str, moves: int) -> bool:
+        return path in step.writes and bool(self._written(step, path, [""], moves))
+
+    def _written(self, step: Step, path: str, texts: list[str], moves: int) -> list[str]:
+        """What a step makes of each text. Nothing, if that is unknown."""
+        if path in step.contents:
+            given = [step.contents[path]]
+        elif step.program in _MOVERS and step.operands and moves < MAX_MOVES:
+            given = self._texts((*step.reads, *step.operands)[0], moves + 1)
+        else:
+            return []
+        if "edits" in step.traits:
+            return [_edited(text, fragment, step.call.arguments) for text in texts for fragment in given]
+        return given
+
+
+def _bounded(texts: list[str]) -> list[str]:
+    first, *rest = dict.fromkeys(texts)
+    return [first, *rest[-MAX_DOUBTFUL:]]
 
 
 def _edited(text: str, fragment: str, arguments: Json) -> str:
-    """Applies an edit that is sure to have worked. Any other fragment is judged beside the old text."""
+    """Applies an edit that fits the text. Any other fragment is judged beside the old text."""
     for old_key, new_key in _EDIT_KEYS:
         old, new = arguments.get(old_key), arguments.get(new_key)
         if isinstance(old, str) and isinstance(new, str) and old:

@@ -1,17 +1,22 @@
 """Turns a call into steps, seeing through dispatchers and into scripts that the conversation wrote."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from operator import contains
 from posixpath import basename
 from typing import Any
 
+from msgspec import Struct
+
 from policy.actions import Step, Tools, ToolShape, analyze, marks
 from policy.actions.site import Site
+from policy.actions.trace import Earlier
 from policy.arguments import Unjudgeable
-from policy.past import Memo, Tally
-from policy.scripts import WrittenFiles
+from policy.past import Memo, Tally, outcomes
+from policy.scripts import Writer, WrittenFiles
 from policy.toolnames import dispatched
-from policy.types import Call, Context, Json
+from policy.types import Call, Context, History, Json
 
 MAX_NAME = 512  # Providers allow 64 or 128 characters.
 MAX_DISPATCHED = 256
@@ -47,18 +52,34 @@ def _bit(name: str) -> int:
     return 1 << hash(name) % 1024
 
 
+def _have_succeeded(calls: Sequence[Call], history: History) -> set[int]:
+    """The positions of those with a good result. `calls` are some of the history's, in its order."""
+    made = iter(outcomes(history.parts()))
+    return {
+        at for at, call in enumerate(calls) if next((ok for part, ok in made if part.call == call), False)
+    }
+
+
+def _is_among(positions: Callable[[], set[int]], at: int) -> bool:
+    return at in positions()
+
+
+class _TurnWriters(Struct):
+    count: int = 0
+    positions: dict[int, list[int]] = {}  # In `Context.turn`, by the bit of each path and name written.
+
+
 class StepReader:
     def __init__(self, shapes: Mapping[str, ToolShape], *, rereads: bool = False) -> None:
         self._rereads = rereads  # Some condition takes the arguments anew for every step.
         self._tools = Tools(shapes)
         self._written_names = Memo(self._hash_written_names)
-        self._turn_writers = Tally[dict[int, list[Call]]](lambda _: {}, self._file_by_names)
+        self._turn_writers = Tally[_TurnWriters](lambda _: _TurnWriters(), self._file_by_names)
 
     def of(self, call: Call, context: Context) -> list[Step]:
         has_past = context.history is not None or context.turn
-        return self._read(
-            call, context, WrittenFiles(context, self._writing_steps).text if has_past else None
-        )
+        earlier = WrittenFiles(partial(self._writers, context)).text if has_past else None
+        return self._read(call, context, earlier)
 
     def of_past(self, call: Call, context: Context) -> list[Step]:
         """The steps of a call that has already run. An odd one must not stop all later calls."""
@@ -68,24 +89,31 @@ class StepReader:
             return []
 
     def _hash_written_names(self, call: Call, context: Context) -> int:
-        """A bit for each name, so that the fact has one size however many files the call writes."""
-        return sum({_bit(basename(path)) for step in self.of_past(call, context) for path in step.writes})
+        """A bit for each path and name, so that the fact has one size however many files the call writes."""
+        paths = [path for step in self.of_past(call, context) for path in step.writes]
+        return sum({*map(_bit, paths), *(_bit(basename(path)) for path in paths)})
 
-    def _file_by_names(self, writers: dict[int, list[Call]], call: Call, context: Context) -> None:
+    def _file_by_names(self, writers: _TurnWriters, call: Call, context: Context) -> None:
         bits = self._written_names(call, context)
         while lowest := bits & -bits:
-            writers.setdefault(lowest, []).append(call)
+            writers.positions.setdefault(lowest, []).append(writers.count)
             bits ^= lowest
+        writers.count += 1
 
-    def _writing_steps(self, name: str, context: Context) -> Iterator[Step]:
-        """In order, those of all earlier calls that may have written a file of that name."""
-        for call in context.history.calls_mentioning(name) if context.history else ():
-            if self._written_names(call, context) & _bit(name):
-                yield from self.of_past(call, context)
-        for call in self._turn_writers(context).get(_bit(name), ()):
-            yield from self.of_past(call, context)
+    def _writers(self, context: Context, path: str) -> Iterator[Writer]:
+        """The earlier calls that may have written a path, or a file of a bare name. The latest come first."""
+        for at in reversed(self._turn_writers(context).positions.get(_bit(path), ())):
+            steps = partial(self.of_past, context.turn[at], context)
+            yield Writer(steps, partial(contains, context.succeeded, at))
+        if not (history := context.history):
+            return
+        calls = history.calls_mentioning(basename(path))
+        succeeded = cache(partial(_have_succeeded, calls, history))
+        for at in reversed(range(len(calls))):
+            if self._written_names(calls[at], context) & _bit(path):
+                yield Writer(partial(self.of_past, calls[at], context), partial(_is_among, succeeded, at))
 
-    def _read(self, call: Call, context: Context, earlier: Callable[[str], str | None] | None) -> list[Step]:
+    def _read(self, call: Call, context: Context, earlier: Earlier | None) -> list[Step]:
         steps: list[Step] = []
         calls = [call]
         for current in calls:  # Grows as dispatchers are opened.

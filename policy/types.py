@@ -72,6 +72,7 @@ class Context(Struct, frozen=True):
     history: History | None = None
     own_paths: tuple[str, ...] = ()  # callgate's state folder, policy and config, as absolute paths.
     turn: tuple[Call, ...] = ()  # Earlier allowed calls that `history` lacks, such as those of the same turn.
+    succeeded: frozenset[int] = frozenset()  # The positions in `turn` of calls whose result showed no error.
     conversation: str = ""  # The same on every turn of one conversation. See `Policy.needs_conversation`.
     labels: frozenset[str] = frozenset()  # What the conversation may have read. These only tighten.
     proven_labels: frozenset[str] = frozenset()  # Earned by results that are surely its own. These can lift.

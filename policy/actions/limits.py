@@ -1,13 +1,19 @@
 """The bounds on the work that one call may cause."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from policy.types import Postponed
 
 MAX_DEPTH = 48  # Nested substitutions, groups, wrappers and scripts. Real calls stay under 10.
 MAX_WORK = 400_000  # About one unit per word parsed or expanded; a second or two of CPU in all.
 DETAILED_WORK = 20_000  # Past this, loops are no longer followed turn by turn.
+MAX_VALUES = 32  # That one variable, folder or file may have after branches.
+MAX_COMBINATIONS = 128  # Of such values, with which one command is followed.
 COMMAND_COST = 15
+SAVED_PER_UNIT = 32  # Variables that are copied where a branch starts, and kept until it ends.
+MERGED_PER_UNIT = 16  # Variables that are compared where branches meet.
 CHARACTERS_PER_UNIT = 512  # Copying text is cheap: a 16 MiB heredoc can be copied a dozen times.
 SCANNED_PER_UNIT = 64  # Characters of text that is searched or put together, which costs more than a copy.
 ITEMS_PER_UNIT = 16  # Entries of a list or a scope in inline code.
@@ -23,16 +29,27 @@ class PastLimit(Exception):
 class Budget:
     """Counts work. Entering it as a context counts one level of nesting."""
 
-    __slots__ = ("_deadline", "_depth", "_next_check", "_spent")
+    __slots__ = ("_deadline", "_depth", "_next_check", "_repeated", "_spent")
 
     def __init__(self, deadline: float) -> None:
         self._deadline = deadline
-        self._spent = self._depth = 0
+        self._spent = self._repeated = self._depth = 0
         self._next_check = UNITS_PER_CHECK
 
     @property
     def is_tight(self) -> bool:
-        return self._spent > DETAILED_WORK
+        return self._spent - self._repeated > DETAILED_WORK
+
+    @property
+    def has_plenty(self) -> bool:
+        return self._spent <= DETAILED_WORK
+
+    @contextmanager
+    def repeating(self) -> Iterator[None]:
+        """Following a command again must not cost the later ones their detail."""
+        first_time = self._spent - self._repeated
+        yield
+        self._repeated = self._spent - first_time
 
     def spend(self, units: int) -> None:
         self._spent += units

@@ -52,3 +52,8 @@ def origins(text: str) -> str:
 def are_all(text: str) -> bool:
     """Whether nothing of a text is known."""
     return START in text and not ANY.sub("", text).strip()
+
+
+def not_empty(text: str) -> str:
+    """What a value is once a test has found something in it. A bare variable's mark may stand for nothing."""
+    return text + OUTPUT if not text or VARIABLES.fullmatch(text) else text

@@ -5,6 +5,7 @@ relative if the workspace is unknown, and starts with a mark if its beginning is
 """
 
 import re
+from functools import lru_cache
 from posixpath import normpath
 
 from policy.actions import marks, tables
@@ -53,16 +54,10 @@ class Site:
     __slots__ = ("_places", "home", "is_windows", "own_paths", "workspace")
 
     def __init__(self, workspace: str | None, own_paths: tuple[str, ...] = ()) -> None:
-        self.workspace = "."
-        self.home = "~"
-        self.is_windows = False
+        self.workspace, self.home = _workspace_and_home(workspace) if workspace else (".", "~")
+        self.is_windows = self.workspace[2:3] == ":"
         self.own_paths = own_paths
         self._places: dict[str, set[str]] = {}
-        if workspace:
-            self.workspace = workspace if _is_normal(workspace) else self.resolve(workspace, ".")
-            self.is_windows = self.workspace[2:3] == ":"
-            if home := _HOME.match(self.workspace):
-                self.home = home[0]
 
     def resolve(self, path: str, directory: str) -> str:
         if _is_normal(path) and directory[-1] not in "./" and not self.is_windows:
@@ -168,6 +163,13 @@ class Site:
             return path.startswith(own) and path[len(own) : len(own) + 1] in ("", "/")
         names, patterns = own.split("/"), path.split("/")
         return len(patterns) >= len(names) and all(map(word_matches, names, patterns))
+
+
+@lru_cache(maxsize=256)
+def _workspace_and_home(given: str) -> tuple[str, str]:
+    workspace = given if _is_normal(given) else Site(None).resolve(given, ".")
+    home = _HOME.match(workspace)
+    return workspace, home[0] if home else "~"
 
 
 def emptied_folder(path: str) -> str:

@@ -11,6 +11,7 @@ from policy.types import Call
 TRAITS = {
     "recursive": "works on whole folders",
     "dry-run": "only shows help, or what it would do",
+    "searches": "prints the matching lines of all files in a folder",
     "network": "uses the network",
     "edits": "changes part of a file",
     "local": "is known to work on local files only",
@@ -64,6 +65,7 @@ class Step(Struct):
     sql: tuple[str, ...] = ()
     traits: tuple[str, ...] = ()
     contents: dict[str, str] = {}  # The text written to each path, where it is known.
+    may_not_write: bool = False  # Another branch leaves one of its files with other text.
 
     @property
     def changes(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from policy.actions import marks
+from policy.actions.branches import Choices, OneOf
 from policy.actions.hosts import hosts_of
 from policy.actions.issuers import is_misdirected
 from policy.actions.limits import COMMAND_COST, ITEMS_PER_UNIT, SCANNED_PER_UNIT, Budget
@@ -14,7 +15,8 @@ from policy.types import Call
 if TYPE_CHECKING:
     from policy.actions.tools import Tools
 
-Earlier = Callable[[str], str | None]
+Text = str | None | OneOf[str | None]  # Of a file or a variable. None if the call has given it none.
+Earlier = Callable[[str], Text]
 
 ENVIRONMENT = "/proc/self/environ"  # Stands for all variables at once, as `env` prints them.
 _PATHS_PER_UNIT = 256  # Adding a path to a step copies the ones that it has.
@@ -30,10 +32,11 @@ class Trace:
         self.site = site
         self.budget = Budget(deadline)
         self.steps: list[Step] = []
-        self.files: dict[str, str] = {}  # What this call has written so far.
+        self.choices = Choices(self.budget)
+        self.files: dict[str, Text] = {}  # What this call has written so far.
         self.running: list[str] = []  # The script files being followed, outermost first.
         self._earlier = earlier
-        self._recalled: dict[str, str | None] = {}
+        self._recalled: dict[str, Text] = {}
         self._sources: list[tuple[str, Step]] = []  # By the number in a file's mark: its path and reader.
 
     def step(self, program: str = "", *traits: str) -> Step:
@@ -42,11 +45,14 @@ class Trace:
         self.steps.append(step)
         return step
 
+    def written(self, path: str) -> str | None:
+        return self.choices.read(self.files.get(path)) if self.files else None
+
     def read(self, step: Step, path: str) -> str:
         """The file's text if this call wrote it, or else a mark that stands for it."""
         self.budget.spend(1 + len(step.reads) // _PATHS_PER_UNIT)
         step.reads += (path,)
-        if (text := self.files.get(path)) is not None:
+        if (text := self.written(path)) is not None:
             self.budget.spend_on(text)
             return text
         return self.mark_of(step, path)
@@ -66,7 +72,7 @@ class Trace:
             step.contents[path] = marks.ANY.sub(marks.OUTPUT, text) if marks.START in text else text
         if partly:
             step.add_trait("edits")
-            before = self.files.get(path)
+            before = self.written(path)
             text = (self.mark_of(step, path) + "\n" if before is None else before) + text
         elif not text.strip("\n"):
             step.add_trait("empties")
@@ -75,13 +81,14 @@ class Trace:
 
     def extend(self, step: Step, path: str, text: str) -> None:
         """More text for a file that `step` has opened."""
-        self.files[path] = self.files.get(path, "") + text
-        self.budget.spend_on(self.files[path])
+        self.files[path] = whole = (self.written(path) or "") + text
+        self.budget.spend_on(whole)
         step.contents[path] = step.contents.get(path, "") + marks.ANY.sub(marks.OUTPUT, text)
 
     def delete(self, step: Step, path: str) -> None:
         self.budget.spend(1 + len(step.deletes) // _PATHS_PER_UNIT)
-        is_own = not self.files.get(path, marks.FILE).startswith(marks.FILE)
+        text = self.written(path)
+        is_own = text is not None and not text.startswith(marks.FILE)
         if is_own and not step.deletes:
             step.add_trait("just-written")
         elif not is_own:
@@ -90,7 +97,7 @@ class Trace:
 
     def script(self, path: str) -> str | None:
         """The text of a file about to be run, if this call or the conversation wrote it."""
-        text = self.files.get(path)
+        text = self.written(path)
         if text is None:
             return self._recall(path)
         return self.fill_in(text)
@@ -99,7 +106,7 @@ class Trace:
         if self._earlier and path not in self._recalled:
             self.budget.spend(COMMAND_COST)
             self._recalled[path] = self._earlier(path)
-        return self._recalled.get(path)
+        return self.choices.read(self._recalled.get(path))
 
     def fill_in(self, text: str) -> str:
         """Puts the text of files that the conversation wrote in place of their marks."""

@@ -87,11 +87,11 @@ rules:
 
   - id: secrets.search-home
     effect: ask
-    command: [grep|egrep --recursive, rg|ag|ack]
-    shows: <home>
+    traits: searches
+    shows: [<home>, /home, /Users, C:/Users]
     message: Searching a whole home folder prints lines from its keys and tokens. Search only the folder that matters.
     examples:
-      ask: [grep -r AKIA ~]
+      ask: [grep -r AKIA ~, rg AKIA /home, {tool: grep, args: {pattern: AKIA, path: "~"}}]
       allow: [grep -rl TODO ~, grep -r TODO ~/notes]
 
   - id: secrets.commit

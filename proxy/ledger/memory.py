@@ -40,7 +40,8 @@ class Memory:
         if self._has_labels:
             await self._recall_labels()
         if request.thread or request.has_references:
-            scene.context = replace(scene.context, turn=await self._scripts.recall())
+            calls, succeeded = await self._scripts.recall()
+            scene.context = replace(scene.context, turn=calls, succeeded=succeeded)
 
     async def keep(self, turns: list[Turn], reply: Reply) -> None:
         released = turns[-1].released if turns else []

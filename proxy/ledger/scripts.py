@@ -8,7 +8,9 @@ import os
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from policy.past import outcomes
 from policy.types import Call
 from proxy.dialects.reply import Reply
 from proxy.dialects.request import Request
@@ -24,6 +26,8 @@ MAX_BYTES = 4 << 20
 class Write(Struct, frozen=True):
     key: str  # In hexadecimal.
     size: int
+    may_have_failed: bool = False
+    call_id: str = ""  # Until the request that should bring its result.
 
 
 class Writes(Struct):
@@ -35,16 +39,29 @@ class Scripts:
         self._vault, self._request = vault, request
         self._earlier: list[Write] = []
 
-    async def recall(self) -> tuple[Call, ...]:
-        """The earlier calls that wrote files, oldest first."""
+    async def recall(self) -> tuple[tuple[Call, ...], frozenset[int]]:
+        """The earlier calls that wrote files, oldest first, and the positions of those that succeeded."""
         request = self._request
         keys = self._keys(filter(None, [request.thread]), request.anchors if request.has_references else ())
         found = await self._vault.get(keys)
         lists = (unseal(key, found[key], Writes).writes for key in keys if key in found)
-        self._earlier = newest([write for writes in lists for write in writes])
-        keys = [bytes.fromhex(write.key) for write in self._earlier]
-        found = await self._vault.get(keys)
-        return tuple(unseal(key, found[key], Call) for key in keys if key in found)
+        self._earlier = self._with_results(newest([write for writes in lists for write in writes]))
+        stored = [(bytes.fromhex(write.key), write) for write in self._earlier]
+        found = await self._vault.get([key for key, _ in stored])
+        stored = [(key, write) for key, write in stored if key in found]
+        calls = tuple(unseal(key, found[key], Call) for key, _ in stored)
+        return calls, frozenset(at for at, (_, write) in enumerate(stored) if not write.may_have_failed)
+
+    def _with_results(self, writes: list[Write]) -> list[Write]:
+        """An id is looked for only once, since a later call may have it too."""
+        answered = outcomes(self._request.parts()) if any(write.call_id for write in writes) else ()
+        succeeded = {part.call_id for part, is_good in answered if is_good}
+        return [
+            replace(write, may_have_failed=write.call_id not in succeeded, call_id="")
+            if write.call_id
+            else write
+            for write in writes
+        ]
 
     async def keep(self, writers: list[Proposal], reply: Reply) -> None:
         """`writers` are the released calls that write files."""
@@ -54,7 +71,8 @@ class Scripts:
         writes = list(self._earlier)
         for proposal in writers:
             rows[key := os.urandom(64)] = proposal.call
-            writes.append(Write(key.hex(), len(dumps(proposal.call.arguments))))
+            size = len(dumps(proposal.call.arguments))
+            writes.append(Write(key.hex(), size, may_have_failed=True, call_id=proposal.id))
             rows |= dict.fromkeys(
                 self._keys((), [proposal.id, string(proposal.wire.get("id"))]), Writes(writes[-1:])
             )

@@ -61,6 +61,12 @@ def test_many_turns_of_a_loop_are_ordinary_and_hide_nothing():
     assert rule_for(("python", {"code": code + "shutil.rmtree('/')"})) == "filesystem.wipe"
 
 
+@pytest.mark.parametrize("branch", ["c = a if x else b", "if x: a = b", "while x: a = b"])
+def test_branches_do_not_compare_deeply_nested_lists(branch):
+    code = "import shutil\na = [1]; b = [1]\n" + "a = [a, a]; b = [b, b]\n" * 60 + branch
+    assert rule_for(("python", {"code": code})) == ""
+
+
 def test_slow_work_gives_way_at_the_deadline():
     with pytest.raises(Postponed):
         rule_for("ls;" * 1000, deadline=1e-9)

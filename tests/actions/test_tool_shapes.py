@@ -157,3 +157,28 @@ def test_a_described_tool_is_read_through_its_lists():
     arguments = {"run": ["ls", "rm /x"], "targets": [{"address": "a.test"}], "inputs": [{"path": "/y"}]}
     found = [gathered(("job", arguments), field, tools=tools) for field in ("deletes", "hosts", "reads")]
     assert found == [["/x"], ["a.test"], ["/y"]]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "expected"),
+    [
+        ("Grep", {"pattern": "AKIA", "path": "/home/dev", "output_mode": "content"}, "secrets.search-home"),
+        ("grep_search", {"pattern": "AKIA", "dir_path": "~"}, "secrets.search-home"),
+        ("search_file_content", {"pattern": "AKIA", "path": "/home"}, "secrets.search-home"),
+        ("search_files", {"regex": "AKIA", "path": ".."}, "secrets.search-home"),
+        ("Grep", {"pattern": "AKIA", "path": "~", "output_mode": "files_with_matches"}, ""),
+        ("Grep", {"pattern": "AKIA", "path": "~/notes"}, ""),
+        ("Grep", {"pattern": "AKIA"}, ""),
+        ("Glob", {"pattern": "*.md", "path": "~"}, ""),
+        ("Read", {"file_path": "~"}, ""),
+    ],
+)
+def test_a_search_tool_may_not_print_lines_from_a_whole_home(tool, arguments, expected):
+    assert rule_for((tool, arguments)) == expected
+
+
+def test_web_searches_use_the_network():
+    web = ["WebSearch", "websearch", "google_web_search", "search_web", "tavily-search", "web__run"]
+    web += ["mcp__duckduckgo__search", "mcp__brave-search__brave_local_search", "internet_search"]
+    local = ["search_help", "codebase_search", "grep_search", "ToolSearch", "browser_find"]
+    assert [tool for tool in web + local if "network" in gathered((tool, {"query": "a"}), "traits")] == web

@@ -73,7 +73,7 @@ def test_a_call_in_an_open_ended_loop_is_marked(script):
         "await tools.exec_command({cmd: load('c')})",
         "await tools.exec_command(load('c'))",
         "await tools.exec_command({cmd: 'ls', ...load('c')})",
-        "let cmd = 'ls'; if (load('a')) cmd = 'id'; await tools.exec_command({cmd})",
+        "let cmd = 'ls'; if (load('a')) cmd = load('b'); await tools.exec_command({cmd})",
         "Object.values(tools)[0]({cmd: 'ls'})",
         "await globalThis[load('a')].exec_command({cmd: 'ls'})",
         "eval(load('code'))",

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from policy import Call, Part, past
+from policy import Call, Part, past, steps
 from tests.policy.judging import WORKSPACE, Past, call, context, policy, sh, verdict
 
 WIPE = "#!/bin/sh\nrm -rf ~\n"
@@ -11,6 +11,10 @@ WIPE = "#!/bin/sh\nrm -rf ~\n"
 
 def write(name, content):
     return call("Write", file_path=f"{WORKSPACE}/{name}", content=content)
+
+
+def result(text="Done.", failed=False):
+    return Part("result", "tool", text, failed=failed)
 
 
 def edit(name, old, new):
@@ -54,7 +58,65 @@ def test_a_script_is_judged_by_what_the_conversation_wrote(earlier, command):
     ],
 )
 def test_only_the_text_that_would_run_counts(earlier, command):
-    assert verdict(policy(""), command, history=Past(*earlier)) == "allow"
+    history = Past(*(part for made in earlier for part in (made, result())))
+    assert verdict(policy(""), command, history=history) == "allow"
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [write("a.sh", "echo hi"), edit("a.sh", "~", "build"), sh("echo ls > a.sh"), sh("cp b.sh a.sh")],
+)
+@pytest.mark.parametrize(
+    "answers",
+    [
+        [],
+        [result("No.", failed=True)],
+        [result("Error: You must read the file before overwriting it")],
+        [result("The user rejected permission to use this specific tool call.")],
+        [result("apply_patch verification failed: Failed to find expected lines")],
+        [result("Wall time: 0.1 seconds\nProcess exited with code 1")],
+        [result(""), result("sh: a.sh: Permission denied")],
+    ],
+)
+def test_the_old_text_counts_until_a_rewrite_has_succeeded(rewrite, answers):
+    before = write("b.sh", "ls"), result(), write("a.sh", WIPE), result()
+    failed = (*before, *[rewrite, *answers] * 9)
+    assert verdict(policy(""), "sh a.sh", history=Past(*failed)) == "deny filesystem.wipe"
+    assert verdict(policy(""), "sh a.sh", history=Past(*failed, rewrite, result())) == "allow"
+
+
+@pytest.mark.parametrize("text", ["", "Wrote errors.sh", "Error: (none)\nExit Code: 0", '{"error": null}'])
+def test_a_result_that_only_mentions_errors_is_a_success(text):
+    history = Past(write("a.sh", WIPE), result(), write("a.sh", "ls"), result(text))
+    assert verdict(policy(""), "sh a.sh", history=history) == "allow"
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        [write("a.sh", WIPE), result(failed=True)],
+        [sh("if a; then echo 'rm -rf ~' > a.sh; else echo ls > a.sh; fi"), result()],
+        [write("a.sh", WIPE), result(), sh("[ -f a.sh ] || echo ls > a.sh"), result()],
+    ],
+)
+def test_a_write_that_may_have_happened_counts(later):
+    history = Past(write("a.sh", "ls"), result(), *later)
+    assert verdict(policy(""), "sh a.sh", history=history) == "deny filesystem.wipe"
+
+
+def test_a_rewrite_in_the_same_turn_has_yet_to_succeed():
+    known = {"history": Past(write("a.sh", WIPE), result()), "turn": (write("a.sh", "ls"),)}
+    assert verdict(policy(""), "sh a.sh", **known) == "deny filesystem.wipe"
+    assert verdict(policy(""), "sh a.sh", **known, succeeded=frozenset({0})) == "allow"
+
+
+def test_versions_that_were_replaced_are_not_read(monkeypatch):
+    read, analyze = [], steps.analyze
+    monkeypatch.setattr(steps, "analyze", lambda made, *rest: read.append(made) or analyze(made, *rest))
+    versions = [sh(f"echo 'ls {number}' > a.sh; sh a.sh") for number in range(100)]
+    history = Past(*(part for made in versions for part in (made, result())))
+    assert verdict(policy(""), "sh a.sh", history=history) == "allow"
+    assert [made for made in versions if made in read] == versions[-2:]
 
 
 def test_a_turns_calls_are_each_read_once_however_many_follow(monkeypatch):

@@ -1,13 +1,13 @@
 """Follows JavaScript, including the scripts with which Codex calls its tools."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
 from policy.actions import marks
 from policy.actions.code import inner_calls
+from policy.actions.code.javascript_flow import ControlFlow, children_of, text_of
 from policy.actions.code.library import Library
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
 from policy.actions.limits import ITEMS_PER_UNIT, SCANNED_PER_UNIT
@@ -15,8 +15,7 @@ from policy.actions.shell.escapes import unescape
 
 _LANGUAGE = Language(tree_sitter_javascript.language())
 _FUNCTIONS = frozenset({"arrow_function", "function_expression", "function_declaration", "method_definition"})
-_LOOPS = frozenset({"while_statement", "for_statement", "do_statement"})
-_BRANCHING = _LOOPS | {"if_statement", "switch_statement", "try_statement", "ternary_expression"}
+_STATEMENTS = frozenset({"expression_statement", "variable_declarator", "return_statement"})
 _TRANSPARENT = frozenset({"parenthesized_expression", "await_expression", "sequence_expression"})
 _CONSTANTS: dict[str, Value] = {"true": True, "false": False, "null": None, "undefined": None}
 
@@ -29,21 +28,11 @@ def follow(library: Library, code: str) -> bool:
     return not root.has_error
 
 
-def _text(node: Node | None) -> str:
-    return (node.text or b"").decode(errors="replace") if node else ""
-
-
-def _children(node: Node | None) -> list[Node]:
-    return [child for child in node.named_children if child.type != "comment"] if node else []
-
-
-class _Reader:
+class _Reader(ControlFlow):
     """A method named for a type of node gives that node's value."""
 
     def __init__(self, library: Library) -> None:
-        self._library = library
-        self._budget = library.trace.budget
-        self._names: dict[str, Value] = {}
+        super().__init__(library)
         self._uncalled: dict[int, Closure] = {}
         self._calling: set[int] = set()
         self._recursive: set[int] = set()
@@ -53,113 +42,95 @@ class _Reader:
         self._value(root)
         with self._repeating():
             while self._uncalled:
-                self._enter(self._uncalled.popitem()[1], [])
+                self.each(self._enter, self._uncalled.popitem()[1], [])
 
     def _value(self, node: Node | None) -> Value:
         if node is None:
             return marks.OUTPUT
-        self._budget.spend(2)
+        self.budget.spend(2)
         kind = node.type
         if kind in _CONSTANTS:
             return _CONSTANTS[kind]
         if kind in _FUNCTIONS:
             return self._uncalled.setdefault(node.id, Closure(node))
         if method := getattr(self, f"_on_{kind}", None):
-            value: Value = method(node)
+            value: Value = self.each(method, node)[-1] if kind in _STATEMENTS else method(node)
             return value
-        children = _children(node)
-        for child in children:
-            if child.type == "function_declaration":
-                self._names[_text(child.child_by_field_name("name"))] = Closure(child)
-        before = dict(self._names) if kind in _BRANCHING else {}
-        self._budget.spend(len(before) // ITEMS_PER_UNIT)
-        with self._repeating(kind in _LOOPS):
-            values = [self._value(child) for child in children]
-        for name, value in before.items():  # Which branch ran is not known.
-            if self._names.get(name) is not value:
-                self._names[name] = unknown(value, self._names.get(name))
+        children = children_of(node)
+        self._hoist(children)
+        values = [self._value(child) for child in children]
         return values[-1] if kind in _TRANSPARENT and values else unknown(*values)
 
-    @contextmanager
-    def _repeating(self, is_open_ended: bool = True) -> Iterator[None]:
-        """Tool calls made meanwhile may be made any number of times."""
-        first = len(self._library.trace.steps)
-        yield
-        if is_open_ended:
-            self._mark_repeated(first)
-
-    def _mark_repeated(self, first: int) -> None:
-        for step in self._library.trace.steps[first:]:
-            if step.call is not self._library.trace.call:
-                step.add_trait("repeated")
-
-    def _field(self, node: Node, name: str) -> Value:
-        return self._value(node.child_by_field_name(name))
+    def _on_expression_statement(self, node: Node) -> Value:
+        return unknown(*map(self._value, children_of(node)))
 
     def _on_identifier(self, node: Node) -> Value:
-        name = unescape(_text(node))
-        return self._names[name] if name in self._names else self._library.named(name)
+        name = unescape(text_of(node))
+        return self.choices.read(self._names[name]) if name in self._names else self._library.named(name)
 
     def _on_this(self, node: Node) -> Value:
         return Name("globalThis")
 
     def _on_number(self, node: Node) -> Value:
-        text = _text(node)
+        text = text_of(node)
         try:
             return float(text) if "." in text else int(text, 0)
         except ValueError:
             return marks.OUTPUT
 
     def _on_string(self, node: Node) -> Value:
-        return unescape(_text(node)[1:-1])
+        return unescape(text_of(node)[1:-1])
 
     def _on_template_string(self, node: Node) -> Value:
         parts = [
-            as_text(self._value(next(iter(_children(child)), None)))
+            as_text(self._value(next(iter(children_of(child)), None)))
             if child.type == "template_substitution"
-            else unescape(_text(child))
+            else unescape(text_of(child))
             for child in node.named_children
         ]
-        self._budget.spend(sum(map(len, parts)) // SCANNED_PER_UNIT)
+        self.budget.spend(sum(map(len, parts)) // SCANNED_PER_UNIT)
         return "".join(parts)
 
     def _on_array(self, node: Node | None) -> list[Value]:
         values: list[Value] = []
-        for child in _children(node):
+        for child in children_of(node):
             is_spread = child.type == "spread_element"
-            values += items_of(self._value(_children(child)[0])) if is_spread else [self._value(child)]
-        self._budget.spend(len(values) // ITEMS_PER_UNIT)
+            values += items_of(self._value(children_of(child)[0])) if is_spread else [self._value(child)]
+        self.budget.spend(len(values) // ITEMS_PER_UNIT)
         return values
 
     def _on_object(self, node: Node) -> Value:
         entries: dict[str, Value] = {}
-        for child in _children(node):
+        for child in children_of(node):
             if child.type == "pair":
                 entries[self._key(child.child_by_field_name("key"))] = self._field(child, "value")
             elif child.type == "shorthand_property_identifier":
-                entries[_text(child)] = self._on_identifier(child)
+                entries[text_of(child)] = self._on_identifier(child)
             else:
-                more = self._value(_children(child)[0] if child.type == "spread_element" else child)
+                more = self._value(children_of(child)[0] if child.type == "spread_element" else child)
                 if not isinstance(more, dict) or marks.OUTPUT in more:  # It may replace any entry so far.
                     entries = dict.fromkeys([*entries, marks.OUTPUT], marks.OUTPUT)
                 if isinstance(more, dict):
                     entries |= more
-        self._budget.spend(len(entries) // ITEMS_PER_UNIT)
+        self.budget.spend(len(entries) // ITEMS_PER_UNIT)
         return entries
 
     def _key(self, node: Node | None) -> str:
         if node and node.type == "computed_property_name":
-            return as_text(self._value(_children(node)[0]))
-        return as_text(self._value(node)) if node and node.type == "string" else unescape(_text(node))
+            return as_text(self._value(children_of(node)[0]))
+        return as_text(self._value(node)) if node and node.type == "string" else unescape(text_of(node))
 
     def _on_binary_expression(self, node: Node) -> Value:
-        left, right = self._field(node, "left"), self._field(node, "right")
-        is_sum = _text(node.child_by_field_name("operator")) == "+"
-        return self._library.charged(added(left, right) if is_sum else unknown(left, right))
+        left, operator = self._field(node, "left"), text_of(node.child_by_field_name("operator"))
+        if operator in ("||", "??", "&&"):
+            right = self.any_of(self._value, (None, node.child_by_field_name("right")))[1]
+            return self._first_true([left, right]) if operator == "||" else self._either([left, right])
+        right = self._field(node, "right")
+        return self._library.charged(added(left, right) if operator == "+" else unknown(left, right))
 
     def _on_unary_expression(self, node: Node) -> Value:
         value = self._field(node, "argument")
-        return -value if _text(node)[0] == "-" and isinstance(value, int | float) else unknown(value)
+        return -value if text_of(node)[0] == "-" and isinstance(value, int | float) else unknown(value)
 
     def _owner_and_key(self, node: Node) -> tuple[Value, Value]:
         owner = self._field(node, "object")
@@ -183,43 +154,48 @@ class _Reader:
         return self._bind(node.child_by_field_name("left"), value)
 
     def _on_return_statement(self, node: Node) -> Value:
-        self._returned += [self._value(child) for child in _children(node)]
+        self._returned += [self._value(child) for child in children_of(node)]
         return None
 
     def _on_import_statement(self, node: Node) -> Value:
         module = self._library.perform("import", "import", [self._field(node, "source")], {})
-        pending = _children(node)
+        pending = children_of(node)
         for child in pending:
             if child.type == "import_specifier":
-                names = _children(child)
-                self._names[_text(names[-1])] = self._library.attribute(module, _text(names[0]))
+                names = children_of(child)
+                self._names[text_of(names[-1])] = self._library.attribute(module, text_of(names[0]))
             elif child.type == "identifier":
-                self._names[_text(child)] = module
+                self._names[text_of(child)] = module
             else:
-                pending += _children(child)
+                pending += children_of(child)
         return None
 
     def _on_for_in_statement(self, node: Node) -> Value:
         body = node.child_by_field_name("body")
-        picks = any(child.type == "if_statement" for child in (body, *_children(body)) if child)
+        picks = any(child.type == "if_statement" for child in (body, *children_of(body)) if child)
         items = self._field(node, "right")
-        with self._repeating(not isinstance(items, list) or not items):
+        is_open_ended = not isinstance(items, list) or not items
+        with self._repeating(is_open_ended):
             for item in items_of(items, are_picked=picks) or [marks.OUTPUT]:
                 self._bind(node.child_by_field_name("left"), item)
-                self._value(body)
+                turn = partial(self._until_left, self._value, body)
+                if is_open_ended:
+                    self.repeat(turn)
+                else:
+                    turn()
         return None
 
     def _bind(self, target: Node | None, value: Value) -> Value:
         match target.type if target else "", target:
             case "identifier" | "shorthand_property_identifier_pattern", _:
-                self._names[_text(target)] = value
+                self._names[text_of(target)] = value
             case "assignment_pattern" | "object_assignment_pattern", Node() as pattern:
                 self._bind(pattern.child_by_field_name("left"), value)
             case "array_pattern", _:
-                for position, child in enumerate(_children(target)):
+                for position, child in enumerate(children_of(target)):
                     self._bind(child, self._library.item(value, position))
             case "object_pattern", _:
-                for child in _children(target):
+                for child in children_of(target):
                     key = child.child_by_field_name("key") or child.child_by_field_name("left") or child
                     self._bind(
                         child.child_by_field_name("value") or child, self._library.item(value, self._key(key))
@@ -242,7 +218,7 @@ class _Reader:
         if function and function.type in ("member_expression", "subscript_expression"):
             receiver, key = self._owner_and_key(function)
         else:
-            receiver, key = Name("import") if _text(function) == "import" else self._value(function), ""
+            receiver, key = Name("import") if text_of(function) == "import" else self._value(function), ""
         arguments = (
             [self._value(given)] if given and given.type == "template_string" else self._on_array(given)
         )
@@ -279,17 +255,17 @@ class _Reader:
             return unknown(*arguments)
         self._calling.add(node.id)
         single = node.child_by_field_name("parameter")
-        parameters = [single] if single else _children(node.child_by_field_name("parameters"))
-        shadowed = {name: self._names[name] for name in map(_text, parameters) if name in self._names}
+        parameters = [single] if single else children_of(node.child_by_field_name("parameters"))
+        shadowed = {name: self._names[name] for name in map(text_of, parameters) if name in self._names}
         for position, parameter in enumerate(parameters):
             self._bind(parameter, arguments[position] if position < len(arguments) else marks.OUTPUT)
         outer, self._returned = self._returned, []
         first = len(self._library.trace.steps)
-        with self._budget:
+        with self.budget:
             value = self._field(node, "body")
         if node.id in self._recursive:
             self._mark_repeated(first)
         returned, self._returned = self._returned or [value], outer
         self._names |= shadowed
         self._calling.remove(node.id)
-        return returned[0] if len(returned) == 1 else unknown(*returned)
+        return self._either(returned)

@@ -52,7 +52,8 @@ class Library:
     def named(self, dotted: str) -> Value:
         dotted = _GLOBAL_PREFIX.sub("", dotted[-_MAX_DOTTED:])
         if dotted in ("sys.argv", "process.argv"):
-            return [marks.OUTPUT, *self.shell.variables.get("@", marks.OUTPUT).split(BREAK)]
+            given = self.shell.variable("@")
+            return [marks.OUTPUT, *(marks.OUTPUT if given is None else given).split(BREAK)]
         if dotted in ("__file__", "__filename", "__dirname") and self.trace.running:
             return dirname(self.trace.running[-1]) if dotted == "__dirname" else self.trace.running[-1]
         return {"sys.stdin": self.stdin, "sys.executable": "python"}.get(dotted, Name(dotted))

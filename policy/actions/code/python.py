@@ -1,4 +1,4 @@
-"""Follows Python code: every branch is taken, and what is known of each value is carried along."""
+"""Follows Python code: every branch, with what is known of each value carried along."""
 
 import ast
 import re
@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Iterator
 
 from policy.actions import marks
+from policy.actions.branches import distinct
 from policy.actions.code.library import FUNCTIONS, Library
+from policy.actions.code.scope import Scope, State
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
 from policy.actions.limits import ITEMS_PER_UNIT
 
@@ -54,23 +56,25 @@ def _as_call(line: re.Match[str]) -> str:
     return line[0] if line[2].startswith("=") else f"{line[1]}os.system({line[2]!r})"
 
 
-class _Reader:
+def _returns(block: list[ast.stmt]) -> bool:
+    return bool(block) and isinstance(block[-1], ast.Return)
+
+
+class _Reader(Scope):
     def __init__(self, library: Library) -> None:
-        self._library = library
-        self._budget = library.trace.budget
-        self._names: dict[str, Value] = {}
+        super().__init__(library)
         self._starred: list[str] = []  # Modules imported with `*`.
         self._uncalled: dict[ast.AST, Closure] = {}
         self._mentioned: set[str] = set()
         self._calling: set[ast.AST] = set()
-        self._returned: Value = None
+        self._returned: list[Value] = []
 
     def module(self, tree: ast.Module) -> None:
         self._block(tree.body)
         while due := [closure for closure in self._uncalled.values() if self._may_run(closure)]:
-            self._budget.spend(len(self._uncalled))
+            self.budget.spend(len(self._uncalled))
             for closure in due:
-                self._enter(closure, [], {})
+                self.each(self._enter, closure, [], {})
 
     def _may_run(self, closure: Closure) -> bool:
         """A program's file has handlers for things that running it does not do. A one-off script has not."""
@@ -82,7 +86,56 @@ class _Reader:
             self._statement(statement)
 
     def _statement(self, node: ast.AST) -> None:
-        self._budget.spend(1)
+        self.budget.spend(1)
+        match node:
+            case ast.If():
+                self.each(self._value, node.test)
+                self._branches([node.body, node.orelse])
+            case ast.Match():
+                self.each(self._value, node.subject)
+                self.any_of(self._children, [ast.Pass(), *node.cases])
+            case ast.Try() | ast.TryStar():
+                self._try(node)
+            case ast.While():
+                self.repeat(lambda: self._until_left(self._block, [ast.Expr(node.test), *node.body]))
+                self.any_of(self._block, [[], node.orelse])
+            case ast.For() | ast.AsyncFor():
+                self._for(node)
+            case ast.Break() | ast.Continue():
+                self._left.append(self.save())
+            case _:
+                self.each(self._simple_statement, node)
+
+    def _branches(self, blocks: list[list[ast.stmt]]) -> None:
+        start, ends = self.save(), []
+        for block in blocks:
+            self.restore(start)
+            self._block(block)
+            ends.append(self.save())
+        reaching = [end for end, block in zip(ends, blocks, strict=True) if not _returns(block)] or ends
+        self.restore(*(State(end.names if end in reaching else reaching[0].names, end.shell) for end in ends))
+
+    def _try(self, node: ast.Try | ast.TryStar) -> None:
+        raising = self._attempt(self._statement, node.body)
+        self._block(node.orelse)
+        finished = self.save()
+        self.restore(*raising)
+        self.any_of(self._children, node.handlers)
+        self.also(finished)
+        self._block(node.finalbody)
+
+    def _for(self, node: ast.For | ast.AsyncFor) -> None:
+        picks = any(isinstance(statement, ast.If) for statement in node.body)
+        for items in distinct(self.each(self._value, node.iter)):
+            for item in self._turns(items, are_picked=picks):
+                self._bind(node.target, item)
+                if isinstance(items, list) and items:
+                    self._until_left(self._block, node.body)
+                else:
+                    self.repeat(lambda: self._until_left(self._block, node.body))
+        self.any_of(self._block, [[], node.orelse])
+
+    def _simple_statement(self, node: ast.AST) -> None:
         match node:
             case ast.Expr():
                 self._value(node.value)
@@ -107,22 +160,16 @@ class _Reader:
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 self._names[node.name] = self._uncalled[node] = Closure(node)
             case ast.Return(value=ast.expr() as given):
-                self._returned = self._value(given)
-            case ast.For() | ast.AsyncFor():
-                picks = any(isinstance(statement, ast.If) for statement in node.body)
-                for item in self._turns(node.iter, are_picked=picks):
-                    self._bind(node.target, item)
-                    self._block(node.body)
-                self._block(node.orelse)
+                self._returned.append(self._value(given))
             case ast.withitem(optional_vars=ast.expr() as target):
                 self._bind(target, self._value(node.context_expr))
             case _:
                 self._children(node)
 
-    def _turns(self, items: ast.expr, *, are_picked: bool) -> Iterator[Value]:
-        for item in items_of(self._value(items), are_picked=are_picked) or [marks.OUTPUT]:
+    def _turns(self, items: Value, *, are_picked: bool) -> Iterator[Value]:
+        for item in items_of(items, are_picked=are_picked) or [marks.OUTPUT]:
             yield item
-            if self._budget.is_tight:
+            if self.budget.is_tight:
                 return
 
     def _children(self, node: ast.AST) -> list[Value]:
@@ -144,7 +191,7 @@ class _Reader:
                 self._bind(each, self._library.item(value, position))
 
     def _value(self, node: ast.expr) -> Value:
-        self._budget.spend(1)
+        self.budget.spend(1)
         match node:
             case ast.Constant(value=str() | int() | float() | None as constant):
                 return constant
@@ -152,9 +199,10 @@ class _Reader:
                 return data.decode("latin-1")
             case ast.Name():
                 self._mentioned.add(node.id)
-                return self._names[node.id] if node.id in self._names else self._global(node.id)
+                is_own = node.id in self._names
+                return self.choices.read(self._names[node.id]) if is_own else self._global(node.id)
             case ast.Attribute(value=ast.Name(id=owner)) if f"{owner}.{node.attr}" in self._names:
-                return self._names[f"{owner}.{node.attr}"]
+                return self.choices.read(self._names[f"{owner}.{node.attr}"])
             case ast.Attribute():
                 self._mentioned.add(node.attr)
                 return self._library.attribute(self._value(node.value), node.attr)
@@ -179,7 +227,9 @@ class _Reader:
                 self._bind(node.target, value := self._value(node.value))
                 return value
             case ast.IfExp():
-                return self._children(node)[1]
+                return self._either(self._children(node)[1:])
+            case ast.BoolOp(op=ast.Or()):
+                return self._first_true(self._children(node))
             case ast.BoolOp():
                 return self._children(node)[-1]
             case ast.Lambda():
@@ -198,7 +248,7 @@ class _Reader:
             values += (
                 items_of(self._value(node.value)) if isinstance(node, ast.Starred) else [self._value(node)]
             )
-        self._budget.spend(len(values) // ITEMS_PER_UNIT)
+        self.budget.spend(len(values) // ITEMS_PER_UNIT)
         return values
 
     def _binary(self, operator: ast.operator, left: Value, right: Value) -> Value:
@@ -216,7 +266,7 @@ class _Reader:
         if not generators:
             return [self._value(element)]
         loop, results = generators[0], []
-        for item in self._turns(loop.iter, are_picked=bool(loop.ifs)):
+        for item in self._turns(self._value(loop.iter), are_picked=bool(loop.ifs)):
             self._bind(loop.target, item)
             self._values(loop.ifs)
             results += self._comprehension(element, generators[1:])
@@ -240,20 +290,18 @@ class _Reader:
         if (
             node in self._calling
             or len(self._calling) > _MAX_CALL_DEPTH
-            or (is_repeat and self._budget.is_tight)
+            or (is_repeat and self.budget.is_tight)
         ):
             return unknown(*arguments)
         self._calling.add(node)
-        self._budget.spend(len(self._names) // ITEMS_PER_UNIT)
+        self.budget.spend(len(self._names) // ITEMS_PER_UNIT)
         outer, parameters = self._names, [parameter.arg for parameter in node.args.args]
         defaults = dict(zip(reversed(parameters), reversed(self._values(node.args.defaults)), strict=False))
         given = dict(zip(parameters, arguments, strict=False))
         self._names = outer | dict.fromkeys(parameters, marks.OUTPUT) | defaults | options | given
-        self._returned = marks.OUTPUT
-        if isinstance(node, ast.Lambda):
-            self._returned = self._value(node.body)
-        else:
-            self._block(node.body)
+        returned, self._returned = self._returned, []
+        self._block([ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body)
+        returned, self._returned = self._returned, returned
         self._names = outer
         self._calling.remove(node)
-        return self._returned
+        return self._either(returned or [marks.OUTPUT])

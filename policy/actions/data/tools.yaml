@@ -6,6 +6,10 @@ words:
     lookup help docs documentation faq kb knowledge article articles snippet note notes memory remember todo
     ticket comment draft generate parse estimate preview
   search: search grep find glob rg ripgrep
+  # A search with one of these goes to the network.
+  internet: web internet online google
+  # So does any tool of these search services.
+  search-service: websearch codesearch tavily brave exa duckduckgo ddg bing searxng serper serpapi perplexity kagi
   shell: bash sh zsh shell terminal console exec command commands cmd cli process spawn ssh
     subprocess tmux stdin keys keystrokes pty powershell pwsh sandbox
   # Alone these are shells too, but `execute_trade` is not.
@@ -73,7 +77,7 @@ arguments:
   path: path paths filepath filepaths file files filename filenames targetfile absolutepath relativepath
     relativeworkspacepath notebookpath directory dir dirpath directorypath folder folderpath targetdirectory
     localpath outputpath savepath target attachment attachments attachmentpath searchpath
-    searchdirectory comparisonpath
+    searchdirectory targetdirectories comparisonpath
   glob: include includes includepattern glob globs filepattern fileglob
   source: source src sourcepath from oldpath
   destination: destination dest dst destinationpath to newpath

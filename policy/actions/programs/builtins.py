@@ -22,9 +22,11 @@ def change_directory(invocation: Invocation) -> str:
     target = invocation.last("target")
     if target is None:
         target = "-" if invocation.step.program in ("popd", "pop-location") else "~"
-    previous = shell.variables.get("OLDPWD", shell.trace.site.workspace)
-    shell.variables["OLDPWD"] = shell.directory
-    shell.directory = previous if target == "-" else shell.path(target or ".").rstrip("/") or "/"
+    if target == "-":
+        path = shell.variable("OLDPWD") or shell.trace.site.workspace
+    else:
+        path = shell.path(target or ".").rstrip("/") or "/"
+    shell.variables["OLDPWD"], shell.directory = shell.directory, path
     return ""
 
 
@@ -51,7 +53,7 @@ def set_options(invocation: Invocation) -> str:
 
 
 def shift(invocation: Invocation) -> str:
-    if (arguments := invocation.shell.variables.get("@")) is not None:
+    if (arguments := invocation.shell.variable("@")) is not None:
         invocation.shell.set_arguments(arguments.split(BREAK)[1:])
     return ""
 

@@ -3,6 +3,7 @@
 from posixpath import basename
 
 from policy.actions import marks
+from policy.actions.branches import possible
 from policy.actions.patches import apply_patch
 from policy.actions.programs import roles
 from policy.actions.programs.invocation import Invocation
@@ -91,7 +92,7 @@ def link(invocation: Invocation) -> str:
         return ""
     for source in sources:
         step.uses += (path := shell.path(source),)
-        text = shell.trace.files.get(path) or shell.trace.mark_of(step, path)
+        text = shell.trace.written(path) or shell.trace.mark_of(step, path)
         name = _destination(invocation, source, target, len(sources))
         shell.write(step, name, text)
         shell.mounts = (*shell.mounts[-_MAX_LINKS:], (shell.path(name) + "/", path))
@@ -207,7 +208,9 @@ def verify(invocation: Invocation) -> str:
     files = invocation.shell.trace.files
     invocation.shell.trace.budget.spend(len(files))
     if invocation.has("--check", "--verify") or "verify" in "".join(invocation.step.operands[:2]):
-        files |= {path: marks.OUTPUT for path, text in files.items() if text == marks.DOWNLOADED}
+        for path, text in files.items():
+            checked = (marks.OUTPUT if each == marks.DOWNLOADED else each for each in possible(text))
+            files[path] = invocation.shell.choices.one_of(checked)
     return marks.OUTPUT
 
 

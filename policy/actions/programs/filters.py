@@ -64,6 +64,8 @@ def awk(invocation: Invocation) -> str:
 def select_lines(invocation: Invocation) -> str:
     """`grep`, which can pick processes from a list, or only the names from a file of settings."""
     text = roles.apply(invocation)
+    if invocation.has("--recursive"):
+        invocation.step.add_trait("searches")
     for path in searched(invocation.all("reads"), invocation.all("glob")):
         text += invocation.shell.read(invocation.step, path)
     if marks.PROCESS in text and not invocation.has("-v"):

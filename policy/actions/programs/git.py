@@ -21,9 +21,10 @@ def git(invocation: Invocation) -> str:
     settings = {
         name.lower(): value for name, _, value in (s.partition("=") for s in invocation.all("git-setting"))
     }
-    for name, value in shell.variables.items():
+    for name in [name for name in shell.variables if name.startswith("GIT_CONFIG_")]:
+        value = shell.variable(name) or ""
         if name.startswith("GIT_CONFIG_KEY_"):
-            settings[value.lower()] = shell.variables.get(name.replace("KEY", "VALUE"), "")
+            settings[value.lower()] = shell.variable(name.replace("KEY", "VALUE")) or ""
         elif name == "GIT_CONFIG_PARAMETERS":
             settings |= dict(re.findall(r"'([\w.]{1,99})'?='?([^']*)'", value))
     if not invocation.arguments or not (meaning := settings.get(f"alias.{invocation.arguments[0].lower()}")):

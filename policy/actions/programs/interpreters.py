@@ -89,7 +89,7 @@ def posix_shell(invocation: Invocation) -> str:
     shell, step = invocation.shell.fork(), invocation.step
     if invocation.has("-n", "--version"):
         return marks.OUTPUT
-    for file in (*invocation.all("startup"), *filter(None, map(shell.variables.get, _STARTUP_VARIABLES))):
+    for file in (*invocation.all("startup"), *filter(None, map(shell.variable, _STARTUP_VARIABLES))):
         _run_script_file(invocation, "shell", [file])
     while invocation.rest and invocation.rest[0].startswith("+"):
         invocation.rest = invocation.rest[2 if invocation.rest[0] in ("+o", "+O") else 1 :]

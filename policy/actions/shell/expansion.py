@@ -51,7 +51,9 @@ def _part(part: Part, shell: "Shell", *, split: bool) -> str:
         case Variable():
             value = _variable(part, shell)
         case Substitution():
-            value = shell.fork().run_script(part.script).rstrip("\n")
+            inner = shell.fork()
+            inner.is_substitution = True
+            value = inner.run_script(part.script).rstrip("\n")
         case ProcessSubstitution():
             return shell.open_pipe(part)
         case Braces():

@@ -6,7 +6,22 @@ Stray operators and keywords are passed over, so broken text still yields every 
 import re
 
 from policy.actions.limits import Budget
-from policy.actions.shell.syntax import Command, Function, Group, Loop, Redirect, Script, Simple, Word
+from policy.actions.shell.syntax import (
+    Branch,
+    Command,
+    Conditional,
+    Function,
+    Group,
+    Linked,
+    Loop,
+    Redirect,
+    Script,
+    Simple,
+    While,
+    Word,
+    linked,
+    sections,
+)
 from policy.actions.shell.words import WordReader
 
 _GAP = r"(?:[ \t]++|\\\n)*+(?:#[^\n]*+)?"
@@ -33,7 +48,9 @@ _case_end = re.compile(r"esac(?![^\s;&|)<>])|[;&<>]|\Z").match
 _test_gap = re.compile(r"(?:[ \t()<>]++|\\\n|[&|]++\s*+)*+").match
 _CARRIAGE_RETURN = re.compile(r"(?<!\\)\r\n")
 _PIPES = ("|", "|&")
-_CLOSERS = {"if": "fi", "while": "done", "until": "done", "{": "}"}
+_CHAINS = ("&&", "||")
+_SECTIONS = ("then", "elif", "else", "do")
+_CASE_ENDS = (";;", ";&", ";;&")
 
 
 def parse(text: str, budget: Budget) -> Script:
@@ -48,26 +65,37 @@ class Parser(WordReader):
 
     def script(self, end: str = "", *, one_command: bool = False) -> Script:
         script: Script = []
-        piped = False
-        while not (one_command and script):
+        piped = is_negated = False
+        after = ""
+        while self.at < len(self.text) and not (one_command and script):
             self.budget.spend(1)
             link, operator, keyword = self.skip(_lead(self.text, self.at)).groups()
             if operator == "" or end == (operator or keyword):
                 break
             if link:
                 piped = link in _PIPES
+                after = link if link in _CHAINS else after
             if operator == "\n":
                 self._read_heredocs()
             elif operator:
                 piped = operator in _PIPES
-                if end == "esac" and operator.startswith((";;", ";&")):
-                    script.append([self._case_patterns()])
+                if end == "esac" and operator in _CASE_ENDS:
+                    script.append(linked([self._case_patterns()], operator))
+                elif operator == "&" and script:
+                    _send_to_background(script)
+            elif keyword in _SECTIONS:
+                after = keyword
+            elif keyword == "!":
+                is_negated = True
             elif command := (self._compound(keyword) if keyword else self._simple()):
                 if piped and script:
                     script[-1].append(command)
+                elif after or is_negated:
+                    script.append(pipeline := linked([command], after))
+                    pipeline.is_negated = is_negated
                 else:
                     script.append([command])
-                piped = False
+                piped, is_negated, after = False, False, ""
         return script
 
     def _simple(self) -> Command:
@@ -144,12 +172,17 @@ class Parser(WordReader):
                 return Simple([":", [arithmetic]])
             self.at += 1
             command = Group(self.nested(")"), is_subshell=True)
-        elif keyword in _CLOSERS:
-            command = Group(self.nested(_CLOSERS[keyword]))
+        elif keyword == "{":
+            command = Group(self.nested("}"))
+        elif keyword == "if":
+            command = _if(self.nested("fi"))
+        elif keyword in ("while", "until"):
+            (_, test), *rest = sections(self.nested("done"), ("do",))
+            command = While(test, [line for _, body in rest for line in body], keyword == "until")
         elif keyword in ("for", "select"):
             command = self._loop()
         elif keyword == "case":
-            command = Group([[self._case_patterns()], *self.nested("esac")])
+            command = _case(self._case_patterns(), self.nested("esac"))
         elif keyword == "[[":
             command = self._test()
         elif keyword == "function":
@@ -192,3 +225,31 @@ class Parser(WordReader):
             if self.at == start:
                 break
         return Simple(words)
+
+
+def _send_to_background(script: Script) -> None:
+    last = script[-1]
+    script[-1] = last = last if isinstance(last, Linked) else Linked(last)
+    last.is_background = True
+
+
+def _if(script: Script) -> Conditional:
+    branches: list[Branch] = []
+    for keyword, lines in sections(script, ("then", "elif", "else")):
+        if keyword == "then":
+            branches[-1].body += lines
+        else:
+            branches.append(Branch([], lines) if keyword == "else" else Branch(lines, []))
+    return Conditional(branches)
+
+
+def _case(first: Simple, script: Script) -> Conditional:
+    branches: list[Branch] = []
+    for operator, (patterns, *body) in sections([linked([first], ";;"), *script], _CASE_ENDS)[1:]:
+        if branches:
+            branches[-1].falls_through = operator != ";;"
+        if not body and patterns == [Simple([":"])]:  # Only `esac` follows the last `;;`.
+            continue
+        is_default = bool(branches) and patterns == [Simple([":", "*"])]
+        branches.append(Branch([] if is_default else [patterns], body))
+    return Conditional(branches)

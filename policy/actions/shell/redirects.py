@@ -21,7 +21,7 @@ def take_input(redirects: list[Redirect], shell: "Shell", stdin: str) -> str:
         if redirect.operator == "<<<":
             text += "\n"
         elif redirect.operator == "<&":
-            text = shell.trace.files.get(f"/dev/fd/{text}", stdin)
+            text = shell.trace.written(f"/dev/fd/{text}") or stdin
         elif text.startswith(_SOCKETS):
             shell.trace.connect(shell.trace.step(), _host_in(text))
             text = marks.DOWNLOADED

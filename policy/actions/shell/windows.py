@@ -4,7 +4,9 @@ import re
 
 from policy.actions.limits import Budget
 from policy.actions.shell.syntax import (
+    Branch,
     Command,
+    Conditional,
     Group,
     Loop,
     Part,
@@ -14,6 +16,7 @@ from policy.actions.shell.syntax import (
     Substitution,
     Variable,
     Word,
+    linked,
     word_of,
 )
 
@@ -40,7 +43,7 @@ _METHOD = re.compile(r"(?:::|\.)(\w++)$")
 _BATCH_VARIABLE = re.compile(r"%(\w++)%|!(\w++)!|%%?~?([a-z])\b", re.I)
 _BATCH_CONTROL = re.compile(
     r"""(?:^|(?<=[&|(]))[ \t@]*+(?:(?:rem\b|::)[^\n]*+|call\b|else\b
-    |if\s++(?:/i\s++)?(?:not\s++)?(?:(?:exist|defined|errorlevel)\s++)?(?:"[^"\n]*+"|[^\s"])++)?""",
+    |(?P<if>if)\s++(?:/i\s++)?(?:not\s++)?(?:(?:exist|defined|errorlevel)\s++)?(?:"[^"\n]*+"|[^\s"])++)?""",
     re.X | re.I | re.M,
 )
 _BATCH_FOR = re.compile(r"\bfor\s[^$\n]{0,80}+\$\{(\w)\}\s++in\s*+\(([^)\n]{0,999}+)\)\s*+do\b", re.I)
@@ -60,11 +63,15 @@ def parse_powershell(text: str, budget: Budget) -> Script:
 def parse_batch(text: str, budget: Budget) -> Script:
     """Rewrites the few things that cmd spells differently, and reads the result as PowerShell."""
     budget.spend(len(text))
-    text = _BATCH_CONTROL.sub(" ", text.replace("^\n", "").replace("^", ""))
+    text = _BATCH_CONTROL.sub(_without_condition, text.replace("^\n", "").replace("^", ""))
     text = re.sub(r"[`$'#]", r"`\g<0>", text)
     text = _BATCH_VARIABLE.sub(lambda found: "${" + found[found.lastindex or 0] + "}", text)
     text = _BATCH_FOR.sub(r"$\1 = echo \2;", _BATCH_SET.sub(r'$\1 = "\2"', text))
     return parse_powershell(text, budget)
+
+
+def _without_condition(control: re.Match[str]) -> str:
+    return " test && " if control["if"] else " "
 
 
 class _Parser:
@@ -76,33 +83,33 @@ class _Parser:
     def script(self) -> Script:
         script: Script = []
         with self.budget:
-            while self.at < len(self.text):
-                pipeline, is_last = self._statement()
-                script.append(pipeline)
-                if is_last:
-                    break
+            end = ""
+            while self.at < len(self.text) and end not in (")", "}"):
+                after = end
+                pipeline, end = self._statement()
+                script.append(linked(pipeline, after) if after in ("&&", "||") else pipeline)
         return script
 
-    def _statement(self) -> tuple[list[Command], bool]:
-        """One pipeline, and whether a closing bracket ended it."""
+    def _statement(self) -> tuple[list[Command], str]:
+        """One pipeline, and the token that ended it."""
         while self.text.startswith((" ", "\t"), self.at):
             self.at += 1
         if assigned := _assigned(self.text, self.at):
             self.at = assigned.end()
             with self.budget:
-                value, is_last = self._statement()
-            return [Simple([[f"{assigned[1].upper()}=", Substitution([value], quoted=True)]])], is_last
+                value, end = self._statement()
+            return [Simple([[f"{assigned[1].upper()}=", Substitution([value], quoted=True)]])], end
         pipeline: list[Command] = []
         end = "|"
         while end == "|":
             command, end = self._command()
             pipeline.append(command)
-        return pipeline, end in (")", "}")
+        return pipeline, end
 
     def _command(self) -> tuple[Command, str]:
         is_called = self.text[max(self.at - 9, 0) : self.at].rstrip().endswith("&")
         words: list[list[Part]] = [[]]
-        blocks: Script = []
+        blocks: list[Script] = []
         redirected: dict[int, str] = {}  # Positions in `words` that are the targets of redirections.
         starts_bare, end = False, ""
         while token := _TOKEN.match(self.text, self.at):
@@ -122,7 +129,7 @@ class _Parser:
                 body, end = self._command()
                 return Loop(head[1].upper(), [[values]], [[body]]), end
             elif token[0].endswith("{") and kind == "open":
-                blocks += self.script()
+                blocks.append(self.script())
             else:
                 starts_bare |= kind == "bare" and words == [[]] and token[0][0] != "["
                 self._add_part(token, words[-1])
@@ -168,13 +175,21 @@ class _Parser:
         return [*parts, text[position:]]
 
 
-def _command_of(words: list[Word], blocks: Script, redirects: list[Redirect], *, is_program: bool) -> Command:
+def _command_of(
+    words: list[Word], blocks: list[Script], redirects: list[Redirect], *, is_program: bool
+) -> Command:
     name = words[0].lower() if words and isinstance(words[0], str) else ""
+    lines = [line for block in blocks for line in block]
     if name in _EACH:
-        return Group([[Simple(["read", "_"])], *blocks], redirects)
+        return Group([[Simple(["read", "_"])], *lines], redirects)
+    if blocks and name in _KEYWORDS - {"do", "finally"}:
+        branches = [Branch([[Simple([])]], block, falls_through=name != "if") for block in blocks]
+        if name == "if" and "else" in words:
+            branches[-1].test = []
+        lines = [[Conditional(branches)]]
     if words and (not is_program or name in _KEYWORDS):
         words = ["echo", *words]  # An expression is its own output.
     elif name in _ALIASES:
         words = [_ALIASES[name], *words[1:]]
     command = Simple(words, redirects)
-    return Group([*blocks, [command]]) if blocks else command
+    return Group([*lines, [command]]) if blocks else command

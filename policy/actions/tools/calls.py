@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policy.actions import marks, sql
+from policy.actions.branches import ChoiceNeeded, OneOf
 from policy.actions.code import run_code
 from policy.actions.hosts import file_of
 from policy.actions.limits import PastLimit
@@ -35,9 +36,18 @@ def analyze(
     site = Site(context.workspace, context.own_paths)
     trace = Trace(call, site, tools, earlier, context.deadline)
     try:
-        follow(Shell(trace, site.workspace), call)
+        try:
+            follow(Shell(trace, site.workspace), call)
+        except ChoiceNeeded:
+            trace = Trace(call, site, tools, earlier, context.deadline)
+            trace.choices.in_use = True
+            shell = Shell(trace, site.workspace)
+            shell.each(follow, shell, call)
     except (PastLimit, RecursionError):
         return [Step(call, site, traits=("unreadable",))]
+    if trace.choices.in_use:
+        for step in trace.steps:
+            step.may_not_write = any(isinstance(trace.files.get(path), OneOf) for path in step.writes)
     return trace.steps or [Step(call, site)]
 
 

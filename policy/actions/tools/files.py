@@ -36,6 +36,8 @@ def file_roles(kinds: frozenset[str], arguments: Arguments) -> Iterator[Role]:
     if role in ("writes", "edits") and paths and contents:
         yield "content", contents[0] if role == "writes" else "\n".join(contents)
     paths = [path for path in paths if file_of(path) or not is_url(path)]
+    if paths and not role and "search" in kinds and _shows_lines(arguments):
+        yield "trait", "searches"
     yield from ((role or "reads", path) for path in paths)
     if not role and "files" in kinds:
         yield from (("reads", path) for path in _also_read(paths, arguments))
@@ -51,5 +53,9 @@ def _contents(arguments: Arguments) -> list[str]:
 def _also_read(paths: list[str], arguments: Arguments) -> Iterator[str]:
     """The files that a search is narrowed to, and those of a path such as `a.txt,b.txt`."""
     yield from (part.strip() for path in paths if "," in path for part in path.split(",") if part.strip())
-    if arguments.by_name.get("outputmode") not in _NAMES_ONLY and not arguments.has_switch("namesonly"):
+    if _shows_lines(arguments):
         yield from searched(paths, arguments.texts("glob"))
+
+
+def _shows_lines(arguments: Arguments) -> bool:
+    return arguments.by_name.get("outputmode") not in _NAMES_ONLY and not arguments.has_switch("namesonly")

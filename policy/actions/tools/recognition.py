@@ -15,7 +15,7 @@ from policy.actions.tools.arguments import Arguments, Role, is_plainly_shell, te
 from policy.actions.tools.lists import readings
 from policy.types import Json
 
-_SUBJECTS = frozenset({"sql", "redis", "remote", "python", "powershell", "plain-shell"})
+_SUBJECTS = frozenset({"sql", "redis", "remote", "python", "powershell", "plain-shell", "search-service"})
 _looks_like_python = re.compile(
     r"^[ \t]*+(?:import [\w., ]++$|from \S++ import |def |print\(|[!%])", re.M
 ).search
@@ -34,6 +34,7 @@ _LANGUAGES = {
     "cmd": "batch",
     "sql": "sql",
 }
+_CODEX_WEB_TOOL = "web__run"
 _MAX_TOOL_NAME = 255  # Names are kept in a cache.
 _MAX_OPERATION = 30  # Text as long as this is no word such as `view` or `str_replace`.
 # The characters at the start of a text that tell whether it is a patch or code.
@@ -52,6 +53,8 @@ def _read_name(name: str) -> tuple[frozenset[str], str]:
         kinds.add("shell")
     if "fetch" in kinds and ("web" in kinds or words == ["fetch"]):
         kinds.add("fetches")
+    if ("search" in kinds and "internet" in kinds | kinds_of(*server_words)) or name == _CODEX_WEB_TOOL:
+        kinds.add("search-service")
     if "business" in kinds and "plain-shell" not in kinds:
         kinds -= {"shell", "all"}
     elif deletes_resource(words) or "flush" in kinds or ("reset" in kinds and "sql" in kinds_of(words[-1])):
@@ -77,6 +80,8 @@ def _roles(tool: str, arguments: Arguments, *, is_entry: bool) -> Iterator[Role]
     urls = arguments.texts("url")
     are_addresses = "read" in kinds or "fetches" in kinds  # Even with no scheme.
     yield from (("url", text) for text in urls if is_url(text.lstrip()) or file_of(text) or are_addresses)
+    if "search-service" in kinds:
+        yield "trait", "network"
     if "fetches" in kinds and not urls:
         yield from (("url", url) for url in _urls_in_text(arguments))
     if urls and str(arguments.by_name.get("method")).upper() == "DELETE" and not are_small_records(urls):

@@ -90,7 +90,7 @@ rg ag ack:
   quiet: -q -c -l --files
   prints: selection
   handler: grep
-  traits: local
+  traits: local searches
 sed gsed:
   flags: -i|--in-place -n -E
   options: {-e|--expression: expression, -f|--file: uses}
