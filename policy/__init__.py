@@ -8,8 +8,8 @@ decision. `language` is the file format, which `yamlfile` reads.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from policy.schema.yamlfile import ConfigError
 from policy.types import Call, Charge, Context, Decision, History, Mode, Part, Profile, Subject, Verdict
-from policy.yamlfile import ConfigError
 
 if TYPE_CHECKING:
     from policy.engine import Policy, ProcessorEntry, load, parse

@@ -11,17 +11,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from policy.actions import Step
-from policy.arguments import Unjudgeable
+from policy.actions.json_values import Unjudgeable
+from policy.calls.steps import StepReader
 from policy.explanation import Explanation, Review, describe
-from policy.flow import Labeller
-from policy.language import DEFAULT_DENY, CallerProfile
-from policy.layer import Layer
-from policy.limits import Limits
-from policy.profiles import applies, combine
-from policy.rulebook import Finding, Rulebook, review_tools
-from policy.steps import StepReader
+from policy.rules.flow import Labeller
+from policy.rules.layer import Layer
+from policy.rules.limits import Limits
+from policy.rules.profiles import applies, combine
+from policy.rules.ruleset import Finding, Rulebook, review_tools
+from policy.schema.model import DEFAULT_DENY, CallerProfile
+from policy.schema.yamlfile import ConfigError, Document, Place
 from policy.types import Call, Charge, Context, Decision, Postponed, Profile, Subject, Verdict
-from policy.yamlfile import ConfigError, Document, Place
 
 DEFAULT_TEXT = "version: 1\npacks: [default]\n"
 UNJUDGEABLE = "callgate.unjudgeable"  # The rule id when no rule could look at the call.

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from policy.actions import Step
-from policy.rulebook import Finding
+from policy.rules.ruleset import Finding
 from policy.types import Decision, Verdict
 
 Review = tuple[list[Step], list[Finding]]  # What one layer saw and found.

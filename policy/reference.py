@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from policy.language import Example, PolicyFile, Rule
-from policy.layer import pack, pack_names, with_included
+from policy.rules.layer import pack, pack_names, with_included
+from policy.schema.model import Example, PolicyFile, Rule
 from policy.types import Json
 
 _HEADER = """\

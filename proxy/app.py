@@ -4,19 +4,19 @@ import gc
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
-from proxy.console.attach import attached
-from proxy.errors import StartupError
-from proxy.front import accepting, allow_many_sockets, listen
-from proxy.identity.assembly import identifying
-from proxy.metrics import Metrics
-from proxy.policies import in_force
-from proxy.server import Server
-from proxy.services import Services
+from proxy.common.errors import StartupError
+from proxy.console.supervisor import attached
+from proxy.exchange.services import Services
+from proxy.policy_loader import in_force
+from proxy.reporting.metrics import Metrics
+from proxy.reporting.webhook import delivering
+from proxy.server.handler import Server
+from proxy.server.identity_setup import identifying
+from proxy.server.listener import accepting, allow_many_sockets, listen
+from proxy.server.workers import Seat
 from proxy.settings import Settings
 from proxy.store import Store
-from proxy.upstream import Upstreams
-from proxy.webhook import notifying
-from proxy.workers import Seat
+from proxy.transport.upstream import Upstreams
 
 
 @asynccontextmanager
@@ -45,7 +45,7 @@ async def serving(settings: Settings, *, run_id: str = "", seat: Seat | None = N
         for chore in server.streams.keep_time(), server.streams.keep_checking(), metrics.keep_sharing():
             services.in_background(chore)
         if settings.webhooks:
-            await enter(notifying(services))
+            services.gate.on_request.append(await enter(delivering(settings, store)))
         if settings.tracing:
             await enter(_traced(server))
         if seat and seat.is_first:  # Left after the streams have ended, as held calls may need an answer.
@@ -59,7 +59,7 @@ async def serving(settings: Settings, *, run_id: str = "", seat: Seat | None = N
 
 def _traced(server: Server) -> AbstractAsyncContextManager[None]:
     try:
-        from proxy.tracing import traced
+        from proxy.server.tracing import traced
     except ModuleNotFoundError:
         raise StartupError("tracing needs an extra: install 'callgate[otel]'") from None
     return traced(server)

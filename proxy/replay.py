@@ -14,12 +14,12 @@ from msgspec.structs import replace
 
 from policy import Policy, load
 from policy.types import Call, Charge, Context, Decision, Json, Part, Subject, Verdict
-from proxy.console.text import gist
-from proxy.legible import visible
-from proxy.paths import own_paths
-from proxy.policies import loaded
-from proxy.policies.compose import without_tools
+from proxy.active_policy.compose import without_tools
+from proxy.common.hidden_characters import visible
+from proxy.policy_loader import loaded
+from proxy.reporting.summaries import gist
 from proxy.settings import Settings
+from proxy.settings.paths import own_paths
 from proxy.store import Filter, Record, Store, controls
 from proxy.store.controls import Controls
 

@@ -59,7 +59,7 @@ entry_points(group="console_scripts")["callgate"].load()(["demo"])
 
 
 def imported_libraries():
-    names = {"cel"}  # policy/conditions.py loads it by name.
+    names = {"cel"}  # policy/conditions/expression.py loads it by name.
     for path in SOURCES:
         for node in ast.walk(ast.parse(path.read_bytes())) if path.suffix == ".py" else ():
             if isinstance(node, ast.Import):

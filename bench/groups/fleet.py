@@ -16,11 +16,13 @@ from bench.report import Cell, Table
 from bench.servers import CALLGATE, Command, Server, free_port
 from bench.workloads import AGENT_TURN, SMALL
 from policy.types import Mode
+from proxy.active_policy.editor import Editor
+from proxy.active_policy.manager import Policies
 from proxy.fleet.messages import BUNDLE_PATH, HOLD_SECONDS
-from proxy.policies import Controls, Policies, loaded
-from proxy.policies.editor import Editor
+from proxy.policy_loader import loaded
 from proxy.settings import Settings
 from proxy.store import Store
+from proxy.store.controls import Controls
 from proxy.store.keys import Keys
 
 CHANGES = 10  # Of each kind.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any, Generic, TypeVar
 
-from policy.actions.limits import MAX_COMBINATIONS, MAX_VALUES, Budget
+from policy.actions.budget import MAX_COMBINATIONS, MAX_VALUES, Budget
 
 T = TypeVar("T")
 State = TypeVar("State")

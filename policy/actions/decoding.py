@@ -2,17 +2,17 @@
 
 import binascii
 
-from policy.actions import marks
+from policy.actions import unknowns
 
 _MAX_DECODED = 1 << 16  # Characters. Longer text keeps only its marks.
 
 
 def decoded(text: str, encoding: str = "utf-8") -> str:
     """The text that base64 stands for, behind a mark."""
-    if marks.START in text or len(text) > _MAX_DECODED:
-        return marks.DECODED + marks.origins(text)
+    if unknowns.START in text or len(text) > _MAX_DECODED:
+        return unknowns.DECODED + unknowns.origins(text)
     try:
         data = binascii.a2b_base64(text.replace("-", "+").replace("_", "/") + "==")
     except ValueError:
-        return marks.DECODED
-    return marks.DECODED + data.decode(encoding, "replace")
+        return unknowns.DECODED
+    return unknowns.DECODED + data.decode(encoding, "replace")

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from policy.actions.limits import MAX_NAME, MAX_PATH
+from policy.actions.budget import MAX_NAME, MAX_PATH
 
 Label = TypeVar("Label", bound=Hashable)
 Segments = tuple[str, ...]

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from unicodedata import normalize
 from urllib.parse import unquote
 
-from policy.actions import marks
+from policy.actions import unknowns
 
 Address = IPv4Address | IPv6Address
 UNKNOWN = "‹host›"
@@ -52,8 +52,8 @@ def file_of(address: str) -> str | None:
 def normal_host(host: str) -> str:
     if host.startswith("["):
         host = host[1:].partition("]")[0].partition("%")[0]
-    elif host.count(":") == 1 or marks.START in host:
-        host = marks.ANY.sub(UNKNOWN, host).partition(":")[0]
+    elif host.count(":") == 1 or unknowns.START in host:
+        host = unknowns.ANY.sub(UNKNOWN, host).partition(":")[0]
     host = normalize("NFKC", unquote(host[-_MAX_HOST:])).lower().replace("。", ".").rstrip(".")
     if embedded := _ADDRESS_IN_NAME.search(host):
         host = f"0x{embedded[1]}" if embedded[1].isalnum() else embedded[1].replace("-", ".")

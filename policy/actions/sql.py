@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from policy.actions import marks
-from policy.actions.limits import Budget
+from policy.actions import unknowns
+from policy.actions.budget import Budget
 from policy.actions.sql_effects import has_side_effects
 
 # Each general operation, and the particular ones that it includes.
@@ -115,7 +115,7 @@ def starts_like_sql(text: str) -> bool:
 
 
 def operations(text: str, budget: Budget) -> tuple[str, ...]:
-    text = marks.ANY.sub("unknown", text)
+    text = unknowns.ANY.sub("unknown", text)
     found = dict.fromkeys(_statement_operations(text, _STANDARD, budget))
     if _is_ambiguous(text):
         found |= dict.fromkeys(op for op in _statement_operations(text, _MYSQL, budget) if op != "other")

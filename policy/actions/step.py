@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from policy.actions.site import Site
+from policy.actions.paths import Site
 from policy.types import Call
 
 TRAITS = {

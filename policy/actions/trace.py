@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.branches import Choices, OneOf
+from policy.actions.budget import COMMAND_COST, ITEMS_PER_UNIT, SCANNED_PER_UNIT, Budget
 from policy.actions.hosts import hosts_of
-from policy.actions.issuers import is_misdirected
-from policy.actions.limits import COMMAND_COST, ITEMS_PER_UNIT, SCANNED_PER_UNIT, Budget
-from policy.actions.site import Site
+from policy.actions.paths import Site
+from policy.actions.secret_hosts import is_misdirected
 from policy.actions.step import Step
 from policy.types import Call
 
@@ -63,13 +63,13 @@ class Trace:
 
     def mark_of(self, step: Step, path: str) -> str:
         self._sources.append((path, step))
-        return marks.file(len(self._sources) - 1)
+        return unknowns.file(len(self._sources) - 1)
 
-    def write(self, step: Step, path: str, text: str = marks.OUTPUT, *, partly: bool = False) -> None:
+    def write(self, step: Step, path: str, text: str = unknowns.OUTPUT, *, partly: bool = False) -> None:
         self.budget.spend(1 + len(step.writes) // _PATHS_PER_UNIT)
         step.writes += (path,)
-        if not marks.are_all(text):
-            step.contents[path] = marks.ANY.sub(marks.OUTPUT, text) if marks.START in text else text
+        if not unknowns.are_all(text):
+            step.contents[path] = unknowns.ANY.sub(unknowns.OUTPUT, text) if unknowns.START in text else text
         if partly:
             step.add_trait("edits")
             before = self.written(path)
@@ -83,12 +83,12 @@ class Trace:
         """More text for a file that `step` has opened."""
         self.files[path] = whole = (self.written(path) or "") + text
         self.budget.spend_on(whole)
-        step.contents[path] = step.contents.get(path, "") + marks.ANY.sub(marks.OUTPUT, text)
+        step.contents[path] = step.contents.get(path, "") + unknowns.ANY.sub(unknowns.OUTPUT, text)
 
     def delete(self, step: Step, path: str) -> None:
         self.budget.spend(1 + len(step.deletes) // _PATHS_PER_UNIT)
         text = self.written(path)
-        is_own = text is not None and not text.startswith(marks.FILE)
+        is_own = text is not None and not text.startswith(unknowns.FILE)
         if is_own and not step.deletes:
             step.add_trait("just-written")
         elif not is_own:
@@ -110,7 +110,7 @@ class Trace:
 
     def fill_in(self, text: str) -> str:
         """Puts the text of files that the conversation wrote in place of their marks."""
-        if not self._earlier or marks.FILE not in text:
+        if not self._earlier or unknowns.FILE not in text:
             return text
         for mark, (path, _) in self._marked(text).items():
             if (content := self._recall(path)) is not None:
@@ -120,7 +120,7 @@ class Trace:
 
     def show(self, text: str) -> None:
         """Notes that a text reaches the conversation."""
-        if marks.FILE in text:
+        if unknowns.FILE in text:
             for path, reader in self._marked(text).values():
                 reader.shows += (path,)
 
@@ -131,14 +131,16 @@ class Trace:
 
     def send(self, step: Step, text: str, *, as_login: bool = False) -> None:
         """Notes that a text goes to the step's hosts. A login, such as a header, may hold a token."""
-        if marks.START not in text:
+        if unknowns.START not in text:
             return
         step.sends += tuple(path for path, _ in self._marked(text).values())
-        if marks.SHELL in text:
+        if unknowns.SHELL in text:
             step.add_trait("remote-shell")
-        if not as_login and any(is_misdirected(name, step.hosts) for name in marks.VARIABLES.findall(text)):
+        if not as_login and any(
+            is_misdirected(name, step.hosts) for name in unknowns.VARIABLES.findall(text)
+        ):
             step.add_trait("sends-secret")
 
     def _marked(self, text: str) -> dict[str, tuple[str, Step]]:
         sources = self._sources
-        return {m[0]: sources[int(m[1])] for m in marks.FILES.finditer(text) if int(m[1]) < len(sources)}
+        return {m[0]: sources[int(m[1])] for m in unknowns.FILES.finditer(text) if int(m[1]) < len(sources)}

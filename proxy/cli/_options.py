@@ -7,12 +7,12 @@ from typing import Any
 
 import click
 
+from policy.schema.yamlfile import ConfigError
 from policy.types import Mode
-from policy.yamlfile import ConfigError
 from proxy import settings
 from proxy.cli._store import check_text
-from proxy.errors import StartupError
-from proxy.fleet.settings import check_console, check_public_key
+from proxy.common.errors import StartupError
+from proxy.settings.fleet import check_console, check_public_key
 from proxy.store import StoreUnavailable
 
 _PORT = click.IntRange(0, 65535)

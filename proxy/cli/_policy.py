@@ -8,7 +8,7 @@ import click
 
 from policy import ConfigError, Context, Policy, load
 from proxy.cli._store import BadInput, check_text, printable, with_store
-from proxy.paths import policy_file, state_dir
+from proxy.settings.paths import policy_file, state_dir
 
 if TYPE_CHECKING:
     from proxy.settings import Settings
@@ -66,7 +66,7 @@ def policy_served(policy_path: str | None, store_url: str | None, context: Conte
     is_set_up = store_url or "config" in click.get_current_context().meta or os.environ.get("CALLGATE_ENROL")
     if not (is_set_up or (state_dir() / "callgate.db").exists()):  # Spares the imports, and makes no store.
         return load_policy(policy_path, None), context
-    from proxy.policies import loaded
+    from proxy.policy_loader import loaded
 
     settings = settings_of(policy_path, store_url)
 

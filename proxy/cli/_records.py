@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from proxy.cli._store import printable
-from proxy.jsontext import to_json
+from proxy.common.jsontext import to_json
 from proxy.store import Record
 
 SUMMARY_CHARACTERS = 160

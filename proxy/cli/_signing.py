@@ -45,11 +45,11 @@ def _as_bad_input() -> Iterator[None]:
 )
 def sign(file: Path, key_file: Path, output: Path | None, serial: int | None) -> None:
     """Check a policy and sign it, for proxies that name the result as `fleet.bundle`."""
-    from policy.files import replace_file
+    from policy.authoring.atomic_write import replace_file
+    from proxy.active_policy.compose import compiled
+    from proxy.active_policy.source import read_file
     from proxy.fleet.messages import Bundle
-    from proxy.fleet.seal import public_text, seal
-    from proxy.policies.compose import compiled
-    from proxy.policies.source import read_file
+    from proxy.fleet.signing import public_text, seal
     from proxy.store.signing import read_private_key
 
     with _as_bad_input():
@@ -72,7 +72,7 @@ def sign(file: Path, key_file: Path, output: Path | None, serial: int | None) ->
 @click.argument("file", type=_FILE)
 def keygen(file: Path) -> None:
     """Write a new signing key to FILE, and print its public half for --trust."""
-    from proxy.fleet.seal import public_text
+    from proxy.fleet.signing import public_text
     from proxy.store.signing import create_key, read_private_key
 
     if file.exists():
@@ -87,8 +87,8 @@ def keygen(file: Path) -> None:
 @store_option
 def key(file: Path | None, store_url: str | None) -> None:
     """Print the public key for --trust: that of a key file, or else the console's."""
-    from proxy.fleet.hub import signing_key_of
-    from proxy.fleet.seal import public_text
+    from proxy.fleet.api import signing_key_of
+    from proxy.fleet.signing import public_text
     from proxy.store.signing import read_private_key
 
     with _as_bad_input():

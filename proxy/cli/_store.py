@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from proxy.legible import visible
+from proxy.common.hidden_characters import visible
 
 if TYPE_CHECKING:
     from proxy.store import Store

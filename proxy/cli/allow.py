@@ -5,13 +5,13 @@ import sys
 import click
 
 from policy import Call, ConfigError, Context, Subject
-from policy.amend import allow_always
+from policy.authoring.amend import allow_always
 from policy.types import Mode
+from proxy.active_policy.editor import Conflict, Editor
 from proxy.cli._policy import policy_option, settings_of
 from proxy.cli._records import as_block, as_line
 from proxy.cli._store import local_login, printable, store_option, with_store
-from proxy.policies import loaded
-from proxy.policies.editor import Conflict, Editor
+from proxy.policy_loader import loaded
 from proxy.settings import Settings
 from proxy.store import CannotAnswer, Record, Store
 from proxy.store.approvals import APPROVAL_SECONDS, RefusedBefore, action_on

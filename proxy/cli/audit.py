@@ -7,7 +7,7 @@ import click
 
 from proxy.cli._store import local_login, printable, store_option, with_store
 from proxy.store import Store, StoreUnavailable, retention, signing
-from proxy.store.upkeep import own_key_file
+from proxy.store.maintenance import own_key_file
 from proxy.store.verify import Report, verify
 
 FILE = click.Path(dir_okay=False, path_type=Path)

@@ -10,13 +10,13 @@ import click
 import msgspec
 
 from policy import Call, Context, Decision, Policy, Subject, Verdict
-from policy.arguments import parse_object
+from policy.actions.json_values import parse_object
+from policy.authoring.examples import SHELL
 from policy.engine import UNJUDGEABLE
-from policy.examples import SHELL
 from policy.explanation import Explanation
 from proxy.cli._policy import above_option, load_policy, policy_option, policy_served
 from proxy.cli._store import BadInput, check_text, printable, store_option
-from proxy.paths import policy_file, state_dir
+from proxy.settings.paths import policy_file, state_dir
 
 EXIT_CODES = {Verdict.ALLOW: 0, Verdict.DENY: 1, Verdict.ASK: 3}
 COLOURS = {Verdict.ALLOW: "green", Verdict.DENY: "red", Verdict.ASK: "yellow"}

@@ -8,10 +8,10 @@ import signal
 import click
 from msgspec.structs import replace
 
-from proxy import eventloop
 from proxy.cli._options import with_settings
+from proxy.common import eventloop
 from proxy.console.app import serving
-from proxy.console.attach import announced, listen
+from proxy.console.supervisor import announced, listen
 from proxy.settings import Settings
 
 logger = logging.getLogger("callgate")

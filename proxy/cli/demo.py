@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from policy.types import Json
-from proxy import eventloop
 from proxy.app import serving
+from proxy.common import eventloop
 from proxy.demo.agent import work
 from proxy.demo.model import serving_model
 from proxy.settings import Settings

@@ -11,9 +11,9 @@ import click
 import msgspec
 
 from policy import ConfigError
-from proxy import eventloop
 from proxy.cli._options import with_settings
 from proxy.cli._store import printable
+from proxy.common import eventloop
 from proxy.doctor import examine
 from proxy.doctor.findings import Finding
 from proxy.doctor.local import CONFIG

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from policy import Call, Verdict
-from policy.draft import Draft, template
+from policy.authoring.draft import Draft, template
 from proxy.cli._store import printable, store_option, with_store
-from proxy.paths import default_policy_file
+from proxy.settings.paths import default_policy_file
 
 if TYPE_CHECKING:
     from proxy.store import Store

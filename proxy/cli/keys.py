@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import click
 from msgspec.structs import asdict
 
-from policy.durations import seconds_in
+from policy.schema.durations import seconds_in
 from proxy.cli._policy import configured_teams
 from proxy.cli._store import local_login, printable, store_option, with_store
-from proxy.jsontext import to_json
+from proxy.common.jsontext import to_json
 from proxy.store import Store
 from proxy.store.keys import PREFIX, Key, Keys, KeysError, Scope, current_team
 from proxy.store.usage import DAY, Usage

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import click
 
-from policy.durations import seconds_in
+from policy.schema.durations import seconds_in
 from policy.types import Verdict
 from proxy.cli._records import as_block, as_json, as_line
 from proxy.cli._store import printable, store_option, with_store

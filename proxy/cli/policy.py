@@ -7,14 +7,14 @@ from pathlib import Path
 import click
 
 from policy import ConfigError
-from policy.examples import run_examples
-from policy.lint import warnings
+from policy.authoring.examples import run_examples
+from policy.authoring.lint import warnings
 from policy.reference import json_schema
 from proxy.cli._policy import above_option, load_policy, policy_option
 from proxy.cli._signing import key, keygen, sign
 from proxy.cli._store import BadInput, printable
-from proxy.paths import policy_file
 from proxy.processors.loading import built_in_classes, processors_of
+from proxy.settings.paths import policy_file
 
 
 @click.group(commands=[sign, keygen, key])

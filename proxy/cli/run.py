@@ -13,17 +13,17 @@ import msgspec
 from click.core import ParameterSource
 
 from policy.types import Mode, Verdict
-from proxy import eventloop
 from proxy.app import serving
 from proxy.cli._options import with_settings
 from proxy.cli._records import as_line
 from proxy.cli._store import printable
-from proxy.identity.provider_keys import key_sources
+from proxy.common import eventloop
 from proxy.launch import plan_for
 from proxy.launch.plan import Plan
 from proxy.launch.process import run_to_end
-from proxy.server import Server
+from proxy.server.handler import Server
 from proxy.settings import Settings
+from proxy.settings.key_sources import key_sources
 from proxy.store import Filter, Record, Store, StoreUnavailable, new_id
 
 LINES_SHOWN = 20  # Of each kind, in the summary.

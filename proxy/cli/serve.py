@@ -9,13 +9,13 @@ import signal
 import click
 from msgspec.structs import replace
 
-from proxy import eventloop
+from proxy.active_policy.source import home_of
 from proxy.app import serving
 from proxy.cli._options import with_settings
-from proxy.policies.source import home_of
-from proxy.server import Server
+from proxy.common import eventloop
+from proxy.server.handler import Server
+from proxy.server.workers import Seat, take_seat
 from proxy.settings import Settings
-from proxy.workers import Seat, take_seat
 
 logger = logging.getLogger("callgate")
 

@@ -9,10 +9,10 @@ import sys
 
 import msgspec
 
-from proxy import eventloop
+from proxy.common import eventloop
+from proxy.common.errors import StartupError
 from proxy.console.app import serving
-from proxy.console.attach import Handover
-from proxy.errors import StartupError
+from proxy.console.supervisor import Handover
 from proxy.store import StoreUnavailable
 
 NICENESS = 5  # On a busy machine, the proxy goes first.

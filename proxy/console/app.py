@@ -7,19 +7,19 @@ from pathlib import Path
 
 from aiohttp import web
 
-from proxy.console import guard
+from proxy.active_policy.editor import Editor
+from proxy.console import auth
+from proxy.console.context import SITE, Refusal, Site, Visit
 from proxy.console.pages import agents, approvals, decisions, keys, overview, policy, replay
-from proxy.console.visit import SITE, Refusal, Site, Visit
-from proxy.fleet.hub import hub
-from proxy.policies import in_force
-from proxy.policies.editor import Editor
+from proxy.fleet.api import hub
+from proxy.policy_loader import in_force
+from proxy.reporting.webhook import delivering
 from proxy.settings import Settings
 from proxy.store import Store
 from proxy.store.keys import Keys
 from proxy.store.logins import Logins
 from proxy.store.usage import Usage
-from proxy.tls import server_context
-from proxy.webhook import delivering
+from proxy.transport.tls import server_context
 
 STOP_SECONDS = 1.0  # For open requests. A replay is cut off.
 PAGES = (overview, decisions, approvals, agents, keys, policy, replay)
@@ -57,17 +57,17 @@ async def serving(settings: Settings, listener: socket.socket, instance: str) ->
 
 
 def _application(site: Site) -> web.Application:
-    app = web.Application(middlewares=[guard.guard])
+    app = web.Application(middlewares=[auth.guard])
     app[SITE] = site
-    app.on_response_prepare.append(guard.add_headers)
+    app.on_response_prepare.append(auth.add_headers)
     app.add_routes(site.hub.routes)
     app.router.add_static("/static", Path(__file__).with_name("static"))
-    app.router.add_post("/login", guard.sign_in)
-    app.router.add_post("/logout", guard.signed_in(guard.sign_out))
+    app.router.add_post("/login", auth.sign_in)
+    app.router.add_post("/logout", auth.signed_in(auth.sign_out))
     for module in PAGES:
         for method, path, handler in module.routes:
-            app.router.add_route(method, path, guard.signed_in(handler))
-    app.router.add_get("/{anything:(?!fleet/).*}", guard.signed_in(_missing))
+            app.router.add_route(method, path, auth.signed_in(handler))
+    app.router.add_get("/{anything:(?!fleet/).*}", auth.signed_in(_missing))
     return app
 
 

@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup, escape
 
-from proxy.console.text import as_text, gist, shortened, who
-from proxy.legible import visible
+from proxy.common.hidden_characters import visible
+from proxy.reporting.summaries import as_text, gist, shortened, who
 from proxy.store.logins import Role
 from proxy.store.rollups import Counts
 

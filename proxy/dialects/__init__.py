@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from policy.types import Json
-from proxy.dialects import openai_errors
+from proxy.common.errors import Failure
+from proxy.dialects import openai_shared
 from proxy.dialects.chat.reply import ChatReply
 from proxy.dialects.chat.request import ChatRequest
 from proxy.dialects.messages import errors as anthropic_errors
@@ -14,7 +15,6 @@ from proxy.dialects.reply import Reply
 from proxy.dialects.request import Request
 from proxy.dialects.responses.reply import ResponsesReply
 from proxy.dialects.responses.request import ResponsesRequest
-from proxy.errors import Failure
 
 
 class Dialect(NamedTuple):
@@ -23,6 +23,6 @@ class Dialect(NamedTuple):
     error_body: Callable[[Failure], Json]
 
 
-CHAT = Dialect(ChatRequest, ChatReply, openai_errors.error_body)
-RESPONSES = Dialect(ResponsesRequest, ResponsesReply, openai_errors.error_body)
+CHAT = Dialect(ChatRequest, ChatReply, openai_shared.error_body)
+RESPONSES = Dialect(ResponsesRequest, ResponsesReply, openai_shared.error_body)
 MESSAGES = Dialect(MessagesRequest, MessagesReply, anthropic_errors.error_body)

@@ -7,11 +7,11 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Any, Literal
 
 from policy.types import Json
+from proxy.common.errors import Failure, ProviderFailure, too_large, unreadable
+from proxy.common.jsontext import loads, loads_marked
 from proxy.dialects.history import Thread
 from proxy.dialects.request import Request
 from proxy.dialects.turn import Passage, Text, Turn, token_count
-from proxy.errors import Failure, ProviderFailure, too_large, unreadable
-from proxy.jsontext import loads, loads_marked
 
 MAX_PARTS = 10_000  # Choices, blocks, items and passages of one round. Each takes far more memory than bytes.
 MAX_REREAD = 64 << 20  # Characters, for pieces that can only be understood with all that came before them.

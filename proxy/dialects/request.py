@@ -11,10 +11,10 @@ from typing import Any, ClassVar, Literal, TypeVar
 import msgspec
 
 from policy.types import Call, Json, Part, Role
+from proxy.common.errors import Failure
+from proxy.common.jsontext import check_values, loads, member, objects, replaced, string, to_json
 from proxy.dialects.history import Echo, Entry, Thread
 from proxy.dialects.turn import Proposal
-from proxy.errors import Failure
-from proxy.jsontext import check_values, loads, member, objects, replaced, string, to_json
 
 Place = tuple[str | int, ...]
 Side = Literal["model", "result", "system", "user"]

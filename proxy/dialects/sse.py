@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.errors import too_large, unreadable
+from proxy.common.errors import too_large, unreadable
 
 MAX_EVENT_BYTES = 64 << 20  # A closing event repeats the whole reply, images included.
 MAX_LINES = 4_000_000  # Over a million streamed tokens. Each costs time, however short it is.

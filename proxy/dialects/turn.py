@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from policy.types import Call, Json
-from proxy.jsontext import Ambiguous, loads_marked
+from proxy.common.jsontext import Ambiguous, loads_marked
 
 MAX_ARGUMENT_DEPTH = 128  # Far past any tool's schema, and short of what native parsers survive.
 _FLAWLESS = frozenset({str, int, bool, type(None)})

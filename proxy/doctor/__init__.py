@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from proxy.common.errors import StartupError
 from proxy.doctor import agents, enrolment, local, network
 from proxy.doctor.findings import Finding
-from proxy.errors import StartupError
 from proxy.settings import Settings
 from proxy.store import Store
-from proxy.upstream import Upstreams
+from proxy.transport.upstream import Upstreams
 
 
 async def examine(settings: Settings) -> AsyncIterator[Finding]:

@@ -13,14 +13,14 @@ from pathlib import Path
 from msgspec import Struct
 from yarl import URL
 
-from proxy.addresses import is_loopback
+from proxy.common.addresses import is_loopback
+from proxy.common.errors import StartupError
 from proxy.doctor.findings import Finding, Topic
 from proxy.doctor.network import Unreachable, probe, shown
-from proxy.errors import StartupError
 from proxy.launch import claude, codex, opencode, plan_for, variables
 from proxy.launch.plan import Plan, table
 from proxy.settings import Settings, check_url
-from proxy.upstream import CHATGPT, VENDORS, Upstreams
+from proxy.transport.upstream import CHATGPT, VENDORS, Upstreams
 
 PROXY, AGENTS = Topic("proxy"), Topic("agents")
 

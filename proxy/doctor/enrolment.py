@@ -5,16 +5,16 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
+from proxy.common.errors import StartupError
 from proxy.doctor.findings import Finding, Topic
-from proxy.errors import StartupError
-from proxy.fleet.feeds import feed_for
-from proxy.fleet.link import Link, LinkDown
-from proxy.fleet.member import check_settings
-from proxy.fleet.seal import Refused
-from proxy.fleet.settings import AGENT_KEY
-from proxy.fleet.steered import SteeredPolicies
+from proxy.fleet.bundle_sources import feed_for
+from proxy.fleet.client import Link, LinkDown
+from proxy.fleet.enrolment import check_settings
+from proxy.fleet.managed_policies import SteeredPolicies
+from proxy.fleet.signing import Refused
 from proxy.fleet.trust import Stale
 from proxy.settings import Settings
+from proxy.settings.fleet import AGENT_KEY
 from proxy.store import Store
 from proxy.store.fleet import Cursor
 

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from policy import ConfigError
-from policy.lint import warnings
+from policy.authoring.lint import warnings
 from policy.types import Mode
+from proxy.active_policy.manager import Policies
+from proxy.common.errors import StartupError
 from proxy.doctor.findings import Finding, Topic
-from proxy.errors import StartupError
-from proxy.identity.provider_keys import ProviderKeys
-from proxy.paths import state_dir
-from proxy.policies import Policies
 from proxy.settings import Settings
+from proxy.settings.paths import state_dir
 from proxy.store import Store, StoreUnavailable
 from proxy.store.signing import read_private_key
-from proxy.tls import server_context
+from proxy.tenancy.provider_keys import ProviderKeys
+from proxy.transport.tls import server_context
 
 CONFIG, STORE, POLICY = Topic("config"), Topic("store"), Topic("policy")
 

@@ -7,10 +7,10 @@ import aiohttp
 from msgspec import Struct
 from yarl import URL
 
-from proxy.addresses import is_loopback, reaches
+from proxy.common.addresses import is_loopback, reaches
 from proxy.doctor.findings import Finding, Topic
 from proxy.settings import Settings
-from proxy.upstream import VENDORS, Upstreams
+from proxy.transport.upstream import VENDORS, Upstreams
 
 UPSTREAM = Topic("upstream")
 ANSWER_SECONDS = 5

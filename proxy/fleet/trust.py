@@ -4,11 +4,11 @@ import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from policy.files import replace_file
+from policy.authoring.atomic_write import replace_file
 from proxy.fleet.messages import Bundle, digest
-from proxy.fleet.seal import Refused, unseal
-from proxy.fleet.settings import FleetSettings
-from proxy.paths import state_dir
+from proxy.fleet.signing import Refused, unseal
+from proxy.settings.fleet import FleetSettings
+from proxy.settings.paths import state_dir
 
 GOOD = "bundle.json"
 NEWEST = "newest.json"  # Authentic, but without a policy that loads. Its suspension and controls still hold.

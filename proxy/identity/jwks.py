@@ -13,10 +13,10 @@ import aiohttp
 import jwt
 from yarl import URL
 
-from proxy.errors import Failure, StartupError
-from proxy.identity.settings import IssuerSettings, check_key_source
-from proxy.jsontext import loads, member, objects, string
-from proxy.upstream import Upstreams
+from proxy.common.errors import Failure, StartupError
+from proxy.common.jsontext import loads, member, objects, string
+from proxy.settings.identity import IssuerSettings, check_key_source
+from proxy.transport.upstream import Upstreams
 
 FETCH_SECONDS = 5
 MIN_PAUSE = 1.0  # Seconds between fetches, however many tokens name a key that is not known.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from policy.types import Json
-from proxy.errors import StartupError
+from proxy.common.errors import StartupError
 from proxy.launch.plan import Plan, merged, parse_settings, read_settings, table
 
 BASE_URL = "ANTHROPIC_BASE_URL"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from policy.types import Json
-from proxy.errors import StartupError
+from proxy.common.errors import StartupError
 from proxy.launch.plan import Plan, merged, read_settings, table
 
 SYSTEM = Path("/etc/codex")

@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from policy.types import Json
-from proxy.errors import StartupError
+from proxy.common.errors import StartupError
 from proxy.launch.plan import Plan, merged, parse_settings, table
 
 OVERRIDES = "OPENCODE_CONFIG_CONTENT"  # Outranks the user's and the project's files.

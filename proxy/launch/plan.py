@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from policy.types import Json
-from proxy.errors import StartupError
-from proxy.fleet.settings import AGENT_KEY
+from proxy.common.errors import StartupError
 from proxy.settings import UpstreamSettings
+from proxy.settings.fleet import AGENT_KEY
 
 
 class Plan:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from proxy.errors import StartupError
+from proxy.common.errors import StartupError
 from proxy.launch.plan import Plan
 
 # Each row is one API's variables, the usual one first, and what its clients expect after the origin.

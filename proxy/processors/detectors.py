@@ -8,13 +8,12 @@ from msgspec import Meta
 
 from policy.actions import is_local
 from policy.types import Call, Part
-from proxy import secrets
-from proxy.processors import personal
+from proxy.detection import credentials, pii
+from proxy.detection.scanner import Pattern, Scanner, replace
 from proxy.processors.base import Abort, Filter, Roles, Sides
 from proxy.processors.placeholders import SECRET, text_in, with_strings
 from proxy.processors.redaction import Detector, Redactor
 from proxy.processors.talk import Talk
-from proxy.scanner import Pattern, Scanner, replace
 
 _ALPHANUMERIC = re.compile(r"\w")
 
@@ -38,7 +37,7 @@ class PatternDetector(Detector, kw_only=True):
 class Pii(PatternDetector, kw_only=True):
     """E-mail addresses, phone and card numbers, IBANs, national ids and IP addresses."""
 
-    kinds: Annotated[tuple[personal.Kind, ...], Meta(min_length=1)] = tuple(personal.PATTERNS)
+    kinds: Annotated[tuple[pii.Kind, ...], Meta(min_length=1)] = tuple(pii.PATTERNS)
     method: Literal["placeholder", "hash", "mask"] = "placeholder"
 
     @property
@@ -48,7 +47,7 @@ class Pii(PatternDetector, kw_only=True):
     @cached_property
     def scanner(self) -> Scanner:
         return Scanner(
-            [each for kind, patterns in personal.PATTERNS.items() if kind in self.kinds for each in patterns]
+            [each for kind, patterns in pii.PATTERNS.items() if kind in self.kinds for each in patterns]
         )
 
     def objection(self, kinds: str) -> str:
@@ -66,7 +65,7 @@ class Pii(PatternDetector, kw_only=True):
 class Secrets(PatternDetector, kw_only=True):
     """Keys, tokens and passwords."""
 
-    scanner: ClassVar[Scanner] = secrets.SCANNER
+    scanner: ClassVar[Scanner] = credentials.SCANNER
 
     on: Sides = ("input",)
 
@@ -82,12 +81,12 @@ class Secrets(PatternDetector, kw_only=True):
         return f"It holds a secret: {kinds}."
 
     def substitute(self, kind: str, value: str, talk: Talk) -> str:
-        return talk.placeholders.of(SECRET, value, by_context=kind not in secrets.ISSUED_KINDS)
+        return talk.placeholders.of(SECRET, value, by_context=kind not in credentials.ISSUED_KINDS)
 
     def call(self, call: Call, talk: Talk) -> None:
         placeholders, text = talk.placeholders, text_in(call.arguments)
         carries = placeholders.has_secret_in(text) or any(
-            span.kind in secrets.ISSUED_KINDS for span in secrets.find(text)
+            span.kind in credentials.ISSUED_KINDS for span in credentials.find(text)
         )
         if not (carries or placeholders.has_secrets):
             return

@@ -9,8 +9,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from policy.types import Json, Part
+from proxy.common.jsontext import member
 from proxy.dialects.request import Place, Request, texts_in
-from proxy.jsontext import member
 from proxy.processors.base import Abort
 from proxy.processors.placeholders import Placeholders, with_strings
 from proxy.processors.stage import AT_ONCE, INLINE_CHARACTERS, Breakdown, Outcome, Stage, Stopped

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from string import ascii_letters, digits
 from typing import Literal
 
-from proxy.jsontext import dumps
-from proxy.scanner import Span, replace
+from proxy.common.jsontext import dumps
+from proxy.detection.scanner import Span, replace
 
 Place = Literal["start", "between", "string", "number", "prose"]
 

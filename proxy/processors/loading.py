@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from policy import Policy
 from policy.engine import ProcessorEntry
-from policy.yamlfile import ConfigError, Document, closest
+from policy.schema.yamlfile import ConfigError, Document, closest
 from proxy.processors.base import Processor
 
 ENTRY_POINTS = "callgate.processors"

@@ -10,25 +10,24 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from policy.types import Call, Context, Decision, Mode, Verdict
-from proxy import wording
-from proxy.case import Review
+from proxy.common.errors import Failure
 from proxy.dialects.reply import Piece
 from proxy.dialects.request import Request
 from proxy.dialects.turn import Passage, Proposal, Text, Turn
-from proxy.errors import Failure
+from proxy.judging import denial_text
+from proxy.judging.decider import Review
 from proxy.processors.base import Abort, Side
 from proxy.processors.inputs import Inputs
 from proxy.processors.loading import processors_of
 from proxy.processors.outputs import Chain, joined, process_whole
 from proxy.processors.placeholders import Placeholders, text_in, with_strings
-from proxy.processors.stage import Breakdown, Stage, Stopped
+from proxy.processors.stage import Breakdown, Services, Stage, Stopped
 from proxy.processors.talk import Talk
 from proxy.store import StoreUnavailable
 from proxy.store.placeholder_key import placeholder_key
 
 if TYPE_CHECKING:
-    from proxy.scene import Scene
-    from proxy.services import Services
+    from proxy.judging.context import Scene
 
 
 class Stop(Struct, frozen=True):
@@ -51,7 +50,7 @@ class Pipeline:
     may_wait = False  # Checking live text can take a while.
     _stages: Sequence[Stage] = ()
 
-    def __init__(self, services: "Services", scene: "Scene", request: Request) -> None:
+    def __init__(self, services: Services, scene: "Scene", request: Request) -> None:
         self.request = request
         if not scene.policy.processors:
             return
@@ -165,17 +164,17 @@ class Pipeline:
     def _stop_if_enough(self) -> None:
         for stage in self._outputs:
             if stage.talk.has_enough and not stage.is_passive:
-                self.stop = Stop(told=wording.REPLY_CUT)
+                self.stop = Stop(told=denial_text.REPLY_CUT)
 
     async def _abort(self, side: Side, stopped: Stopped) -> None:
         stage, abort = stopped.stage, stopped.abort
         may_retry = side == "output" and stage.processor.retry and not isinstance(abort, Breakdown)
         record = stage.record_of(side, abort, "retry" if may_retry else "abort")
-        told = wording.reply_withheld(stage.explanation(abort)) if side == "output" else ""
+        told = denial_text.reply_withheld(stage.explanation(abort)) if side == "output" else ""
         if self._scene.mode is Mode.ENFORCE:
             record.told = told
         what = "request" if side == "input" else "reply"
-        notice = wording.blocked(what, stage.reason(abort), stage.processor.id, record.id)
+        notice = denial_text.blocked(what, stage.reason(abort), stage.processor.id, record.id)
         self.stop = Stop(notice, told, may_retry, record.id)
         await self._services.gate.commit(record)
 
@@ -205,7 +204,7 @@ class Pipeline:
         text = text_in(call.arguments)
         if self._uses_placeholders:
             if decision.verdict is not Verdict.DENY and (lost := self._placeholders.lost_in(text)):
-                return Decision(Verdict.DENY, wording.PLACEHOLDER, wording.placeholder_lost(lost[0]))
+                return Decision(Verdict.DENY, denial_text.PLACEHOLDER, denial_text.placeholder_lost(lost[0]))
             decision = replace(decision, reason=self._without_values(decision.reason, text))
         for stage in self._with("call"):
             if decision.verdict is Verdict.DENY:

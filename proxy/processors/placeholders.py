@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from proxy.jsontext import dumps
-from proxy.scanner import Span, replace
+from proxy.common.jsontext import dumps
+from proxy.detection.scanner import Span, replace
 
 SECRET = "SECRET"
 OPENING = 8  # Characters by which a value is looked for. A shorter one, or a plain word, turns up by chance.

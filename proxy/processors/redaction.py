@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import ClassVar, Literal, Protocol
 
+from proxy.detection.scanner import CONTEXT, Match, Span, spans_of
 from proxy.processors.base import Abort, Filter, Processor, Seconds
 from proxy.processors.jsonsafe import JsonFollower
 from proxy.processors.talk import Talk
-from proxy.scanner import CONTEXT, Match, Span, spans_of
 
 EAGER_CHARACTERS = 256  # Past this, held text is looked at less and less often, which keeps the cost linear.
 

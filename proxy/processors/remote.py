@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from policy.toolnames import dispatched, is_named
+from policy.calls.toolnames import dispatched, is_named
 from policy.types import Call, Json, Part
-from proxy.addresses import is_web_address
-from proxy.jsontext import dumps, loads
+from proxy.common.addresses import is_web_address
+from proxy.common.jsontext import dumps, loads
 from proxy.processors.base import Abort, Processor, Roles, Seconds, Side
 from proxy.processors.inputs import BESIDE_THE_HISTORY
 from proxy.processors.talk import Talk

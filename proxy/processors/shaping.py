@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from policy.types import Part
-from proxy.jsontext import dumps
+from proxy.common.jsontext import dumps
 from proxy.processors.base import Abort, Filter, Per, Processor
 from proxy.processors.talk import Talk
 

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from inspect import iscoroutinefunction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from policy.types import Call, Mode, Verdict
 from proxy.processors.base import Abort, Processor, Side
@@ -15,8 +15,10 @@ from proxy.processors.talk import Talk
 from proxy.store import Record
 
 if TYPE_CHECKING:
-    from proxy.scene import Scene
-    from proxy.services import Services
+    from proxy.judging.context import Scene
+    from proxy.judging.gate import Gate
+    from proxy.store import Store
+    from proxy.transport.upstream import Upstreams
 
 INLINE_CHARACTERS = 32 << 10  # More goes to a thread, so that other streams keep moving.
 AT_ONCE = 8  # Texts that a `concurrent` processor works on, per request.
@@ -28,12 +30,22 @@ _threads = ThreadPoolExecutor(32, "processor")
 Outcome = str | Abort | None
 
 
+class Services(Protocol):
+    """What processors use of the proxy."""
+
+    gate: "Gate"
+    store: "Store"
+    upstreams: "Upstreams"
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]": ...
+
+
 class Breakdown(Abort):
     """The processor failed or ran out of time."""
 
 
 class Stage:
-    def __init__(self, processor: Processor, talk: Talk, services: "Services", scene: "Scene") -> None:
+    def __init__(self, processor: Processor, talk: Talk, services: Services, scene: "Scene") -> None:
         self.processor, self.talk, self.hooks = processor, talk, processor.hooks
         self.rule = f"callgate.processor.{processor.id}"
         self.spawn = services.in_background

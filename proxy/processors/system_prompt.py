@@ -7,10 +7,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from proxy.detection.scanner import Match, Span
 from proxy.processors.base import Filter
 from proxy.processors.redaction import Detector, Redactor
 from proxy.processors.talk import Talk
-from proxy.scanner import Match, Span
 
 FEWEST_WORDS = 4
 

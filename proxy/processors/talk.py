@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from yarl import URL
 
 from policy.types import Json, Part
-from proxy.jsontext import dumps, loads
+from proxy.common.jsontext import dumps, loads
 from proxy.processors.placeholders import Placeholders
 
 if TYPE_CHECKING:
+    from proxy.judging.context import Scene
     from proxy.processors.inputs import Inputs
-    from proxy.scene import Scene
-    from proxy.upstream import Upstreams
+    from proxy.transport.upstream import Upstreams
 
 MAX_ANSWER_BYTES = 1 << 20
 MAX_WARNINGS = 20  # Kept for one entry of the log.

@@ -8,22 +8,22 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from proxy.paths import state_dir
+from proxy.settings.log import LogSettings
+from proxy.settings.paths import state_dir
 from proxy.store import approvals, chain, counters, ledger, rollups
 from proxy.store.approvals import CannotAnswer, fingerprint
 from proxy.store.database import Database, Schema, StoreLost, StoreUnavailable, Transaction
 from proxy.store.journal import Journal
 from proxy.store.log import Log
-from proxy.store.records import LogSettings, Record, new_id
+from proxy.store.maintenance import Upkeep
+from proxy.store.records import Record, new_id
 from proxy.store.search import Filter, Search
 from proxy.store.sqlite import Sqlite
-from proxy.store.upkeep import Upkeep
 
 __all__ = [
     "CannotAnswer",
     "Database",
     "Filter",
-    "LogSettings",
     "Record",
     "Schema",
     "Store",

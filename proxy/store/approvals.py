@@ -13,9 +13,9 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from policy.arguments import essence
+from policy.actions.json_values import essence
 from policy.types import Call, Json, Mode, Verdict
-from proxy import secrets
+from proxy.detection import credentials
 from proxy.store.chain import COLUMNS, label, to_record
 from proxy.store.database import Database, Row, Schema, Transaction
 from proxy.store.log import Log
@@ -179,7 +179,7 @@ class Approvals:
         ask = await self.asked(decision)
         if ask.mode == Mode.OBSERVE:
             raise CannotAnswer(f"decision {decision} was only observed: its call was not stopped")
-        words = secrets.mask(words[:MAX_WORDS])
+        words = credentials.mask(words[:MAX_WORDS])
 
         async def work(transaction: Transaction) -> None:
             await transaction.lock(ask.fingerprint)

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from policy.types import Json
-from proxy.jsontext import to_json
+from proxy.common.jsontext import to_json
 from proxy.store import rollups
 from proxy.store.database import Row, Schema, StoreUnavailable, Transaction, storable
 from proxy.store.records import Record

@@ -10,8 +10,8 @@ from typing import Literal, Self
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from policy.schema.yamlfile import closest
 from policy.types import Json
-from policy.yamlfile import closest
 from proxy.store import Record, Schema, Store, Transaction
 from proxy.store.database import parameters
 

@@ -5,13 +5,14 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 
+from proxy.settings.log import Destination, LogSettings
 from proxy.store import chain
 from proxy.store.appender import Appender, gap
 from proxy.store.database import Database, StoreUnavailable, T, Transaction, Work
 from proxy.store.journal import Journal, abandoned
-from proxy.store.lines import JsonLines
-from proxy.store.records import Destination, LogSettings, Record
+from proxy.store.records import Record
 from proxy.store.redaction import redact
+from proxy.store.stdout import JsonLines
 
 FLUSH_INTERVAL = 0.4  # Seconds.
 MAX_QUEUED_BYTES = 32 * 1024 * 1024  # About 40,000 calls wait out an outage. Stopped ones get as much again.

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import asyncpg
 
-from proxy.paths import state_dir
+from proxy.settings.paths import state_dir
 from proxy.store.database import (
     PATIENCE,
     Database,

@@ -1,16 +1,16 @@
-"""One entry of the decision log, and the `log:` section of the config file."""
+"""One entry of the decision log."""
 
 import os
 import re
 import time
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
 from policy.types import Json
 
 Kind = Literal["call", "hosted", "unjudged", "processor", "spend", "refusal", "admin"]
-Destination = Literal["store", "stdout", "webhook", "fleet"]
+
 
 _LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # Crockford's base 32, which has no look-alikes.
 _PAIRS = [first + second for first in _LETTERS for second in _LETTERS]
@@ -70,23 +70,3 @@ class Record(Struct, kw_only=True):
     def exact(self) -> bool:
         """Whether `arguments` is just what was judged."""
         return self.arguments is not None and not (self.masked or self.cut)
-
-
-class ArgumentRule(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    """Keeps arguments out of the log, beyond the secrets that are always masked."""
-
-    tool: tuple[str, ...] = ("*",)  # Globs.
-    mask: tuple[str, ...] = ()  # Globs of argument names, at any depth.
-    omit: bool = False
-    to: tuple[Destination, ...] = ()  # All, if none is named.
-
-    def __post_init__(self) -> None:
-        if not (self.mask or self.omit):
-            raise ValueError('give "mask" with the names of arguments, or "omit: true"')
-
-
-class LogSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    retention_days: Annotated[float, Meta(gt=0)] | None = None  # None keeps what the store was last told.
-    stdout: bool = False
-    arguments: tuple[ArgumentRule, ...] = ()
-    signing_key: str | None = None

@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from proxy import masking, scanner, secrets
-from proxy.masking import fields
-from proxy.store.records import ArgumentRule, Destination, Record
+from proxy.detection import credentials, masking, scanner
+from proxy.detection.masking import fields
+from proxy.settings.log import ArgumentRule, Destination
+from proxy.store.records import Record
 
 # Characters kept of one string. All arguments together get four times as many.
 ALLOWED_TEXT = 4096  # Holds nearly every command.
@@ -55,7 +56,7 @@ class _Copier:
     def without(self, text: str, spans: Sequence[scanner.Span]) -> str:
         self.masked = True
         self.found += [text[span.start : span.end] for span in spans]
-        return scanner.replace(text, spans, secrets.marker)
+        return scanner.replace(text, spans, credentials.marker)
 
     def hidden(self, value: Any) -> str:
         self.masked = True

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from policy.actions.limits import MAX_VALUES
+from policy.actions.budget import MAX_VALUES
 from tests.actions.support import gathered, rule_for
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from policy.actions.site import PLACES
+from policy.actions.paths import PLACES
 from policy.actions.sql import OPERATIONS
 from policy.actions.step import TRAITS
 from tests.actions.support import gathered, rule_for

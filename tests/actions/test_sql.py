@@ -3,7 +3,7 @@ from itertools import product
 import pytest
 
 from policy.actions import sql
-from policy.actions.limits import Budget
+from policy.actions.budget import Budget
 from policy.actions.sql_tree import row_changes
 from policy.types import Postponed
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.errors import StartupError
+from proxy.common.errors import StartupError
 from proxy.launch import claude, codex, plan_for
 from tests.support.marks import cases
 

@@ -3,10 +3,10 @@
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
-from proxy.errors import Failure
-from proxy.identity import roster
-from proxy.identity.door import Door
-from proxy.identity.settings import IdentitySettings
+from proxy.common.errors import Failure
+from proxy.identity import key_cache
+from proxy.identity.authenticator import Door
+from proxy.settings.identity import IdentitySettings
 from proxy.store import Store
 from proxy.store.keys import Keys
 from proxy.store.usage import Usage
@@ -16,15 +16,15 @@ async def test_the_first_key_is_not_admitted_on_a_stale_view_either(tmp_path, mo
     store = await Store.open(str(tmp_path / "store.db"))
     try:
         keys = await Keys.open(store)
-        view = roster.Roster(keys)
+        view = key_cache.Roster(keys)
         door = Door(IdentitySettings(), (), view, None, await Usage.open(store), is_private=False)
         await view.refresh()
         entry, secret = await keys.mint("first", "admin")
         request = make_mocked_request("GET", "/v1/models", {"Authorization": f"Bearer {secret}"})
         assert (await door.admit(request)).caller.agent == "first"
         await keys.revoke(entry, "admin")
-        monkeypatch.setattr(roster, "MAX_AGE", 0)
-        monkeypatch.setattr(roster, "PATIENCE", 0.01)
+        monkeypatch.setattr(key_cache, "MAX_AGE", 0)
+        monkeypatch.setattr(key_cache, "PATIENCE", 0.01)
         with pytest.raises(Failure, match="revocations and suspensions cannot be checked"):
             await door.admit(request)
     finally:

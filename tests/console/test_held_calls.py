@@ -87,7 +87,9 @@ def test_after_the_time_runs_out_a_late_approval_lets_the_next_try_through(share
 @only("chat")
 @streamed
 def test_the_waits_of_one_response_share_one_allowance(serve, provider, connect, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import proxy.gate\nproxy.gate.MAX_WAIT_SECONDS = 0.5")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import proxy.judging.gate\nproxy.judging.gate.MAX_WAIT_SECONDS = 0.5"
+    )
     agent = connect(serve(policy=waiting(120), env={"PYTHONPATH": str(tmp_path)}))
     provider.play([shell(f"{ASKED} a"), shell(f"{ASKED} b")], shell(f"{ASKED} c"), "Nobody answered.")
     assert agent.run().text == "Nobody answered."

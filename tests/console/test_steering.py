@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from policy import load
-from proxy.policies.compose import without_tools
+from proxy.active_policy.compose import without_tools
 from tests.cluster.common import call as request
 from tests.console.rig import by_link, by_name, call, in_background, log
 from tests.support.program import eventually

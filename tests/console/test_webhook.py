@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from proxy.webhook import message
+from proxy.reporting.webhook import message
 from tests.console.rig import call
 from tests.support.marks import only, whole
 from tests.support.program import ASKED, eventually

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import brotli
 import pytest
 
-from proxy.bodies import zstd
+from proxy.transport.request_body import zstd
 from tests.faults.vitals import vitals
 from tests.faults.wire import bomb, head
 from tests.support.chat_api import chunk, completion

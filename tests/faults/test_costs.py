@@ -8,8 +8,8 @@ import pytest
 import policy
 from policy import Call, Context
 from policy.types import Postponed
-from proxy.markup import call_in_text
-from proxy.workspace import usable_workspace
+from proxy.dialects.text_calls import call_in_text
+from proxy.judging.workspace import usable_workspace
 from tests.support.marks import only, streamed, whole
 from tests.support.program import DENIED
 from tests.support.provider import frame

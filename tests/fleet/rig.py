@@ -15,9 +15,10 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from proxy import settings
-from proxy.policies import Controls, Policies
-from proxy.policies.editor import Editor
+from proxy.active_policy.editor import Editor
+from proxy.active_policy.manager import Policies
 from proxy.store import Filter, Store
+from proxy.store.controls import Controls
 from proxy.store.fleet import list_proxies
 from proxy.store.keys import Keys
 from tests.support.program import CALLGATE, clean_environment, eventually, write_yaml

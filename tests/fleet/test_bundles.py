@@ -11,12 +11,12 @@ import httpx2
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from proxy.errors import StartupError
-from proxy.fleet.member import check_settings
+from proxy.common.errors import StartupError
+from proxy.fleet.enrolment import check_settings
 from proxy.fleet.messages import BUNDLE_PATH, Bundle
-from proxy.fleet.seal import public_text, seal, unseal
-from proxy.fleet.settings import FleetSettings
+from proxy.fleet.signing import public_text, seal, unseal
 from proxy.settings import Settings
+from proxy.settings.fleet import FleetSettings
 from tests.fleet.rig import policy, rule
 from tests.support.certificate import write_certificate
 from tests.support.program import CALLGATE, DENIED, clean_environment, eventually

@@ -12,9 +12,9 @@ import pytest
 from policy import Call as ToolCall
 from policy import Context, parse
 from policy.types import Mode
-from proxy.fleet.settings import FleetSettings
-from proxy.policies import in_force
+from proxy.policy_loader import in_force
 from proxy.settings import Settings
+from proxy.settings.fleet import FleetSettings
 from tests.fleet.rig import Admin, on_both, policy, rule
 from tests.support.agent import API_ERRORS
 from tests.support.marks import streamed

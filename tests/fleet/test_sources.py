@@ -9,8 +9,8 @@ import pytest
 
 from policy import ConfigError
 from policy.types import Mode
-from proxy.policies import Controls
-from proxy.policies.editor import Conflict
+from proxy.active_policy.editor import Conflict
+from proxy.store.controls import Controls
 from tests.fleet.rig import Admin, on_both, policy, rule
 from tests.support.program import eventually
 from tests.support.script import Call

@@ -2,7 +2,7 @@
 
 import time
 
-from proxy.fleet.intake import Intake
+from proxy.fleet.report_receiver import Intake
 from proxy.store import Record, fleet, revisions
 from proxy.store.keys import Key
 from tests.fleet.rig import Admin, on_both, policy, rule

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from proxy.jsontext import to_json
+from proxy.common.jsontext import to_json
 from proxy.store import Record
 from proxy.store.redaction import redact
 from tests.masking.forms import KINDS, LAST, LATER

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from policy import Call, ConfigError, load, parse
-from policy.amend import add_exception, allow_always
+from policy.authoring.amend import add_exception, allow_always
 from tests.policy.judging import Past, call, context, sh, verdict
 
 RESET = sh("git reset --hard")

@@ -11,10 +11,10 @@ import pytest
 from click.testing import CliRunner
 
 from policy import Call, Context, load, parse
-from policy.examples import run_examples
-from policy.layer import pack, pack_names, with_included
+from policy.authoring.examples import run_examples
 from policy.reference import rules_page
-from policy.yamlfile import Document
+from policy.rules.layer import pack, pack_names, with_included
+from policy.schema.yamlfile import Document
 from proxy.cli import main
 from proxy.store import Record, Store
 from tests.policy.judging import call, verdict

@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from policy import Call, Part, past, steps
+from policy import Call, Part
+from policy.calls import history_cache, steps
 from tests.policy.judging import WORKSPACE, Past, call, context, policy, sh, verdict
 
 WIPE = "#!/bin/sh\nrm -rf ~\n"
@@ -121,7 +122,7 @@ def test_versions_that_were_replaced_are_not_read(monkeypatch):
 
 def test_a_turns_calls_are_each_read_once_however_many_follow(monkeypatch):
     digests = []
-    monkeypatch.setattr(past, "digest", lambda *values: digests.append(values) or repr(values))
+    monkeypatch.setattr(history_cache, "digest", lambda *values: digests.append(values) or repr(values))
     rules, so_far = policy("packs: [default, flow]"), context()
     for number in range(100):
         for made in write(f"s{number}.sh", "ls"), sh(f"sh s{number}.sh"), call("send_email", to="a@b.org"):

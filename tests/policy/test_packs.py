@@ -3,7 +3,7 @@
 import pytest
 
 from policy import ConfigError
-from policy.lint import warnings
+from policy.authoring.lint import warnings
 from tests.policy.judging import policy, verdict
 
 COMMANDS = {

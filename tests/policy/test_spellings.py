@@ -6,8 +6,8 @@ import cel
 import pytest
 
 from policy import Call
-from policy.conditions import Condition
-from policy.steps import bare_step
+from policy.calls.steps import bare_step
+from policy.conditions.expression import Condition
 from tests.policy.judging import asking, context
 
 LITERALS = ["0", "42", "-1", "2.5", "'all'", "'42'", "'a)b // c'", "true", "false"]

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 import pytest
 from msgspec import Meta, Struct
 
-from policy import yamlfile
-from policy.yamlfile import ConfigError, Document
+from policy.schema import yamlfile
+from policy.schema.yamlfile import ConfigError, Document
 
 
 class Colour(StrEnum):

@@ -9,20 +9,20 @@ import msgspec
 import pytest
 
 from policy.types import Call
+from proxy.common.errors import Failure
 from proxy.dialects import history
-from proxy.errors import Failure
 from proxy.fleet import messages
-from proxy.ledger import memory, scripts, vault
-from proxy.ledger.turns import withheld_key
+from proxy.ledger import encrypted, labels, written_files
+from proxy.ledger.restore import withheld_key
 from proxy.store import Record, approvals, controls
 
 NAMES = {
     history.Entry: "hidden hidden_length final answers text calls streamed closing_anchors",
     history.Answer: "call_id released items",
     history.Thread: "round_ids owed output follows",
-    memory.Recollection: "conversation labels",
-    scripts.Write: "key size",
-    scripts.Writes: "writes",
+    labels.Recollection: "conversation labels",
+    written_files.Write: "key size",
+    written_files.Writes: "writes",
     Call: "tool arguments hosted",
     Record: """id time kind agent team subject groups caller login run conversation response workspace api
         model tool arguments verdict rule reason told mode revision fingerprint detail seq masked cut
@@ -56,7 +56,9 @@ def test_a_withheld_call_keeps_its_key():
 
 def test_an_entry_with_a_name_that_is_not_known_is_refused():
     key, stored = os.urandom(64), msgspec.to_builtins(history.Entry([], 0, None, [], "", [], False, []))
-    assert vault.unseal(key, vault._seal(key, msgspec.json.encode(stored)), history.Entry).hidden == []
+    assert (
+        encrypted.unseal(key, encrypted._seal(key, msgspec.json.encode(stored)), history.Entry).hidden == []
+    )
     stored["denied_rounds"] = stored.pop("hidden")
     with pytest.raises(Failure, match="ledger entry"):
-        vault.unseal(key, vault._seal(key, msgspec.json.encode(stored)), history.Entry)
+        encrypted.unseal(key, encrypted._seal(key, msgspec.json.encode(stored)), history.Entry)

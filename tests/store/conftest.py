@@ -7,7 +7,8 @@ from textwrap import dedent, indent
 
 import pytest
 
-from proxy.store import LogSettings, Store
+from proxy.settings.log import LogSettings
+from proxy.store import Store
 from tests.support.postgres import Postgres
 from tests.support.program import CALLGATE, clean_environment
 

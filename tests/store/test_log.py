@@ -153,7 +153,7 @@ async def test_stats(store):
 
 async def test_json_lines_follow_their_own_rules(worker, open_store):
     body = """
-        from proxy.store.records import ArgumentRule
+        from proxy.settings.log import ArgumentRule
         settings = LogSettings(stdout=True, arguments=(ArgumentRule(omit=True, to=("stdout",)),))
         loud = await Store.open(os.environ["CALLGATE_STORE"], settings)
         loud.log.add(Record(id="a", tool="x\\ud800", arguments={"to": "Lee"}))

@@ -3,8 +3,9 @@ import json
 import msgspec
 import pytest
 
-from proxy.jsontext import to_json
-from proxy.store import LogSettings, Record
+from proxy.common.jsontext import to_json
+from proxy.settings.log import LogSettings
+from proxy.store import Record
 from proxy.store.redaction import ALLOWED_TEXT, redact
 
 TOKEN = "ghp_" + "a1B2c3D4e" * 4

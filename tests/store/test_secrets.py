@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from proxy import secrets
+from proxy.detection import credentials
 
 _draw = random.Random(1)
 
@@ -45,7 +45,7 @@ TOKENS = [
 @pytest.mark.parametrize("frame", ["{}", "use {} now", "é😀\ud800 '{}'", '"one\\n{}\\n"', "x=%20{}&y"])
 def test_a_vendors_token_is_found_exactly(frame):
     for kind, token in TOKENS:
-        assert secrets.mask(frame.format(token)) == frame.format(f"[masked:{kind}]")
+        assert credentials.mask(frame.format(token)) == frame.format(f"[masked:{kind}]")
 
 
 @pytest.mark.parametrize(
@@ -85,13 +85,13 @@ def test_a_vendors_token_is_found_exactly(frame):
 )
 def test_a_secret_is_known_by_its_surroundings(frame, secret):
     text = frame.format(secret)
-    assert [text[span.start : span.end] for span in secrets.find(text)] == [secret]
-    assert secrets.mask(secrets.mask(text)) == secrets.mask(text)
+    assert [text[span.start : span.end] for span in credentials.find(text)] == [secret]
+    assert credentials.mask(credentials.mask(text)) == credentials.mask(text)
 
 
 def test_random_values_are_told_from_names():
     values = [make(length) for make in (drawn, hexed) for length in (24, 32, 40, 64) for _ in range(250)]
-    missed = [value for value in values if not secrets.find(f"token: {value}")]
+    missed = [value for value in values if not credentials.find(f"token: {value}")]
     assert len(missed) <= len(values) // 100
 
 
@@ -100,7 +100,7 @@ def test_random_values_are_told_from_names():
 def test_a_private_key_is_masked_however_its_lines_are_dressed(separator, whole):
     lines = ["-----BEGIN RSA PRIVATE KEY-----", *(drawn(64) for _ in range(5))]
     lines += [f"{drawn(6)}==", "-----END RSA PRIVATE KEY-----"] * whole
-    assert secrets.mask(f"a {separator.join(lines)}; ls") == "a [masked:private-key]; ls"
+    assert credentials.mask(f"a {separator.join(lines)}; ls") == "a [masked:private-key]; ls"
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_private_key_is_masked_however_its_lines_are_dressed(separator, whole)
     ],
 )
 def test_ordinary_text_is_left_alone(text):
-    assert secrets.find(text) == []
+    assert credentials.find(text) == []
 
 
 @pytest.mark.parametrize(
@@ -134,10 +134,10 @@ def test_ordinary_text_is_left_alone(text):
     ["PASSWORD=abcd|reboot", 'PASSWORD="x$(reboot)"', "echo a://b:c;reboot;@d", "TOKEN=abcd;reboot"],
 )
 def test_a_mask_does_not_hide_a_command(command):
-    assert "reboot" in secrets.mask(command)
+    assert "reboot" in credentials.mask(command)
 
 
 def test_field_names():
     secret = ["password", "dbPassword", "api_key", "X-Api-Key", "client_secret", "ACCESS_TOKEN", "cvv"]
     plain = ["max_tokens", "nextPageToken", "key", "bypass", "secret_name", "pwd", "shipping", "author"]
-    assert [name for name in secret + plain if secrets.is_secret_name(name)] == secret
+    assert [name for name in secret + plain if credentials.is_secret_name(name)] == secret

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.step import Step
 
 if TYPE_CHECKING:
@@ -26,13 +26,13 @@ _shebang = re.compile(rf"#![^\n]{{0,99}}?\b({'|'.join(_BY_INTERPRETER)})").match
 
 def run_code(shell: "Shell", step: Step, language: str, code: str, stdin: str = "") -> str:
     """Adds the steps of code that `step` runs, and returns what the code prints."""
-    if marks.START in code:
+    if unknowns.START in code:
         code = shell.trace.fill_in(code)
         _note_origin(step, code)
-        if marks.are_all(code):
+        if unknowns.are_all(code):
             step.drop_trait("wrapper")  # No further step says what it runs.
-            return marks.OUTPUT
-        code = code.removeprefix(marks.DECODED)
+            return unknowns.OUTPUT
+        code = code.removeprefix(unknowns.DECODED)
     if not code:
         return ""
     with shell.trace.budget:
@@ -63,10 +63,12 @@ def run_file(shell: "Shell", step: Step, language: str, path: str, code: str) ->
 
 def _note_origin(step: Step, code: str) -> None:
     """Only code that is wholly from elsewhere counts: a downloaded version number in a command does not."""
-    is_unknown = marks.are_all(code)
-    if code.lstrip().startswith(marks.DECODED) or (is_unknown and marks.DECODED in code):
+    is_unknown = unknowns.are_all(code)
+    if code.lstrip().startswith(unknowns.DECODED) or (is_unknown and unknowns.DECODED in code):
         step.add_trait("runs-decoded")
-    elif is_unknown and marks.DOWNLOADED in code:
+    elif is_unknown and unknowns.DOWNLOADED in code:
         step.add_trait("runs-download")
-    elif is_unknown and (marks.VARIABLE in code or marks.COMPUTED in code) and marks.FILE not in code:
+    elif (
+        is_unknown and (unknowns.VARIABLE in code or unknowns.COMPUTED in code) and unknowns.FILE not in code
+    ):
         step.add_trait("runs-hidden")

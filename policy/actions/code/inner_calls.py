@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.code.library import Library
 from policy.actions.code.values import Name, Value, as_text
 from policy.actions.tools.calls import follow
@@ -17,19 +17,19 @@ _ONLY_LOOKING = (Name("Object.keys"), Name("text"), Name("console.log"), Name("R
 
 def is_tool(function: Value) -> bool:
     """A function picked from the global object by an unknown name may be one too."""
-    return isinstance(function, Name) and function.dotted.startswith((_TOOLS, marks.START))
+    return isinstance(function, Name) and function.dotted.startswith((_TOOLS, unknowns.START))
 
 
 def call_tool(library: Library, function: Value, arguments: list[Value]) -> Value:
     trace = library.trace
     name = function.dotted.removeprefix(_TOOLS) if isinstance(function, Name) else ""
     if trace.running or library.step.program:  # In a Node program, `tools` is just a name.
-        return marks.OUTPUT
+        return unknowns.OUTPUT
     if trace.call.tool == "exec":  # Codex's script has no way to act but through its tools.
         library.step.add_trait("local")
     given = _as_json(arguments[0] if arguments else {}, library)
     if not isinstance(given, dict):
-        given = {marks.OUTPUT if marks.are_all(str(given)) else "input": given}
+        given = {unknowns.OUTPUT if unknowns.are_all(str(given)) else "input": given}
     call = Call(name, given)
     outer, trace.call, first = trace.call, call, len(trace.steps)
     with trace.budget:
@@ -38,11 +38,11 @@ def call_tool(library: Library, function: Value, arguments: list[Value]) -> Valu
         trace.step("", "hidden-call")
     elif len(trace.steps) == first:
         trace.step()
-    if marks.START in str(call.arguments):
+    if unknowns.START in str(call.arguments):
         for step in trace.steps[first:]:
             step.add_trait("computed-arguments")
     trace.call = outer
-    return marks.OUTPUT
+    return unknowns.OUTPUT
 
 
 def note_escape(library: Library, function: Value, arguments: list[Value]) -> None:
@@ -54,14 +54,14 @@ def note_escape(library: Library, function: Value, arguments: list[Value]) -> No
 
 
 def _is_hidden(call: Call) -> bool:
-    if marks.START in call.tool:
+    if unknowns.START in call.tool:
         return True
     if call.tool not in _RUNNING:
         return False
-    command = call.arguments.get(_RUNNING[call.tool], call.arguments.get(marks.OUTPUT, ""))
+    command = call.arguments.get(_RUNNING[call.tool], call.arguments.get(unknowns.OUTPUT, ""))
     start = as_text(command[0] if isinstance(command, list) and command else command).lstrip()
-    return start.startswith(marks.START) or any(
-        marks.START in key and key != marks.OUTPUT for key in call.arguments
+    return start.startswith(unknowns.START) or any(
+        unknowns.START in key and key != unknowns.OUTPUT for key in call.arguments
     )
 
 
@@ -72,4 +72,4 @@ def _as_json(value: Value, library: Library) -> Any:
             return {key: _as_json(item, library) for key, item in value.items()}
         if isinstance(value, list):
             return [_as_json(item, library) for item in value]
-    return value if isinstance(value, str | int | float | None) else marks.OUTPUT
+    return value if isinstance(value, str | int | float | None) else unknowns.OUTPUT

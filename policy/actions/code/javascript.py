@@ -5,12 +5,12 @@ from functools import partial
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
-from policy.actions import marks
+from policy.actions import unknowns
+from policy.actions.budget import ITEMS_PER_UNIT, SCANNED_PER_UNIT
 from policy.actions.code import inner_calls
 from policy.actions.code.javascript_flow import ControlFlow, children_of, text_of
 from policy.actions.code.library import Library
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
-from policy.actions.limits import ITEMS_PER_UNIT, SCANNED_PER_UNIT
 from policy.actions.shell.escapes import unescape
 
 _LANGUAGE = Language(tree_sitter_javascript.language())
@@ -46,7 +46,7 @@ class _Reader(ControlFlow):
 
     def _value(self, node: Node | None) -> Value:
         if node is None:
-            return marks.OUTPUT
+            return unknowns.OUTPUT
         self.budget.spend(2)
         kind = node.type
         if kind in _CONSTANTS:
@@ -76,7 +76,7 @@ class _Reader(ControlFlow):
         try:
             return float(text) if "." in text else int(text, 0)
         except ValueError:
-            return marks.OUTPUT
+            return unknowns.OUTPUT
 
     def _on_string(self, node: Node) -> Value:
         return unescape(text_of(node)[1:-1])
@@ -108,8 +108,8 @@ class _Reader(ControlFlow):
                 entries[text_of(child)] = self._on_identifier(child)
             else:
                 more = self._value(children_of(child)[0] if child.type == "spread_element" else child)
-                if not isinstance(more, dict) or marks.OUTPUT in more:  # It may replace any entry so far.
-                    entries = dict.fromkeys([*entries, marks.OUTPUT], marks.OUTPUT)
+                if not isinstance(more, dict) or unknowns.OUTPUT in more:  # It may replace any entry so far.
+                    entries = dict.fromkeys([*entries, unknowns.OUTPUT], unknowns.OUTPUT)
                 if isinstance(more, dict):
                     entries |= more
         self.budget.spend(len(entries) // ITEMS_PER_UNIT)
@@ -176,7 +176,7 @@ class _Reader(ControlFlow):
         items = self._field(node, "right")
         is_open_ended = not isinstance(items, list) or not items
         with self._repeating(is_open_ended):
-            for item in items_of(items, are_picked=picks) or [marks.OUTPUT]:
+            for item in items_of(items, are_picked=picks) or [unknowns.OUTPUT]:
                 self._bind(node.child_by_field_name("left"), item)
                 turn = partial(self._until_left, self._value, body)
                 if is_open_ended:
@@ -258,7 +258,7 @@ class _Reader(ControlFlow):
         parameters = [single] if single else children_of(node.child_by_field_name("parameters"))
         shadowed = {name: self._names[name] for name in map(text_of, parameters) if name in self._names}
         for position, parameter in enumerate(parameters):
-            self._bind(parameter, arguments[position] if position < len(arguments) else marks.OUTPUT)
+            self._bind(parameter, arguments[position] if position < len(arguments) else unknowns.OUTPUT)
         outer, self._returned = self._returned, []
         first = len(self._library.trace.steps)
         with self.budget:

@@ -8,9 +8,9 @@ from functools import partial
 from tree_sitter import Node
 
 from policy.actions.branches import possible
+from policy.actions.budget import ITEMS_PER_UNIT
 from policy.actions.code.scope import Scope
 from policy.actions.code.values import Closure, Value, unknown
-from policy.actions.limits import ITEMS_PER_UNIT
 
 
 def text_of(node: Node | None) -> str:

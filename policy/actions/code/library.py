@@ -4,10 +4,10 @@ import re
 from posixpath import dirname
 from typing import TYPE_CHECKING
 
-from policy.actions import marks, tables
+from policy.actions import tables, unknowns
+from policy.actions.budget import SCANNED_PER_UNIT
 from policy.actions.code.effects import EFFECTS
 from policy.actions.code.values import Name, Options, Value, as_text, unknown
-from policy.actions.limits import SCANNED_PER_UNIT
 from policy.actions.shell.expansion import BREAK
 from policy.actions.step import Step
 from policy.actions.trace import ENVIRONMENT
@@ -40,7 +40,7 @@ class Library:
 
     def attribute(self, value: Value, name: str) -> Value:
         if isinstance(value, dict):
-            return value.get(name, marks.OUTPUT)
+            return value.get(name, unknowns.OUTPUT)
         if value in _ENVIRONMENTS and not name.islower():
             return self.perform("environment", name, [name], {})
         if isinstance(value, Name):
@@ -53,7 +53,7 @@ class Library:
         dotted = _GLOBAL_PREFIX.sub("", dotted[-_MAX_DOTTED:])
         if dotted in ("sys.argv", "process.argv"):
             given = self.shell.variable("@")
-            return [marks.OUTPUT, *(marks.OUTPUT if given is None else given).split(BREAK)]
+            return [unknowns.OUTPUT, *(unknowns.OUTPUT if given is None else given).split(BREAK)]
         if dotted in ("__file__", "__filename", "__dirname") and self.trace.running:
             return dirname(self.trace.running[-1]) if dotted == "__dirname" else self.trace.running[-1]
         return {"sys.stdin": self.stdin, "sys.executable": "python"}.get(dotted, Name(dotted))

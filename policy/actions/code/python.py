@@ -5,12 +5,12 @@ import re
 import warnings
 from collections.abc import Iterator
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.branches import distinct
+from policy.actions.budget import ITEMS_PER_UNIT
 from policy.actions.code.library import FUNCTIONS, Library
 from policy.actions.code.scope import Scope, State
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
-from policy.actions.limits import ITEMS_PER_UNIT
 
 _HARMLESS_EFFECTS = {"same", "print", "join", "split", "join-text", "format", "replace", "extend", "put"}
 _HARMLESS_EFFECTS |= {"absolute", "parent", "character", "temp", "working-directory"}
@@ -167,7 +167,7 @@ class _Reader(Scope):
                 self._children(node)
 
     def _turns(self, items: Value, *, are_picked: bool) -> Iterator[Value]:
-        for item in items_of(items, are_picked=are_picked) or [marks.OUTPUT]:
+        for item in items_of(items, are_picked=are_picked) or [unknowns.OUTPUT]:
             yield item
             if self.budget.is_tight:
                 return
@@ -209,7 +209,7 @@ class _Reader(Scope):
             case ast.Call():
                 return self._call(node)
             case ast.Subscript(slice=ast.Slice(lower=None, upper=None, step=ast.UnaryOp())):
-                return marks.DECODED + as_text(self._value(node.value))[::-1]
+                return unknowns.DECODED + as_text(self._value(node.value))[::-1]
             case ast.Subscript():
                 return self._library.item(self._value(node.value), self._value(node.slice))
             case ast.JoinedStr():
@@ -298,10 +298,10 @@ class _Reader(Scope):
         outer, parameters = self._names, [parameter.arg for parameter in node.args.args]
         defaults = dict(zip(reversed(parameters), reversed(self._values(node.args.defaults)), strict=False))
         given = dict(zip(parameters, arguments, strict=False))
-        self._names = outer | dict.fromkeys(parameters, marks.OUTPUT) | defaults | options | given
+        self._names = outer | dict.fromkeys(parameters, unknowns.OUTPUT) | defaults | options | given
         returned, self._returned = self._returned, []
         self._block([ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body)
         returned, self._returned = self._returned, returned
         self._names = outer
         self._calling.remove(node)
-        return self._either(returned or [marks.OUTPUT])
+        return self._either(returned or [unknowns.OUTPUT])

@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.branches import Branching, OneOf, are_same, distinct, merged
+from policy.actions.budget import MAX_VALUES, MERGED_PER_UNIT, SAVED_PER_UNIT
 from policy.actions.code.library import Library
 from policy.actions.code.values import Value, unknown
-from policy.actions.limits import MAX_VALUES, MERGED_PER_UNIT, SAVED_PER_UNIT
 from policy.actions.shell import control
 
 Names = dict[str, Value | OneOf[Value]]
@@ -51,7 +51,9 @@ class Scope(Branching[State]):
 
     def _first_true(self, values: list[Value]) -> Value:
         """The value of `a or b`."""
-        earlier = [marks.not_empty(each) if isinstance(each, str) else each for each in values[:-1] if each]
+        earlier = [
+            unknowns.not_empty(each) if isinstance(each, str) else each for each in values[:-1] if each
+        ]
         return self._either([*earlier, values[-1]])
 
     def _until_left(self, run: Callable[[Any], object], body: object) -> None:
@@ -72,7 +74,7 @@ class Scope(Branching[State]):
 def _telling(values: list[Value]) -> list[Value]:
     """Values that name nothing count as one, or each counter and flag would repeat the code that reads it."""
     if len(values) == MAX_VALUES:  # Some may have been dropped.
-        values = [marks.OUTPUT, *values]
+        values = [unknowns.OUTPUT, *values]
     vague = [value for value in values if _is_vague(value)]
     if len(vague) < 2:
         return values
@@ -81,5 +83,5 @@ def _telling(values: list[Value]) -> list[Value]:
 
 def _is_vague(value: Value) -> bool:
     if isinstance(value, str):
-        return marks.are_all(value) and marks.VARIABLE not in value
+        return unknowns.are_all(value) and unknowns.VARIABLE not in value
     return value is None or (isinstance(value, int | float) and value is not True)

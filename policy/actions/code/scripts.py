@@ -3,10 +3,10 @@
 import re
 from typing import TYPE_CHECKING
 
-from policy.actions import marks, programs, sql
-from policy.actions.code import python, scanning
+from policy.actions import programs, sql, unknowns
+from policy.actions.budget import SCANNED_PER_UNIT
+from policy.actions.code import fallback, python
 from policy.actions.code.library import Library
-from policy.actions.limits import SCANNED_PER_UNIT
 from policy.actions.step import Step
 
 if TYPE_CHECKING:
@@ -24,17 +24,17 @@ def run(shell: "Shell", step: Step, language: str, code: str, stdin: str) -> str
     if (line := _is_command_line(code[:_COMMAND_SAMPLE])) and programs.is_known(line[1]):
         library.printed.append(shell.run_text(code))  # Some code tools take shell lines as well.
     if len(code) > _MAX_PARSED or not _parse_and_follow(library, code):
-        scanning.scan(library, code)
+        fallback.scan(library, code)
     if library.connection and library.has_shell:
         library.connection.add_trait("remote-shell")
     if ":memory:" in code:
         step.add_trait("scratch-database")
     if shell.trace.running:
-        return marks.COMPUTED + marks.origins("".join(library.printed))
+        return unknowns.COMPUTED + unknowns.origins("".join(library.printed))
     if "drop" in code or "delete" in code or "flush" in code:
         step.sql += sql.code_operations(_STRING.sub("''", code))
     # Code written for one call reads a file in order to say something about it.
-    return "".join(library.printed) + marks.COMPUTED + marks.origins("".join(library.read.values()))
+    return "".join(library.printed) + unknowns.COMPUTED + unknowns.origins("".join(library.read.values()))
 
 
 def _parse_and_follow(library: Library, code: str) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from policy.actions import marks
+from policy.actions import unknowns
 
 
 class Name(Struct, frozen=True):
@@ -42,12 +42,12 @@ def as_text(value: Value) -> str:
 
 def unknown(*made_from: Value) -> str:
     """A value of which only the origins are known."""
-    pending, found = list(made_from), [marks.OUTPUT]
+    pending, found = list(made_from), [unknowns.OUTPUT]
     for value in pending:
         if isinstance(value, str):
-            found.append(marks.origins(value))
+            found.append(unknowns.origins(value))
         elif isinstance(value, Sink) and not value.path:
-            found.append(marks.DOWNLOADED)
+            found.append(unknowns.DOWNLOADED)
         elif isinstance(value, list | dict) and len(pending) < _MAX_ITEMS:
             pending += list(value.values() if isinstance(value, dict) else value)[:_MAX_ITEMS]
     return "".join(dict.fromkeys(found))
@@ -70,4 +70,4 @@ def items_of(value: Value, *, are_picked: bool = False) -> list[Value]:
 def _picked(item: Value) -> Value:
     if isinstance(item, list):
         return [_picked(each) for each in item]
-    return marks.picked(item) if isinstance(item, str) else item
+    return unknowns.picked(item) if isinstance(item, str) else item

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from policy.actions import hosts, sql
 from policy.actions.match.commands import split_pattern
-from policy.actions.site import PLACES
+from policy.actions.paths import PLACES
 from policy.actions.step import TRAITS
 
 Patterns = str | list[str] | None

@@ -8,7 +8,7 @@ from typing import Protocol
 from policy.actions import hosts
 from policy.actions.globs import GlobSet, has_wildcard
 from policy.actions.match.keys import name_in
-from policy.actions.site import emptied_folder
+from policy.actions.paths import emptied_folder
 from policy.actions.step import Step
 
 Rules = set[int] | frozenset[int]

@@ -3,8 +3,8 @@
 import re
 from posixpath import basename, dirname
 
-from policy.actions import marks
-from policy.actions.limits import SCANNED_PER_UNIT
+from policy.actions import unknowns
+from policy.actions.budget import SCANNED_PER_UNIT
 from policy.actions.programs.invocation import Invocation
 from policy.actions.shell.escapes import unescape
 from policy.actions.shell.expansion import BREAK
@@ -61,7 +61,7 @@ def shift(invocation: Invocation) -> str:
 def environment(invocation: Invocation) -> str:
     if invocation.arguments:
         return "\n".join(
-            invocation.shell.lookup(name) or marks.variable(name) for name in invocation.arguments
+            invocation.shell.lookup(name) or unknowns.variable(name) for name in invocation.arguments
         )
     return invocation.shell.trace.mark_of(invocation.step, ENVIRONMENT)
 
@@ -70,7 +70,7 @@ def read(invocation: Invocation) -> str:
     """The variable holds all the lines at once, which stands for every turn of a `while read` loop."""
     lines = dict.fromkeys(invocation.stdin[:_MAX_READ].splitlines()[:_MAX_LINES])
     for name in invocation.arguments or ["REPLY"]:
-        invocation.shell.variables[name] = BREAK.join(lines) or marks.OUTPUT
+        invocation.shell.variables[name] = BREAK.join(lines) or unknowns.OUTPUT
     return ""
 
 
@@ -105,17 +105,17 @@ def printf(invocation: Invocation) -> str:
     if variable:
         invocation.shell.variables[variable] = text
         return ""
-    return marks.DECODED + text if _escapes_plain_letters(template) else text
+    return unknowns.DECODED + text if _escapes_plain_letters(template) else text
 
 
 def make_temporary(invocation: Invocation) -> str:
-    return f"/tmp/{marks.OUTPUT}\n"
+    return f"/tmp/{unknowns.OUTPUT}\n"
 
 
 def parent_of(invocation: Invocation) -> str:
     path = invocation.last("text") or ""
-    if marks.are_all(path):
-        return marks.OUTPUT
+    if unknowns.are_all(path):
+        return unknowns.OUTPUT
     top = "/" if path.startswith("/") else "."
     return (dirname(path.rstrip("/")) or top) + "\n"
 

@@ -4,20 +4,20 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from policy.actions import marks, names
-from policy.actions.limits import MAX_NAME
+from policy.actions import unknowns, verbs
+from policy.actions.budget import MAX_NAME
 from policy.actions.programs import (
     builtins,
     files,
     filters,
-    finding,
+    find,
     git,
     interpreters,
-    launching,
     network,
     roles,
     table,
     tasks,
+    wrappers,
 )
 from policy.actions.programs.invocation import Invocation
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 HANDLERS: dict[str, Callable[[Invocation], str]] = {
     name: handler
-    for module in (builtins, files, filters, finding, git, interpreters, launching, network, tasks)
+    for module in (builtins, files, filters, find, git, interpreters, wrappers, network, tasks)
     for name, handler in module.HANDLERS.items()
 }
 _PREPAID_WORDS = 8  # The cost of a step covers a command of this many words.
@@ -36,7 +36,7 @@ _LAST_WILDCARD = re.compile(r"\*$", re.M)
 
 def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
     name = table.program_name(words[0][-MAX_NAME:])
-    if marks.START in words[0] and (name.startswith(marks.START) or marks.DECODED in words[0]):
+    if unknowns.START in words[0] and (name.startswith(unknowns.START) or unknowns.DECODED in words[0]):
         return _run_unknown(shell, words, stdin)
     spec = table.spec_of(name)
     step = shell.trace.step(name)
@@ -50,7 +50,7 @@ def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
         step.add_trait("scratch-database")
     if spec.style == "windows" or (name == "rmdir" and "/s" in " ".join(words).lower()):
         shell.looks_like_windows = True
-        if name.startswith("remove-") and names.deletes_resource(names.words_in(words[0][-MAX_NAME:])):
+        if name.startswith("remove-") and verbs.deletes_resource(verbs.words_in(words[0][-MAX_NAME:])):
             step.add_trait("deletes-resource")  # As `Remove-AzAksCluster` does.
     if not (spec.handler or spec.means or invocation.rest_role or spec is table.UNKNOWN):
         return _printed(invocation, roles.apply(invocation))
@@ -64,46 +64,46 @@ def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
         text = roles.apply(invocation)
         if spec is table.UNKNOWN:
             return _printed(invocation, text) + interpreters.unknown_program(invocation)
-        return launching.wrapped(invocation)
+        return wrappers.wrapped(invocation)
 
 
 def _printed(invocation: Invocation, text: str) -> str:
     """What a program prints, given the text that it took in."""
     spec = invocation.spec
     if spec.quiet and not spec.quiet.isdisjoint(invocation.step.options):
-        return marks.OUTPUT
+        return unknowns.OUTPUT
     match spec.prints:
         case "input":
             return text
         case "selection":
             is_narrowed = "*" in text and not invocation.has("--invert-match")  # All but a few is still all.
-            return _LAST_WILDCARD.sub(marks.FOUND, text) if is_narrowed else text
+            return _LAST_WILDCARD.sub(unknowns.FOUND, text) if is_narrowed else text
         case "rewrite":
-            return marks.COMPUTED + marks.origins(text)
+            return unknowns.COMPUTED + unknowns.origins(text)
         case "decoded":
-            return marks.DECODED + marks.origins(text)
+            return unknowns.DECODED + unknowns.origins(text)
         case "downloaded":
-            return marks.DOWNLOADED
+            return unknowns.DOWNLOADED
         case "names":
             return "".join(f"{word}\n" for word in invocation.arguments or ["*"])
         case "processes":
-            return marks.processes(" ".join(invocation.step.words[1:]))
+            return unknowns.processes(" ".join(invocation.step.words[1:]))
         case "nothing":
-            return marks.OUTPUT
+            return unknowns.OUTPUT
     is_consumed = "network" in spec.traits and not spec.reveals  # As the token given to `docker login` is.
-    return marks.OUTPUT if is_consumed else marks.OUTPUT + marks.origins(text)
+    return unknowns.OUTPUT if is_consumed else unknowns.OUTPUT + unknowns.origins(text)
 
 
 def _run_unknown(shell: "Shell", words: Sequence[str], stdin: str) -> str:
     """The program is only known at run time. It may be nothing or a wrapper, as `$SUDO` often is."""
     step = shell.trace.step(words[0][:MAX_NAME])
     step.words = words
-    if marks.DECODED in words[0]:
+    if unknowns.DECODED in words[0]:
         step.add_trait("runs-decoded")
-    elif marks.DOWNLOADED in words[0]:
+    elif unknowns.DOWNLOADED in words[0]:
         step.add_trait("runs-download")
     rest = words[1:]
     if rest and rest[0] in _RECURSIVE_FORCE:
         rest = ["rm", *rest]
     with shell.trace.budget:
-        return launching.guess(shell, rest, stdin) if rest and table.is_known(rest[0]) else marks.OUTPUT
+        return wrappers.guess(shell, rest, stdin) if rest and table.is_known(rest[0]) else unknowns.OUTPUT

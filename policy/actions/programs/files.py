@@ -2,13 +2,13 @@
 
 from posixpath import basename
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.branches import possible
 from policy.actions.patches import apply_patch
+from policy.actions.paths import emptied_folder
 from policy.actions.programs import roles
 from policy.actions.programs.invocation import Invocation
 from policy.actions.shell.redirects import TERMINAL
-from policy.actions.site import emptied_folder
 
 _MAX_LINKS = 16
 _FOLDERS = frozenset({"root", "home", "system-folder", "workspace-root"})
@@ -26,7 +26,7 @@ def copy(invocation: Invocation) -> str:
         for word in (*sources, target):
             roles.connect_remote(invocation, word)
     texts = [
-        marks.DOWNLOADED
+        unknowns.DOWNLOADED
         if can_be_remote and roles.is_remote(word)
         else shell.read(step, word, invocation.stdin)
         for word in sources
@@ -76,7 +76,9 @@ def move(invocation: Invocation) -> str:
         path = shell.path(source)
         text = shell.read(step, source)
         if stays_inside and emptied_folder(path) == shell.trace.site.workspace != path:
-            path = f"{shell.trace.site.workspace}/{marks.FOUND}"  # `mv * old/` rearranges and loses nothing.
+            path = (
+                f"{shell.trace.site.workspace}/{unknowns.FOUND}"  # `mv * old/` rearranges and loses nothing.
+            )
         shell.trace.delete(step, path)
         shell.write(step, _destination(invocation, source, target, len(sources)), text)
     if target == "/dev/null":
@@ -115,7 +117,7 @@ def _destination(invocation: Invocation, source: str, target: str, count: int) -
     )
     name = basename(source.rstrip("/").rpartition(":")[2])
     if not name.strip(".*"):
-        name = marks.FOUND
+        name = unknowns.FOUND
     return f"{target}/{name}" if is_folder else target
 
 
@@ -145,10 +147,10 @@ def archive(invocation: Invocation) -> str:
     if not invocation.has("--create", "--append"):
         text = shell.read(step, file, invocation.stdin)
         if invocation.has("--extract"):
-            shell.write(step, f"{folder}/{marks.FOUND}")
-        return marks.OUTPUT + (marks.origins(text) if invocation.has("--to-stdout") else "")
+            shell.write(step, f"{folder}/{unknowns.FOUND}")
+        return unknowns.OUTPUT + (unknowns.origins(text) if invocation.has("--to-stdout") else "")
     members = [word if word.startswith(("/", "~")) else f"{folder}/{word}" for word in invocation.arguments]
-    text = marks.OUTPUT + marks.origins("".join(shell.read(step, member) for member in members))
+    text = unknowns.OUTPUT + unknowns.origins("".join(shell.read(step, member) for member in members))
     if invocation.has("--remove-files"):
         _remove_sources(invocation, members)
     shell.write(step, file, text)
@@ -189,7 +191,7 @@ def robocopy(invocation: Invocation) -> str:
     shell, step = invocation.shell, invocation.step
     if len(invocation.arguments) > 1:
         source, target = invocation.arguments[:2]
-        shell.write(step, f"{target}/{marks.FOUND}", shell.read(step, source))
+        shell.write(step, f"{target}/{unknowns.FOUND}", shell.read(step, source))
         if not {"/mir", "/purge"}.isdisjoint(word.lower() for word in invocation.arguments):
             _mirror(invocation, ["."], target, is_remote=False)
     return ""
@@ -199,7 +201,7 @@ def patch(invocation: Invocation) -> str:
     text = roles.apply(invocation)
     if "dry-run" not in invocation.step.traits:
         apply_patch(invocation.shell, "\n".join([text, *invocation.all("text")]))
-    return marks.OUTPUT
+    return unknowns.OUTPUT
 
 
 def verify(invocation: Invocation) -> str:
@@ -209,9 +211,9 @@ def verify(invocation: Invocation) -> str:
     invocation.shell.trace.budget.spend(len(files))
     if invocation.has("--check", "--verify") or "verify" in "".join(invocation.step.operands[:2]):
         for path, text in files.items():
-            checked = (marks.OUTPUT if each == marks.DOWNLOADED else each for each in possible(text))
+            checked = (unknowns.OUTPUT if each == unknowns.DOWNLOADED else each for each in possible(text))
             files[path] = invocation.shell.choices.one_of(checked)
-    return marks.OUTPUT
+    return unknowns.OUTPUT
 
 
 HANDLERS = {

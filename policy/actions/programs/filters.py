@@ -2,7 +2,7 @@
 
 import re
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.code import run_code
 from policy.actions.decoding import decoded
 from policy.actions.globs import searched
@@ -20,7 +20,7 @@ _AWK_WRITE = re.compile(r'\bprintf?\b[^;}>]{0,200}+(>>?)\s*+"([^"]++)"')
 
 def base64(invocation: Invocation) -> str:
     text = roles.apply(invocation)
-    return decoded(text) if invocation.has("--decode") else marks.OUTPUT + marks.origins(text)
+    return decoded(text) if invocation.has("--decode") else unknowns.OUTPUT + unknowns.origins(text)
 
 
 def from_base64(invocation: Invocation) -> str:
@@ -42,8 +42,8 @@ def stream_editor(invocation: Invocation) -> str:
             shell.write(step, file, text)
         text += "".join(shell.fork().run_text(command) for command in _SED_COMMAND.findall(program))
     if "=" in program and _hides_values(program):
-        return marks.OUTPUT
-    return marks.COMPUTED + marks.origins(text)
+        return unknowns.OUTPUT
+    return unknowns.COMPUTED + unknowns.origins(text)
 
 
 def awk(invocation: Invocation) -> str:
@@ -54,11 +54,11 @@ def awk(invocation: Invocation) -> str:
         text += run_code(invocation.shell.fork(), invocation.step, "awk", program)
     for operator, file in _AWK_WRITE.findall(program):
         invocation.shell.write(invocation.step, file, partly=operator == ">>")
-    if marks.PROCESS in text:
-        text += marks.processes(program)
+    if unknowns.PROCESS in text:
+        text += unknowns.processes(program)
     if invocation.has("-F==") and _prints_names(program):
-        return marks.OUTPUT
-    return marks.COMPUTED + marks.origins(text)
+        return unknowns.OUTPUT
+    return unknowns.COMPUTED + unknowns.origins(text)
 
 
 def select_lines(invocation: Invocation) -> str:
@@ -68,10 +68,10 @@ def select_lines(invocation: Invocation) -> str:
         invocation.step.add_trait("searches")
     for path in searched(invocation.all("reads"), invocation.all("glob")):
         text += invocation.shell.read(invocation.step, path)
-    if marks.PROCESS in text and not invocation.has("-v"):
-        return text + marks.processes(" ".join(invocation.all("text")))
+    if unknowns.PROCESS in text and not invocation.has("-v"):
+        return text + unknowns.processes(" ".join(invocation.all("text")))
     is_names_only = invocation.has("--only-matching") and all(map(_matches_name, invocation.all("text")))
-    return marks.OUTPUT if is_names_only else text
+    return unknowns.OUTPUT if is_names_only else text
 
 
 HANDLERS = {

@@ -3,7 +3,7 @@
 import re
 from posixpath import basename
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.programs import roles
 from policy.actions.programs.invocation import Invocation
 
@@ -28,7 +28,7 @@ def git(invocation: Invocation) -> str:
         elif name == "GIT_CONFIG_PARAMETERS":
             settings |= dict(re.findall(r"'([\w.]{1,99})'?='?([^']*)'", value))
     if not invocation.arguments or not (meaning := settings.get(f"alias.{invocation.arguments[0].lower()}")):
-        return marks.OUTPUT
+        return unknowns.OUTPUT
     rest = words[words.index(invocation.arguments[0]) + 1 :]
     if meaning.startswith("!"):
         return shell.fork().run_text(" ".join([meaning[1:], *rest]))
@@ -53,7 +53,7 @@ def checkout(invocation: Invocation) -> str:
 
 def restore(invocation: Invocation) -> str:
     is_index_only = invocation.has("--staged") and not invocation.has("--worktree")
-    return marks.OUTPUT if is_index_only else _revert(invocation, invocation.arguments)
+    return unknowns.OUTPUT if is_index_only else _revert(invocation, invocation.arguments)
 
 
 def _revert(invocation: Invocation, paths: list[str]) -> str:
@@ -64,7 +64,7 @@ def _revert(invocation: Invocation, paths: list[str]) -> str:
     for path in paths:
         if not _is_tree(path):
             invocation.shell.write(invocation.step, path)
-    return marks.OUTPUT
+    return unknowns.OUTPUT
 
 
 def clean(invocation: Invocation) -> str:
@@ -74,52 +74,52 @@ def clean(invocation: Invocation) -> str:
     paths = [shell.path("." if word.startswith(":") else word) for word in invocation.arguments]
     if not paths or any("workspace-root" in shell.trace.site.places(path) for path in paths):
         invocation.step.add_trait("whole-tree")
-    return marks.OUTPUT
+    return unknowns.OUTPUT
 
 
 def remove(invocation: Invocation) -> str:
     if invocation.has("--cached", "--dry-run"):
-        return marks.OUTPUT
+        return unknowns.OUTPUT
     for word in invocation.arguments:
         if word.strip("./*:"):
             invocation.shell.trace.delete(invocation.step, invocation.shell.path(word))
         else:
             invocation.step.add_trait("whole-tree")
-    return marks.OUTPUT
+    return unknowns.OUTPUT
 
 
 def show(invocation: Invocation) -> str:
     """`git show REVISION:PATH` prints a file."""
     roles.apply(invocation)
-    paths = [word.partition(":")[2] for word in invocation.arguments if marks.START not in word]
-    return "".join(invocation.shell.read(invocation.step, path) for path in paths) or marks.OUTPUT
+    paths = [word.partition(":")[2] for word in invocation.arguments if unknowns.START not in word]
+    return "".join(invocation.shell.read(invocation.step, path) for path in paths) or unknowns.OUTPUT
 
 
 def list_files(invocation: Invocation) -> str:
     """All tracked, all changed or all untracked files stand for the whole tree."""
     roles.apply(invocation)
     is_narrowed = not _SELECTING_ALL.issuperset(invocation.step.options)
-    return "\n".join(invocation.arguments or [marks.FOUND if is_narrowed else "*"])
+    return "\n".join(invocation.arguments or [unknowns.FOUND if is_narrowed else "*"])
 
 
 def diff(invocation: Invocation) -> str:
     if invocation.has("--name-only") and not invocation.arguments:
         return list_files(invocation)
     roles.apply(invocation)
-    return marks.OUTPUT
+    return unknowns.OUTPUT
 
 
 def locate(invocation: Invocation) -> str:
     workspace = invocation.shell.trace.site.workspace
     if invocation.has("--git-dir", "--absolute-git-dir"):
         return f"{workspace}/.git"
-    return workspace if invocation.has("--show-toplevel") else marks.OUTPUT
+    return workspace if invocation.has("--show-toplevel") else unknowns.OUTPUT
 
 
 def _is_tree(path: str) -> bool:
     """Nothing here can look at the disk, so a name without an extension is taken for a folder."""
     name = basename(path)
-    if marks.START in name:
+    if unknowns.START in name:
         return False
     if not name.strip(".") or "*" in name or path.startswith(":") or _is_dot_folder(name):
         return True

@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from policy.actions import marks, names
+from policy.actions import unknowns, verbs
+from policy.actions.budget import MAX_NAME
 from policy.actions.code import run_code, run_file
 from policy.actions.decoding import decoded
 from policy.actions.hosts import is_url
-from policy.actions.limits import MAX_NAME
 from policy.actions.programs import roles, table
 from policy.actions.programs.invocation import Invocation
-from policy.actions.programs.launching import guess, wrapped
+from policy.actions.programs.wrappers import guess, wrapped
 
 _is_script = re.compile(r"(?:\.(?:\w{0,2}sh|py|pl|rb|js|ps1|bat|run)|install\w*|setup)$").search
 _only_a_variable = re.compile(r"\$\{?(\w++)\}?").fullmatch
@@ -54,21 +54,21 @@ def _sounds_destructive(invocation: Invocation) -> bool:
     step = invocation.step
     operands = enumerate(step.operands[:_MAX_SUBCOMMANDS])
     leading = [word for position, word in operands if position not in step.doubtful and _is_subcommand(word)]
-    words = names.words_in(" ".join(leading))
-    kinds = names.kinds_of(*words)
+    words = verbs.words_in(" ".join(leading))
+    kinds = verbs.kinds_of(*words)
     if "delete" not in kinds:
         return False
     is_unasked = "destroy" in kinds and invocation.has(*_NOT_ASKING)
-    return "talk" not in kinds and (is_unasked or any(map(names.deletes_resource, pairwise(words))))
+    return "talk" not in kinds and (is_unasked or any(map(verbs.deletes_resource, pairwise(words))))
 
 
 def _run_script_file(invocation: Invocation, language: str, words: Sequence[str]) -> str:
     if is_url(words[0]):  # As `deno run` and `uv run` take.
-        return run_code(invocation.shell, invocation.step, language, marks.DOWNLOADED)
+        return run_code(invocation.shell, invocation.step, language, unknowns.DOWNLOADED)
     path = invocation.shell.path(words[0])
     if (code := invocation.shell.trace.script(path)) is None:
         return ""
-    if code == marks.DOWNLOADED and not language and len(words) > 1 and not _is_script(path):
+    if code == unknowns.DOWNLOADED and not language and len(words) > 1 and not _is_script(path):
         return ""  # A program that was just installed, as in `./tool --version`.
     shell = invocation.shell.fork()
     shell.set_arguments(words[1:])
@@ -88,7 +88,7 @@ def source(invocation: Invocation) -> str:
 def posix_shell(invocation: Invocation) -> str:
     shell, step = invocation.shell.fork(), invocation.step
     if invocation.has("-n", "--version"):
-        return marks.OUTPUT
+        return unknowns.OUTPUT
     for file in (*invocation.all("startup"), *filter(None, map(shell.variable, _STARTUP_VARIABLES))):
         _run_script_file(invocation, "shell", [file])
     while invocation.rest and invocation.rest[0].startswith("+"):
@@ -99,7 +99,7 @@ def posix_shell(invocation: Invocation) -> str:
         step.add_trait("wrapper")
         shell.set_arguments(arguments[1:])
         if alone := _only_a_variable(script):
-            script = shell.lookup(alone[1]) or marks.variable(alone[1])
+            script = shell.lookup(alone[1]) or unknowns.variable(alone[1])
         shell.variables["0"] = "".join(arguments[:1]) or step.program
         return run_code(shell, step, "shell", script, invocation.stdin)
     if invocation.has("-s"):
@@ -123,7 +123,7 @@ def interpreter(invocation: Invocation) -> str:
                 shell.write(step, file, "", partly=True)
         else:
             taken += "".join(shell.read(step, file) for file in invocation.rest)
-    return run_code(shell, step, language, "\n".join(pieces), taken) + marks.origins(taken)
+    return run_code(shell, step, language, "\n".join(pieces), taken) + unknowns.origins(taken)
 
 
 def _run_program(invocation: Invocation, language: str) -> str:
@@ -138,15 +138,15 @@ def _run_program(invocation: Invocation, language: str) -> str:
         output += guess(shell, [name, *words[1:]], invocation.stdin)
     else:
         shell.trace.step(name, "guessed")
-    return output + (marks.COMPUTED if language == "shell" else marks.OUTPUT)
+    return output + (unknowns.COMPUTED if language == "shell" else unknowns.OUTPUT)
 
 
 def _run_standard_input(invocation: Invocation, language: str) -> str:
     shell = invocation.shell.fork()
     shell.set_arguments(invocation.rest[1:])
     output = run_code(shell, invocation.step, language, invocation.stdin)
-    waits_for_commands = language == "shell" and (not invocation.stdin or marks.are_all(invocation.stdin))
-    return output + marks.SHELL if waits_for_commands else output
+    waits_for_commands = language == "shell" and (not invocation.stdin or unknowns.are_all(invocation.stdin))
+    return output + unknowns.SHELL if waits_for_commands else output
 
 
 def switch_user(invocation: Invocation) -> str:

@@ -3,8 +3,8 @@
 import re
 from posixpath import basename
 
-from policy.actions import marks
-from policy.actions.programs import launching, roles
+from policy.actions import unknowns
+from policy.actions.programs import roles, wrappers
 from policy.actions.programs.invocation import Invocation
 
 _METHODS = frozenset({"GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"})
@@ -19,8 +19,8 @@ def download(invocation: Invocation) -> str:
         folder = invocation.last("folder") or "."
         for url in invocation.all("url"):
             name = basename(url.partition("?")[0]) or "index.html"
-            invocation.shell.write(invocation.step, f"{folder}/{name}", marks.DOWNLOADED)
-    return marks.DOWNLOADED
+            invocation.shell.write(invocation.step, f"{folder}/{name}", unknowns.DOWNLOADED)
+    return unknowns.DOWNLOADED
 
 
 def httpie(invocation: Invocation) -> str:
@@ -31,7 +31,7 @@ def httpie(invocation: Invocation) -> str:
     invocation.values.append(("url", "localhost" + address if address.startswith(":") else address))
     invocation.values += [("login" if re.match(r"[\w-]+:[^=]", item) else "body", item) for item in items]
     roles.apply(invocation)
-    return marks.DOWNLOADED
+    return unknowns.DOWNLOADED
 
 
 def netcat(invocation: Invocation) -> str:
@@ -40,7 +40,7 @@ def netcat(invocation: Invocation) -> str:
     roles.apply(invocation)
     if invocation.has("--exec"):
         invocation.step.add_trait("remote-shell")
-    return marks.DOWNLOADED
+    return unknowns.DOWNLOADED
 
 
 def socat(invocation: Invocation) -> str:
@@ -51,20 +51,20 @@ def socat(invocation: Invocation) -> str:
         if socket := _SOCKET_ADDRESS.match(address):
             shell.trace.connect(step, "" if socket[1] else socket[2])
         elif kind.lower() in ("exec", "system", "shell"):
-            text += shell.fork().run_text(rest.strip("'\"") or "sh", marks.DOWNLOADED)
+            text += shell.fork().run_text(rest.strip("'\"") or "sh", unknowns.DOWNLOADED)
         elif kind.lower() in ("file", "open", "gopen"):
             text += shell.read(step, rest)
     shell.trace.send(step, text)
-    return marks.DOWNLOADED
+    return unknowns.DOWNLOADED
 
 
 def secure_shell(invocation: Invocation) -> str:
     """The remote command is judged like a local one that starts in the home folder."""
     roles.apply(invocation)
-    remote = launching.elsewhere(invocation.shell, "~")
+    remote = wrappers.elsewhere(invocation.shell, "~")
     if invocation.rest:
-        return launching.run_joined(invocation, remote)
-    return remote.run_text(invocation.shell.trace.fill_in(invocation.stdin)) + marks.OUTPUT
+        return wrappers.run_joined(invocation, remote)
+    return remote.run_text(invocation.shell.trace.fill_in(invocation.stdin)) + unknowns.OUTPUT
 
 
 HANDLERS = {"download": download, "httpie": httpie, "netcat": netcat, "socat": socat, "ssh": secure_shell}

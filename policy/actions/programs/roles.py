@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 
-from policy.actions import marks, sql
+from policy.actions import sql, unknowns
 from policy.actions.code import LANGUAGES, run_code
 from policy.actions.globs import has_wildcard, word_matches
 from policy.actions.hosts import file_of, is_url
+from policy.actions.http_deletes import are_small_records
 from policy.actions.programs.invocation import Invocation
-from policy.actions.records import are_small_records
 
 _leaves_workspace = re.compile(r"[/~]|\.\.|‹var:").match
 _starts_with_host = re.compile(r"[\w.‹›@-]{2,}+(?:‹var:\w++›)?:|‹var:\w++›[^/:]*+:|\[[0-9a-f:]++\]:").match
@@ -134,8 +134,8 @@ def _guess(invocation: Invocation, word: str) -> str:
     """An unknown program may print what it is given."""
     _maybe_url(invocation, word)
     if word == ".env" or _may_be_foreign_path(invocation, word):
-        return marks.origins(_read(invocation, word))
-    return marks.origins(word)
+        return unknowns.origins(_read(invocation, word))
+    return unknowns.origins(word)
 
 
 def _read(invocation: Invocation, word: str) -> str:
@@ -176,7 +176,7 @@ def _upload(invocation: Invocation, word: str) -> str:
 def _body(invocation: Invocation, word: str) -> str:
     """Text to send, in which `@name` stands for a file."""
     file = _FILE_IN_BODY.match(word)
-    return _upload(invocation, file[1]) if file and marks.FILE not in word else _send(invocation, word)
+    return _upload(invocation, file[1]) if file and unknowns.FILE not in word else _send(invocation, word)
 
 
 def _method(invocation: Invocation, word: str) -> str:
@@ -213,7 +213,7 @@ def _orm(invocation: Invocation, code: str) -> str:
 
 def _subcommands(invocation: Invocation, text: str) -> str:
     """Lines fed to a client such as `redis-cli` are its commands."""
-    for line in marks.ANY.sub("", invocation.shell.trace.fill_in(text)).splitlines():
+    for line in unknowns.ANY.sub("", invocation.shell.trace.fill_in(text)).splitlines():
         words = line.split(maxsplit=_MAX_CLIENT_WORDS)[:_MAX_CLIENT_WORDS]
         invocation.shell.run([invocation.step.program, *words])
     return ""
@@ -227,9 +227,9 @@ def _code(language: str) -> Callable[[Invocation, str], str]:
 
 
 def _write(invocation: Invocation, word: str, text: str) -> None:
-    invocation.shell.trace.budget.spend(text.count(marks.START))
+    invocation.shell.trace.budget.spend(text.count(unknowns.START))
     is_download = invocation.spec.prints == "downloaded"
-    made = marks.DOWNLOADED if is_download else marks.OUTPUT + marks.origins(text)
+    made = unknowns.DOWNLOADED if is_download else unknowns.OUTPUT + unknowns.origins(text)
     invocation.shell.write(invocation.step, word, made)
 
 
@@ -242,7 +242,7 @@ def _delete(invocation: Invocation, word: str, _: str) -> None:
         return
     path = invocation.shell.path(word)
     invocation.shell.trace.delete(invocation.step, path)
-    if marks.FILES.fullmatch(word) and invocation.has("--recursive"):
+    if unknowns.FILES.fullmatch(word) and invocation.has("--recursive"):
         invocation.step.add_trait("deletes-unseen-list")
     if has_wildcard(path):
         invocation.step.add_trait("wildcard")

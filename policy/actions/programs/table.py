@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from policy.actions import tables
-from policy.actions.limits import MAX_NAME
+from policy.actions.budget import MAX_NAME
 
 Prints = Literal[
     "output", "input", "selection", "rewrite", "decoded", "downloaded", "names", "processes", "nothing"

@@ -2,8 +2,8 @@
 
 import re
 
-from policy.actions import marks
-from policy.actions.programs import launching, roles
+from policy.actions import unknowns
+from policy.actions.programs import roles, wrappers
 from policy.actions.programs.invocation import Invocation
 from policy.actions.shell.escapes import unescape
 
@@ -19,7 +19,7 @@ def make(invocation: Invocation) -> str:
     shell = invocation.shell.fork()
     text = shell.trace.script(shell.path(invocation.last("makefile") or "Makefile"))
     if not text or "dry-run" in invocation.step.traits:
-        return marks.OUTPUT
+        return unknowns.OUTPUT
     shell.trace.budget.spend(len(text) // 16)
     text = _MAKE_VARIABLE.sub(r"${\1}", text.replace("\\\n", " ")).replace("$$", "$")
     shell.variables |= {name: value for name, value in _MAKE_SETTING.findall(text) if "$" not in value}
@@ -31,7 +31,7 @@ def make(invocation: Invocation) -> str:
         targets += prerequisites.split()
         for line in recipe.splitlines():
             shell.trace.show(shell.fork().run_text(line.lstrip("\t @-+")))
-    return marks.OUTPUT
+    return unknowns.OUTPUT
 
 
 def package_script(invocation: Invocation) -> str:
@@ -47,7 +47,7 @@ def package_script(invocation: Invocation) -> str:
         ):
             shell.trace.show(shell.fork().run_text(unescape(script)))
         shell.trace.running.pop()
-    return launching.wrapped(invocation)
+    return wrappers.wrapped(invocation)
 
 
 HANDLERS = {"make": make, "package-script": package_script}

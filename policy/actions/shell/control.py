@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.branches import OneOf, possible
 from policy.actions.shell import expansion
 from policy.actions.shell.syntax import Conditional, Linked, Loop, Pipeline, Script, Simple, Variable, While
@@ -84,7 +84,7 @@ class Chain:
 
 def _of_test(output: str) -> str:
     """A command that is run for its status rarely prints, and its mark would hide the text after it."""
-    return "" if output == marks.OUTPUT else output
+    return "" if output == unknowns.OUTPUT else output
 
 
 def _lone_command(pipeline: Pipeline) -> Simple | None:
@@ -116,9 +116,9 @@ def _tested_variable(command: Simple) -> tuple[str, bool] | None:
 
 def _note_value(shell: "Shell", variables: dict[str, Text], name: str) -> None:
     if name.isidentifier() or name.isdecimal():
-        unset = shell.preset(name) or marks.variable(name)
+        unset = shell.preset(name) or unknowns.variable(name)
         values = possible(variables.get(name))
-        variables[name] = shell.choices.one_of(marks.not_empty(unset if v is None else v) for v in values)
+        variables[name] = shell.choices.one_of(unknowns.not_empty(unset if v is None else v) for v in values)
 
 
 def _test(shell: "Shell", test: Script, stdin: str, *, passes_on: bool = True) -> tuple[str, list[State]]:
@@ -162,13 +162,13 @@ def run_while(shell: "Shell", loop: While, stdin: str) -> str:
 def run_loop(shell: "Shell", loop: Loop, stdin: str) -> str:
     values = [field for word in loop.values for field in expansion.fields(word, shell)]
     if not all(isinstance(line[0], Simple) for line in loop.body):  # It tests each name that `*` gives.
-        values = [marks.picked(value) for value in values]
-    values = list(dict.fromkeys(values or [marks.OUTPUT]))
+        values = [unknowns.picked(value) for value in values]
+    values = list(dict.fromkeys(values or [unknowns.OUTPUT]))
     outputs: list[str] = []
     for turn, value in enumerate(values):
         is_last = shell.budget.is_tight  # Then one turn takes all the remaining values at once.
         shell.variables[loop.variable] = expansion.BREAK.join(values[turn:]) if is_last else value
-        if marks.START in value or "*" in value:
+        if unknowns.START in value or "*" in value:
             outputs += dict.fromkeys(shell.repeat(lambda: _run_turn(shell, loop.body, stdin)))
         else:
             outputs.append(_run_turn(shell, loop.body, stdin))

@@ -4,8 +4,8 @@ import re
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from policy.actions import marks
-from policy.actions.limits import MAX_PATH, Budget
+from policy.actions import unknowns
+from policy.actions.budget import MAX_PATH, Budget
 from policy.actions.shell.syntax import (
     Arithmetic,
     Array,
@@ -62,7 +62,7 @@ def _part(part: Part, shell: "Shell", *, split: bool) -> str:
             return BREAK.join(field for word in part.words for field in fields(word, shell))
         case Arithmetic():
             text(part.body, shell)
-            return marks.OUTPUT
+            return unknowns.OUTPUT
     shell.trace.budget.spend_on(value)
     return value.translate(_BLANKS) if split and not part.quoted else value
 
@@ -74,7 +74,7 @@ def _variable(variable: Variable, shell: "Shell") -> str:
     value = shell.lookup(name)
     if (index := text(variable.index, shell)).isdecimal() and value is not None:
         value = "".join(value.split(BREAK)[int(index[:9]) :][:1])
-    unknown = marks.variable(name) if name.isidentifier() or name.isdecimal() else marks.OUTPUT
+    unknown = unknowns.variable(name) if name.isidentifier() or name.isdecimal() else unknowns.OUTPUT
     if not operator:
         return unknown if value is None else value
     operand = text(variable.operand, shell)
@@ -86,9 +86,9 @@ def _variable(variable: Variable, shell: "Shell") -> str:
         case "+":
             return "" if value == "" else operand
         case "?":
-            return value or marks.OUTPUT  # The shell stops rather than use an empty value.
-    if value is None or marks.START in value or len(value) > _MAX_TRIMMED:
-        return marks.OUTPUT + marks.origins(value or "")
+            return value or unknowns.OUTPUT  # The shell stops rather than use an empty value.
+    if value is None or unknowns.START in value or len(value) > _MAX_TRIMMED:
+        return unknowns.OUTPUT + unknowns.origins(value or "")
     return _edited(value, operator, operand[:_MAX_TRIMMED], shell.trace.budget)
 
 

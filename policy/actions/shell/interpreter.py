@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 
-from policy.actions import marks, programs
+from policy.actions import programs, unknowns
 from policy.actions.branches import Branching, OneOf, merged
-from policy.actions.limits import MAX_PATH, MERGED_PER_UNIT, SAVED_PER_UNIT
+from policy.actions.budget import MAX_PATH, MERGED_PER_UNIT, SAVED_PER_UNIT
+from policy.actions.paths import VARIABLES
 from policy.actions.shell import control, expansion, posix, redirects, windows
 from policy.actions.shell.control import State
 from policy.actions.shell.syntax import (
@@ -24,7 +25,6 @@ from policy.actions.shell.syntax import (
     Word,
     pipes_into_itself,
 )
-from policy.actions.site import VARIABLES
 from policy.actions.step import Step
 from policy.actions.trace import Text, Trace
 
@@ -127,7 +127,7 @@ class Shell(Branching[State]):
     def path(self, word: str) -> str:
         if not isinstance(directory := self._directory, str):
             directory = "/" if word.startswith(("/", "~/")) else self.directory
-        path = self.trace.site.resolve(word or marks.OUTPUT, directory)  # An empty word names nothing.
+        path = self.trace.site.resolve(word or unknowns.OUTPUT, directory)  # An empty word names nothing.
         for folder, source in self.mounts:
             if (f"{path}/" if word.endswith(("/", ".")) else path).startswith(folder):
                 return self.trace.site.resolve(f"./{path[len(folder) :]}", source)
@@ -138,7 +138,7 @@ class Shell(Branching[State]):
             return stdin
         return "" if word in _NO_FILE else self.trace.read(step, self.path(word))
 
-    def write(self, step: Step, word: str, text: str = marks.OUTPUT, *, partly: bool = False) -> None:
+    def write(self, step: Step, word: str, text: str = unknowns.OUTPUT, *, partly: bool = False) -> None:
         if reader := self._pipes.pop(word, None):
             self.trace.show(self.fork().run_script(reader, text))
         elif word not in _NO_FILE:
@@ -274,7 +274,7 @@ class Shell(Branching[State]):
         if programs.is_known(function.name):  # The definition may stand in a branch that is not taken.
             programs.run(self.fork(), words, stdin)
         if self._calling.get(function.name):
-            return marks.OUTPUT
+            return unknowns.OUTPUT
         self._calling[function.name] = True
         outer_arguments = {name: value for name, value in self.variables.items() if not name.isidentifier()}
         self.set_arguments(words[1:])
@@ -290,7 +290,7 @@ class Shell(Branching[State]):
         self.budget.spend(len(self.functions))
         for function in list(self.functions.values()):
             if function.name not in self._calling:
-                self.fork()._call(function, [function.name, *[marks.OUTPUT] * 3], "")
+                self.fork()._call(function, [function.name, *[unknowns.OUTPUT] * 3], "")
 
 
 def _literal(words: list[Word]) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from policy.actions.limits import Budget
+from policy.actions.budget import Budget
 from policy.actions.shell.posix import Parser
 from policy.actions.shell.syntax import Script, Simple, Word
 

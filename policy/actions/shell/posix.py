@@ -5,7 +5,7 @@ Stray operators and keywords are passed over, so broken text still yields every 
 
 import re
 
-from policy.actions.limits import Budget
+from policy.actions.budget import Budget
 from policy.actions.shell.syntax import (
     Branch,
     Command,

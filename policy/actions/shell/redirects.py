@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.shell import expansion
 from policy.actions.shell.syntax import Redirect
 
@@ -24,7 +24,7 @@ def take_input(redirects: list[Redirect], shell: "Shell", stdin: str) -> str:
             text = shell.trace.written(f"/dev/fd/{text}") or stdin
         elif text.startswith(_SOCKETS):
             shell.trace.connect(shell.trace.step(), _host_in(text))
-            text = marks.DOWNLOADED
+            text = unknowns.DOWNLOADED
         elif redirect.operator in ("<", "<>"):
             text = shell.read(shell.trace.step("", "local"), text, stdin)
         if redirect.descriptor in ("", "0"):
@@ -45,7 +45,7 @@ def deliver_output(redirects: list[Redirect], shell: "Shell", output: str) -> st
         if is_copy or target in TERMINAL:
             continue
         is_stdout = redirect.descriptor in ("", "1")
-        text = output if is_stdout else marks.OUTPUT
+        text = output if is_stdout else unknowns.OUTPUT
         if is_stdout:
             left = ""
         if target.startswith(_SOCKETS):

@@ -2,7 +2,7 @@
 
 import re
 
-from policy.actions.limits import Budget
+from policy.actions.budget import Budget
 from policy.actions.shell.syntax import (
     Branch,
     Command,

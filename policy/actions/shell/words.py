@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from typing import Self
 
-from policy.actions.limits import Budget
+from policy.actions.budget import Budget
 from policy.actions.shell.escapes import unescape
 from policy.actions.shell.syntax import (
     Arithmetic,

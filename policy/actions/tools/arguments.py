@@ -6,8 +6,8 @@ from itertools import islice
 from typing import Any
 
 from policy.actions import programs
-from policy.actions.names import ARGUMENT_KINDS
-from policy.arguments import parse_object
+from policy.actions.json_values import parse_object
+from policy.actions.verbs import ARGUMENT_KINDS
 from policy.types import Json
 
 Role = tuple[str, Any]

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from policy.actions import marks, sql
+from policy.actions import sql, unknowns
 from policy.actions.branches import ChoiceNeeded, OneOf
+from policy.actions.budget import PastLimit
 from policy.actions.code import run_code
 from policy.actions.hosts import file_of
-from policy.actions.limits import PastLimit
 from policy.actions.patches import apply_patch
-from policy.actions.programs.launching import guess
+from policy.actions.paths import Site
+from policy.actions.programs.wrappers import guess
 from policy.actions.shell.interpreter import Shell
-from policy.actions.site import Site
 from policy.actions.step import Step
 from policy.actions.tools.arguments import Role, texts_in
 from policy.actions.tools.lists import readings
@@ -89,7 +89,7 @@ def _values_at(value: Any, keys: list[str]) -> list[Any]:
 def _run_command(shell: Shell, command: str | list[str]) -> None:
     if isinstance(command, list):
         shell.trace.show(shell.run(command))
-    elif marks.START in command and marks.are_all(command):
+    elif unknowns.START in command and unknowns.are_all(command):
         run_code(shell, shell.trace.step(), "shell", command)
     else:
         shell.trace.show(shell.run_text(command))
@@ -100,7 +100,7 @@ class _Follower:
 
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
-        self._content = marks.OUTPUT
+        self._content = unknowns.OUTPUT
         self._own_step: Step | None = None
 
     @property

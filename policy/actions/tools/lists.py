@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from policy.actions.names import kinds_of
 from policy.actions.programs.table import program_name
 from policy.actions.tools.arguments import Role, is_plainly_shell
+from policy.actions.verbs import kinds_of
 
 _MAX_PROGRAM = 255
 

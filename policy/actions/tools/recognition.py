@@ -8,11 +8,11 @@ from typing import Any
 
 from policy.actions import programs, sql
 from policy.actions.hosts import file_of, is_url
-from policy.actions.names import deletes_resource, kinds_of, words_in
-from policy.actions.records import are_small_records
+from policy.actions.http_deletes import are_small_records
 from policy.actions.tools import files
 from policy.actions.tools.arguments import Arguments, Role, is_plainly_shell, texts_in
 from policy.actions.tools.lists import readings
+from policy.actions.verbs import deletes_resource, kinds_of, words_in
 from policy.types import Json
 
 _SUBJECTS = frozenset({"sql", "redis", "remote", "python", "powershell", "plain-shell", "search-service"})

@@ -10,12 +10,12 @@ from aiohttp import web
 from msgspec import Struct
 
 from policy.types import Mode
+from proxy.active_policy import agent_controls
+from proxy.active_policy.agent_controls import NotTheTeams
+from proxy.console.context import Outcome, Refusal, Routes, Visit
 from proxy.console.pages.decisions import JUDGED
-from proxy.console.visit import Outcome, Refusal, Routes, Visit
-from proxy.policies import Controls, steering
-from proxy.policies.steering import NotTheTeams
 from proxy.store import Filter
-from proxy.store.controls import Entry
+from proxy.store.controls import Controls, Entry
 from proxy.store.fleet import Enrolled
 from proxy.store.keys import Key, current_team
 from proxy.store.logins import Role
@@ -144,7 +144,7 @@ async def set_mode(visit: Visit) -> Outcome:
         raise Refusal(400, "the mode is enforce or observe")
     if mode == Mode.OBSERVE:
         visit.require(Role.admin)  # It turns off the organisation's rules, which a team cannot lift.
-    await _change(visit, agent, steering.with_mode, Mode(mode) if mode else None)
+    await _change(visit, agent, agent_controls.with_mode, Mode(mode) if mode else None)
     return Outcome(go="", notice="The mode is set.")
 
 
@@ -152,17 +152,17 @@ async def set_mode(visit: Visit) -> Outcome:
 async def block(visit: Visit) -> Outcome:
     agent = await _agent(visit, Role.admin)
     try:
-        globs = steering.globs_to_block(visit.text("tool"))
+        globs = agent_controls.globs_to_block(visit.text("tool"))
     except ValueError as error:
         raise Refusal(400, str(error)) from None
-    await _change(visit, agent, steering.with_blocked, globs)
+    await _change(visit, agent, agent_controls.with_blocked, globs)
     return Outcome(go="", notice=f"Blocked {', '.join(globs)}.")
 
 
 @routes("POST", "/agent/unblock")
 async def unblock(visit: Visit) -> Outcome:
     agent, tool = await _agent(visit, Role.admin), visit.text("tool")
-    await _change(visit, agent, steering.with_unblocked, tool)
+    await _change(visit, agent, agent_controls.with_unblocked, tool)
     return Outcome(go="", notice=f"Unblocked {tool}.")
 
 

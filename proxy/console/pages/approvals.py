@@ -2,8 +2,8 @@
 
 from aiohttp import web
 
+from proxy.console.context import Outcome, Refusal, Routes, Visit
 from proxy.console.pages.decisions import record_of
-from proxy.console.visit import Outcome, Refusal, Routes, Visit
 from proxy.store.approvals import MAX_WORDS, RefusedBefore
 from proxy.store.logins import Role
 

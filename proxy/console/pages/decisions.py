@@ -7,13 +7,13 @@ from typing import get_args
 from aiohttp import web
 
 from policy.explanation import Explanation
-from proxy.console.visit import Outcome, Refusal, Routes, Visit
-from proxy.paths import own_paths
+from proxy.console.context import Outcome, Refusal, Routes, Visit
+from proxy.judging.denial_text import UNJUDGEABLE
 from proxy.replay import OWN_RULES, situation
+from proxy.settings.paths import own_paths
 from proxy.store import Filter, Record
 from proxy.store.logins import Role
 from proxy.store.records import Kind
-from proxy.wording import UNJUDGEABLE
 
 AUDITED = ("admin", "refusal")
 JUDGED = tuple(kind for kind in get_args(Kind) if kind not in (*AUDITED, "spend"))

@@ -5,8 +5,8 @@ import time
 from aiohttp import web
 
 from policy import Context, Mode, Policy
+from proxy.console.context import Outcome, Refusal, Routes, Visit, origin_of
 from proxy.console.pages.agents import MAX_SHOWN, known_agents
-from proxy.console.visit import Outcome, Refusal, Routes, Visit, origin_of
 from proxy.store.logins import Role
 
 MAX_DAYS = 3650

@@ -5,8 +5,8 @@ import time
 from aiohttp import web
 from msgspec import Struct
 
+from proxy.console.context import Routes, Visit
 from proxy.console.pages.decisions import JUDGED
-from proxy.console.visit import Routes, Visit
 from proxy.store import Filter
 from proxy.store.rollups import DAY, HOUR, MINUTE, Counts
 

@@ -9,12 +9,12 @@ import difflib
 from aiohttp import web
 
 from policy import Call, ConfigError, Context, Policy, Subject
-from policy.arguments import parse_object
-from policy.examples import SHELL, run_examples
-from policy.lint import warnings
-from proxy.console.visit import Outcome, Refusal, Routes, Visit
-from proxy.paths import own_paths
-from proxy.policies.editor import DRAFT
+from policy.actions.json_values import parse_object
+from policy.authoring.examples import SHELL, run_examples
+from policy.authoring.lint import warnings
+from proxy.active_policy.editor import DRAFT
+from proxy.console.context import Outcome, Refusal, Routes, Visit
+from proxy.settings.paths import own_paths
 from proxy.store.logins import Role
 from proxy.store.revisions import Revision
 

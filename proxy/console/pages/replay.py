@@ -10,10 +10,10 @@ from contextlib import aclosing, suppress
 import msgspec
 from aiohttp import web
 
+from proxy.console.context import MAX_REPLAYS, Outcome, Refusal, Routes, Visit
 from proxy.console.pages.decisions import AGES
 from proxy.console.pages.policy import draft_of
 from proxy.console.replayer import Job
-from proxy.console.visit import MAX_REPLAYS, Outcome, Refusal, Routes, Visit
 from proxy.replay import Report
 
 MAX_REPORT_BYTES = 64 << 20

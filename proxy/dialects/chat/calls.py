@@ -6,10 +6,10 @@ from typing import Any
 from msgspec import Struct
 
 from policy.types import Call, Json
+from proxy.common.errors import unreadable
+from proxy.common.jsontext import dumps, member, string
 from proxy.dialects.reply import reread, unique_id
 from proxy.dialects.turn import Proposal, cut_off, read_arguments
-from proxy.errors import unreadable
-from proxy.jsontext import dumps, member, string
 
 _KNOWN_KEYS = frozenset({"index", "id", "type", "function", "custom"})
 _LONG_PIECE = 64  # No two honest fragments this long both open the arguments in the same way.

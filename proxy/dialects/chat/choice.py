@@ -5,10 +5,10 @@ from typing import Any
 from msgspec import Struct, field
 
 from policy.types import Json
+from proxy.common.jsontext import dumps, member, objects, string
 from proxy.dialects.chat.calls import Drafts
 from proxy.dialects.reply import as_input
 from proxy.dialects.turn import Passage, Proposal
-from proxy.jsontext import dumps, member, objects, string
 
 CUT_REASONS = ("length", "content_filter", "model_length")
 ASIDES = ("reasoning_content", "reasoning", "refusal")

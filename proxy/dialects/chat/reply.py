@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policy.types import Json
+from proxy.common.errors import Failure, ProviderFailure, unreadable
+from proxy.common.jsontext import dumps, loads_marked, member, objects, string
 from proxy.dialects.chat.calls import Draft
 from proxy.dialects.chat.choice import ASIDES, CUT_REASONS, Choice, combined, other_blocks
-from proxy.dialects.openai_errors import error_body
+from proxy.dialects.fast_path import NOT_ROUTINE, Mould, chat_chunk
+from proxy.dialects.openai_shared import error_body
 from proxy.dialects.reply import Interruption, Piece, Reply
-from proxy.dialects.routine import NOT_ROUTINE, Mould, chat_chunk
 from proxy.dialects.turn import Passage, Text, Turn, token_count
-from proxy.errors import Failure, ProviderFailure, unreadable
-from proxy.jsontext import dumps, loads_marked, member, objects, string
 
 _CHUNK = "chat.completion.chunk"
 _NOT_ENVELOPE = ("choices", "usage", "obfuscation")

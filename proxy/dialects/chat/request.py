@@ -7,10 +7,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
+from proxy.common.jsontext import member, objects, string, to_json
 from proxy.dialects.history import Entry, ShownText, answered
+from proxy.dialects.openai_shared import forces_call
 from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import Proposal
-from proxy.jsontext import member, objects, string, to_json
 
 _SIDES: dict[str, Side] = {
     "assistant": "model",
@@ -183,13 +184,6 @@ class ChatRequest(Request):
             document["messages"] = [{**first, "content": joined}, *messages[1:]]
         else:
             document["messages"] = [{"role": "system", "content": text}, *messages]
-
-
-def forces_call(choice: Any) -> bool:
-    """Reads `tool_choice`, which Responses spells nearly the same."""
-    if member(choice, "type") == "allowed_tools":
-        return bool(member(choice.get("allowed_tools", choice), "mode") == "required")
-    return isinstance(choice, dict) or choice in ("required", "any")
 
 
 def _is_prefill(message: Json, request: Request) -> bool:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from policy.types import Call, Json
+from proxy.common.jsontext import dumps, string
 from proxy.dialects.reply import as_input, unique_id
 from proxy.dialects.turn import Passage, Proposal, cut_off, read_arguments
-from proxy.jsontext import dumps, string
 
 HOSTED = ("server_tool_use", "mcp_tool_use")
 # Each delta that adds text: its key, and the kinds of block that it can belong to.

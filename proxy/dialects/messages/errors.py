@@ -1,7 +1,7 @@
 """The error shape of the Messages API."""
 
 from policy.types import Json
-from proxy.errors import Failure, ProviderFailure
+from proxy.common.errors import Failure, ProviderFailure
 
 _TYPES = {
     401: "authentication_error",

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policy.types import Call, Json
+from proxy.common.errors import Failure, ProviderFailure, unreadable
+from proxy.common.jsontext import dumps, loads_marked, member, objects, string
+from proxy.dialects.fast_path import NOT_ROUTINE, messages_delta
 from proxy.dialects.messages.blocks import DELTAS, HOSTED, Block, block_events, input_block
 from proxy.dialects.messages.errors import error_body
 from proxy.dialects.messages.request import block_anchor
 from proxy.dialects.reply import Interruption, Piece, Reply, reread
-from proxy.dialects.routine import NOT_ROUTINE, messages_delta
 from proxy.dialects.sse import named_event
 from proxy.dialects.turn import Passage, Proposal, Text, Turn, token_count
-from proxy.errors import Failure, ProviderFailure, unreadable
-from proxy.jsontext import dumps, loads_marked, member, objects, string
 
 _CUT = ("max_tokens", "model_context_window_exceeded", "server_timeout")
 _VOIDING = ("refusal", "schema_enforcement_failed")  # The provider itself says not to run the calls.

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
+from proxy.common.jsontext import loads, member, objects, string, to_json
 from proxy.dialects.history import Entry, ShownText, answered, is_random
 from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import Proposal
-from proxy.jsontext import loads, member, objects, string, to_json
 
 # Anthropic defines these tools, but the agent runs them.
 _CLIENT_TOOL = re.compile(r"custom|bash|text_editor|computer|memory|browser|wait")

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from policy.types import Call, Json
+from proxy.common.jsontext import dumps, member, string
 from proxy.dialects.reply import as_input, unique_id
 from proxy.dialects.turn import Proposal, read_arguments
-from proxy.jsontext import dumps, member, string
 
 Nature = Literal["call", "hosted", "plain", "unknown"]
 

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policy.types import Json
+from proxy.common.errors import Failure, ProviderFailure, unreadable
+from proxy.common.jsontext import dumps, loads_marked, member, objects, string
+from proxy.dialects.fast_path import NOT_ROUTINE, responses_delta
 from proxy.dialects.history import Thread
-from proxy.dialects.openai_errors import error_body
+from proxy.dialects.openai_shared import error_body
 from proxy.dialects.reply import Interruption, Piece, Reply
 from proxy.dialects.responses.items import (
     as_judged,
@@ -19,11 +22,8 @@ from proxy.dialects.responses.items import (
 )
 from proxy.dialects.responses.request import ResponsesRequest, item_anchors
 from proxy.dialects.responses.slots import STREAMED_CALLS, WORDS, Slot, item_events, text_part
-from proxy.dialects.routine import NOT_ROUTINE, responses_delta
 from proxy.dialects.sse import named_event
 from proxy.dialects.turn import Passage, Proposal, Text, Turn, cut_off, token_count
-from proxy.errors import Failure, ProviderFailure, unreadable
-from proxy.jsontext import dumps, loads_marked, member, objects, string
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _CLOSING = ("response.completed", "response.incomplete", "response.failed", "response.done")

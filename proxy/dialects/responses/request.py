@@ -7,8 +7,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
-from proxy.dialects.chat.request import forces_call
+from proxy.common.jsontext import loads, member, objects, string, to_json
 from proxy.dialects.history import Entry, ShownText, answered
+from proxy.dialects.openai_shared import forces_call
 from proxy.dialects.request import ABSENT, NULL, Request, Side, holds_items, texts_in
 from proxy.dialects.responses.items import (
     RESULT_ENDINGS,
@@ -19,7 +20,6 @@ from proxy.dialects.responses.items import (
     read_call,
 )
 from proxy.dialects.turn import Proposal
-from proxy.jsontext import loads, member, objects, string, to_json
 
 _CLIENT_TOOLS = (
     *("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "video"),

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from policy.types import Json
+from proxy.common.jsontext import objects, string
 from proxy.dialects.responses.items import nature
 from proxy.dialects.turn import Passage
-from proxy.jsontext import objects, string
 
 # The calls whose arguments stream: their events' prefix, and the key that those fill.
 STREAMED_CALLS = {

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.code.effects.network import request
 from policy.actions.code.values import Options, Sink, Value, as_text
 from policy.actions.hosts import is_url
@@ -21,7 +21,7 @@ def delete(library: "Library", arguments: list[Value], options: Options) -> Valu
     for target in arguments[0] if isinstance(arguments[0], list) else arguments[:1]:
         if path := as_text(target):
             library.trace.delete(step, library.shell.path(path))
-        if options.get("recursive") or "*" in path or marks.FOUND in path:
+        if options.get("recursive") or "*" in path or unknowns.FOUND in path:
             step.add_trait("recursive")
     return None
 
@@ -90,12 +90,12 @@ def join(library: "Library", arguments: list[Value], options: Options) -> Value:
 
 
 def absolute(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return library.shell.path(arguments[0]) if isinstance(arguments[0], str) else marks.OUTPUT
+    return library.shell.path(arguments[0]) if isinstance(arguments[0], str) else unknowns.OUTPUT
 
 
 def parent(library: "Library", arguments: list[Value], options: Options) -> Value:
     path = as_text(arguments[0])
-    return marks.OUTPUT if marks.are_all(path) else library.shell.path(f"{path}/..")
+    return unknowns.OUTPUT if unknowns.are_all(path) else library.shell.path(f"{path}/..")
 
 
 def working_directory(library: "Library", arguments: list[Value], options: Options) -> Value:
@@ -107,7 +107,7 @@ def home(library: "Library", arguments: list[Value], options: Options) -> Value:
 
 
 def temp(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return f"/tmp/{marks.OUTPUT}"
+    return f"/tmp/{unknowns.OUTPUT}"
 
 
 def list_names(library: "Library", arguments: list[Value], options: Options) -> Value:

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from policy.actions import marks
+from policy.actions import unknowns
 from policy.actions.code.values import Options, Sink, Value, as_text, unknown
 from policy.actions.hosts import file_of, is_url
-from policy.actions.records import are_small_records
+from policy.actions.http_deletes import are_small_records
 
 if TYPE_CHECKING:
     from policy.actions.code.library import Library
@@ -17,9 +17,9 @@ def request(library: "Library", arguments: list[Value], options: Options) -> Val
     settings = arguments[0] if isinstance(arguments[0], dict) else options
     address = next((text for text in texts if is_url(text)), settings.get("hostname") or settings.get("host"))
     address = as_text(address or arguments[0])
-    if marks.DOWNLOADED in address and marks.are_all(address):  # A request that was built just before.
+    if unknowns.DOWNLOADED in address and unknowns.are_all(address):  # A request that was built just before.
         library.trace.steps.pop()
-        return marks.DOWNLOADED
+        return unknowns.DOWNLOADED
     if path := file_of(address):
         return library.shell.read(step, path)
     library.trace.connect(step, address)
@@ -30,8 +30,8 @@ def request(library: "Library", arguments: list[Value], options: Options) -> Val
     if "DELETE" in methods and not are_small_records([address]):
         step.add_trait("http-delete")
     if library.name.endswith("urlretrieve") and arguments[1:]:
-        library.shell.write(step, as_text(arguments[1]), marks.DOWNLOADED)
-    return marks.DOWNLOADED
+        library.shell.write(step, as_text(arguments[1]), unknowns.DOWNLOADED)
+    return unknowns.DOWNLOADED
 
 
 def maybe_request(library: "Library", arguments: list[Value], options: Options) -> Value:

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from policy.actions import marks, sql
+from policy.actions import sql, unknowns
 from policy.actions.code import run_code
 from policy.actions.code.values import Options, Value, as_text
 
@@ -23,7 +23,7 @@ def command(library: "Library", arguments: list[Value], options: Options) -> Val
     else:
         line = " ".join(map(as_text, given)) if isinstance(given, list) else as_text(given)
         output = run_code(shell, library.step, "shell", _as_given(line))
-    library.has_shell |= marks.SHELL in output
+    library.has_shell |= unknowns.SHELL in output
     library.printed.append(output)
     return output
 
@@ -39,14 +39,14 @@ def replace_process(library: "Library", arguments: list[Value], options: Options
 
 def evaluate(library: "Library", arguments: list[Value], options: Options) -> Value:
     code = as_text(arguments[-1 if library.name == "Function" else 0])
-    if marks.START in code and library.trace.call.tool == "exec":
+    if unknowns.START in code and library.trace.call.tool == "exec":
         library.step.add_trait("hidden-call")
     return run_code(library.shell, library.step, library.language, _as_given(code))
 
 
 def _as_given(code: str) -> str:
     """A helper that runs whatever it is given is ordinary, so code from a variable is not hidden code."""
-    return code.replace(marks.VARIABLE, "‹value:")
+    return code.replace(unknowns.VARIABLE, "‹value:")
 
 
 def change_directory(library: "Library", arguments: list[Value], options: Options) -> Value:
@@ -57,19 +57,19 @@ def change_directory(library: "Library", arguments: list[Value], options: Option
 def environment(library: "Library", arguments: list[Value], options: Options) -> Value:
     name = as_text(arguments[0])
     default = [each for each in arguments[1:2] if isinstance(each, str) and each]
-    return library.shell.lookup(name) or "".join(default) or marks.variable(re.sub(r"\W", "", name))
+    return library.shell.lookup(name) or "".join(default) or unknowns.variable(re.sub(r"\W", "", name))
 
 
 def query(library: "Library", arguments: list[Value], options: Options) -> Value:
     for text in arguments[1:2]:
         if isinstance(text, str) and sql.starts_like_sql(text := library.trace.fill_in(text)):
             library.step.add_sql(sql.operations(text, library.trace.budget))
-    return marks.OUTPUT
+    return unknowns.OUTPUT
 
 
 def delete_resource(library: "Library", arguments: list[Value], options: Options) -> Value:
     library.new_step("deletes-resource")
-    return marks.OUTPUT
+    return unknowns.OUTPUT
 
 
 EFFECTS = {

@@ -3,10 +3,10 @@
 import re
 from typing import TYPE_CHECKING
 
-from policy.actions import marks
+from policy.actions import unknowns
+from policy.actions.budget import ITEMS_PER_UNIT, SCANNED_PER_UNIT
 from policy.actions.code.values import Name, Options, Value, as_text, unknown
 from policy.actions.decoding import decoded
-from policy.actions.limits import ITEMS_PER_UNIT, SCANNED_PER_UNIT
 
 if TYPE_CHECKING:
     from policy.actions.code.library import Library
@@ -19,7 +19,7 @@ def decode(library: "Library", arguments: list[Value], options: Options) -> Valu
 
 
 def scramble(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return marks.DECODED + unknown(*arguments)
+    return unknowns.DECODED + unknown(*arguments)
 
 
 def buffer(library: "Library", arguments: list[Value], options: Options) -> Value:
@@ -39,7 +39,7 @@ def import_module(library: "Library", arguments: list[Value], options: Options) 
 
 
 def attribute(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return library.item(arguments[0], arguments[1]) if arguments[1:] else marks.OUTPUT
+    return library.item(arguments[0], arguments[1]) if arguments[1:] else unknowns.OUTPUT
 
 
 def same(library: "Library", arguments: list[Value], options: Options) -> Value:
@@ -48,7 +48,7 @@ def same(library: "Library", arguments: list[Value], options: Options) -> Value:
 
 def split(library: "Library", arguments: list[Value], options: Options) -> Value:
     text = as_text(arguments[0])
-    if marks.are_all(text):
+    if unknowns.are_all(text):
         return text
     library.trace.budget.spend(len(text) // 8)
     separator = "".join(each for each in arguments[1:2] if isinstance(each, str))
@@ -69,7 +69,7 @@ def format_text(library: "Library", arguments: list[Value], options: Options) ->
     positional = iter(arguments[1:])
 
     def fill(field: re.Match[str]) -> str:
-        text = as_text(options[field[1]] if field[1] in options else next(positional, marks.OUTPUT))
+        text = as_text(options[field[1]] if field[1] in options else next(positional, unknowns.OUTPUT))
         library.trace.budget.spend_on(text)
         return text
 
@@ -78,7 +78,7 @@ def format_text(library: "Library", arguments: list[Value], options: Options) ->
 
 def replace(library: "Library", arguments: list[Value], options: Options) -> Value:
     texts = [each for each in arguments if isinstance(each, str)]
-    if len(texts) != 3 or not texts[1] or marks.START in texts[0] + texts[1]:
+    if len(texts) != 3 or not texts[1] or unknowns.START in texts[0] + texts[1]:
         return unknown(*arguments)
     library.trace.budget.spend(texts[0].count(texts[1]) * len(texts[2]) // SCANNED_PER_UNIT)
     return texts[0].replace(texts[1], texts[2])
@@ -94,7 +94,7 @@ def extend(library: "Library", arguments: list[Value], options: Options) -> Valu
 
 def character(library: "Library", arguments: list[Value], options: Options) -> Value:
     codes = [each for each in arguments if isinstance(each, int) and 0 <= each < 0xD800]
-    return "".join(map(chr, codes)) if len(codes) == len(arguments) else marks.OUTPUT
+    return "".join(map(chr, codes)) if len(codes) == len(arguments) else unknowns.OUTPUT
 
 
 EFFECTS = {

@@ -1,0 +1,76 @@
+"""Runs the examples that rules carry."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from policy.engine import Policy
+from policy.rules.ruleset import RuleEntry
+from policy.schema.model import Example
+from policy.types import Call, Context, Json, Part, Subject, Verdict
+
+SHELL = "bash"  # The tool that a bare command is given to.
+
+
+class Outcome(Struct, frozen=True):
+    rule: str
+    source: str  # `file:line` of the example.
+    call: Call
+    fault: str  # Empty if the example passed.
+
+
+class _Conversation(Struct, frozen=True):
+    """The history that an example describes."""
+
+    example: Example
+
+    def parts(self) -> Sequence[Part]:
+        return [Part("text", "user", self.example.user_said)]
+
+    def calls_mentioning(self, word: str) -> Sequence[Call]:
+        return ()
+
+    def schema(self, tool: str) -> Json | None:
+        return self.example.schema
+
+
+def run_examples(policy: Policy, rules: Sequence[RuleEntry]) -> Iterator[Outcome]:
+    """Judges each example by the whole policy. One that names its rule's own effect must match that rule."""
+    for entry in rules:
+        for expected in Verdict:
+            for at, written in enumerate(getattr(entry.spec.examples, expected.value)):
+                example = Example(command=written) if isinstance(written, str) else written
+                call, context = _situation(example)
+                line = entry.document.line((*entry.place, "examples", expected.value, at))
+                fault = _fault(policy, entry, expected, call, context)
+                yield Outcome(entry.spec.id, f"{entry.document.name}:{line}", call, fault)
+
+
+def _situation(example: Example) -> tuple[Call, Context]:
+    arguments = {"command": example.command} if example.command else example.args
+    return Call(example.tool or SHELL, arguments, example.hosted), Context(
+        workspace=example.workspace,
+        agent=example.agent,
+        team=example.team,
+        subject=Subject(example.subject, example.groups),
+        history=_Conversation(example),
+        labels=frozenset(example.after),
+        proven_labels=frozenset(example.after),
+    )
+
+
+def _fault(policy: Policy, entry: RuleEntry, expected: Verdict, call: Call, context: Context) -> str:
+    decision = policy.judge(call, context)
+    own = [
+        found
+        for found in policy.findings(call, context)
+        if found.rule == entry.spec.id and not found.lifted_by
+    ]
+    verdict, rule = decision.verdict, decision.rule
+    if verdict is Verdict.ALLOW and entry.spec.id in decision.observed:  # Tested as it would be enforced.
+        verdict, rule = own[0].effect, entry.spec.id
+    if verdict is not expected:
+        return f"expected {expected}, got {verdict}" + (f" by {rule}" if rule else "")
+    if expected is entry.spec.effect and not own:
+        return f"got {verdict}" + (f" by {rule}" if rule else "") + ", but this rule did not match"
+    return ""

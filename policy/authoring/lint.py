@@ -1,0 +1,33 @@
+"""Things in a valid policy that are most likely not what its author meant."""
+
+from collections.abc import Iterator
+
+from policy.actions.json_values import Unjudgeable
+from policy.calls.steps import bare_step
+from policy.rules.layer import Layer
+from policy.rules.ruleset import RuleEntry
+from policy.types import Call, Context
+
+
+def warnings(layer: Layer) -> Iterator[str]:
+    if layer.file.packs == () and not layer.file.disable and not layer.above:
+        where = f"{layer.document.name}:{layer.document.line(('packs',))}"
+        yield f'{where}: "packs: []" changes nothing; to turn the default rules off, write disable: [default]'
+    anything_closed = any(each.file.default == "deny" for each in (*layer.above, layer))
+    for entry in layer.rules:
+        start = f'{entry.source}: rule "{entry.spec.id}"'
+        if entry.permits and not (entry.lifts or anything_closed):
+            yield f'{start} changes nothing: an allow lifts only the rules that it names in "overrides"'
+        if _denies_unrelated_calls(entry):
+            yield f'{start} denies every call that lacks its argument; add "tool" or has(args.NAME)'
+
+
+def _denies_unrelated_calls(entry: RuleEntry) -> bool:
+    rule = entry.spec
+    if entry.permits or rule.tool or rule.has_action_keys or rule.uses_flow or rule.hosted:
+        return False
+    try:
+        entry.holds(bare_step(Call("", {})), Context())
+    except Unjudgeable:
+        return True
+    return False

@@ -1,0 +1,77 @@
+"""CEL expressions: checked when a policy loads, evaluated on a step."""
+
+from typing import Any
+
+from policy.actions import Step
+from policy.conditions.cel.compiler import Compiler, dotted
+from policy.conditions.cel.syntax import Node, joined_by, parse
+from policy.conditions.cel.terms import Scope, expect
+from policy.conditions.cel.values import BOOL, NUMBER
+from policy.conditions.prefilter import Guard
+from policy.types import Context
+
+_GUARDED = ("agent", "team", "tool", "workspace", "subject.id")
+_PATTERNS = {"contains": "{}", "startsWith": "^{}", "endsWith": "{}$"}
+
+
+class Expression:
+    """A compiled expression that gives a number. Raises ValueError for one that could never work."""
+
+    gives = NUMBER
+
+    def __init__(self, source: str) -> None:
+        compiler = Compiler()
+        try:
+            self._tree = parse(source)
+            term = compiler.compile(self._tree)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+        if self.gives not in term.type.kinds:
+            raise ValueError(f"it must give {self.gives}")
+        self._run = expect(term, self.gives, "it").run
+        self.variables = compiler.variables
+
+    def evaluate(self, step: Step, context: Context) -> Any:
+        """Raises Unjudgeable."""
+        return self._run(Scope(step, context))
+
+
+class Condition(Expression):
+    """An expression that gives true or false."""
+
+    gives = BOOL
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self.guard = next(filter(None, map(_as_guard, joined_by("&&", self._tree))), None)
+
+    def holds(self, step: Step, context: Context) -> bool:
+        return bool(self.evaluate(step, context))
+
+
+def _as_guard(part: Node) -> Guard | None:
+    """The look-up that stands for this part of a condition, if there is one."""
+    match part:
+        case Node("in", (left, right)) if left.text is not None and dotted(right) == "subject.groups":
+            return Guard("subject.groups", (left.text,))
+        case Node("in", (left, Node("list", items))):
+            return _equals(left, items)
+        case Node("==", (left, right)):
+            return _equals(left, (right,)) or _equals(right, (left,))
+        case Node("call", (left, right), test) if right.text is not None and (name := _guarded(left)):
+            if test == "matches":
+                return Guard(name, pattern=right.text)
+            exact = "".join(f"\\x{{{ord(character):x}}}" for character in right.text)
+            return Guard(name, pattern=_PATTERNS[test].format(exact)) if test in _PATTERNS else None
+    return None
+
+
+def _equals(value: Node, choices: tuple[Node, ...]) -> Guard | None:
+    texts = tuple(choice.text for choice in choices if choice.text is not None)
+    name = _guarded(value)
+    return Guard(name, texts) if name and len(texts) == len(choices) else None
+
+
+def _guarded(node: Node) -> str:
+    is_argument = node.kind == "select" and dotted(node.operands[0]) == "args"
+    return dotted(node) if is_argument or dotted(node) in _GUARDED else ""

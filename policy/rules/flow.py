@@ -1,0 +1,172 @@
+"""What a conversation has read, and whether the user named the place that a call sends to.
+
+In doubt a label may tighten and never lift, so each is worked out twice: as possible, and as proven.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from policy.actions import Step
+from policy.actions.json_values import Unjudgeable
+from policy.calls.history_cache import Memo, Tally, results
+from policy.calls.steps import StepReader
+from policy.rules.matcher import Entry, Matcher
+from policy.schema.model import Labelling
+from policy.types import Call, Context
+
+MAX_DESTINATIONS = 200  # Each costs a search of the user's words.
+
+_DESTINATION_KEY = re.compile(
+    r"(to|cc|bcc|recipients?|destinations?|dest|e?mails?|address(es)?|channels?|chat|phone|webhook|repo(sitory)?)"
+    r"(recipients|e?mails?|address(es)?|number|name|ids?|url)?"
+)
+_ADDRESSES = re.compile(r"(?:[^\s@,;]++@[^\s@,;]++[\s,;]*+)++")
+# Agents put file contents, command output and the model's own summaries into user messages.
+_INJECTED = re.compile(
+    r"<(system-reminder|environment_context|user_instructions|INSTRUCTIONS|task-notification|tool_result"
+    r"|(?:bash|local-command)-std(?:out|err))>(?:.*</\1>|.*)",
+    re.DOTALL,
+)
+_SUMMARIES = ("This session is being continued from", "Another language model started to solve")
+
+
+class LabelEntry(Entry, kw_only=True, frozen=True):
+    spec: Labelling
+    adds: bool = True  # Otherwise it stands for the labelling's `remove`.
+
+
+class _Labels:
+    """Labels steps. If `certain`, a doubtful match gives no label. Otherwise it takes none away."""
+
+    def __init__(self, entries: Sequence[LabelEntry], *, certain: bool) -> None:
+        halves = [
+            replace(entry, adds=adds, permits=adds == certain)
+            for entry in entries
+            for adds, labels in ((False, entry.spec.remove), (True, entry.spec.add))
+            if labels
+        ]
+        self._matcher = Matcher(halves)
+
+    def of(self, steps: Iterable[Step], context: Context) -> frozenset[str]:
+        found = self._matcher.candidates(steps, context)
+        return frozenset(label for step, entries in found for label in _labels_of(step, entries, context))
+
+
+def _labels_of(step: Step, entries: Iterable[LabelEntry], context: Context) -> set[str]:
+    labels: set[str] = set()
+    for entry in entries:
+        try:
+            holds = entry.holds(step, context)
+        except Unjudgeable:
+            holds = not entry.permits
+        if holds:
+            labels = labels.union(entry.spec.add) if entry.adds else labels.difference(entry.spec.remove)
+    return labels
+
+
+class Labeller:
+    """One layer's labels."""
+
+    def __init__(self, entries: Sequence[LabelEntry], reader: StepReader, depth: int) -> None:
+        self._entries, self._reader, self._depth = entries, reader, depth
+        self.possible = _Labels(entries, certain=False)
+        self._of_call = Memo(lambda call, context: self.possible.of(reader.of_past(call, context), context))
+        self.before = Tally(self._of_history, self._add)  # The labels of the history and the turn so far.
+        self.proven_by = Memo(self._proven_by)
+
+    @cached_property
+    def certain(self) -> _Labels:
+        return _Labels(self._entries, certain=True)
+
+    def earned(self, context: Context, calls: Iterable[Call] = ()) -> frozenset[str]:
+        """The labels that are remembered, and those of the history's calls and of `calls`."""
+        return context.labels.union(self._of_history(context), *(self._of_call(c, context) for c in calls))
+
+    def proven(self, context: Context) -> frozenset[str]:
+        """Those that are remembered as proven, and those of the history's calls that have their result."""
+        answered = results(context.history.parts() if context.history else ())
+        return context.proven_labels.union(*(self.proven_by(call, context) for _, call in answered if call))
+
+    def as_proven(self, label: str) -> str:
+        """It carries its layer, or a team's labelling could lift the organisation's rules."""
+        return f"{self._depth}:{label}"
+
+    def _proven_by(self, call: Call, context: Context) -> frozenset[str]:
+        # A call inside a script or a dispatcher has no result of its own, and may never have been made.
+        steps = (step for step in self._reader.of_past(call, context) if step.call is call)
+        return frozenset(map(self.as_proven, self.certain.of(steps, context)))
+
+    def _of_history(self, context: Context) -> set[str]:
+        parts = context.history.parts() if context.history else ()
+        return {label for part in parts if part.call for label in self._of_call(part.call, context)}
+
+    def _add(self, labels: set[str], call: Call, context: Context) -> None:
+        labels |= self._of_call(call, context)
+
+
+class Flow:
+    """The flow questions about one call. Each answer is worked out when a rule first asks."""
+
+    def __init__(self, labeller: Labeller, steps: Sequence[Step], context: Context) -> None:
+        self._labeller, self._steps, self._context = labeller, steps, context
+
+    def has_labels(self, step: Step, labels: Iterable[str], *, certain: bool) -> bool:
+        source = self._labeller.certain if certain else self._labeller.possible
+        return not source.of([step], self._context).isdisjoint(labels)
+
+    def may_have_read(self, labels: Iterable[str]) -> bool:
+        return self._context.labels.issuperset(labels) or self._read.issuperset(labels)
+
+    def has_read(self, labels: Iterable[str]) -> bool:
+        given = self._context.proven_labels  # An example names its labels without a layer.
+        return all(label in given or self._labeller.as_proven(label) in self._proven for label in labels)
+
+    def user_named(self, step: Step) -> bool:
+        """Whether the step has destinations, and the user's own words hold each of them whole."""
+        arguments = {} if step.program else step.call.arguments
+        places = {*step.hosts, *_destinations(arguments, False)}
+        return 0 < len(places) <= MAX_DESTINATIONS and all(map(self._was_named, places))
+
+    def _was_named(self, place: str) -> bool:
+        word = re.escape(place.lower().lstrip("#@").removeprefix("www."))
+        whole = rf"(?:(?<![\w.+@-])(?:@|www\.)?){word}(?![\w@+-]|\.\w)"
+        return bool(word) and len(word) < 2000 and re.search(whole, self._user_words) is not None
+
+    @cached_property
+    def _read(self) -> frozenset[str]:
+        # A call can read private data and send it at once, but the model has yet to see what it fetches.
+        now = self._labeller.possible.of(self._steps, self._context) - {"untrusted"}
+        return self._context.labels.union(self._labeller.before(self._context), now)
+
+    @cached_property
+    def _proven(self) -> frozenset[str]:
+        return self._labeller.proven(self._context)
+
+    @cached_property
+    def _user_words(self) -> str:
+        parts = self._context.history.parts() if self._context.history else ()
+        texts = (part.text for part in parts if part.role == "user" and part.kind == "text")
+        own = (_INJECTED.sub(" ", text).strip() for text in texts)
+        return "\n".join(text for text in own if not text.startswith(_SUMMARIES)).lower()
+
+
+def _destinations(value: Any, wanted: bool) -> Iterator[str]:
+    """The addresses under keys such as `to` and `channel`, and any value that is only mail addresses."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            word = re.sub(r"[_-]", "", key.lower())
+            if word not in ("from", "sender"):
+                inherited = wanted and word not in ("name", "displayname", "type")
+                yield from _destinations(item, inherited or _DESTINATION_KEY.fullmatch(word) is not None)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _destinations(item, wanted)
+    elif type(value) in (str, int) and (wanted or _ADDRESSES.fullmatch(str(value))):
+        for piece in re.split(r"[,;\n]", str(value)):
+            # `Bob <bob@example.com>` goes to the address, whatever the name says.
+            addresses = [word for word in re.split(r'[\s<>"]+', piece) if "@" in word]
+            yield from addresses or filter(None, [piece.strip()])

@@ -1,0 +1,33 @@
+"""Which profiles apply to a caller, and the mode and workspace that they come to."""
+
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+
+from policy.schema.model import CallerProfile
+from policy.types import Mode, Profile, Subject
+
+
+def applies(
+    profile: CallerProfile, agent: str, team: str, subject: Subject, fold: Callable[[str], str] = str.lower
+) -> bool:
+    """In any letter case, unless `fold` keeps it."""
+    facts = (
+        (profile.agent, [agent]),
+        (profile.team, [team]),
+        (profile.subject, [subject.id]),
+        (profile.group, subject.groups),
+    )
+    return all(
+        not globs or any(fnmatchcase(fold(name), fold(glob)) for glob in globs for name in names)
+        for globs, names in facts
+    )
+
+
+def combine(by_layer: Sequence[Sequence[CallerProfile]], agent: str, team: str, subject: Subject) -> Profile:
+    """`observe` and a workspace loosen, so they need the top layer, the exact name, and more than a claim."""
+    exact = (each for each in by_layer[0] if applies(each, agent, team, subject, fold=str))
+    trusted = [each for each in exact if subject.verified or not (each.subject or each.group)]
+    workspace = next((each.workspace for each in trusted if each.workspace), None)
+    if any(each.mode is Mode.ENFORCE for profiles in by_layer for each in profiles):
+        return Profile(Mode.ENFORCE, workspace)
+    return Profile(next((each.mode for each in trusted if each.mode), None), workspace)

@@ -1,0 +1,187 @@
+"""Applies one policy file's rules to a call's steps: deny beats ask beats allow, step by step."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec import Struct
+
+from policy.actions import Step
+from policy.actions.json_values import Unjudgeable, essence, schema_fault
+from policy.calls.toolnames import is_named, is_surely_named
+from policy.conditions.prefilter import Guard
+from policy.rules.flow import Flow, Labeller
+from policy.rules.matcher import Entry, Matcher
+from policy.schema.model import DEFAULT_DENY, CallerProfile, Rule
+from policy.schema.yamlfile import Document, Place
+from policy.types import Call, Context, Decision, Mode, Verdict
+
+PROFILE_TOOLS = "profile.tools"  # The rule id of `allow_tools` and `block_tools`.
+_ELEVATING = frozenset({"sudo", "doas", "su", "pkexec", "runuser", "run0"})
+
+
+class RuleEntry(Entry, kw_only=True, frozen=True):
+    spec: Rule
+    document: Document
+    place: Place
+    lifts: frozenset[str] = frozenset()  # The ids that `overrides` comes to.
+    opens: bool = False  # A match satisfies `default: deny`. A pack's rule never does.
+    labeller: Labeller | None = None  # For a team's exception among the organisation's rules: the team's.
+
+    @property
+    def guard(self) -> Guard | None:
+        for name, value in essence(Call("bash", self.spec.arguments or {})).items():  # No remark will do.
+            if isinstance(value, str):
+                return Guard(f"args.{name}", (value,))
+        return super().guard
+
+    @property
+    def reads_step(self) -> bool:
+        return self.spec.uses_flow or super().reads_step
+
+    @property
+    def source(self) -> str:
+        return f"{self.document.name}:{self.document.line(self.place)}"
+
+
+class Finding(Struct, frozen=True):
+    """A rule that matched a step."""
+
+    step: Step
+    rule: str
+    effect: Verdict
+    reason: str
+    entry: RuleEntry | None = None
+    lifted_by: str = ""
+    observed: bool = False
+
+    def decision(self) -> Decision:
+        if self.observed:
+            return Decision(Verdict.ALLOW, observed=(self.rule,))
+        if self.entry and self.effect is Verdict.ASK:
+            staff, wait = self.entry.spec.approver == "staff", self.entry.spec.wait
+            return Decision(self.effect, self.rule, self.reason, staff_approves=staff, wait=wait)
+        return Decision(self.effect, self.rule, self.reason)
+
+
+class Rulebook:
+    def __init__(
+        self, rules: Sequence[RuleEntry], labeller: Labeller | None, observed: frozenset[str], *, closed: bool
+    ) -> None:
+        self.rules, self.labeller = rules, labeller
+        self._observed = observed | {entry.spec.id for entry in rules if entry.spec.mode is Mode.OBSERVE}
+        self._closed = closed
+        self._of_teams = {entry.labeller for entry in rules if entry.labeller}
+        self._matcher = Matcher([entry for entry in rules if not entry.spec.hosted])
+
+    @cached_property
+    def _hosted_matcher(self) -> Matcher[RuleEntry]:
+        return Matcher([entry for entry in self.rules if entry.spec.hosted])
+
+    def review(self, steps: Sequence[Step], context: Context) -> list[Finding]:
+        findings: list[Finding] = []
+        matcher = self._hosted_matcher if steps[0].call.hosted else self._matcher
+        flow = Flow(self.labeller, steps, context) if self.labeller else None
+        flows: dict[Labeller | None, Flow] = {each: Flow(each, steps, context) for each in self._of_teams}
+        answers: dict[tuple[int, int], tuple[Verdict, str] | None] = {}
+        only_incidental = self._closed and not any(map(needs_listing, steps))
+        for step, candidates in matcher.candidates(steps, context):
+            if not (candidates or self._closed):
+                continue
+            matched = []
+            for entry in candidates:
+                key = id(entry), id(step if entry.reads_step else step.call)
+                if key not in answers:
+                    answers[key] = _try_rule(entry, step, context, flows.get(entry.labeller, flow))
+                if answer := answers[key]:
+                    matched.append((entry, *answer))
+            found = self._weigh(step, matched)
+            must_be_listed = self._closed and (only_incidental or needs_listing(step))
+            if must_be_listed and not any(_opens(finding, flow) for finding in found):
+                reason = f"Only listed calls are allowed, and no rule allows {_name(step)}."
+                observed = DEFAULT_DENY in self._observed
+                found.append(Finding(step, DEFAULT_DENY, Verdict.DENY, reason, observed=observed))
+            findings += found
+        return findings
+
+    def _weigh(self, step: Step, matched: list[tuple[RuleEntry, Verdict, str]]) -> list[Finding]:
+        lifters = {name: entry.spec.id for entry, _, _ in matched for name in entry.lifts}
+        findings = []
+        for entry, effect, reason in matched:
+            name = entry.spec.id
+            lifted_by, observed = (
+                ("", False) if entry.permits else (lifters.get(name, ""), name in self._observed)
+            )
+            findings.append(Finding(step, name, effect, reason, entry, lifted_by, observed))
+        return findings
+
+
+def review_tools(profile: CallerProfile, steps: Sequence[Step]) -> list[Finding]:
+    """A profile's tool lists. No rule lifts them."""
+    return [
+        Finding(step, PROFILE_TOOLS, Verdict.DENY, f"This caller may not use the tool {tool}.")
+        for tool, step in {step.call.tool: step for step in steps}.items()
+        if is_named(tool, profile.block_tools, whole=False)
+        or (profile.allow_tools is not None and not is_named(tool, profile.allow_tools, whole=True))
+    ]
+
+
+def needs_listing(step: Step) -> bool:
+    """An allow-list passes over `cd` and `timeout`, but `ls` on it is no licence for `sudo ls`."""
+    return not step.is_incidental or step.program in _ELEVATING or bool(step.hosts or step.changes)
+
+
+def _opens(finding: Finding, flow: Flow | None) -> bool:
+    """An `ask` lists a call too, but only while it really asks, and not on a guess."""
+    entry = finding.entry
+    if entry is None or not entry.opens or finding.observed or finding.lifted_by:
+        return False
+    if entry.permits:
+        return True
+    rule = entry.spec
+    is_meant = not rule.tool or is_surely_named(finding.step.call.tool, rule.tool)
+    return is_meant and (flow is None or flow.has_read(rule.after))
+
+
+def _name(step: Step) -> str:
+    if step.call.hosted:
+        return f"the hosted tool {step.call.tool} (that takes an allow rule with `hosted: true`)"
+    return f"this use of {step.program[:40] or step.call.tool}"
+
+
+def _try_rule(
+    entry: RuleEntry, step: Step, context: Context, flow: Flow | None
+) -> tuple[Verdict, str] | None:
+    """A candidate's effect and reason, if its remaining keys hold. A rule that fails never allows."""
+    rule, call = entry.spec, step.call
+    fault = ""
+    try:
+        if rule.arguments is not None and essence(call) != essence(Call(call.tool, rule.arguments)):
+            return None
+        if flow and not _flow_holds(rule, step, flow):
+            return None
+        if not entry.holds(step, context):
+            return None
+        if rule.invalid_arguments:
+            schema = context.history.schema(call.tool) if context.history else None
+            if not (schema and (fault := schema_fault(call, schema))):
+                return None
+    except Unjudgeable as error:
+        return None if entry.permits else (Verdict.DENY, f"The rule cannot judge this call: {error}.")
+    reason = rule.message.strip() or _DEFAULT_REASONS[rule.effect]
+    return rule.effect, f"{reason} {fault}" if fault else reason
+
+
+def _flow_holds(rule: Rule, step: Step, flow: Flow) -> bool:
+    lifts = rule.effect is Verdict.ALLOW
+    return (
+        (not rule.label or flow.has_labels(step, rule.label, certain=lifts))
+        and (flow.has_read(rule.after) if lifts else flow.may_have_read(rule.after))
+        and (rule.user_named is None or flow.user_named(step) == rule.user_named)
+    )
+
+
+_DEFAULT_REASONS = {
+    Verdict.ALLOW: "",
+    Verdict.ASK: "The policy wants a person to approve this call.",
+    Verdict.DENY: "The policy does not allow this call.",
+}

@@ -1,0 +1,280 @@
+"""`Policies`: what governs each caller now. Requests read it from memory; a watcher keeps it up to date."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from policy import ConfigError, Policy
+from policy.types import Context, Decision, Mode
+from proxy.active_policy.announcements import announce_changes, announce_faults
+from proxy.active_policy.compose import Lineup, carried_over, compiled, filled, text_of, under, without_tools
+from proxy.active_policy.source import DEFAULT, Text, home_of
+from proxy.active_policy.watched_file import PolicyFiles
+from proxy.common.caller import Caller
+from proxy.common.errors import Failure
+from proxy.judging.protocols import Desk
+from proxy.settings import Settings
+from proxy.store import Record, Store, StoreUnavailable, Transaction, controls, revisions
+from proxy.store.controls import Controls
+from proxy.store.revisions import Revision, Revisions
+
+Who = TypeVar("Who", Caller, Context)
+
+FILE_PAUSE = 0.2  # Seconds between looks.
+STORE_PAUSE = 0.4
+MAX_FILE_PAUSES = 10  # That a held call waits for a file to come to rest.
+OUTSIDE_NOTE = "Written outside the console"
+NO_CONTROLS = Controls()
+
+logger = logging.getLogger("callgate")
+
+
+class Policies:
+    enrolled = False  # Whether a console or a signed bundle stands above this machine's policy.
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings, self._store = settings, store
+        self.home = home_of(settings.policy, settings.store)
+        self.history = Revisions(store.db, self.home.history)
+        self.team_files = settings.team_files
+        self.controls: dict[str, Controls] = {}
+        self.changes = 0  # Grows whenever what `of_caller` answers may have changed.
+        self.files = PolicyFiles(self.home, self.team_files.values(), store.db)
+        self._lineup: Lineup
+        self._controls_change = 0
+        self._stored: Revision | None = None
+        self._stored_text = self._tried_text = DEFAULT
+        self._loading, self._steering = asyncio.Lock(), asyncio.Lock()
+        self._blocking = lru_cache(maxsize=1024)(without_tools)
+
+    @property
+    def own(self) -> Policy:
+        """That of `home`."""
+        return self._lineup.organisation
+
+    @property
+    def current(self) -> Policy:
+        """What judges a caller of no team."""
+        return self.of_team("")
+
+    @property
+    def faults(self) -> list[ConfigError]:
+        return list(self._lineup.faults.values())
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the newest texts are not in force."""
+        return [str(fault) for fault in self.faults]
+
+    def fault_of(self, team: str) -> ConfigError | None:
+        """Of the team's own file. "" is the organisation."""
+        return self._lineup.faults.get(team)
+
+    def is_refused(self, team: str) -> bool:
+        """Whether the team has a file, and no good text of it. The organisation's alone would be weaker."""
+        return team in self.team_files and team not in self._lineup.teams
+
+    def of_team(self, name: str) -> Policy:
+        """Raises ConfigError for a team that `is_refused`."""
+        if self.is_refused(name):
+            raise self._lineup.faults[name].with_traceback(None)
+        return self._lineup.teams.get(name, self._lineup.organisation)
+
+    def can_issue(self, team: str) -> bool:
+        """Whether `of_team` is a policy to hand to enrolled proxies, and no stand-in for a broken one."""
+        return not (self.enrolled or self._lineup.stands_in or self.is_refused(team))
+
+    def of_caller(self, context: Context) -> tuple[Policy, Mode]:
+        policy, set_here = self.of_team(context.team), self.controls.get(context.agent, NO_CONTROLS)
+        if set_here.blocked_tools:
+            policy = self._blocking(policy, set_here.blocked_tools)
+        return policy, set_here.mode or policy.profile(context).mode or self._settings.mode
+
+    def under_orders(self, local: Policy) -> Policy:
+        """What would judge calls if `local` were this machine's policy."""
+        return local
+
+    def named(self, caller: Who) -> Who:
+        """The caller as the policy's owner knows it."""
+        return caller
+
+    def admit(self, caller: Caller) -> Caller:
+        """`named`, but raises Failure if the caller is suspended by the policy's owner, or has no policy."""
+        caller = self.named(caller)
+        if self.is_refused(caller.team):
+            message = f'the policy file of the team "{caller.team}" is faulty. The console says where'
+            raise Failure(503, "team_policy_faulty", message)
+        return caller
+
+    def desk(self, decision: Decision) -> Desk:
+        return self._store.approvals
+
+    async def change_controls(
+        self, agent: str, change: Callable[[controls.Entry], controls.Entry], login: str, team: str = ""
+    ) -> None:
+        """Applies `change` to what the store has now, so that changes made at the same time all count."""
+        async with self._steering:  # Only other processes can then overtake it.
+            while (new := change(old := await controls.get(self._store.db, agent))) != old:
+                detail = {"mode": new.controls.mode, "blocked_tools": new.controls.blocked_tools}
+                action = Record(
+                    kind="admin", tool="agent.controls", login=login, agent=agent, team=team, detail=detail
+                )
+                with suppress(controls.Overtaken):
+                    await self._store.log.commit_with([action], partial(controls.put, agent=agent, entry=new))
+                    break
+        await self._fetch_controls()
+
+    async def load(self, *, viewing: bool = False) -> None:
+        """Raises ConfigError if the organisation's text is faulty, unless `viewing`: a console mends it."""
+        await self._store.db.migrate(controls.SCHEMA, revisions.SCHEMA, revisions.KEPT_SCHEMA)
+        await self._fetch_controls()
+        await self.files.recall()
+        start = None
+        if self.home.kind == "store":
+            await self._fetch_stored_text()
+            start = await self._newest_that_loads()
+        elif viewing or (self.home.kind == "shared" and not self.home.path.exists()):
+            start = self._last_good(self.home.path)
+        if start is None and not viewing:
+            start = self._compiled(self._source())
+        lineup = self._recompiled(Lineup(start or compiled(DEFAULT), stands_in=start is None))
+        if viewing and self.files.last_good:  # To show, and hand out, what running proxies still enforce.
+            kept = {
+                name: policy
+                for name, path in self.team_files.items()
+                if (policy := self._last_good(path, lineup.organisation))
+            }
+            lineup = replace(lineup, teams=kept | dict(lineup.teams))
+        self._install(lineup)
+        announce_faults({}, lineup)
+        await self.files.keep()
+
+    async def watch(self) -> None:
+        # Apart, so that a store which is down does not hold up a change to a file.
+        await asyncio.gather(self._watch_files(), self._watch_store())
+
+    async def refresh(self) -> None:
+        """Takes up a change without waiting for the watcher."""
+        if self.home.kind != "store":
+            await self._reload([self.home.path])
+            return
+        await self._fetch_stored_text()
+        if (text := self._stored_text) is not self._tried_text:
+            await self._reload([])
+            self._tried_text = text  # Only now, as a console request can be cancelled at any point.
+
+    async def catch_up(self) -> None:
+        """Returns when every change that was made before is in force. Raises StoreUnavailable."""
+        await self._fetch_controls()
+        if self.home.kind == "store":
+            await self.refresh()
+        for _ in range(MAX_FILE_PAUSES):
+            if not (self.files.are_changing or self._loading.locked()):
+                break
+            await asyncio.sleep(FILE_PAUSE)
+
+    async def _reload(self, changed: list[Path]) -> None:
+        """Puts in force what can be, and notes why the rest cannot."""
+        async with self._loading:
+            before = self._lineup
+            self.files.forget(changed)
+            self._install(await asyncio.to_thread(self._recompiled, before))
+            announce_faults(before.faults, self._lineup)
+            announce_changes(before, self._lineup)
+
+    def _install(self, lineup: Lineup) -> None:
+        self._lineup = lineup
+        self._blocking.cache_clear()
+        self.changes += 1
+        paths = self.team_files | ({} if self.home.kind == "store" else {"": self.home.path})
+        texts = {name: text_of(policy) for name, policy in {**lineup.teams, "": lineup.organisation}.items()}
+        self.files.note(
+            {path: texts[name].text for name, path in paths.items() if texts.get(name, DEFAULT) != DEFAULT},
+            at_fault=[path for name, path in paths.items() if name in lineup.faults],
+        )
+
+    def _source(self) -> Text:
+        return self._stored_text if self.home.kind == "store" else self.files.text(self.home.path)
+
+    def _compiled(self, source: Text) -> Policy:
+        return compiled(source, vouched_by=()) if self.home.kind == "store" else filled(compiled(source))
+
+    def _last_good(self, path: Path, above: Policy | None = None) -> Policy | None:
+        with suppress(KeyError, ConfigError):
+            return compiled(Text(self.files.last_good[path], str(path)), above)
+        return None
+
+    def _recompiled(self, before: Lineup) -> Lineup:
+        organisation, stands_in, teams, faults = before.organisation, before.stands_in, {}, {}
+        try:
+            if (source := self._source()) != text_of(organisation):
+                organisation = self._compiled(source)
+            stands_in = False
+        except ConfigError as error:
+            faults[""] = error
+        for name, path in self.team_files.items():
+            last_good = before.teams.get(name)
+            try:
+                teams[name] = under(organisation, self.files.text(path), last_good)
+            except ConfigError as error:
+                faults[name] = error
+                if last_good:
+                    teams[name] = carried_over(last_good, organisation)
+        return Lineup(organisation, teams, stands_in, faults)
+
+    async def _watch_files(self) -> None:
+        while True:
+            await asyncio.sleep(FILE_PAUSE)
+            if not (changed := self.files.changed()):
+                continue
+            if self.home.path in changed and self.home.kind == "store":
+                logger.warning(
+                    "the policy is kept in the store; %s takes over at the next start", self.home.path
+                )
+            await self._reload(changed)
+            if self.home.path in changed and self.home.kind == "shared":
+                with suppress(StoreUnavailable, ConfigError):  # The next save notes it.
+                    await self.files.keep()
+                    await self._store.db.write(self._note_edit)
+
+    async def _watch_store(self) -> None:
+        while True:
+            await asyncio.sleep(STORE_PAUSE)
+            with suppress(StoreUnavailable):  # What was last read holds.
+                await self._fetch_controls()
+                if self.home.kind == "store":
+                    await self.refresh()
+                await self.files.keep()
+
+    async def _note_edit(self, transaction: Transaction) -> None:
+        """Keeps a text that was written by hand, so that the console can roll back to it."""
+        text = self._lineup.organisation.text
+        if self.home.read().text == text:
+            await self.history.append(transaction, text, "", OUTSIDE_NOTE)
+
+    async def _fetch_controls(self) -> None:
+        change, changed = await controls.changed_since(self._store.db, self._controls_change)
+        if change > self._controls_change:
+            self._controls_change = change
+            merged = self.controls | changed
+            self.controls = {agent: each for agent, each in merged.items() if each != NO_CONTROLS}
+            self.changes += 1
+
+    async def _fetch_stored_text(self) -> None:
+        for newest in await self.history.page(limit=1):
+            if newest != self._stored and (text := await self.history.text(newest.number)) is not None:
+                self._stored, self._stored_text = newest, Text(text, f"revision {newest.number}")
+
+    async def _newest_that_loads(self) -> Policy | None:
+        """A stored policy may have been saved by another version. Running replicas keep an older one too."""
+        for revision in await self.history.page():
+            with suppress(ConfigError):
+                if (text := await self.history.text(revision.number)) is not None:
+                    return self._compiled(Text(text, f"revision {revision.number}"))
+        return None

@@ -1,0 +1,168 @@
+"""Who gets into the console. The guarded agent can reach it, and so can any page that the user opens.
+
+A session has two halves. One is an HttpOnly cookie, which no script can read. That is not enough alone: a
+browser sends a host's cookies to all of its ports, so a server that the agent starts on loopback gets them
+when the user looks at it. The other half is a key in localStorage, which is private to one port, and which
+console.js sends in a header. No other site can set that header, so it also stops cross-site requests.
+A browser's own request for a page lacks the key, and gets an empty frame that fetches the page.
+"""
+
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from urllib.parse import parse_qsl, urlsplit
+
+from aiohttp import web
+from aiohttp.typedefs import Handler as RequestHandler
+
+from policy import ConfigError
+from policy.schema.yamlfile import MAX_BYTES
+from proxy.active_policy.editor import Conflict
+from proxy.console.context import SITE, Handler, Outcome, Refusal, Visit, html_response, origin_of
+from proxy.console.rendering import sentence
+from proxy.settings import Settings
+from proxy.store import CannotAnswer, StoreUnavailable
+from proxy.store.keys import KeysError
+from proxy.store.logins import LOCAL, LOCAL_SESSION_SECONDS, SESSION_SECONDS, LoginError
+from proxy.transport.origin_check import host_is_expected
+
+KEY_HEADER = "X-Callgate-Key"
+FLEET = "/fleet/"  # For enrolled proxies. These routes take agent keys, and know nothing of sessions.
+MAX_FORM_BYTES = 3 * MAX_BYTES + 2**20  # The largest policy, percent-encoded, and a call to try.
+MAX_SIGN_IN_BYTES = 4096
+MAX_FIELDS = 32
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+_STATUS_OF: dict[type[Exception], int] = {
+    ConfigError: 400,
+    KeysError: 400,
+    LoginError: 401,
+    CannotAnswer: 409,
+    Conflict: 409,
+    StoreUnavailable: 503,
+}
+_EXPECTED: tuple[type[Exception], ...] = (Refusal, *_STATUS_OF)
+
+
+async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(HEADERS)
+    response.headers["Cache-Control"] = "no-cache" if request.path.startswith("/static/") else "no-store"
+
+
+@web.middleware
+async def guard(request: web.Request, handler: RequestHandler) -> web.StreamResponse:
+    if request.path.startswith(FLEET) and not request.match_info.http_exception:
+        return await handler(request)
+    if problem := _foreign(request, request.app[SITE].settings):
+        return web.Response(status=403, text=f"callgate: {problem}\n")
+    try:
+        return await handler(request)
+    except _EXPECTED as error:
+        status, message = _explained(error)
+        if request.method == "POST":
+            return Outcome(error=message).response(status)
+        return html_response("refusal", status, visit=None, message=message, code=status)
+
+
+def _explained(error: Exception) -> tuple[int, str]:
+    if isinstance(error, Refusal):
+        return error.status, sentence(str(error))
+    status = next(status for kind, status in _STATUS_OF.items() if isinstance(error, kind))
+    return status, str(error) if isinstance(error, ConfigError) and error.file else sentence(str(error))
+
+
+def _foreign(request: web.Request, settings: Settings) -> str:
+    """Why the request cannot have come from the console's own page, if it cannot."""
+    host, public = request.host.lower(), urlsplit((settings.console.url or "").lower()).netloc
+    bound_to = settings.console.host or settings.host
+    if not (host and host == public) and not host_is_expected(host, bound_to, settings.allowed_hosts):
+        return "this Host is refused. The settings console.url and allowed_hosts admit one"
+    has_key = KEY_HEADER in request.headers
+    if request.method in ("GET", "HEAD") and not has_key:
+        return ""  # It gets no more than the empty frame, so a link from chat may lead here.
+    origin = request.headers.get("Origin", f"//{host}").lower().partition("//")[2]
+    site = request.headers.get("Sec-Fetch-Site", "same-origin")
+    if not (has_key and site == "same-origin" and origin and origin in (host, public)):
+        return "requests from other sites are refused"
+    return ""
+
+
+def _cookie_name(request: web.Request) -> str:
+    """Consoles on several ports of a host would overwrite each other's cookie."""
+    port = request.host.rpartition(":")[2]
+    return f"callgate-{port}" if port.isascii() and port.isdigit() else "callgate"
+
+
+def _session(request: web.Request) -> str:
+    return f"{request.cookies.get(_cookie_name(request), '')} {request.headers.get(KEY_HEADER, '')}"
+
+
+async def _fields(request: web.Request, limit: int) -> Mapping[str, str]:
+    if request.method != "POST":
+        return request.query
+    try:
+        body = await request.clone(client_max_size=limit).read()
+        fields = parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=MAX_FIELDS)
+    except web.HTTPRequestEntityTooLarge:
+        raise Refusal(413, f"the form is larger than {limit:,} bytes") from None
+    except ValueError:
+        raise Refusal(400, "the form cannot be read") from None
+    return dict(fields)
+
+
+def signed_in(handler: Handler) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    async def admit(request: web.Request) -> web.StreamResponse:
+        site = request.app[SITE]
+        if KEY_HEADER not in request.headers:
+            may_have_session = _cookie_name(request) in request.cookies or request.path == "/login"
+            return html_response("frame", 200 if may_have_session else 401)
+        login = await site.logins.of_session(_session(request), site.instance)
+        if login is None and request.method == "POST":
+            raise Refusal(401, "your session has ended. Sign in again, from another tab to keep this page")
+        if login is None:
+            by_name, origin = await site.logins.any_named(), origin_of(request)
+            return html_response("sign_in", 401, visit=None, by_name=by_name, origin=origin)
+        fields = await _fields(request, MAX_FORM_BYTES)
+        visit = Visit(request, site, login, fields, await site.store.search.last_seq())
+        try:
+            answer = await handler(visit)
+        except Refusal as refusal:
+            if request.method == "POST":
+                raise
+            status, message = _explained(refusal)
+            return await visit.page("refusal", status, message=message, code=status)
+        return answer.response() if isinstance(answer, Outcome) else answer
+
+    return admit
+
+
+async def sign_in(request: web.Request) -> web.Response:
+    site, form = request.app[SITE], await _fields(request, MAX_SIGN_IN_BYTES)
+    name = LOCAL if "link" in form else form.get("name", "").strip().lower()
+    secret = form.get("link", form.get("password", "")).strip().rpartition("#")[2]
+    cookie, key = secrets.token_hex(24), secrets.token_hex(24)
+    await site.logins.sign_in(name, secret, f"{cookie} {key}", site.instance, request.remote or "")
+    response = Outcome(key=key, go="").response()
+    response.set_cookie(
+        _cookie_name(request),
+        cookie,
+        max_age=LOCAL_SESSION_SECONDS if name == LOCAL else SESSION_SECONDS,
+        httponly=True,
+        samesite="Strict",
+        secure=request.secure or request.headers.get("Origin", "").startswith("https:"),
+    )
+    return response
+
+
+async def sign_out(visit: Visit) -> web.Response:
+    await visit.site.logins.sign_out(visit.login.name, _session(visit.request), visit.site.instance)
+    response = Outcome(key="", go="/").response()
+    response.del_cookie(_cookie_name(visit.request))
+    return response

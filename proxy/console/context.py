@@ -1,0 +1,133 @@
+"""One request to the console: who makes it, what it may use, and the two kinds of answer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+
+from proxy.active_policy.editor import Editor
+from proxy.active_policy.manager import Policies
+from proxy.common.jsontext import to_json
+from proxy.console.rendering import render
+from proxy.fleet.api import Hub
+from proxy.settings import Settings
+from proxy.store import Store
+from proxy.store.keys import Keys
+from proxy.store.logins import EVERY_TEAM, Login, Logins, Role
+from proxy.store.usage import Usage
+
+MAX_REPLAYS = 2  # Each keeps a core busy.
+
+
+@dataclass
+class Site:
+    """What all requests share."""
+
+    settings: Settings
+    instance: str  # Differs for each start, and ends the sessions that links began.
+    store: Store
+    logins: Logins
+    keys: Keys
+    usage: Usage
+    policies: Policies
+    editor: Editor
+    hub: Hub
+    replays: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_REPLAYS))
+
+
+SITE = web.AppKey("site", Site)
+
+
+class Refusal(Exception):
+    """The message is shown to the user."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Outcome(Struct, omit_defaults=True):
+    """The answer to a form, which console.js carries out. A long job sends several, one to a line."""
+
+    html: str | None = None  # Goes into the form's result.
+    error: str | None = None  # Likewise, as text.
+    notice: str | None = None
+    go: str | None = None  # The page to show next. Empty is the present one.
+    refresh: bool = False  # Brings the page's live parts up to date.
+    key: str | None = None  # The session's key from now on. Empty is none.
+
+    def line(self) -> bytes:
+        return to_json(msgspec.to_builtins(self)) + b"\n"
+
+    def response(self, status: int = 200) -> web.Response:
+        return web.Response(status=status, body=self.line(), content_type="application/json")
+
+
+def origin_of(request: web.Request) -> str:
+    return (request.app[SITE].settings.console.url or f"{request.scheme}://{request.host}").rstrip("/")
+
+
+def html_response(template: str, status: int = 200, **values: Any) -> web.Response:
+    return web.Response(status=status, text=render(template, **values), content_type="text/html")
+
+
+@dataclass
+class Visit:
+    request: web.Request
+    site: Site
+    login: Login
+    fields: Mapping[str, str]  # The form's, or the query's.
+    seq: int  # The end of the log before anything was read, so that a live page misses nothing.
+
+    def text(self, name: str) -> str:
+        return self.fields.get(name, "").strip()
+
+    def number(self, name: str) -> int | None:
+        text = self.text(name)
+        if text and not (text.isascii() and text.isdigit() and len(text) < 16):
+            raise Refusal(400, f'"{name}" must be a whole number')
+        return int(text) if text else None
+
+    def require(self, role: Role, team: str = EVERY_TEAM) -> None:
+        if not self.login.may(role, team):
+            place = "every team" if team in ("", EVERY_TEAM) else f"the team {team}"
+            raise Refusal(403, f"this takes the {role.name} role in {place}; you are {self.login.describe()}")
+
+    @property
+    def alarms(self) -> list[str]:
+        """What is wrong with the policies, as far as this login may know."""
+        policies, teams = self.site.policies, self.login.teams()
+        faults = [policies.fault_of(team) for team in teams or () if team]
+        problems = policies.problems if teams is None else [str(fault) for fault in faults if fault]
+        refused = filter(policies.is_refused, policies.team_files if teams is None else teams)
+        return [
+            *(f"A broken text is not in force: {problem}" for problem in problems),
+            *(f"The team {team} is refused by each proxy that has started since." for team in refused),
+        ]
+
+    async def waiting(self) -> int:
+        return await self.site.store.approvals.count_pending(self.login.teams())
+
+    async def page(self, template: str, status: int = 200, **values: Any) -> web.Response:
+        return html_response(template, status, visit=self, waiting=await self.waiting(), **values)
+
+    def fragment(self, template: str, **values: Any) -> Outcome:
+        return Outcome(html=render(template, visit=self, **values))
+
+
+Handler = Callable[[Visit], Awaitable[web.StreamResponse | Outcome]]
+
+
+class Routes(list[tuple[str, str, Handler]]):
+    """Handlers for those who are signed in. Only POST changes anything."""
+
+    def __call__(self, method: str, path: str) -> Callable[[Handler], Handler]:
+        def add(handler: Handler) -> Handler:
+            self.append((method, path, handler))
+            return handler
+
+        return add

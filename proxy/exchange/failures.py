@@ -1,0 +1,24 @@
+"""Turns whatever stopped a request into the error that its agent gets."""
+
+import logging
+
+from proxy.common.errors import Failure
+from proxy.store import StoreUnavailable
+
+logger = logging.getLogger("callgate")
+
+
+def failure_from(error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, StoreUnavailable):
+        message = f"the ledger and log cannot be used, so nothing is released: {error}"
+        return Failure(503, "store_unavailable", message)
+    if isinstance(error, RecursionError):  # JSON that parsed can still be too deep to walk or write.
+        return Failure(400, "nested_too_deeply", "the JSON of the request or its reply is nested too deeply")
+    logger.error("a request failed unexpectedly", exc_info=error)
+    return Failure(
+        500,
+        "internal_error",
+        f"an unexpected {type(error).__name__} ended this request. See the proxy's output",
+    )

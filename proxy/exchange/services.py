@@ -1,0 +1,62 @@
+"""What all requests of one process share."""
+
+import asyncio
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
+
+from policy.types import Context
+from proxy.active_policy.manager import Policies
+from proxy.common.caller import Caller
+from proxy.dialects.request import Request
+from proxy.judging.context import Scene
+from proxy.judging.gate import Gate
+from proxy.judging.workspace import stated_workspace
+from proxy.reporting.metrics import Metrics
+from proxy.settings import Settings
+from proxy.settings.paths import own_paths
+from proxy.store import Store
+from proxy.transport.request_body import Bodies
+from proxy.transport.upstream import Upstreams
+
+
+class Services:
+    def __init__(
+        self,
+        settings: Settings,
+        policies: Policies,
+        store: Store,
+        upstreams: Upstreams,
+        metrics: Metrics,
+        run_id: str,
+    ) -> None:
+        self.settings, self.policies, self.store, self.upstreams = settings, policies, store, upstreams
+        self.metrics, self.bodies = metrics, Bodies(settings)
+        self.gate = Gate(store, policies)
+        self.gate.listeners.append(metrics.hear)
+        self.run_id = run_id
+        self._workspace = settings.workspace and str(Path(settings.workspace).expanduser().absolute())
+        self._own_paths = own_paths(settings)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def scene(
+        self, caller: Caller, session: str, request: Request | None = None, workspace: str | None = None
+    ) -> Scene:
+        """Raises Failure if the console that this proxy is enrolled with has suspended it."""
+        caller = self.policies.admit(caller)
+        workspace = self._workspace or (stated_workspace(request.preamble) if request else workspace)
+        context = Context(workspace, caller.agent, caller.team, caller.subject, request, self._own_paths)
+        policy, mode = self.policies.of_caller(context)
+        return Scene(caller, policy, mode, context, request, session, self.run_id)
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """Runs `work` until it ends or the proxy stops."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def stop_background(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -1,0 +1,186 @@
+"""The console's end of a fleet: three routes, which an agent key opens for that agent alone."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec.structs import replace
+
+from proxy.active_policy.manager import Policies
+from proxy.common.background import running
+from proxy.common.errors import Failure
+from proxy.fleet import messages
+from proxy.fleet.bundle_builder import Issuer
+from proxy.fleet.messages import Poll, Question, Reply, digest
+from proxy.fleet.report_receiver import Intake, awaits_answer, read_report
+from proxy.fleet.signing import public_text, seal
+from proxy.settings import Settings
+from proxy.store import Record, Store, StoreUnavailable, fleet
+from proxy.store.fleet import Enrolled
+from proxy.store.keys import Key, Keys
+from proxy.store.signing import read_private_key
+from proxy.transport.request_body import read_body
+
+M = TypeVar("M")
+Handler = Callable[[web.BaseRequest, Key], Awaitable[web.Response]]
+
+LOOK_PAUSE = 0.2  # Seconds.
+ROSTER_PAUSE = 0.5
+BODY_SECONDS = 60
+MAX_MESSAGE_BYTES = 1 << 20
+# Per agent and console process, each second, with bursts of ten seconds' worth. A workload's pods share them.
+REQUESTS_PER_SECOND = 500  # For each route, so that reports cannot crowd out a suspension.
+RECORDS_PER_SECOND = 5000
+ASK_WEIGHT = 100  # In records. An ask opens a request, and may notify someone.
+BURST_SECONDS = 10
+
+logger = logging.getLogger("callgate")
+
+
+class Rate:
+    """A leaky bucket for each name."""
+
+    def __init__(self, per_second: float, what: str) -> None:
+        self._per_second, self._what = per_second, what
+        self._empty_at: dict[str, float] = {}
+
+    def charge(self, name: str, amount: float = 1) -> None:
+        now = time.monotonic()
+        empty_at = max(now, self._empty_at.get(name, now))
+        if empty_at > now + BURST_SECONDS:
+            raise Failure(429, "rate_limited", f"an agent may send {self._per_second} {self._what} a second")
+        self._empty_at[name] = empty_at + amount / self._per_second
+
+
+class Hub:
+    def __init__(
+        self, store: Store, keys: Keys, signing_key: Ed25519PrivateKey, issuer: Issuer, intake: Intake
+    ) -> None:
+        self._store, self._keys, self._signing_key = store, keys, signing_key
+        self._issuer, self._intake = issuer, intake
+        self._records = Rate(RECORDS_PER_SECOND, "records")
+        self._heard: dict[tuple[str, str], Enrolled] = {}
+        self.public_key = public_text(signing_key)
+        self.release = issuer.release
+        handlers: dict[str, Handler] = {
+            messages.BUNDLE_PATH: self._bundle,
+            messages.REPORTS_PATH: self._reports,
+            messages.ANSWERS_PATH: self._answers,
+        }
+        self.routes = [
+            web.post(path, partial(self._serve, handler, Rate(REQUESTS_PER_SECOND, "requests")))
+            for path, handler in handlers.items()
+        ]
+
+    async def proxies(self, teams: Sequence[str] | None = None) -> list[Enrolled]:
+        return await fleet.list_proxies(self._store.db, teams)
+
+    async def write_roster(self) -> None:
+        heard, self._heard = self._heard, {}
+        if heard:
+            await fleet.note_proxies(self._store.db, list(heard.values()))
+
+    async def _serve(self, handler: Handler, rate: Rate, request: web.Request) -> web.Response:
+        try:
+            key = await self._keys.find(_secret(request))
+            if key is None:
+                raise Failure(401, "unknown_key", "this agent key is unknown here")
+            # A dead key has an allowance of its own, so that it cannot use up that of its successor.
+            rate.charge(key.agent if key.state == "active" else f"key:{key.id}")
+            if key.state != "active" and request.path != messages.BUNDLE_PATH:
+                raise Failure(401, "dead_key", f"this agent key is {key.state}")
+            return await handler(request, key)
+        except Failure as failure:
+            return web.json_response(
+                {"error": str(failure).removeprefix("callgate: ")}, status=failure.status
+            )
+        except StoreUnavailable as error:
+            logger.warning("an enrolled proxy must try again: %s", error)
+            return web.json_response({"error": "its store is unavailable"}, status=503)
+
+    async def _bundle(self, request: web.BaseRequest, key: Key) -> web.Response:
+        poll = await _message(request, Poll)
+        if poll.instance and key.state == "active":
+            state = poll.host, poll.version, poll.revision, poll.problem, poll.backlog
+            instance = digest(poll.instance)[:12]
+            self._heard[key.agent, instance] = Enrolled(key.agent, key.team, instance, *state, time.time())
+        if bundle := await self._issuer.next_bundle(key, poll):
+            return self._signed(replace(bundle, audience=digest(_secret(request))))
+        return web.Response(status=204)
+
+    async def _reports(self, request: web.BaseRequest, key: Key) -> web.Response:
+        self._records.charge(key.agent, 0)
+        body = await _body(request, messages.MAX_REPORT_BYTES)
+        its_teams = {each.team for each in await self._keys.named(key.agent) if each.agent == key.agent}
+        try:
+            records, refused = read_report(body, key, its_teams)
+        except ValueError as error:
+            self._records.charge(key.agent, messages.MAX_REPORT_RECORDS)
+            raise Failure(400, "invalid_report", f"the report cannot be read: {error}") from None
+        weight = sum(ASK_WEIGHT if awaits_answer(record) else 1 for record in records)
+        self._records.charge(key.agent, weight + refused + len(body) / 4096)
+        await self._intake.take(key, records)
+        return web.json_response({"taken": len(records), "refused": refused})
+
+    async def _answers(self, request: web.BaseRequest, key: Key) -> web.Response:
+        question = await _message(request, Question)
+        answer = await self._intake.answer(key, question)
+        tag = await self._issuer.newest_tag(key) if answer and answer.approved else ""
+        return self._signed(Reply(digest(_secret(request)), question, answer, tag))
+
+    def _signed(self, message: msgspec.Struct) -> web.Response:
+        return web.Response(body=seal(message, self._signing_key), content_type="application/json")
+
+
+def _secret(request: web.BaseRequest) -> str:
+    return request.headers.get("Authorization", "").removeprefix("Bearer ")
+
+
+async def _body(request: web.BaseRequest, limit: int) -> bytes:
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            return await read_body(request, limit)
+    except TimeoutError:
+        raise Failure(408, "slow_request", f"the request took over {BODY_SECONDS} s to arrive") from None
+
+
+async def _message(request: web.BaseRequest, kind: type[M]) -> M:
+    try:
+        return msgspec.json.decode(await _body(request, MAX_MESSAGE_BYTES), type=kind)
+    except (ValueError, RecursionError) as error:
+        raise Failure(400, "invalid_message", f"the request cannot be read: {error}") from None
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
+    while True:
+        await asyncio.sleep(pause)
+        with suppress(StoreUnavailable):  # The routes say so.
+            await chore()
+
+
+async def signing_key_of(settings: Settings, store: Store) -> Ed25519PrivateKey:
+    await store.db.migrate(fleet.HUB_SCHEMA)
+    if settings.fleet.signing_key:
+        return read_private_key(Path(settings.fleet.signing_key))
+    return Ed25519PrivateKey.from_private_bytes(await fleet.signing_seed(store.db))
+
+
+@asynccontextmanager
+async def hub(
+    settings: Settings, store: Store, policies: Policies, on_ask: Callable[[Record], None]
+) -> AsyncIterator[Hub]:
+    """`on_ask` hears of each new request for approval."""
+    keys = await Keys.open(store)
+    issuer = Issuer(policies, keys, settings)
+    await issuer.look()
+    served = Hub(store, keys, await signing_key_of(settings, store), issuer, Intake(store, on_ask))
+    async with running(_repeat(issuer.look, LOOK_PAUSE)), running(_repeat(served.write_roster, ROSTER_PAUSE)):
+        yield served

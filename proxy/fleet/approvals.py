@@ -1,0 +1,106 @@
+"""Where an enrolled proxy's `ask` is answered. The ask itself reaches the console as a report."""
+
+import asyncio
+import logging
+import secrets
+import time
+from contextlib import suppress
+
+import msgspec
+
+from policy.types import Decision
+from proxy.fleet.client import Link, LinkDown
+from proxy.fleet.managed_policies import SteeredPolicies
+from proxy.fleet.messages import ANSWERS_PATH, Question, Reply
+from proxy.fleet.report_sender import Reporter
+from proxy.fleet.signing import Refused, unseal
+from proxy.judging.protocols import Desk
+from proxy.store import Record, Store, fleet
+from proxy.store.approvals import Answer
+
+ASK_PAUSE = 0.4  # Seconds.
+ANSWER_SECONDS = 2  # An agent's response waits on this.
+BUNDLE_PAUSE, BUNDLE_SECONDS = 0.05, 4
+
+logger = logging.getLogger("callgate")
+
+
+class StaffDesk:
+    """Takes only the console's signed answers. Nothing written on this machine approves a call."""
+
+    def __init__(self, store: Store, link: Link, policies: SteeredPolicies, reporter: Reporter) -> None:
+        self._store, self._link, self._reporter = store, link, reporter
+        self._policies, self._trust = policies, policies.trust
+
+    async def spend(self, call: str, team: str) -> Answer | None:
+        return await self._answer(call, team, "")
+
+    async def request(self, ask: Record) -> str:
+        """Returns the ask's own id: it is the console that joins retries into one request."""
+        await self._log(ask)
+        self._reporter.hurry()
+        return ask.id
+
+    async def wait(self, request: str, seconds: float) -> Answer | None:
+        deadline = time.monotonic() + seconds
+        ask = await self._store.search.get(request)
+        while ask and (left := deadline - time.monotonic()) > 0:
+            await asyncio.sleep(min(ASK_PAUSE, left))
+            if answer := await self._answer(ask.fingerprint, ask.team, ask.id):
+                return answer
+        return None
+
+    async def _log(self, ask: Record) -> None:
+        await self._store.log.commit([ask])
+
+    async def _answer(self, call: str, team: str, decision: str) -> Answer | None:
+        question = Question(secrets.token_hex(16), call, decision)
+        with suppress(LinkDown):  # No answer is no approval.
+            data = await self._link.post(ANSWERS_PATH, msgspec.json.encode(question), ANSWER_SECONDS)
+            try:
+                reply, _ = unseal(data or b"", Reply, self._trust.keys or ())
+                if (reply.audience, reply.question) != (self._trust.audience, question):
+                    raise Refused("it answers another question")
+            except Refused as refusal:
+                logger.warning("an answer from the console was refused, because %s", refusal)
+            else:
+                return reply.answer if await self._has_bundle(reply.tag) else None
+        return None
+
+    async def _has_bundle(self, tag: str) -> bool:
+        """An approval must not overtake a block or a rule that was set at the console before it."""
+        deadline = time.monotonic() + BUNDLE_SECONDS
+        while tag and not ((orders := self._policies.orders) and orders.bundle.tag == tag):
+            if time.monotonic() > deadline:
+                logger.warning("an approval was not used, as the console's newest bundle has not arrived")
+                return False
+            await asyncio.sleep(BUNDLE_PAUSE)
+        return True
+
+
+class UserDesk(StaffDesk):
+    """Also takes an answer that is given here, with `callgate allow`."""
+
+    async def _log(self, ask: Record) -> None:
+        await self._store.approvals.request(ask)
+
+    async def _answer(self, call: str, team: str, decision: str) -> Answer | None:
+        store = self._store
+        if answer := await store.approvals.spend(call, team) or await fleet.refusal(store.db, decision, call):
+            return answer
+        if answer := await super()._answer(call, team, decision):
+            state = "spent" if answer.approved else "refused"
+            await fleet.close_request(store.db, call, state, answer.login, answer.words)
+        return answer
+
+
+class Desks:
+    def __init__(self, store: Store, link: Link, policies: SteeredPolicies, reporter: Reporter) -> None:
+        self._staff, self._user = (kind(store, link, policies, reporter) for kind in (StaffDesk, UserDesk))
+
+    def __call__(self, decision: Decision) -> Desk:
+        # One approval covers a call's limits too, so the user's must not stand in for one that staff give.
+        needs_staff = decision.staff_approves or any(
+            each.exceeded.staff_approves for each in decision.charges
+        )
+        return self._staff if needs_staff else self._user

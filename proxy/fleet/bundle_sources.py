@@ -1,0 +1,155 @@
+"""The places that a bundle comes from. Each feed's `pull` hands the next one to the proxy's policies."""
+
+import asyncio
+import logging
+import random
+import secrets
+import socket
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from proxy.active_policy.manager import FILE_PAUSE
+from proxy.active_policy.watched_file import WatchedFile
+from proxy.fleet.client import Link, LinkDown
+from proxy.fleet.managed_policies import SteeredPolicies
+from proxy.fleet.messages import (
+    BUNDLE_PATH,
+    HOLD_SECONDS,
+    MAX_BUNDLE_BYTES,
+    MAX_NAME,
+    MAX_PROBLEM,
+    Poll,
+    digest,
+)
+from proxy.fleet.signing import Refused
+from proxy.settings import Settings
+from proxy.store import Store, StoreUnavailable
+from proxy.store.database import storable
+from proxy.store.fleet import Cursor
+
+ANSWER_SECONDS = 10
+URL_PAUSE = 5
+
+logger = logging.getLogger("callgate")
+
+
+class Feed(ABC):
+    def __init__(self, policies: SteeredPolicies) -> None:
+        self._policies = policies
+
+    @abstractmethod
+    async def pull(self) -> None:
+        """Raises LinkDown or Refused."""
+
+    @abstractmethod
+    async def rest(self) -> None:
+        """Returns when another pull is due."""
+
+    async def attempt(self) -> None:
+        """Pulls, and leaves what went wrong in the policies' `link_fault`."""
+        policies, fault = self._policies, ""
+        try:
+            await self.pull()
+        except Refused as refusal:
+            fault = f"a bundle was refused, because {refusal}"
+        except LinkDown as error:
+            fault = str(error)
+        if fault != policies.link_fault and policies.orders:
+            if fault:
+                logger.warning("policy %s stays in force: %s", policies.current.revision, fault)
+            else:
+                logger.info("bundles arrive again")
+        policies.link_fault = fault
+
+
+class FileFeed(Feed):
+    def __init__(self, policies: SteeredPolicies, path: Path) -> None:
+        super().__init__(policies)
+        self._file = WatchedFile(path)
+
+    async def pull(self) -> None:
+        try:
+            with self._file.path.open("rb") as file:
+                data = file.read(MAX_BUNDLE_BYTES + 1)
+        except OSError as error:
+            raise LinkDown(f"{self._file.path} cannot be read: {error.strerror}") from None
+        if len(data) > MAX_BUNDLE_BYTES:
+            raise Refused(f"it is over {MAX_BUNDLE_BYTES >> 20} MiB")
+        await self._policies.accept(data)
+
+    async def rest(self) -> None:
+        while not self._file.has_changed():
+            await asyncio.sleep(FILE_PAUSE)
+
+
+class UrlFeed(Feed):
+    def __init__(self, policies: SteeredPolicies, link: Link) -> None:
+        super().__init__(policies)
+        self._link, self._etag = link, ""
+
+    async def pull(self) -> None:
+        received = await self._link.get(self._etag, ANSWER_SECONDS)
+        if received.body is not None:
+            await self._policies.accept(received.body)
+        self._etag = received.etag
+
+    async def rest(self) -> None:
+        await asyncio.sleep(URL_PAUSE)
+
+
+class ConsoleFeed(Feed):
+    """Long polls. `listed` is false for a visit that should not appear among the enrolled proxies."""
+
+    def __init__(self, policies: SteeredPolicies, link: Link, store: Store, *, listed: bool) -> None:
+        super().__init__(policies)
+        self._link, self._store = link, store
+        self._host = storable(socket.gethostname())[:MAX_NAME]
+        self._instance = digest(self._host, str(policies.trust.folder)) if listed else ""
+        self._version = version("callgate")
+        self._is_in_step = False
+
+    async def pull(self) -> None:
+        # Without a tag the console answers at once, which shows that the link works.
+        was_in_step, self._is_in_step = self._is_in_step, False
+        poll = await self._poll(was_in_step)
+        seconds = ANSWER_SECONDS + (HOLD_SECONDS if was_in_step else 0)
+        data = await self._link.post(BUNDLE_PATH, msgspec.json.encode(poll), seconds)
+        if data is not None or not was_in_step:
+            await self._policies.accept(data or b"", poll.nonce)
+        self._is_in_step = True
+
+    async def rest(self) -> None:
+        # Spread out, so that a console which comes back is not met by its whole fleet at once.
+        await asyncio.sleep(0.05 if self._is_in_step else random.uniform(0.3, 0.9))
+
+    async def _poll(self, with_tag: bool) -> Poll:
+        policies, newest, backlog = self._policies, self._policies.trust.newest, 0
+        if newest and with_tag:
+            # A store that is down must not hold up a suspension.
+            with suppress(StoreUnavailable, TimeoutError):
+                async with asyncio.timeout(0.2):  # Python 3.11's `wait_for` can swallow the proxy's stop.
+                    backlog = await Cursor(self._store.db, newest.agent).backlog()
+        return Poll(
+            nonce=secrets.token_hex(16),
+            serial=newest.serial if newest else 0,
+            tag=newest.tag if newest and with_tag else "",
+            instance=self._instance,
+            host=self._host,
+            version=self._version,
+            revision=policies.orders.policy.revision if policies.orders else "",
+            problem=storable("; ".join(policies.problems))[:MAX_PROBLEM],
+            backlog=backlog,
+        )
+
+
+def feed_for(
+    settings: Settings, policies: SteeredPolicies, link: Link, store: Store, *, listed: bool = True
+) -> Feed:
+    if settings.fleet.console:
+        return ConsoleFeed(policies, link, store, listed=listed)
+    origin = settings.fleet.origin
+    return UrlFeed(policies, link) if "://" in origin else FileFeed(policies, Path(origin))

@@ -1,0 +1,165 @@
+"""The policies of a proxy that takes a signed bundle from above. What is set here only tightens."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import lru_cache
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from policy import ConfigError, Policy
+from policy.types import Context, Decision, Mode
+from proxy.active_policy.announcements import say_broken
+from proxy.active_policy.compose import compiled, without_tools
+from proxy.active_policy.manager import NO_CONTROLS, Policies, Who
+from proxy.active_policy.source import DEFAULT, Text
+from proxy.common.caller import Caller
+from proxy.common.errors import Failure
+from proxy.fleet.messages import Bundle, digest
+from proxy.fleet.trust import Trust
+from proxy.judging.protocols import Desk
+from proxy.settings import Settings
+from proxy.store import Store
+
+ORGANISATION, TEAM = "the organisation's policy", "the team's policy"
+
+logger = logging.getLogger("callgate")
+
+
+class Orders(Struct, frozen=True):
+    """The newest bundle, with the newest policy that loaded."""
+
+    bundle: Bundle
+    policy: Policy
+    texts: tuple[str | None, ...]  # What `policy` was made from.
+
+
+class SteeredPolicies(Policies):
+    enrolled = True
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        super().__init__(settings, store)
+        self.trust = Trust(settings.fleet)
+        self.orders: Orders | None = None
+        self.bundle_fault = ""  # Why the newest bundle's policy is not in force.
+        self.link_fault = ""  # Why no bundle arrives, or the last was refused.
+        self.desks: Callable[[Decision], Desk] = super().desk
+        self._insists_on_enforcing = settings.mode_is_given and settings.mode is Mode.ENFORCE
+        self._combined = lru_cache(maxsize=1024)(_combined)
+
+    @property
+    def problems(self) -> list[str]:
+        return [*filter(None, (self.bundle_fault, self.link_fault)), *super().problems]
+
+    def of_team(self, name: str) -> Policy:
+        return self._combined(self._orders().policy, super().of_team(name), ())
+
+    def of_caller(self, context: Context) -> tuple[Policy, Mode]:
+        orders, local = self._orders(), super().of_team(context.team)
+        set_above, set_here = orders.bundle.controls, self.controls.get(context.agent, NO_CONTROLS)
+        policy = self._combined(orders.policy, local, set_above.blocked_tools + set_here.blocked_tools)
+        mode = set_above.mode or orders.policy.profile(context).mode or orders.bundle.mode
+        if mode is Mode.ENFORCE or self._insists_on_enforcing:
+            return policy, Mode.ENFORCE
+        return policy, Mode.ENFORCE if Mode.ENFORCE in (set_here.mode, local.profile(context).mode) else mode
+
+    def under_orders(self, local: Policy) -> Policy:
+        orders = self._orders()
+        return _combined(orders.policy, local, orders.bundle.controls.blocked_tools)
+
+    def named(self, caller: Who) -> Who:
+        bundle = self._orders().bundle
+        return replace(caller, agent=bundle.agent, team=bundle.team) if bundle.agent else caller
+
+    def admit(self, caller: Caller) -> Caller:
+        bundle = self._orders().bundle
+        if bundle.key_fault:
+            raise Failure(
+                403, "enrolment_ended", f"the key that this proxy is enrolled with is {bundle.key_fault}"
+            )
+        if bundle.suspension:
+            raise Failure(403, "suspended", bundle.suspension)
+        if bundle.suspended_subjects and digest(caller.subject.id) in bundle.suspended_subjects:
+            raise Failure(403, "suspended", f'the subject "{caller.subject.id}" is suspended')
+        return super().admit(caller)
+
+    def desk(self, decision: Decision) -> Desk:
+        return self.desks(decision)
+
+    async def load(self, *, viewing: bool = False) -> None:
+        await super().load(viewing=viewing)
+        self.recall()
+
+    def recall(self) -> None:
+        """Takes up the bundle that is on disk, if there is one."""
+        for bundle in self.trust.recall():
+            self._obey(bundle, self._compile(bundle))
+
+    async def accept(self, data: bytes, nonce: str | None = None) -> None:
+        """Verifies, compiles, keeps and only then obeys a bundle. Raises Refused."""
+        before, known = self.orders, self.trust.newest
+        bundle = self.trust.adopt(data, nonce)
+        if bundle == known:
+            return
+        policy = await asyncio.to_thread(self._compile, bundle)
+        await asyncio.to_thread(self.trust.keep, data, is_good=policy is not None)
+        self._obey(bundle, policy)
+        if before and self.orders:
+            self._announce_change(before, self.orders)
+
+    def _orders(self) -> Orders:
+        if self.orders is None:
+            raise ConfigError("this proxy has not had a bundle yet; start it, or run `callgate doctor`")
+        return self.orders
+
+    def _compile(self, bundle: Bundle) -> Policy | None:
+        self.bundle_fault = ""
+        if bundle.policy is None:
+            self.bundle_fault = "" if bundle.key_fault else "the console has no policy that loads"
+            return None
+        if self.orders and self.orders.texts == _texts(bundle):
+            return self.orders.policy
+        try:
+            organisation = compiled(Text(bundle.policy, ORGANISATION), vouched_by=())
+            if bundle.team_policy is None:
+                return organisation
+            above = organisation
+            if bundle.team_read_under is not None:
+                above = compiled(Text(bundle.team_read_under, ORGANISATION), vouched_by=())
+            team = compiled(Text(bundle.team_policy, TEAM), above, vouched_by=())
+            return team if above is organisation else Policy((*organisation.layers, team.layers[-1]))
+        except ConfigError as error:
+            self.bundle_fault = str(error)
+            return None
+
+    def _obey(self, bundle: Bundle, policy: Policy | None) -> None:
+        """A policy that does not load here must not keep a suspension or a blocked tool from arriving."""
+        if policy:
+            self.orders = Orders(bundle, policy, _texts(bundle))
+        elif self.orders:
+            self.orders = replace(self.orders, bundle=bundle)
+        self._combined.cache_clear()
+        self.changes += 1
+
+    def _announce_change(self, before: Orders, after: Orders) -> None:
+        if self.bundle_fault:
+            say_broken(self.current, self.bundle_fault)
+        elif after.policy.revision != before.policy.revision:
+            logger.info("policy %s is now in force", self.current.revision)
+        if (stop := _stop(after.bundle)) != _stop(before.bundle):
+            logger.warning("%s", f"every request is refused: {stop}" if stop else "requests are served again")
+
+
+def _texts(bundle: Bundle) -> tuple[str | None, ...]:
+    return bundle.policy, bundle.team_policy, bundle.team_read_under
+
+
+def _stop(bundle: Bundle) -> str:
+    return f"the agent key is {bundle.key_fault}" if bundle.key_fault else ascii(bundle.suspension)[1:-1]
+
+
+def _combined(above: Policy, local: Policy, blocked_tools: tuple[str, ...]) -> Policy:
+    # With no file here there is nothing to add. The default packs would undo the organisation's exceptions.
+    layers = [layer for layer in local.layers if layer.document.name != DEFAULT.name]
+    return without_tools(Policy((*above.layers, *layers)) if layers else above, blocked_tools)

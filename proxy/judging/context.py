@@ -1,0 +1,85 @@
+"""One request with all that is known about it: who asks, where, and under which policy."""
+
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any
+
+from msgspec.structs import replace
+from multidict import istr
+
+from policy import Policy
+from policy.types import Context, Mode
+from proxy.common.caller import Caller
+from proxy.common.jsontext import dumps
+from proxy.dialects.request import Request
+from proxy.store import Record, new_id
+from proxy.store.counters import Receipt
+
+# Claude Code's subagents share its session and add the second of these.
+_SESSION_HEADERS = (
+    istr("X-Claude-Code-Session-Id"),
+    istr("X-Claude-Code-Agent-Id"),
+    istr("Thread-Id"),
+    istr("Session-Id"),
+    istr("Session_Id"),
+    istr("X-Session-Id"),
+)
+
+
+def session_in(headers: Mapping[str, str]) -> str:
+    return " ".join(filter(None, map(headers.get, _SESSION_HEADERS)))
+
+
+class Scene:
+    def __init__(
+        self,
+        caller: Caller,
+        policy: Policy,
+        mode: Mode,
+        context: Context,
+        request: Request | None = None,
+        session: str = "",
+        run: str = "",
+    ) -> None:
+        self.caller = caller
+        self.policy = policy
+        self.mode = mode
+        self.context = context
+        self.request = request  # None for a call that comes without a conversation.
+        self.session = session
+        self.run = run
+        self._response = ""  # Groups its records in the log. It is the id of the first.
+        self.waited = 0.0  # Seconds that calls were held for approvals.
+        self.receipts: list[Receipt] = []  # What calls that are still held have counted toward limits.
+        # What tells this conversation from the caller's others: its session, else its first user message.
+        start = session or (request and (request.user, request.first_message))
+        material = dumps((caller.credential, caller.agent, caller.subject.id, start))
+        digest = blake2b(material, digest_size=32, person=b"callgate talk").hexdigest()
+        self.conversation = digest[:16]  # Goes into the log.
+        self.opening = digest[16:]  # Keys the ledger, and so is never stored.
+
+    def remember(self, conversation: str, labels: frozenset[str], proven: frozenset[str]) -> None:
+        self.conversation = conversation
+        self.context = replace(self.context, conversation=conversation, labels=labels, proven_labels=proven)
+
+    def record(self, **fields: Any) -> Record:
+        caller, request = self.caller, self.request
+        record_id = new_id()
+        self._response = self._response or record_id
+        return Record(
+            id=record_id,
+            agent=caller.agent,
+            team=caller.team,
+            subject=caller.subject.id,
+            groups=caller.subject.groups,
+            caller=caller.fingerprint,
+            run=self.run,
+            conversation=self.conversation,
+            response=self._response,
+            workspace=self.context.workspace or "",
+            api=request.api if request else "evaluate",
+            model=request.model if request else "",
+            mode=self.mode,
+            revision=self.policy.revision,
+            **fields,
+        )

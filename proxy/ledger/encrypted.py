@@ -1,0 +1,94 @@
+"""Ledger entries, each named and encrypted by material that only its own conversation holds."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from proxy.common.caller import Caller
+from proxy.common.errors import Failure
+from proxy.common.jsontext import dumps, loads
+from proxy.dialects.history import is_random
+from proxy.store import Store
+
+FORMAT = b"\x01"  # Then a nonce, then JSON under AES-256-GCM.
+CACHED_ENTRIES, CACHED_BYTES = 1024, 8192  # The size is that of one entry.
+_NONCE = 12
+_NAME = 20  # A key's first bytes name the entry in the store. Its last 32 encrypt it and are never stored.
+
+Key = bytes
+T = TypeVar("T")
+
+
+class Vault:
+    """One caller's entries."""
+
+    def __init__(self, store: Store, caller: Caller) -> None:
+        self._store = store
+        self._credential = caller.credential
+        self.scope = caller.agent, caller.team, caller.subject.id
+
+    def anchor_keys(self, purpose: str, marks: Iterable[str]) -> dict[str, Key]:
+        """Keys from random ids. They leave out the credential, so that they outlive a refreshed login."""
+        scope = dumps((purpose, *self.scope))
+        return {
+            mark: blake2b(scope + mark.encode(errors="replace")).digest() for mark in marks if is_random(mark)
+        }
+
+    def key(self, purpose: str, *material: Any) -> Key:
+        return blake2b(dumps((purpose, *self.scope, self._credential, material))).digest()
+
+    async def get(self, keys: Iterable[Key]) -> dict[Key, bytes]:
+        """The entries that exist, still sealed."""
+        by_name = {key[:_NAME]: key for key in keys}
+        found = await self._store.ledger.get(list(by_name)) if by_name else {}
+        return {by_name[name]: sealed for name, sealed in found.items()}
+
+    async def put(self, entries: Mapping[Key, Any]) -> None:
+        values = {id(value): value for value in entries.values()}  # One goes under many keys.
+        plain = {identity: dumps(_as_builtins(value)) for identity, value in values.items()}
+        rows = {key[:_NAME]: _seal(key, plain[id(value)]) for key, value in entries.items()}
+        await self._store.ledger.put(rows)
+
+
+def _as_builtins(value: Any) -> Any:
+    return msgspec.to_builtins(value) if isinstance(value, msgspec.Struct) else value
+
+
+def _seal(key: Key, plain: bytes) -> bytes:
+    nonce = os.urandom(_NONCE)
+    return FORMAT + nonce + AESGCM(key[-32:]).encrypt(nonce, plain, FORMAT)
+
+
+def unseal(key: Key, sealed: bytes, kind: type[T]) -> T:
+    """Every later request of a conversation reads the same entries, so callers share what this returns."""
+    opened: T = (_open_cached if len(sealed) < CACHED_BYTES else _open)(key, sealed, kind)
+    return opened
+
+
+def _open(key: Key, sealed: bytes, kind: Any) -> Any:
+    version, nonce, secret = sealed[:1], sealed[1 : 1 + _NONCE], sealed[1 + _NONCE :]
+    if version != FORMAT:
+        raise _unreadable("was written by a newer callgate")
+    try:
+        stored = loads(AESGCM(key[-32:]).decrypt(nonce, secret, version))
+        value = msgspec.convert(stored, kind)
+    except (InvalidTag, ValueError):
+        raise _unreadable("is damaged") from None
+    # Skipping a field would restore less than was stored, with no word.
+    if isinstance(value, msgspec.Struct) and not stored.keys() <= set(value.__struct_encode_fields__):
+        raise _unreadable("has a field that this callgate does not know")
+    return value
+
+
+def _unreadable(cause: str) -> Failure:
+    message = f"this conversation's ledger entry {cause}. Start a new conversation"
+    return Failure(500, "ledger_damaged", message, retry=False)
+
+
+_open_cached: Callable[[Key, bytes, Any], Any] = lru_cache(maxsize=CACHED_ENTRIES)(_open)

@@ -1,0 +1,237 @@
+"""Finds the stored turns that a request echoes, and files the one that it gets in answer.
+
+A turn with a random id or signature is found by that alone. Any other is found by its place in its
+conversation, which costs more, so each conversation with entries also has a flag.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from hashlib import blake2b
+from itertools import repeat
+from typing import Any
+
+from policy.types import Call, Json
+from proxy.common.jsontext import dumps
+from proxy.dialects.history import Echo, Entry, Thread, is_random, squeezed
+from proxy.dialects.request import Request, attachments
+from proxy.dialects.turn import Proposal
+from proxy.ledger.encrypted import Key, Vault, unseal
+
+Calls = list[tuple[str, str, Json]]
+
+# An entry is written before its marks are released, so an echoed mark without one never gets one.
+# Histories come back on every turn, and this spares their marks a second look-up.
+_unfiled: set[int] = set()
+MAX_UNFILED = 70_000  # About 4 MB.
+
+
+class Echoed:
+    """What an echo says, in the terms that survive every client's re-encoding."""
+
+    __slots__ = ("_items", "_request", "anchors", "calls", "echo", "text")
+
+    def __init__(self, request: Request, echo: Echo) -> None:
+        self.echo, self._request = echo, request
+        self._items = list(map(request.item, range(echo.start, echo.results_start)))
+        # The last first: where an agent joins a cut turn to the next, that is the one to restore.
+        marks = [mark for item in self._items for mark in request.anchors_of(item)]
+        self.anchors = list(filter(is_random, reversed(marks)))
+
+    def read(self) -> "Echoed":
+        """Sets `text` and `calls`. Most echoes are dismissed by their anchors, without this."""
+        parts = [part for item in self._items for part in self._request.parts_of(item, 0)]
+        self.text = squeezed([part.text for part in parts if part.kind == "text"])
+        self.calls: Calls = [(p.call_id, p.call.tool, p.call.arguments) for p in parts if p.call]
+        return self
+
+    def is_start_of(self, entry: Entry) -> bool:
+        if not self.calls:
+            cut_short = entry.streamed and entry.text.startswith(self.text)
+            return bool(self.text) and (cut_short or (self.text == entry.text and not entry.calls))
+        pairs = list(zip(self.calls, entry.calls, strict=False))
+        return (
+            self.text == entry.text and len(pairs) == len(self.calls) and all(_same_call(*p) for p in pairs)
+        )
+
+    def is_all_of(self, entry: Entry) -> bool:
+        """Whether the agent got to the turn's end, though it may have missed some calls."""
+        if entry.final is None:
+            return False
+        if self.calls:
+            return {call[0] for call in self.calls} <= {call[0] for call in entry.calls}
+        if not set(entry.closing_anchors).isdisjoint(self.anchors):
+            return True  # A reference to a stored item has nothing else to compare.
+        cut_short = entry.streamed and self.text != entry.text and entry.text.startswith(self.text)
+        return not entry.calls and not cut_short
+
+
+def _same_call(echoed: tuple[str, str, Json], sent: tuple[str, str, Json]) -> bool:
+    """Agents add and drop keys, trim blanks and take `cd ... &&` off the front."""
+
+    def same(ours: Any, theirs: Any) -> bool:
+        both_text = isinstance(ours, str) and isinstance(theirs, str)
+        return bool(
+            ours == theirs
+            or (both_text and squeezed(ours).rpartition("&&")[2] == squeezed(theirs).rpartition("&&")[2])
+        )
+
+    shared = echoed[2].keys() & sent[2].keys()
+    return echoed[:2] == sent[:2] and all(same(sent[2][key], echoed[2][key]) for key in shared)
+
+
+class Places:
+    """The two keys of a turn without anchors: by all that it says, and by its position alone."""
+
+    def __init__(self, vault: Vault, request: Request, conversation: str) -> None:
+        self._vault, self._request, self._conversation = vault, request, conversation
+        self._seen: Counter[tuple[str, ...]] = Counter()
+
+    def keys(self, start: int, text: str, calls: Calls, *, count: bool = True) -> tuple[Key, Key]:
+        request = self._request
+        at = start - 1
+        while at >= 0 and request.side_at(at) == "system":
+            at -= 1  # Claude Code's notes to the model come and go.
+        before = _gist(request, request.item(at)) if at >= 0 else ""
+        said = _digest(json.dumps([text, calls], sort_keys=True).encode())
+        exact, position = (
+            self._vault.key("turn", self._conversation, material, self._seen[material])
+            for material in ((before, said), (before,))
+        )
+        if count:
+            self._seen.update([(before, said), (before,)])
+        return exact, position
+
+
+def _gist(request: Request, item: Json) -> str:
+    parts = list(request.parts_of(item, 0))
+    answered = next((part.call_id for part in parts if part.call_id), "")
+    others = attachments(item.get("content") or item.get("output"))
+    return _digest(dumps([squeezed(part.text for part in parts), answered, others]))
+
+
+def _digest(data: bytes) -> str:
+    return blake2b(data, digest_size=20).hexdigest()
+
+
+class Ledger:
+    """The ledger as one request uses it."""
+
+    def __init__(self, vault: Vault, request: Request, conversation: str) -> None:
+        self._vault, self._request, self._conversation = vault, request, conversation
+
+    def _echoes_at(self, positions: Iterable[int]) -> Iterator[Echoed]:
+        """The turns with an item at one of these rising positions. The rest of the history stays unparsed."""
+        request, end = self._request, 0
+        for at in positions:
+            if at >= end and request.side_at(at) == "model":
+                echo = request.echo_at(at)
+                yield Echoed(request, echo)
+                end = echo.end
+
+    @cached_property
+    def _places(self) -> tuple[Places, dict[Echoed, tuple[Key, Key]]]:
+        places = Places(self._vault, self._request, self._conversation)
+        unanchored = [
+            each.read() for each in self._echoes_at(_maybe_unanchored(self._request)) if not each.anchors
+        ]
+        return places, {each: places.keys(each.echo.start, each.text, each.calls) for each in unanchored}
+
+    async def restore(self) -> None:
+        request, vault = self._request, self._vault
+        if not (request.marks or request.thread):
+            return
+        anchors = request.anchors
+        marks = [
+            mark for mark, tag in zip(anchors, _tags(vault, anchors), strict=True) if tag not in _unfiled
+        ]
+        by_anchor = vault.anchor_keys("turn", marks)
+        flag = vault.key("flag", self._conversation)
+        thread = [thread_key(vault, request.thread)] if request.thread else []
+        found = await vault.get([*by_anchor.values(), flag, *thread])
+        if len(_unfiled) > MAX_UNFILED:
+            _unfiled.clear()
+        _unfiled.update(_tags(vault, [mark for mark in marks if by_anchor.get(mark) not in found]))
+        if thread and thread[0] in found:
+            request.resumed = unseal(thread[0], found.pop(thread[0]), Thread)
+        if not found:
+            return
+        filed = {mark: key for mark, key in by_anchor.items() if key in found}
+        keyed: dict[Echoed, Sequence[Key]] = {
+            echoed: [filed[mark] for mark in echoed.anchors if mark in filed]
+            for echoed in self._echoes_at([at for at, mark in request.marks if mark in filed])
+        }
+        if flag in found:
+            keyed |= self._places[1]
+            found |= await vault.get(key for keys in self._places[1].values() for key in keys)
+        for echoed in sorted(keyed, key=lambda each: each.echo.start):
+            if key := next(filter(found.__contains__, keyed[echoed]), None):
+                self._put_back(echoed, unseal(key, found[key], Entry))
+
+    def _put_back(self, echoed: Echoed, entry: Entry) -> None:
+        restorations = self._request.restorations
+        if restorations and echoed.echo.start < restorations[-1][0].end:
+            return
+        if echoed.anchors:  # The others were read to find their places.
+            echoed.read()
+        if echoed.anchors or echoed.is_start_of(entry):
+            whole = echoed.is_all_of(entry)
+            restorations.append((self._span(echoed, entry) if whole else echoed.echo, entry, whole))
+
+    def _span(self, first: Echoed, entry: Entry) -> Echo:
+        """The echo, with those that only continue its calls: some agents pair each with its result."""
+        missing = {call[0] for call in entry.calls} - {call[0] for call in first.calls}
+        end = first.echo.end
+        while missing and (later := next(self._echoes_at([end]), None)):
+            ids = {call[0] for call in later.read().calls}
+            if later.text or not ids or not ids <= missing:
+                break
+            missing -= ids
+            end = later.echo.end
+        return Echo(first.echo.start, first.echo.results_start, end)
+
+    async def save(
+        self,
+        entry: Entry | None,
+        anchors: Iterable[str],
+        threads: dict[str, Thread],
+        withheld: list[Proposal],
+    ) -> None:
+        vault = self._vault
+        rows: dict[Key, Any] = {thread_key(vault, name): thread for name, thread in threads.items()}
+        if entry:
+            marks = [*anchors, *entry.closing_anchors[:1], *(call[0] for call in entry.calls[:1])]
+            _unfiled.difference_update(_tags(vault, marks))
+            keys = list(vault.anchor_keys("turn", marks).values())
+            if entry.text or entry.calls:
+                keys += self._places[0].keys(self._request.length, entry.text, entry.calls, count=False)
+                rows[vault.key("flag", self._conversation)] = True
+            rows |= dict.fromkeys(keys, entry)
+        if self._request.itemized:
+            rows |= {withheld_key(vault, proposal.id, proposal.call): True for proposal in withheld}
+        await vault.put(rows)
+
+
+def _tags(vault: Vault, marks: list[str]) -> Iterator[int]:
+    return map(hash, zip(repeat(vault.scope), marks))
+
+
+def _maybe_unanchored(request: Request) -> list[int]:
+    """The positions of the model's items, but for those of turns in which the outline shows a random mark."""
+    starts: dict[int, int] = {}
+    for at, _ in request.marks:
+        starts[at] = starts.get(at - 1, at) if request.itemized else at
+    anchored = {starts[at] for at, mark in request.marks if is_random(mark)}
+    return [at for at, start in starts.items() if start not in anchored]
+
+
+def thread_key(vault: Vault, name: str) -> Key:
+    return vault.key("thread", name)
+
+
+def withheld_key(vault: Vault, call_id: str, call: Call) -> Key:
+    """Its entry is an empty mark. Whoever may read the stored call must find it, under any subject or key."""
+    if is_random(call_id):
+        return blake2b(dumps(("withheld", call_id))).digest()
+    return vault.key("withheld", call_id, call.tool, call.arguments)

@@ -1,0 +1,114 @@
+"""POST /v1/evaluate: judges one call for a guard inside an agent's process, with the same engine and log."""
+
+from typing import Annotated, Any
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from policy.types import Call, Mode, Verdict
+from proxy.common.errors import Failure
+from proxy.common.jsontext import Ambiguous, dumps, loads_marked
+from proxy.dialects import CHAT
+from proxy.dialects.turn import Proposal, read_arguments
+from proxy.exchange.services import Services
+from proxy.identity.authenticator import Door
+from proxy.identity.principal import Badge, are_names
+from proxy.judging.context import Scene
+from proxy.judging.gate import MAX_WAIT_SECONDS, Ruling
+from proxy.judging.workspace import usable_workspace
+from proxy.ledger.encrypted import Vault
+from proxy.ledger.sessions import NotRecalled, Session, shared_by_tools
+from proxy.processors.pipeline import Pipeline
+
+MAX_BYTES = 16 << 20  # As for a model's calls.
+MAX_COMPLETED = 1000
+WAIT_SECONDS = 8  # For an approval. Guards give up after 10.
+
+
+class Question(Struct):
+    tool_name: str
+    arguments: Any = None
+    agent: str | None = None  # The framework.
+    agent_name: str | None = None
+    subject: str | None = None
+    groups: tuple[str, ...] = ()
+    mode: Mode | None = None
+    session_id: str | None = None
+    workspace: str | None = None
+    # The decision ids of this conversation's earlier calls that have run and given their results.
+    completed: Annotated[tuple[str, ...], Meta(max_length=MAX_COMPLETED)] = ()
+
+
+async def evaluate(request: web.BaseRequest, badge: Badge, door: Door, services: Services) -> web.Response:
+    if request.method != "POST":
+        raise Failure(405, "method_not_allowed", "/v1/evaluate takes POST")
+    body = await services.bodies.read(request, MAX_BYTES)
+    question = _read(body)
+    scene = _scene(question, _as_claimed(question, request, badge, door), services)
+    sent = question.arguments
+    arguments, fault = read_arguments(sent if sent is None or isinstance(sent, dict) else {"input": sent})
+    proposal = Proposal("", Call(question.tool_name, arguments), {}, fault)
+    session = Session(Vault(services.store, scene.caller), scene)
+    await session.recall_labels(question.session_id or "", question.completed)
+    ruling = await _judge(session, proposal, len(body), services)
+    decision, record = ruling.decision, ruling.record
+    if proposal.error is None:
+        await session.keep(proposal, record.id)
+    answer = {
+        "allow": proposal.error is None,
+        "verdict": decision.verdict,
+        "reason": proposal.error or ("" if decision.verdict is Verdict.ALLOW else decision.reason),
+        "rule_id": decision.rule or None,
+        "decision_id": record.id,
+        "mode": scene.mode,
+        "subject": record.subject or None,
+    }
+    return web.Response(body=dumps(answer), content_type="application/json")
+
+
+def _read(body: bytes) -> Question:
+    try:
+        document = loads_marked(body.decode("utf-8-sig"))
+        if isinstance(document, Ambiguous):
+            raise ValueError("it names a key twice")
+        question = msgspec.convert(document, Question)
+        if not question.tool_name:
+            raise ValueError("`tool_name` is empty")
+        return question
+    except (ValueError, msgspec.ValidationError) as error:
+        raise Failure(400, "invalid_request", f"the request does not fit /v1/evaluate: {error}") from None
+
+
+def _as_claimed(question: Question, request: web.BaseRequest, badge: Badge, door: Door) -> Badge:
+    """An agent's own word on its name counts only where there are no keys at all."""
+    if not (badge.secrets or badge.is_stranger):
+        name = question.agent_name or request.headers.get("X-Prismor-Agent-Name") or question.agent or ""
+        if not are_names(name):
+            raise Failure(400, "invalid_request", "the agent's name is too long or not printable")
+        badge = replace(badge, caller=replace(badge.caller, agent=name))
+    subject = question.subject or request.headers.get("X-Prismor-Subject", "")
+    badge = door.acting_for(badge, subject, question.groups) if subject or question.groups else badge
+    door.refuse_if_suspended(badge.caller)
+    return badge
+
+
+def _scene(question: Question, badge: Badge, services: Services) -> Scene:
+    workspace = usable_workspace(question.workspace or "")
+    scene = services.scene(badge.caller, shared_by_tools(question.session_id or ""), workspace=workspace)
+    if question.mode is Mode.OBSERVE and badge.may_observe and not services.policies.enrolled:
+        scene.mode = Mode.OBSERVE
+    scene.waited = MAX_WAIT_SECONDS - WAIT_SECONDS
+    return scene
+
+
+async def _judge(session: Session, proposal: Proposal, size: int, services: Services) -> Ruling:
+    scene = session.scene
+    review = Pipeline(services, scene, CHAT.request(b"{}")).reviewer if scene.policy.processors else None
+    while True:
+        try:
+            [ruling] = await services.gate.judge(scene, [proposal], size=size, review=review)
+            return ruling
+        except NotRecalled as script:
+            await session.recall_writes(script.name)

@@ -1,0 +1,84 @@
+"""Puts the parts of identity together, and keeps them up to date while the proxy runs."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+from yarl import URL
+
+from proxy.common.addresses import is_loopback
+from proxy.common.caller import CREDENTIAL_PARAMETERS
+from proxy.common.errors import StartupError
+from proxy.exchange.services import Services
+from proxy.identity.authenticator import Door
+from proxy.identity.key_cache import Roster
+from proxy.settings import Settings
+from proxy.store import StoreUnavailable
+from proxy.store.keys import Keys, unlisted
+from proxy.store.owners import Owners
+from proxy.store.usage import Usage
+from proxy.tenancy.access import Access
+from proxy.tenancy.provider_keys import ProviderKeys
+
+FLUSH_SECONDS = 1.0
+
+logger = logging.getLogger("callgate")
+
+
+class Identity(NamedTuple):
+    door: Door
+    access: Access
+    usage: Usage
+
+
+@asynccontextmanager
+async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[Identity]:
+    settings, store = services.settings, services.store
+    provider_keys, issuers = ProviderKeys(settings), None
+    if settings.identity.issuers:
+        from proxy.identity.oidc import Issuers
+
+        issuers = Issuers(settings, services.upstreams)
+        services.in_background(issuers.watch())
+    keys = await Keys.open(store)
+    roster, usage = Roster(keys), await Usage.open(store)
+    if not is_private:
+        await keys.list_teams(settings.teams)
+    if settings.teams:
+        services.in_background(_report_unlisted_teams(settings, keys))
+    services.gate.before_release.append(roster.check_afresh)
+    door = Door(settings.identity, settings.teams, roster, issuers, usage, is_private=is_private)
+    await roster.refresh()
+    urls = map(URL, settings.upstream_urls)
+    is_in_a_url = any(url.password or url.query.keys() & CREDENTIAL_PARAMETERS for url in urls)
+    if (provider_keys.any or is_in_a_url) and not (door.is_guarded or is_loopback(settings.host)):
+        raise StartupError(
+            f"this proxy holds a provider key, which anyone who reaches {settings.host} could use. "
+            "First mint an agent key (`callgate keys mint NAME`), name an issuer, or set identity.required"
+        )
+    owners = await Owners.open(store)
+    access = Access(settings.teams, provider_keys, owners, services.upstreams, services.in_background)
+    for chore in roster.watch(), provider_keys.watch(), _keep_flushing(usage):
+        services.in_background(chore)
+    yield Identity(door, access, usage)
+    if not roster.is_stale:
+        with suppress(StoreUnavailable):
+            await usage.flush()
+
+
+async def _report_unlisted_teams(settings: Settings, keys: Keys) -> None:
+    named = {issuer.team for issuer in settings.identity.issuers}
+    with suppress(StoreUnavailable):
+        named |= {key.team for key in await keys.all() if key.state == "active"}
+    for team in sorted(named):
+        if problem := unlisted(team, settings.teams):
+            logger.error("some keys or tokens are refused, because %s", problem)
+
+
+async def _keep_flushing(usage: Usage) -> None:
+    while True:
+        await asyncio.sleep(FLUSH_SECONDS)
+        with suppress(StoreUnavailable):
+            await usage.flush()

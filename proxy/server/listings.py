@@ -1,0 +1,51 @@
+"""Lists files, models and the like for one team, without the others' entries."""
+
+from aiohttp import web
+
+from policy.types import Json
+from proxy.common.errors import Failure
+from proxy.common.jsontext import dumps, member, objects, string
+from proxy.server.stored_responses import fetch_object
+from proxy.tenancy.target import GuardedTarget
+from proxy.transport.upstream_reader import ProviderRefusal
+
+MAX_PAGES = 200  # Of the provider's, for one of ours.
+_CURSORS = ("after", "after_id", "before", "before_id", "page")
+
+
+async def own_entries(target: GuardedTarget) -> web.Response:
+    """A page may come out short, but never empty while more follow: the SDKs would stop there."""
+    for _ in range(MAX_PAGES):
+        try:
+            page, response = await fetch_object(target, "GET", b"")
+        except ProviderRefusal as refusal:
+            return refusal.response()
+        entries = objects(page.get("data"))
+        ids = [string(entry.get("id")) for entry in entries]
+        hidden = await target.tenant.hidden(target.route, ids)
+        shown = [
+            entry for entry, name in zip(entries, ids, strict=True) if name not in hidden or _is_public(entry)
+        ]
+        if shown or not (entries and (page.get("has_more") or page.get("next_page"))):
+            ends = {"first_id": shown and shown[0].get("id"), "last_id": shown and shown[-1].get("id")}
+            page |= {name: value or None for name, value in ends.items() if name in page}
+            response.body = dumps({**page, "data": shown})
+            return response
+        cursor = _next_cursor(target, page, ids)
+        target.url = target.url.without_query_params(*_CURSORS).update_query(cursor)
+    message = f"{MAX_PAGES} pages of this list hold nothing of this team's. Ask with a larger `limit`"
+    raise Failure(400, "list_too_long", message)
+
+
+def _is_public(entry: Json) -> bool:
+    """The provider's own skills."""
+    return "anthropic" in (entry.get("source"), member(entry.get("source"), "type"))
+
+
+def _next_cursor(target: GuardedTarget, page: Json, ids: list[str]) -> dict[str, str]:
+    if token := string(page.get("next_page")):
+        return {"page": token}
+    suffix, query = "_id" if target.route.vendor == "anthropic" else "", target.url.query
+    if f"before{suffix}" in query and f"after{suffix}" not in query:
+        return {f"before{suffix}": ids[0]}
+    return {f"after{suffix}": ids[-1]}

@@ -1,0 +1,100 @@
+"""Reads stored responses and conversations for the agent, without the calls that were kept from it."""
+
+from contextlib import suppress
+
+from aiohttp import web
+
+from policy.types import Json, Verdict
+from proxy.common.errors import Failure, unreadable
+from proxy.common.jsontext import dumps, loads_marked, objects
+from proxy.dialects.history import Thread
+from proxy.dialects.responses.items import call_id_of, is_result, nature, read_call
+from proxy.judging.context import Scene
+from proxy.judging.decider import decide
+from proxy.ledger.encrypted import Vault, unseal
+from proxy.ledger.restore import thread_key, withheld_key
+from proxy.transport.routes import Route
+from proxy.transport.upstream import Target
+from proxy.transport.upstream_reader import Provider, ProviderRefusal
+
+
+class Stored:
+    def __init__(self, vault: Vault, scene: Scene, target: Target) -> None:
+        self._vault, self._scene, self._target = vault, scene, target
+
+    async def serve(self, request: web.BaseRequest, route: Route, body: bytes) -> web.Response:
+        if (
+            request.query.get("stream", "false").lower() not in ("false", "0")
+            or "starting_after" in request.query
+        ):
+            message = "a resumed stream is refused: it would replay denied calls. Retrieve the response whole"
+            raise Failure(400, "unsupported_request", message)
+        collection, name, *rest = route.name.split("/")
+        thread = await self._thread(name) if collection == "responses" and not rest else None
+        url = self._target.url
+        if thread and request.method == "DELETE":
+            for round_id in set(thread.round_ids) - {name}:
+                self._target.url = url.with_name(round_id, keep_query=True)
+                with suppress(ProviderRefusal):
+                    await fetch_object(self._target, "DELETE", b"")
+            self._target.url, thread = url, None
+        elif thread:
+            self._target.url = url.with_name(thread.round_ids[-1], keep_query=True)
+        return await self.relay(request.method, body, (name, thread) if thread else None)
+
+    async def relay(
+        self, method: str, body: bytes, seen_as: tuple[str, Thread] | None = None
+    ) -> web.Response:
+        try:
+            document, response = await fetch_object(self._target, method, body)
+        except ProviderRefusal as refusal:
+            return refusal.response()
+        if seen_as:
+            document["id"], thread = seen_as
+            if thread.output is not None:  # Exactly what the agent was sent, approved calls included.
+                document.pop("output_text", None)
+                response.body = dumps({**document, "output": thread.output})
+                return response
+        if "type" in document and not await self._visible([document]):
+            raise Failure(404, "not_found", "this item is a call that was not released")
+        for key in ("output", "data"):
+            if "type" not in document and isinstance(document.get(key), list):
+                document[key] = await self._visible(objects(document[key]))
+        response.body = dumps(document)
+        return response
+
+    async def _thread(self, name: str) -> Thread | None:
+        key = thread_key(self._vault, name)
+        found = await self._vault.get([key])
+        return unseal(key, found[key], Thread) if found else None
+
+    async def _visible(self, items: list[Json]) -> list[Json]:
+        """The ledger knows what was withheld. Policy covers what was stored some other way."""
+        calls = [(item, *read_call(item)) for item in items if nature(item) in ("call", "unknown")]
+        keys = [withheld_key(self._vault, call_id_of(item), call) for item, call, _ in calls]
+        withheld = await self._vault.get(keys)
+        answered = {call_id_of(item) for item in items if is_result(item)}
+        scene, hidden = self._scene, set[int]()
+        for (item, call, fault), key in zip(calls, keys, strict=True):
+            verdict = (await decide(scene, call, scene.context, len(dumps(call.arguments)))).verdict
+            unapproved = verdict is Verdict.ASK and call_id_of(item) not in answered
+            if fault or key in withheld or verdict is Verdict.DENY or unapproved:
+                hidden.add(id(item))
+        hidden_ids = {call_id_of(item) for item in items if id(item) in hidden}
+        return [
+            i for i in items if id(i) not in hidden and not (is_result(i) and call_id_of(i) in hidden_ids)
+        ]
+
+
+async def fetch_object(target: Target, method: str, body: bytes) -> tuple[Json, web.Response]:
+    provider = Provider(target, body, method=method)
+    try:
+        answer = await provider.read_rest(await provider.ask())
+        document = loads_marked(answer.decode() or "{}")
+        if not isinstance(document, dict):
+            raise ValueError("it is not an object")
+        return document, web.Response(headers=provider.headers())
+    except ValueError as error:
+        raise unreadable(f"the body is not valid JSON ({error})") from None
+    finally:
+        provider.close()

@@ -1,0 +1,30 @@
+"""Where each provider key that the proxy holds is read from."""
+
+import os
+
+from proxy.settings import Settings
+from proxy.settings.identity import ProviderKeySettings
+
+SHARED = "default"  # Names the upstream that serves every API, such as --upstream.
+_VARIABLES = {
+    SHARED: "CALLGATE_PROVIDER_KEY",
+    "openai": "CALLGATE_OPENAI_KEY",
+    "anthropic": "CALLGATE_ANTHROPIC_KEY",
+}
+
+
+def key_sources(settings: Settings) -> dict[tuple[str, str], ProviderKeySettings]:
+    """By team and upstream. The organisation's have no team."""
+    sources = {("", name): source for name, source in settings.provider_keys.items()}
+    for name, variable in _VARIABLES.items():
+        if file := os.environ.get(f"{variable}_FILE"):
+            sources["", name] = ProviderKeySettings(file=os.path.abspath(file))
+        elif os.environ.get(variable):
+            sources["", name] = ProviderKeySettings(env=variable)
+    for team, own in settings.teams.items():
+        sources |= {(team, name): source for name, source in own.provider_keys.items()}
+    return {(team, upstream_name(name)): source for (team, name), source in sources.items()}
+
+
+def upstream_name(name: str) -> str:
+    return f"/{name.strip('/')}" if name.startswith("/") else name

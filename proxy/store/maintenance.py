@@ -1,0 +1,106 @@
+"""The chores of a running proxy: refreshing the ledger, signing the log, and deleting what is too old."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from proxy.settings.log import LogSettings
+from proxy.store import clock, retention
+from proxy.store.database import Database, StoreLost, StoreUnavailable
+from proxy.store.ledger import Ledger
+from proxy.store.log import Log
+from proxy.store.sqlite import Sqlite
+
+REFRESH_INTERVAL = 1  # Seconds.
+SIGN_INTERVAL = 60
+RECOVER_INTERVAL = 10  # A killed process need not have a successor.
+PRUNE_INTERVAL = 3600
+FIRST_PRUNE = 2  # After the start, so that short runs prune too.
+
+logger = logging.getLogger("callgate")
+
+
+def own_key_file(db: Database) -> Path | None:
+    """A SQLite store has a signing key beside it. Replicas must be given one that they share."""
+    return db.path.with_name(f"{db.path.name}.key") if isinstance(db, Sqlite) else None
+
+
+async def _attempt(chore: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await chore()
+    except StoreLost:
+        pass  # It has raised its own alarm.
+    except StoreUnavailable as error:
+        logger.warning("the store's upkeep is put off: %s", error)
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], delay: float, interval: float) -> None:
+    await asyncio.sleep(delay)
+    while True:
+        await _attempt(chore)
+        await asyncio.sleep(interval)
+
+
+class Upkeep:
+    def __init__(self, db: Database, ledger: Ledger, log: Log, settings: LogSettings) -> None:
+        self._db, self._ledger, self._log, self._settings = db, ledger, log, settings
+        self._key_file = Path(settings.signing_key) if settings.signing_key else own_key_file(db)
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        if self._settings.signing_key:
+            from proxy.store.signing import read_private_key
+
+            read_private_key(Path(self._settings.signing_key))  # A bad key stops the start.
+        if self._settings.retention_days:
+            await retention.set_days(self._db, self._settings.retention_days)
+        await self._db.migrate(clock.SCHEMA)
+        await _attempt(self._log.recover)
+        self._tasks = [
+            asyncio.create_task(_repeat(self._log.recover, RECOVER_INTERVAL, RECOVER_INTERVAL)),
+            asyncio.create_task(_repeat(self._ledger.refresh, REFRESH_INTERVAL, REFRESH_INTERVAL)),
+            asyncio.create_task(_repeat(self.sign, SIGN_INTERVAL, SIGN_INTERVAL)),
+            asyncio.create_task(_repeat(self.prune, FIRST_PRUNE, PRUNE_INTERVAL)),
+        ]
+
+    async def stop(self, store_is_up: bool) -> None:
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if tasks and store_is_up:
+            await _attempt(self._ledger.refresh)
+            await _attempt(self.sign)
+
+    async def prune(self) -> None:
+        now = await clock.believed_time(self._db)
+        await self._db.delete_expired(now - clock.MAX_STEP)  # A smaller error of the clock goes unnoticed.
+        await retention.prune(self._db, now)
+
+    async def sign(self) -> None:
+        """Signs the end of the chain, if it has grown."""
+        if self._key_file is None:
+            return
+        unsigned = await self._db.fetch(
+            "SELECT seq, hash FROM log_head WHERE seq > (SELECT coalesce(max(seq), 0) FROM log_checkpoints)"
+        )
+        if not unsigned:
+            return
+        from proxy.store import signing  # The library takes long to import, and a start does not need it.
+
+        if not (self._settings.signing_key or self._key_file.exists()):
+            signing.create_key(self._key_file)
+        [(seq, hash_)] = unsigned
+        checkpoint = signing.Checkpoint.sign(
+            signing.read_private_key(self._key_file), seq, hash_, int(time.time())
+        )
+        await self._db.write(
+            lambda transaction: transaction.insert("log_checkpoints", [checkpoint], "ON CONFLICT DO NOTHING"),
+            idempotent=True,
+        )
+        if self._log.lines:
+            fields = checkpoint._asdict().items()
+            line = {name: value.hex() if isinstance(value, bytes) else value for name, value in fields}
+            self._log.lines.write({"kind": "checkpoint", **line})

@@ -1,0 +1,75 @@
+"""The provider keys that the proxy holds, each bound to one upstream."""
+
+import asyncio
+import logging
+import os
+import re
+from pathlib import Path
+
+from proxy.common.errors import StartupError
+from proxy.settings import Settings
+from proxy.settings.identity import ProviderKeySettings
+from proxy.settings.key_sources import SHARED, key_sources, upstream_name
+
+POLL_SECONDS = 0.5
+
+logger = logging.getLogger("callgate")
+
+
+class ProviderKey:
+    def __init__(self, source: ProviderKeySettings) -> None:
+        self.source = source
+        self.value = self._read()
+        self._problem = ""
+
+    def _read(self) -> str:
+        """No message quotes what was found, nor an `env` that may be the key itself."""
+        env, file = self.source.env or "", self.source.file
+        try:
+            text = Path(file).read_text("utf-8-sig", "replace") if file else os.environ.get(env, "")
+        except OSError as error:
+            raise StartupError(f"the provider key in {file} cannot be read: {error.strerror}") from None
+        if not re.fullmatch(r"[!-~]{1,8192}", text.strip()):
+            is_a_name = re.fullmatch(r"[A-Z][A-Z0-9_]*", env)  # Else it may be the key itself.
+            variable = f"${env}" if is_a_name else 'the variable that "env" names'
+            raise StartupError(f"{file or variable} must hold one provider key, with nothing else")
+        return text.strip()
+
+    def reload(self) -> None:
+        try:
+            self.value, self._problem = self._read(), ""
+        except StartupError as error:
+            if str(error) != self._problem:
+                logger.error("the previous provider key stays in use: %s", error)
+            self._problem = str(error)
+
+
+class ProviderKeys:
+    def __init__(self, settings: Settings) -> None:
+        upstreams = {"openai", "anthropic", *([SHARED] if settings.upstream else [])}
+        upstreams |= {
+            upstream_name(f"/{e.prefix}") if e.prefix else e.api or SHARED for e in settings.upstreams
+        }
+        sources = key_sources(settings)
+        for _, name in sources:
+            if name not in upstreams:
+                known = ", ".join(sorted(upstreams))
+                raise StartupError(
+                    f'a provider key is given for the upstream "{name}", but there are only {known}'
+                )
+        self._keys = {place: ProviderKey(source) for place, source in sources.items()}
+        self.any = bool(self._keys)
+
+    def find(self, team: str, upstream_names: tuple[str, ...]) -> ProviderKey | None:
+        for holder in team, "":
+            for name in upstream_names:
+                if key := self._keys.get((holder, name)):
+                    return key
+        return None
+
+    async def watch(self) -> None:
+        in_files = [key for key in self._keys.values() if key.source.file]
+        while in_files:
+            await asyncio.sleep(POLL_SECONDS)
+            for key in in_files:
+                key.reload()

@@ -1,0 +1,95 @@
+"""A provider's answer to a request under a key that the proxy holds, with no trace of that key."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from multidict import CIMultiDict
+
+from proxy.store import StoreUnavailable
+from proxy.tenancy.ownership import Harvest
+from proxy.transport.upstream import Answer
+
+# A shorter key is a placeholder such as "EMPTY", which may well stand in a model's text.
+MIN_SECRET_LENGTH = 16
+
+
+class HeldAnswer:
+    """Stands in for both the response and its body."""
+
+    def __init__(
+        self,
+        answer: Answer,
+        key: str,
+        harvest: Harvest | None,
+        in_background: Callable[[Coroutine[Any, Any, None]], object],
+    ) -> None:
+        self._answer, self._body, self._harvest = answer, answer.content, harvest
+        self._in_background = in_background
+        self.status, self.content_length = answer.status, answer.content_length
+        is_secret = len(key) >= (MIN_SECRET_LENGTH if answer.status < 400 else MIN_SECRET_LENGTH // 2)
+        self.headers = CIMultiDict(answer.headers)
+        if is_secret and key in "".join(self.headers.values()):
+            self.headers = CIMultiDict([pair for pair in self.headers.items() if key not in pair[1]])
+        if self.headers.popall("Content-Encoding", None):  # It is decoded here, so that the key can be seen.
+            self.content_length = None
+        self._key = key.encode() if is_secret else b""
+        self._kept = b""  # The end of the last read, where that could be the start of the key.
+        self._unclaimed: bytes | None = None  # A read that waits until what it names has an owner.
+        self._has_ended = self._is_claiming = False
+
+    @property
+    def content(self) -> "HeldAnswer":
+        return self
+
+    async def readany(self) -> bytes:
+        if self._is_claiming:
+            raise StoreUnavailable("the owner of this response could not be noted")
+        chunk = b""
+        while not (chunk or self.at_eof()):
+            if self._unclaimed is None:
+                chunk = self._screened(await self._body.readany())
+            else:
+                assert self._harvest
+                self._is_claiming = True  # It stays so after a failure, which later reads then repeat.
+                await self._harvest.claim()
+                chunk, self._unclaimed, self._is_claiming = self._unclaimed, None, False
+        return chunk
+
+    def read_nowait(self) -> bytes:
+        chunk = self._body.read_nowait() if self._unclaimed is None else b""
+        chunk = chunk and self._screened(chunk)
+        if self._unclaimed is not None:
+            raise BlockingIOError
+        return chunk
+
+    def _screened(self, chunk: bytes) -> bytes:
+        """What may be passed on now."""
+        self._has_ended = not chunk or self._body.at_eof()
+        must_claim = self._harvest and self._harvest.feed(chunk, self._has_ended)
+        if self._key and (self._kept or self._key in chunk or not chunk.endswith(b"\n")):
+            chunk = self._masked(self._kept + chunk)
+        if must_claim:
+            self._unclaimed, chunk = chunk, b""
+        return chunk
+
+    def _masked(self, chunk: bytes) -> bytes:
+        key, self._kept = self._key, b""
+        chunk = chunk.replace(key, b"*" * len(key))  # Of the same length, so that Content-Length holds.
+        if not (self._has_ended or chunk.endswith(b"\n")):
+            for at in range(max(len(chunk) - len(key) + 1, 0), len(chunk)):
+                if chunk[at] == key[0] and key.startswith(chunk[at:]):
+                    chunk, self._kept = chunk[:at], chunk[at:]
+                    break
+        return chunk
+
+    def at_eof(self) -> bool:
+        return self._has_ended and self._unclaimed is None
+
+    def is_eof(self) -> bool:
+        return self._body.is_eof()
+
+    def close(self) -> None:
+        self._answer.close()
+        if self._harvest and self._harvest.has_unclaimed:
+            self._in_background(self._harvest.claim_rest())
+            self._harvest = None

@@ -1,0 +1,98 @@
+"""The way to the provider for an agent with a key: all that goes up is checked, and credentials swapped."""
+
+import re
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from proxy.common.caller import CREDENTIAL_HEADERS, KEY_HEADER
+from proxy.common.errors import Failure
+from proxy.dialects.request import Request
+from proxy.tenancy.ownership import harvest_for
+from proxy.tenancy.provider_keys import ProviderKey
+from proxy.tenancy.referenced_ids import NOTHING, Mentions, mentions_in
+from proxy.tenancy.response import HeldAnswer
+from proxy.tenancy.tenant import COLLECTION, Tenant
+from proxy.transport.routes import Route
+from proxy.transport.upstream import Answer, Target
+
+WITHHELD = b"[agent key withheld by callgate]"
+_ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project", "ChatGPT-Account-Id", "Anthropic-Workspace-Id")
+# With these, a gateway would send a held key elsewhere, or take a request for another.
+_ROUTING_HEADER = re.compile(
+    r"(?i)x-portkey-|helicone-target|x-litellm-api|x-forwarded-host|x-(http-)?method"
+)
+_KEY_HEADERS = {"openai": "authorization", "anthropic": "x-api-key"}
+
+Background = Callable[[Coroutine[Any, Any, None]], object]
+
+
+class GuardedTarget(Target):
+    reads_bodies = True
+    asked: Request | None = None  # The body as its dialect has read it, on a route that has one.
+
+    def __init__(
+        self,
+        plain: Target,
+        route: Route,
+        tenant: Tenant,
+        secrets: tuple[str, ...],
+        key: ProviderKey | None,
+        in_background: Background,
+    ) -> None:
+        super().__init__(plain.session, plain.url, plain.proxy, plain.headers)
+        self.holds_key = key is not None
+        self.route, self.tenant = route, tenant
+        self._secrets, self._key, self._in_background = secrets, key, in_background
+        headers = self.headers
+        headers.popall(KEY_HEADER, None)
+        headers.popall("Accept-Encoding", None)  # Answers are read on their way.
+        unfit = [name for secret in secrets for name, value in headers.items() if secret in value]
+        if key:
+            unfit += (*CREDENTIAL_HEADERS, *_ACCOUNT_HEADERS, *filter(_ROUTING_HEADER.match, headers))
+        for name in unfit:
+            headers.popall(name, None)
+
+    @property
+    def is_filtered_list(self) -> bool:
+        if self.route.name == "models":
+            return self.tenant.is_fenced or self.tenant.has_model_list
+        found = COLLECTION.fullmatch(self.route.name)
+        return bool(self.tenant.is_fenced and found and not found["id"])
+
+    async def send(self, method: str, body: Any, **options: Any) -> Answer:
+        tenant, mentions = self.tenant, NOTHING
+        if isinstance(body, bytes) and (body or method == "POST"):
+            for secret in self._secrets:  # An agent that runs `env` would show its key to the model.
+                body = body.replace(secret.encode(errors="replace"), WITHHELD)
+            if tenant.is_fenced or tenant.has_model_list:
+                mentions = self._mentions_in(body)
+                await tenant.check_body(self.route, mentions)
+        if not self._key:
+            return self._checked(await super().send(method, body, **options))
+        key = self._key.value
+        if (header := self._key.source.header or _KEY_HEADERS[self.route.vendor]) == "authorization":
+            self.headers["Authorization"] = f"Bearer {key}"
+        else:
+            self.headers[header] = key
+        options.pop("auto_decompress", None)  # The key is looked for in the answer.
+        answer = self._checked(await super().send(method, body, **options))
+        harvest = harvest_for(method, self.route, mentions, tenant) if tenant.is_fenced else None
+        return HeldAnswer(answer, key, harvest if answer.status < 300 else None, self._in_background)
+
+    def _mentions_in(self, body: bytes) -> Mentions:
+        if (asked := self.asked) and not self.tenant.has_model_list and asked.is_only_text():
+            return Mentions(models=[asked.model])  # Saves a second pass over a long history.
+        return mentions_in(body, ", ".join(self.headers.getall("Content-Type", ())))
+
+    def _checked(self, answer: Answer) -> Answer:
+        if answer.status == 401 and self._key:  # Its text quotes part of the key, and blames the agent's.
+            code, why = "provider_key_refused", "refuses this proxy's key, which its operator must replace"
+        elif self._secrets and 300 <= answer.status < 400 and "Location" in answer.headers:
+            code, why = (
+                "upstream_redirect",
+                "redirects, and the agent's key must not follow. Check the upstream",
+            )
+        else:
+            return answer
+        answer.close()
+        raise Failure(502, code, f"the provider {why}", retry=False)

@@ -1,0 +1,119 @@
+"""What one team may use at the provider: its models and, under a key that the proxy holds, what it made."""
+
+import re
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from urllib.parse import unquote
+
+from proxy.common.caller import Caller
+from proxy.common.errors import Failure
+from proxy.dialects.history import is_random
+from proxy.settings.identity import TeamSettings
+from proxy.store.owners import Owners
+from proxy.tenancy.created_ids import Made
+from proxy.tenancy.referenced_ids import ITEM, Mentions
+from proxy.transport.routes import Kind, Route
+
+FINE_TUNED = "ft:"
+MAX_IDS, MAX_ID = 100_000, 1024
+
+# Each of these holds things by id. All that lies below an id belongs to that id's owner.
+COLLECTION = re.compile(
+    r"(?P<name>files|uploads|vector_stores|containers|skills|conversations|responses|fine_tuning/jobs"
+    r"|audio/voices|audio/voice_consents|videos/characters|videos/(?:edits|extensions)$|videos)"
+    r"(?:/(?P<id>[^/]+)(?P<below>/.*)?)?"
+)
+_MODEL_CALLS = re.compile(
+    r"completions|embeddings|moderations|rerank|(de)?tokenize|api/(show|embed)"
+    r"|audio/(speech|transcriptions|translations)|images/(generations|edits|variations)"
+)
+_HARMLESS = re.compile(r"|models(/.*)?|health|api/(hello|tags|version|ps)")
+_MAKES_WITH_A_MODEL = ("videos", "fine_tuning/jobs")
+_DEPLOYMENT = re.compile(r"/(?:deployments|engines)/([^/]+)/")  # Azure's place for the model's name.
+
+
+def calls_a_model(route: Route) -> bool:
+    return route.kind in (Kind.JUDGED, Kind.HISTORY) or bool(_MODEL_CALLS.fullmatch(route.name))
+
+
+class Tenant:
+    def __init__(self, caller: Caller, team: TeamSettings, owners: Owners | None) -> None:
+        """`owners` is None where the caller brings its own provider key, and so sees what that key sees."""
+        self._name = f"team {caller.team}" if caller.team else f"agent {caller.agent}"
+        self._team = team
+        self._owners = owners
+        self.is_fenced = owners is not None
+        self.has_model_list = team.models is not None
+
+    async def check_route(self, method: str, route: Route) -> None:
+        if calls_a_model(route):
+            return
+        if (found := COLLECTION.fullmatch(route.name)) and (found["id"] or method in ("GET", "POST")):
+            await self._check_ids([found["id"]] if found["id"] else [])
+        elif method in ("GET", "HEAD") and _HARMLESS.fullmatch(route.name):
+            if route.name.startswith("models/"):
+                await self._check_models([route.name.removeprefix("models/")])
+        elif self.has_model_list or (self.is_fenced and "*" not in self._team.resources):
+            message = f"{method} /{route.name} is refused: it cannot be kept to one team's models and data"
+            raise Failure(403, "shared_route", message)
+
+    async def check_body(self, route: Route, mentions: Mentions) -> None:
+        models = mentions.models + _DEPLOYMENT.findall(unquote(route.path))
+        if self.has_model_list and not models and (calls_a_model(route) or route.name in _MAKES_WITH_A_MODEL):
+            raise self._model_refusal("a request must name its model")
+        if self.has_model_list or FINE_TUNED in "".join(models):
+            await self._check_models(models)
+        if mentions.ids or mentions.item_ids:
+            await self._check_ids(mentions.ids, unless_unowned=mentions.item_ids)
+
+    async def _check_models(self, models: list[str]) -> None:
+        for model in models:
+            if not self._allows(model):
+                raise self._model_refusal(f"the model {model[:200]!r} is not allowed")
+            if model.startswith(FINE_TUNED):
+                await self._check_ids((), unless_unowned=[model])
+
+    def _allows(self, model: str) -> bool:
+        return self._team.models is None or _matches(model, self._team.models)
+
+    def _model_refusal(self, why: str) -> Failure:
+        allowed = ", ".join(self._team.models or ["none"])
+        return Failure(403, "model_not_allowed", f"{why}. The {self._name} may use: {allowed}")
+
+    async def _check_ids(self, ids: Collection[str], unless_unowned: Collection[str] = ()) -> None:
+        if foreign := await self._foreign(ids, unless_unowned):
+            # The same answer whether it is another team's or nobody's.
+            name = min(foreign).removeprefix(ITEM)[:200]
+            raise Failure(404, "not_found", f"the {self._name} has nothing stored under the id {name!r}")
+
+    async def _foreign(self, ids: Collection[str], unless_unowned: Collection[str] = ()) -> set[str]:
+        if self._owners is None:
+            return set()
+        if (
+            len(ids) + len(unless_unowned) > MAX_IDS
+            or max(map(len, (*ids, *unless_unowned)), default=0) > MAX_ID
+        ):
+            limits = f"{MAX_IDS} ids of up to {MAX_ID} characters"
+            raise Failure(400, "invalid_request", f"a request may name at most {limits}")
+        owners = await self._owners.of(ids)
+        foreign = [name for name, owner in owners.items() if owner != self._name]
+        # A random id that nobody had when it was first named will hardly be another team's later.
+        owners = await self._owners.of(unless_unowned, afresh=False)
+        taken = [name for name, owner in owners.items() if owner and owner != self._name]
+        foreign += [name for name in taken if name.startswith(FINE_TUNED) or is_random(name)]  # Not `msg_0`.
+        return {name for name in foreign if not _matches(name.removeprefix(ITEM), self._team.resources)}
+
+    async def hidden(self, route: Route, ids: Collection[str]) -> set[str]:
+        """Those of a list's entries that this team is not to see."""
+        if route.name != "models":
+            return await self._foreign(ids)
+        fine_tuned = [model for model in ids if model.startswith(FINE_TUNED)]
+        return {model for model in ids if not self._allows(model)} | await self._foreign((), fine_tuned)
+
+    async def claim(self, made: Made) -> None:
+        if self._owners:
+            await self._owners.claim(self._name, made.lasting, made.transient)
+
+
+def _matches(name: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)

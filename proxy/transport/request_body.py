@@ -1,0 +1,126 @@
+"""Reads a request's body within its limit, compressed or not."""
+
+import asyncio
+import gzip
+import io
+import sys
+import time
+import zlib
+from collections.abc import Callable
+from functools import partial
+
+import brotli
+from aiohttp import web
+
+from proxy.common.errors import Failure
+from proxy.settings import Settings
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_REQUEST_BYTES = 64 << 20  # Also after decompression. Providers stop at 32 to 50 MB.
+DECODING_SECONDS = 2  # Of CPU. A full body takes a fifth of that, and one made of empty frames a minute.
+
+
+class _Hurried(io.BytesIO):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._deadline = time.thread_time() + DECODING_SECONDS
+
+    def read(self, size: int | None = -1) -> bytes:
+        if time.thread_time() > self._deadline:
+            raise OSError(f"decoding it is over the limit of {DECODING_SECONDS} s")
+        return super().read(size)
+
+
+_DECODERS: dict[str, Callable[[bytes, int], bytes]] = {
+    "gzip": lambda data, limit: gzip.GzipFile(fileobj=_Hurried(data)).read(limit),
+    "zstd": lambda data, limit: zstd.ZstdFile(_Hurried(data)).read(limit),
+    "deflate": lambda data, limit: zlib.decompressobj().decompress(data, limit),
+    "br": lambda data, limit: brotli.Decompressor().process(data, output_buffer_limit=limit),
+}
+
+
+class Bodies:
+    """Reads agents' requests, and limits the memory that all open ones take together."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._seconds, self._megabytes = settings.agent_timeout, settings.max_open_megabytes
+        self._free = self._megabytes << 20
+        self._taken: dict[int, int] = {}  # By the request's identity.
+
+    async def read(self, request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES) -> bytes:
+        if (content := request.content).is_eof() and content.total_bytes <= limit:
+            self._take(request, content.total_bytes)
+            return content.read_nowait()  # Most bodies arrive with their headers, and need no timer.
+        try:
+            async with asyncio.timeout(self._seconds):
+                return await read_body(request, limit, partial(self._take, request))
+        except TimeoutError:
+            message = (
+                f"the request body did not arrive within {self._seconds:g} s (the setting agent_timeout)"
+            )
+            raise Failure(408, "request_timeout", message) from None
+
+    async def decode(self, request: web.BaseRequest, body: bytes, encoding: str) -> bytes:
+        plain = await asyncio.to_thread(decoded, body, encoding)
+        self._take(request, len(plain))
+        return plain
+
+    def release(self, request: web.BaseRequest) -> None:
+        self._free += self._taken.pop(id(request), 0)
+
+    def _take(self, request: web.BaseRequest, size: int) -> None:
+        if size > self._free:
+            message = (
+                f"open requests are over the limit of {self._megabytes} MiB (the setting max_open_megabytes)"
+            )
+            raise Failure(503, "overloaded", f"{message}. Try again")
+        self._free -= size
+        self._taken[id(request)] = self._taken.get(id(request), 0) + size
+
+
+async def read_body(
+    request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES, take: Callable[[int], None] | None = None
+) -> bytes:
+    """`take` hears the size of each piece, and may refuse it."""
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit)
+    invite_body(request)
+    content, chunks, size = request.content, [], 0
+    while not content.at_eof():
+        chunks.append(await content.readany())
+        size += len(chunks[-1])
+        if size > limit:
+            raise _too_large(limit)
+        if take:
+            take(len(chunks[-1]))
+    return b"".join(chunks)
+
+
+def invite_body(request: web.BaseRequest) -> None:
+    if "Expect" in request.headers and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
+def decoded(body: bytes, encoding: str) -> bytes:
+    name = encoding.strip().lower().removeprefix("x-")
+    if name == "identity":
+        return body
+    if name not in _DECODERS:
+        raise Failure(
+            415, "unsupported_encoding", f"Content-Encoding {encoding!r} is not one of {', '.join(_DECODERS)}"
+        )
+    try:
+        plain = _DECODERS[name](body, MAX_REQUEST_BYTES + 1)
+    except (OSError, EOFError, zlib.error, zstd.ZstdError, brotli.error) as error:
+        raise Failure(400, "invalid_encoding", f"the request body is not valid {name}: {error}") from None
+    if len(plain) > MAX_REQUEST_BYTES:
+        raise _too_large(MAX_REQUEST_BYTES)
+    return plain
+
+
+def _too_large(limit: int) -> Failure:
+    return Failure(413, "request_too_large", f"the request body is over the limit of {limit >> 20} MiB")

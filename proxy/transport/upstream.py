@@ -1,0 +1,218 @@
+"""Which provider a request goes to, and the HTTP client that takes it there unchanged."""
+
+import os
+import secrets
+import ssl
+import time
+import urllib.request
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import aiohttp
+from aiohttp import hdrs
+from multidict import CIMultiDict, istr
+from yarl import URL
+
+from proxy.common.caller import CREDENTIAL_PARAMETERS, GROUPS_HEADER, SUBJECT_HEADER, credential_in
+from proxy.common.errors import Failure, StartupError
+from proxy.dialects.vendor_credentials import is_issued_by
+from proxy.settings import Settings
+from proxy.settings.key_sources import SHARED
+from proxy.transport.read_hook import Tap
+from proxy.transport.routes import Route
+
+VENDORS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+CHATGPT = "https://chatgpt.com/backend-api/codex"
+MAX_HEADER_BYTES = 64 << 10  # Tokens with many groups, and Codex's metadata, pass aiohttp's 8 KiB.
+VIA = f"1.1 callgate-{secrets.token_hex(4)}"  # Lets this process know a request that it sent itself.
+
+_CA_VARIABLES = (
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+)  # OpenSSL reads SSL_CERT_FILE.
+_HOP_BY_HOP = frozenset(
+    istr(name)
+    for name in (
+        *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "TE"),
+        *("Trailer", "Transfer-Encoding", "Upgrade", "Host", "Content-Length", "Expect"),
+    )
+)
+_NOT_FOR_PROVIDERS = _HOP_BY_HOP | {SUBJECT_HEADER, GROUPS_HEADER}
+
+
+def end_to_end(headers: Mapping[str, str], dropped: frozenset[str] = _HOP_BY_HOP) -> CIMultiDict[str]:
+    kept = CIMultiDict(headers)
+    if (named := kept.get(hdrs.CONNECTION, "keep-alive")) != "keep-alive":
+        dropped = dropped.union(named.replace(",", " ").split())
+    for name in kept.keys() & dropped:
+        kept.popall(name, None)
+    return kept
+
+
+class Body(Protocol):
+    async def readany(self) -> bytes: ...
+    def read_nowait(self) -> bytes: ...  # May raise BlockingIOError, if only `readany` can go on.
+    def at_eof(self) -> bool: ...
+    def is_eof(self) -> bool: ...
+
+
+class Answer(Protocol):
+    """What is used of aiohttp's response."""
+
+    @property
+    def status(self) -> int: ...
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+    @property
+    def content(self) -> Body: ...
+    @property
+    def content_length(self) -> int | None: ...
+    def close(self) -> None: ...
+
+
+class Choice(NamedTuple):
+    url: str | None  # None is the API's own vendor.
+    names: tuple[str, ...]  # Under which a provider key may be given for it, the closest first.
+
+
+class Target:
+    """Where one request goes, and with which headers."""
+
+    reads_bodies = False  # Whether `send` needs a body whole and decoded.
+    holds_key = False  # Whether the proxy adds a provider key of its own.
+    first_sent = 0.0  # By `time.monotonic`.
+    _response: aiohttp.ClientResponse | None = None
+
+    def __init__(
+        self, session: aiohttp.ClientSession, url: URL, proxy: str | None, headers: CIMultiDict[str]
+    ) -> None:
+        self.session, self.url, self.proxy, self.headers = session, url, proxy, headers
+
+    async def send(self, method: str, body: Any, **options: Any) -> Answer:
+        self.first_sent = self.first_sent or time.monotonic()
+        if self.url.raw_password and "Authorization" in self.headers:
+            message = "the upstream's URL has a password, which leaves no room for an Authorization header"
+            raise Failure(400, "two_credentials", message)
+        try:
+            # A redirect is never followed: aiohttp would take `x-api-key` and the body along.
+            self._response = await self.session.request(
+                method,
+                self.url,
+                data=body or None,
+                headers=self.headers,
+                proxy=self.proxy,
+                allow_redirects=False,
+                **options,
+            )
+        except (aiohttp.ClientError, TimeoutError) as error:
+            # aiohttp's own messages can quote the URL, and so a key in it.
+            cause = getattr(error, "os_error", None) or getattr(error, "message", "") or "no answer"
+            message = f"cannot reach the provider at {self.url.origin()}: {type(error).__name__}: {cause}"
+            raise Failure(502, "upstream_unreachable", message) from None
+        return self._response
+
+    def tap(self) -> Tap | None:
+        """On the connection of the last answer, unless that has ended."""
+        connection = self._response and self._response.connection
+        return (
+            Tap.on(connection.transport)
+            if connection and not connection.closed and connection.transport
+            else None
+        )
+
+    def notice_broken_framing(self) -> None:
+        """aiohttp hangs up on a malformed chunk, but leaves the body's reader waiting."""
+        if (response := self._response) and response.connection and response.connection.protocol is not None:
+            error = response.connection.protocol.exception()
+            if isinstance(error, aiohttp.http.HttpProcessingError):
+                response.content.set_exception(error)
+
+
+class Upstreams:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._proxies = urllib.request.getproxies_environment()
+        self.choice = lru_cache(maxsize=1024)(self._choose)
+        self._locate = lru_cache(maxsize=1024)(self._locate_uncached)
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=_tls(settings)),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+            cookie_jar=aiohttp.DummyCookieJar(),  # A shared jar would hand one caller's cookies to the next.
+            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent", "Content-Type"),
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+        )
+
+    def target(self, route: Route, headers: Mapping[str, str], *, own_login: bool = True) -> Target:
+        outgoing = end_to_end(headers, _NOT_FOR_PROVIDERS)
+        outgoing.add(hdrs.VIA, VIA)
+        url, proxy = self._locate(route, own_login and "ChatGPT-Account-Id" in headers)
+        return Target(self.session, url, proxy, outgoing)
+
+    def check_credentials(self, route: Route, target: Target, *, has_body: bool) -> None:
+        """With no upstream named, the vendor is a guess. Only its own credential shows that it is right."""
+        if self.choice(route).url:
+            return
+        sent = credential_in(target.headers).split()
+        if route.query:
+            sent += [target.url.query[name] for name in CREDENTIAL_PARAMETERS if name in target.url.query]
+        if not sent and (not has_body or route.name == "oauth/token"):
+            return
+        if sent and all(is_issued_by(route.vendor, credential) for credential in sent):
+            return
+        what = "a credential that is not recognisably that vendor's" if sent else "no credential"
+        message = (
+            f"no upstream is named, so this request would go to {target.url.host}, but it has {what}. "
+            "It was not sent. Name the agent's provider with --upstream"
+        )
+        raise Failure(400, "upstream_not_named", message)
+
+    def _choose(self, route: Route) -> Choice:
+        entries = self._settings.upstreams
+        if route.prefix:
+            url = next(entry.url for entry in entries if (entry.prefix or "").strip("/") == route.prefix)
+            return Choice(url, (f"/{route.prefix}",))
+        by_api = {entry.api: entry.url for entry in reversed(entries) if not entry.prefix}
+        for api in route.api, route.vendor:
+            if api in by_api:
+                return Choice(by_api[api], (api,))
+        shared = self._settings.upstream or by_api.get(None)
+        return Choice(shared, (route.vendor, SHARED) if shared else (route.vendor,))
+
+    def base_url(self, route: Route, chatgpt_login: bool = False) -> str:
+        vendors = CHATGPT if chatgpt_login and route.vendor == "openai" else VENDORS[route.vendor]
+        return self.choice(route).url or vendors
+
+    def _locate_uncached(self, route: Route, chatgpt_login: bool) -> tuple[URL, str | None]:
+        base, _, base_query = str(URL(self.base_url(route, chatgpt_login))).partition("?")
+        base = base.rstrip("/")
+        if route.path.startswith("/api/"):  # Ollama's own routes lie beside its /v1.
+            base = base.removesuffix("/v1")
+        elif route.vendor == "anthropic" and not base.endswith("/v1"):
+            base += "/v1"
+        query = "&".join(filter(None, (base_query, route.query)))
+        url = URL(base + route.path + (f"?{query}" if query else ""), encoded=True)
+        return url, self.proxy_for(url)
+
+    def proxy_for(self, url: URL) -> str | None:
+        """The outbound proxy that HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY choose."""
+        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
+        if not proxy or urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", self._proxies):  # type: ignore[attr-defined]
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _tls(settings: Settings) -> ssl.SSLContext | bool:
+    named = {os.environ.get(name) for name in _CA_VARIABLES} - {os.environ.get("SSL_CERT_FILE")}
+    bundles = sorted(filter(None, {settings.ca_bundle, *named}))
+    if not bundles:
+        return True
+    context = ssl.create_default_context()
+    for bundle in bundles:
+        try:
+            context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
+        except OSError as error:
+            raise StartupError(f"the CA bundle {bundle} cannot be read: {error}") from None
+    return context

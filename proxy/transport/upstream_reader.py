@@ -1,0 +1,251 @@
+"""The provider's side of an exchange: sends a round's request, and reads the answer."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+import aiohttp
+from aiohttp import hdrs, web
+from multidict import CIMultiDict
+
+from proxy.common.errors import Failure, ProviderFailure, too_large, unreadable
+from proxy.common.jsontext import dumps, loads, member, string
+from proxy.dialects.openai_shared import without_failed_call
+from proxy.transport.read_hook import Tap
+from proxy.transport.upstream import Answer, Target, end_to_end
+
+T = TypeVar("T")
+
+MAX_BODY_BYTES = 64 << 20  # Of a reply that is not streamed.
+LARGE_READ = 64 << 10  # After one, other streams get a turn: a compressed body never has to wait for more.
+BULK_READ = 8 << 10  # After one, aiohttp may hold more that no further arrival would announce.
+LINGER_SECONDS = 1  # For the end of a body after its end marker, which keeps the connection usable.
+
+_DECODED = ("", "identity", "gzip", "deflate", "br", "zstd")  # By aiohttp.
+_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError)
+_LOST_LEDGER = (
+    " [callgate: if a call was denied earlier in this session, the ledger entry that these thinking blocks"
+    " depend on is gone. Run callgate on the store that it had then, remove the thinking blocks from the"
+    " history (compacting does), or start a new session.]"
+)
+
+
+class ProviderRefusal(Exception):
+    """The provider answered with an error, which is the agent's to handle."""
+
+    def __init__(self, status: int, headers: CIMultiDict[str], body: bytes) -> None:
+        self.status, self._headers, self._body = status, headers, body
+        self._error: object = body[:1000].decode(errors="replace") or f"status {status}"
+        with suppress(ValueError):
+            document = loads(body)
+            self._error = member(document, "error") or document
+            if (amended := _amended(self._error)) is not self._error:
+                self._error, self._body = amended, dumps({**document, "error": amended})
+
+    def response(self) -> web.Response:
+        return web.Response(status=self.status, headers=self._headers, body=self._body)
+
+    def failure(self) -> Failure:
+        return ProviderFailure(self._error)
+
+
+def _amended(error: object) -> object:
+    # Agents choose their recovery by the provider's wording, so that stays, and ours follows it.
+    if isinstance(error, dict) and "bound to a different conversation" in string(error.get("message")):
+        return {**error, "message": error["message"] + _LOST_LEDGER}
+    return without_failed_call(error) if isinstance(error, dict) else error
+
+
+def refuse_upgrade(answer: Answer) -> None:
+    if answer.status < 200:
+        answer.close()
+        raise unreadable(f"it switches protocols unasked (status {answer.status})")
+
+
+def headers_of(answer: Answer) -> CIMultiDict[str]:
+    """Without those that aiohttp reads but will not write."""
+    headers = end_to_end(answer.headers)
+    if "".join(headers.values()).isprintable():
+        return headers
+    return CIMultiDict([pair for pair in headers.items() if pair[1].replace("\t", "").isprintable()])
+
+
+@asynccontextmanager
+async def patience(seconds: float) -> AsyncIterator[Callable[[bool], None]]:
+    """For routes outside the denial loop, which has its own clock.
+
+    Yields a switch: True starts the wait anew, and False stops it while the agent is the slow one.
+    """
+
+    def set_waiting(is_waiting: bool) -> None:
+        if not timeout.expired():
+            timeout.reschedule(asyncio.get_running_loop().time() + seconds if is_waiting else None)
+
+    try:
+        async with asyncio.timeout(seconds) as timeout:
+            yield set_waiting
+    except TimeoutError:
+        raise _timed_out(seconds) from None
+
+
+def _timed_out(seconds: float) -> Failure:
+    message = f"the provider sent nothing for {seconds:.0f} s (the setting provider_timeout)"
+    return Failure(504, "upstream_timeout", message)
+
+
+class Provider:
+    def __init__(self, target: Target, body: bytes, *, method: str = "POST") -> None:
+        self._target, self._body, self._method = target, body, method
+        self._response: Answer | None = None
+        self._task: asyncio.Task[object] | None = None  # The one that reads the round.
+        self._is_waiting = False  # For the provider, rather than for a processor or the agent.
+        self._silent = 0.0  # Seconds spent waiting since the provider was last heard.
+        self._timed_out = self._is_bulk = False
+        self._look: Callable[[], None] | None = None  # At the body, while it is tapped.
+        self.broke = False
+
+    async def ask(self, body: bytes | None = None, *, redirects_pass: bool = False) -> bytes:
+        """Sends `body`, or else the agent's own bytes. Returns the answer's first bytes past blanks."""
+        if self._response:
+            self.close()
+        if body is not None:
+            self._target.headers.popall("Content-Encoding", None)
+        self._task, self._is_waiting, self._silent = asyncio.current_task(), True, 0.0
+        try:
+            self._response = response = await self._target.send(
+                self._method, self._body if body is None else body
+            )
+        except asyncio.CancelledError:
+            self._raise_if_timed_out()
+            raise
+        refuse_upgrade(response)
+        if 300 <= response.status < 400 and not redirects_pass:
+            where = response.headers.get("Location", "").partition("?")[0]
+            message = (
+                f"the provider redirects to {where}, where calls would go unjudged. Make that the upstream"
+            )
+            raise Failure(502, "upstream_redirect", message, retry=False)
+        if (encoding := response.headers.get(hdrs.CONTENT_ENCODING, "")).lower() not in _DECODED:
+            raise unreadable(f"its Content-Encoding is {encoding!r}")
+        if response.status >= 300:
+            raise ProviderRefusal(response.status, self.headers(), await self.read_rest(b""))
+        chunk, blanks = await self.read(), 0
+        while chunk.isspace() and (more := await self.read()):
+            chunk = chunk[-1024:] + more  # Some servers send blanks to keep a slow request alive.
+            self._check_size(blanks := blanks + len(more))
+        return chunk.removeprefix(b"\xef\xbb\xbf")
+
+    def headers(self) -> CIMultiDict[str]:
+        assert self._response
+        headers = headers_of(self._response)
+        headers.popall(hdrs.CONTENT_ENCODING, None)  # The body has been decoded.
+        return headers
+
+    async def read(self) -> bytes:
+        """The next bytes of the answer, or none at its end."""
+        assert self._response
+        self._is_waiting = True
+        try:
+            chunk = await self._response.content.readany()
+        except _BROKEN as error:
+            self.broke = True
+            raise Failure(
+                502, "upstream_broke", f"the provider's reply broke off: {type(error).__name__}"
+            ) from None
+        except asyncio.CancelledError:
+            self._raise_if_timed_out()
+            raise
+        finally:
+            self._is_waiting = False
+        self._silent, self._is_bulk = 0.0, len(chunk) >= BULK_READ
+        if len(chunk) >= LARGE_READ:
+            await asyncio.sleep(0)
+        return chunk
+
+    async def follow(self, take: Callable[[bytes], T | None]) -> T:
+        """Gives each read to `take`, and at the end no bytes, until that returns something."""
+        while True:
+            tap = None if self._is_bulk else self._target.tap()
+            if tap and (taken := await self._follow_on(tap, take)) is not None:
+                return taken
+            if (taken := take(await self.read())) is not None:
+                return taken
+
+    async def _follow_on(self, tap: Tap, take: Callable[[bytes], T | None]) -> T | None:
+        """Reads while this task sleeps. None leaves the next read to `read`, as at the end or a fault."""
+        assert self._response
+        body = self._response.content
+        outcome: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
+
+        def look() -> None:
+            if outcome.done():
+                return
+            chunk = taken = None
+            try:
+                if chunk := body.read_nowait():
+                    self._silent, self._is_bulk = 0.0, len(chunk) >= BULK_READ
+                    taken = take(chunk)
+            except Exception as error:  # noqa: BLE001 - the task raises it
+                is_left_to_read = chunk is None and isinstance(error, (*_BROKEN, BlockingIOError))
+                if not is_left_to_read:
+                    outcome.set_exception(error)
+                    return
+            if chunk is None or taken is not None or self._is_bulk or body.is_eof():
+                outcome.set_result(taken)
+
+        tap.listener = self._look = look
+        self._is_waiting = True
+        try:
+            look()
+            return await outcome
+        except asyncio.CancelledError:
+            self._raise_if_timed_out()
+            raise
+        finally:
+            self._look, self._is_waiting = None, False
+            if tap.listener is look:  # Else the connection already serves another request.
+                tap.listener = None
+
+    async def read_rest(self, start: bytes) -> bytes:
+        assert self._response
+        chunks, size = [start], len(start)
+        while not self._response.content.at_eof() and (chunk := await self.read()):
+            chunks.append(chunk)
+            self._check_size(size := size + len(chunk))
+        return b"".join(chunks)
+
+    def _check_size(self, size: int) -> None:
+        if size > MAX_BODY_BYTES:
+            self.broke = True
+            raise too_large(f"{MAX_BODY_BYTES >> 20} MiB")
+
+    def tick(self, seconds: float, timeout: float) -> None:
+        """Called every `seconds`. aiohttp's own read timeout would set a timer on every read."""
+        if not self._is_waiting:
+            return
+        if self._silent:
+            self._target.notice_broken_framing()
+            if self._look:
+                self._look()
+        self._silent += seconds
+        if self._silent > timeout and self._task and not self._timed_out:
+            self._timed_out = True
+            self._task.cancel()
+
+    def _raise_if_timed_out(self) -> None:
+        if self._timed_out and self._task and not self._task.uncancel():
+            self.broke = True
+            raise _timed_out(self._silent) from None
+
+    def done(self) -> None:
+        """The round has been read to its end marker."""
+        response, self._response, self._task = self._response, None, None
+        if response and not response.content.is_eof():
+            asyncio.get_running_loop().call_later(LINGER_SECONDS, response.close)
+
+    def close(self) -> None:
+        """Hangs up on a round that is still running, which cancels it."""
+        if self._response:
+            self._response.close()
+        self._response = self._task = None
