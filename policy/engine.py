@@ -18,10 +18,10 @@ from policy.rules.flow import Labeller
 from policy.rules.layer import Layer
 from policy.rules.limits import Limits
 from policy.rules.profiles import applies, combine
-from policy.rules.ruleset import Finding, Rulebook, review_tools
+from policy.rules.ruleset import Finding, RuleSet, review_tools
 from policy.schema.model import DEFAULT_DENY, CallerProfile
 from policy.schema.yamlfile import ConfigError, Document, Place
-from policy.types import Call, Charge, Context, Decision, Postponed, Profile, Subject, Verdict
+from policy.types import Call, Charge, Context, DeadlineExceeded, Decision, Profile, Subject, Verdict
 
 DEFAULT_TEXT = "version: 1\npacks: [default]\n"
 UNJUDGEABLE = "callgate.unjudgeable"  # The rule id when no rule could look at the call.
@@ -41,7 +41,7 @@ class _Gate(Struct, frozen=True):
     """One layer as it applies to one caller."""
 
     reader: StepReader
-    rulebook: Rulebook
+    rulebook: RuleSet
     tool_lists: tuple[CallerProfile, ...]
     limits: Limits | None
 
@@ -200,7 +200,7 @@ class Policy:
             problem = str(error)
         except RecursionError:
             problem = "it is nested too deeply"
-        except (Postponed, KeyboardInterrupt, SystemExit):
+        except (DeadlineExceeded, KeyboardInterrupt, SystemExit):
             raise
         except BaseException:  # A panic in a Rust library is no Exception.
             log.exception("The policy engine failed, so the call is denied")
@@ -261,7 +261,7 @@ class Policy:
     def _make_labeller(self, depth: int) -> Labeller:
         return Labeller(self.layers[depth].all_labels(self.layers[:depth]), self._reader(depth), depth)
 
-    def _make_rulebook(self, depth: int, extra_packs: tuple[str, ...]) -> Rulebook:
+    def _make_rulebook(self, depth: int, extra_packs: tuple[str, ...]) -> RuleSet:
         layer = self.layers[depth]
         # The default pack is the top layer's to bring. Here again, it would undo the exceptions made there.
         packs = layer.listed_packs if depth else layer.packs
@@ -279,7 +279,7 @@ class Policy:
                     rules.append(
                         replace(entry, lifts=entry.lifts & layer.liftable, opens=opens, labeller=own)
                     )
-        return Rulebook(rules, labeller, layer.observed, closed=layer.file.default == "deny")
+        return RuleSet(rules, labeller, layer.observed, closed=layer.file.default == "deny")
 
 
 def _in_workspace(context: Context, view: _View) -> Context:

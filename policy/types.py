@@ -80,7 +80,7 @@ class Context(Struct, frozen=True):
     notes: dict[object, Any] = {}  # What the engine has worked out of the above, for the turn's next call.
 
 
-class Postponed(Exception):
+class DeadlineExceeded(Exception):
     """The call takes longer to judge than its context allows. Judge it again where there is time."""
 
 

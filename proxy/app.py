@@ -13,42 +13,48 @@ from proxy.reporting.webhook import delivering
 from proxy.server.handler import Server
 from proxy.server.identity_setup import identifying
 from proxy.server.listener import accepting, allow_many_sockets, listen
-from proxy.server.workers import Seat
+from proxy.server.workers import WorkerContext
 from proxy.settings import Settings
 from proxy.store import Store
 from proxy.transport.upstream import Upstreams
 
 
 @asynccontextmanager
-async def serving(settings: Settings, *, run_id: str = "", seat: Seat | None = None) -> AsyncIterator[Server]:
-    """Without a `seat` the proxy is one agent's own: it has no console, and asks for no key."""
-    if seat:  # An agent that a private proxy starts would inherit the limit.
+async def serving(
+    settings: Settings, *, run_id: str = "", worker_context: WorkerContext | None = None
+) -> AsyncIterator[Server]:
+    """Without a `worker_context` the proxy is one agent's own: it has no console, and asks for no key."""
+    if worker_context:  # An agent that a private proxy starts would inherit the limit.
         allow_many_sockets()
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        listener = stack.enter_context(seat.listener if seat else listen(settings, settings.port))
+        listener = stack.enter_context(
+            worker_context.listener if worker_context else listen(settings, settings.port)
+        )
         store = await Store.open(settings.store, settings.log)
         stack.push_async_callback(store.close)
         policies = await enter(in_force(settings, store))
         upstreams = Upstreams(settings)
         stack.push_async_callback(upstreams.session.close)
-        metrics = Metrics(seat.metrics_folder if seat else None)
+        metrics = Metrics(worker_context.metrics_folder if worker_context else None)
         services = Services(settings, policies, store, upstreams, metrics, run_id)
         stack.push_async_callback(services.stop_background)
-        server = Server(services, await enter(identifying(services, is_private=not seat)))
+        server = Server(services, await enter(identifying(services, is_private=not worker_context)))
         metrics.readings |= {
             "open_requests": lambda: server.requests_open,
             "policy_problems": lambda: len(policies.problems),
             "store_problems": lambda: int(store.db.is_lost or bool(store.log.failure)),
             "log_records_dropped": lambda: store.log.dropped,
         }
-        for chore in server.streams.keep_time(), server.streams.keep_checking(), metrics.keep_sharing():
+        for chore in server.exchanges.keep_time(), server.exchanges.keep_checking(), metrics.keep_sharing():
             services.in_background(chore)
         if settings.webhooks:
             services.gate.on_request.append(await enter(delivering(settings, store)))
         if settings.tracing:
             await enter(_traced(server))
-        if seat and seat.is_first:  # Left after the streams have ended, as held calls may need an answer.
+        if (
+            worker_context and worker_context.is_first
+        ):  # Left after the streams have ended, as held calls may need an answer.
             server.console = await enter(attached(settings, store))
         await enter(accepting(server, listener))
         # Requests leave no cycles behind, and collecting took a quarter of the time to parse a large one.

@@ -17,7 +17,7 @@ from bench.servers import CALLGATE, Command, Server, free_port
 from bench.workloads import AGENT_TURN, SMALL
 from policy.types import Mode
 from proxy.active_policy.editor import Editor
-from proxy.active_policy.manager import Policies
+from proxy.active_policy.manager import PolicyManager
 from proxy.fleet.messages import BUNDLE_PATH, HOLD_SECONDS
 from proxy.policy_loader import loaded
 from proxy.settings import Settings
@@ -35,7 +35,7 @@ Row = list[Cell]
 @dataclass
 class Console:
     server: Server
-    policies: Policies
+    policies: PolicyManager
     editor: Editor
     keys: Keys
 
@@ -59,7 +59,7 @@ async def run(lab: Lab) -> Table:
 
 async def _console(lab: Lab) -> Console:
     home, port = lab.home(), free_port()
-    store = await Store.visit(str(home / "console.db"), create=True)
+    store = await Store.connect(str(home / "console.db"), create=True)
     lab.stack.push_async_callback(store.close)
     command: Command = [CALLGATE, "console", "--port", port, "--store", store.db.name]
     server = await lab.start("console", command, home, port)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from policy.types import Postponed
+from policy.types import DeadlineExceeded
 
 MAX_DEPTH = 48  # Nested substitutions, groups, wrappers and scripts. Real calls stay under 10.
 MAX_WORK = 400_000  # About one unit per word parsed or expanded; a second or two of CPU in all.
@@ -57,13 +57,13 @@ class Budget:
             if self._spent > MAX_WORK:
                 raise PastLimit
             if self._deadline and time.monotonic() > self._deadline:
-                raise Postponed
+                raise DeadlineExceeded
             self._next_check = self._spent + UNITS_PER_CHECK
 
     def expect_a_wait(self) -> None:
         """For work that cannot stop to look at the clock."""
         if self._deadline:
-            raise Postponed
+            raise DeadlineExceeded
 
     def spend_on(self, text: str) -> None:
         self.spend(1 + len(text) // CHARACTERS_PER_UNIT)

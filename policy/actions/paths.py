@@ -48,7 +48,7 @@ def _compile_places() -> tuple[GlobSet[str], GlobSet[str]]:
 _INSIDE, _OUTSIDE = _compile_places()
 
 
-class Site:
+class PathResolver:
     """The file system as one call sees it. Nothing here looks at a real one."""
 
     __slots__ = ("_places", "home", "is_windows", "own_paths", "workspace")
@@ -167,7 +167,7 @@ class Site:
 
 @lru_cache(maxsize=256)
 def _workspace_and_home(given: str) -> tuple[str, str]:
-    workspace = given if _is_normal(given) else Site(None).resolve(given, ".")
+    workspace = given if _is_normal(given) else PathResolver(None).resolve(given, ".")
     home = _HOME.match(workspace)
     return workspace, home[0] if home else "~"
 

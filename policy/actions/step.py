@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from policy.actions.paths import Site
+from policy.actions.paths import PathResolver
 from policy.types import Call
 
 TRAITS = {
@@ -49,7 +49,7 @@ class Step(Struct):
     """A simple command, a redirection, a library call in a script, or the one job of a tool."""
 
     call: Call  # For a call made by a script, that inner call.
-    site: Site
+    site: PathResolver
     program: str = ""
     words: Sequence[str] = ()  # The command as it would run.
     operands: tuple[str, ...] = ()

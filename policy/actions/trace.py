@@ -7,7 +7,7 @@ from policy.actions import unknowns
 from policy.actions.branches import Choices, OneOf
 from policy.actions.budget import COMMAND_COST, ITEMS_PER_UNIT, SCANNED_PER_UNIT, Budget
 from policy.actions.hosts import hosts_of
-from policy.actions.paths import Site
+from policy.actions.paths import PathResolver
 from policy.actions.secret_hosts import is_misdirected
 from policy.actions.step import Step
 from policy.types import Call
@@ -25,7 +25,7 @@ _HOST_COST = 5
 
 class Trace:
     def __init__(
-        self, call: Call, site: Site, tools: "Tools", earlier: Earlier | None, deadline: float
+        self, call: Call, site: PathResolver, tools: "Tools", earlier: Earlier | None, deadline: float
     ) -> None:
         self.call = call
         self.tools = tools

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from policy.actions.json_values import digest
-from policy.types import Call, Context, Part, Postponed
+from policy.types import Call, Context, DeadlineExceeded, Part
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ class Memo(Generic[T]):
 
     def __call__(self, call: Call, context: Context) -> T:
         if context.deadline and time.monotonic() > context.deadline:  # A history may hold thousands of calls.
-            raise Postponed
+            raise DeadlineExceeded
         key = digest(call.tool, call.arguments, call.hosted, _caller(context))
         if (fact := self._known.get(key)) is None:
             if len(self._known) >= MEMO_SIZE:

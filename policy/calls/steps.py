@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from policy.actions import Step, Tools, ToolShape, analyze, unknowns
 from policy.actions.json_values import Unjudgeable
-from policy.actions.paths import Site
+from policy.actions.paths import PathResolver
 from policy.actions.trace import Earlier
 from policy.calls.history_cache import Memo, Tally, outcomes
 from policy.calls.toolnames import dispatched
@@ -54,7 +54,7 @@ def hides_arguments(arguments: Json) -> bool:
 
 def bare_step(call: Call) -> Step:
     """A step that says nothing but which call it belongs to."""
-    return Step(call, Site(None))
+    return Step(call, PathResolver(None))
 
 
 def _bit(name: str) -> int:

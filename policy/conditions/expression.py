@@ -7,7 +7,7 @@ from policy.conditions.cel.compiler import Compiler, dotted
 from policy.conditions.cel.syntax import Node, joined_by, parse
 from policy.conditions.cel.terms import Scope, expect
 from policy.conditions.cel.values import BOOL, NUMBER
-from policy.conditions.prefilter import Guard
+from policy.conditions.prefilter import Precondition
 from policy.types import Context
 
 _GUARDED = ("agent", "team", "tool", "workspace", "subject.id")
@@ -49,27 +49,27 @@ class Condition(Expression):
         return bool(self.evaluate(step, context))
 
 
-def _as_guard(part: Node) -> Guard | None:
+def _as_guard(part: Node) -> Precondition | None:
     """The look-up that stands for this part of a condition, if there is one."""
     match part:
         case Node("in", (left, right)) if left.text is not None and dotted(right) == "subject.groups":
-            return Guard("subject.groups", (left.text,))
+            return Precondition("subject.groups", (left.text,))
         case Node("in", (left, Node("list", items))):
             return _equals(left, items)
         case Node("==", (left, right)):
             return _equals(left, (right,)) or _equals(right, (left,))
         case Node("call", (left, right), test) if right.text is not None and (name := _guarded(left)):
             if test == "matches":
-                return Guard(name, pattern=right.text)
+                return Precondition(name, pattern=right.text)
             exact = "".join(f"\\x{{{ord(character):x}}}" for character in right.text)
-            return Guard(name, pattern=_PATTERNS[test].format(exact)) if test in _PATTERNS else None
+            return Precondition(name, pattern=_PATTERNS[test].format(exact)) if test in _PATTERNS else None
     return None
 
 
-def _equals(value: Node, choices: tuple[Node, ...]) -> Guard | None:
+def _equals(value: Node, choices: tuple[Node, ...]) -> Precondition | None:
     texts = tuple(choice.text for choice in choices if choice.text is not None)
     name = _guarded(value)
-    return Guard(name, texts) if name and len(texts) == len(choices) else None
+    return Precondition(name, texts) if name and len(texts) == len(choices) else None
 
 
 def _guarded(node: Node) -> str:

@@ -17,7 +17,7 @@ from policy.calls.steps import hides_arguments, is_computed
 from policy.types import Call, Context
 
 
-class Guard(Struct, frozen=True):
+class Precondition(Struct, frozen=True):
     """The value of `name`, such as `agent` or `args.to`, must be one of `texts` or match `pattern`."""
 
     name: str
@@ -25,7 +25,7 @@ class Guard(Struct, frozen=True):
     pattern: str | None = None
 
 
-class Screen:
+class Prefilter:
     """The guards on one value."""
 
     def __init__(self, name: str) -> None:
@@ -34,7 +34,7 @@ class Screen:
         self._by_text: dict[str, list[int]] = defaultdict(list)
         self._patterns: list[tuple[str, int]] = []
 
-    def add(self, guard: Guard, position: int) -> None:
+    def add(self, guard: Precondition, position: int) -> None:
         self._everyone.append(position)
         for text in guard.texts:
             self._by_text[text].append(position)

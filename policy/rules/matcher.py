@@ -11,7 +11,7 @@ from policy.actions import ActionIndex, Step
 from policy.actions.globs import has_wildcard
 from policy.calls.toolnames import is_named, spellings
 from policy.conditions.expression import Condition
-from policy.conditions.prefilter import Guard, Screen
+from policy.conditions.prefilter import Precondition, Prefilter
 from policy.schema.model import Selector
 from policy.types import Context
 
@@ -24,7 +24,7 @@ class Entry(Struct, kw_only=True, frozen=True):
     permits: bool = False  # Then it must hold for the tool's whole name and for every path and host.
 
     @property
-    def guard(self) -> Guard | None:
+    def guard(self) -> Precondition | None:
         return self.condition.guard if self.condition else None
 
     @property
@@ -44,7 +44,7 @@ class _ForTool(Struct, frozen=True):
 
     every: frozenset[int]
     certain: list[int]  # With neither action keys nor a guard.
-    screens: list[Screen]
+    screens: list[Prefilter]
 
 
 class Matcher(Generic[E]):
@@ -54,8 +54,8 @@ class Matcher(Generic[E]):
         self._index = ActionIndex([(entries[at].spec, entries[at].permits) for at in self._with_actions])
         self._by_name: dict[str, list[int]] = defaultdict(list)
         self._by_glob: list[int] = []
-        self._screen_of: dict[int, Screen] = {}
-        screens: dict[str, Screen] = {}
+        self._screen_of: dict[int, Prefilter] = {}
+        screens: dict[str, Prefilter] = {}
         for at, entry in enumerate(entries):
             if not entry.spec.tool or any(map(has_wildcard, entry.spec.tool)):
                 self._by_glob.append(at)
@@ -63,7 +63,7 @@ class Matcher(Generic[E]):
                 for name in entry.spec.tool:
                     self._by_name[name.lower()].append(at)
             if (guard := entry.guard) and not entry.spec.has_action_keys:
-                self._screen_of[at] = screens.setdefault(guard.name, Screen(guard.name))
+                self._screen_of[at] = screens.setdefault(guard.name, Prefilter(guard.name))
                 self._screen_of[at].add(guard, at)
         self._for_tool = lru_cache(maxsize=1024)(self._find_for_tool)
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from policy.actions import Step
 from policy.actions.json_values import Unjudgeable, essence, schema_fault
 from policy.calls.toolnames import is_named, is_surely_named
-from policy.conditions.prefilter import Guard
+from policy.conditions.prefilter import Precondition
 from policy.rules.flow import Flow, Labeller
 from policy.rules.matcher import Entry, Matcher
 from policy.schema.model import DEFAULT_DENY, CallerProfile, Rule
@@ -28,10 +28,10 @@ class RuleEntry(Entry, kw_only=True, frozen=True):
     labeller: Labeller | None = None  # For a team's exception among the organisation's rules: the team's.
 
     @property
-    def guard(self) -> Guard | None:
+    def guard(self) -> Precondition | None:
         for name, value in essence(Call("bash", self.spec.arguments or {})).items():  # No remark will do.
             if isinstance(value, str):
-                return Guard(f"args.{name}", (value,))
+                return Precondition(f"args.{name}", (value,))
         return super().guard
 
     @property
@@ -63,7 +63,7 @@ class Finding(Struct, frozen=True):
         return Decision(self.effect, self.rule, self.reason)
 
 
-class Rulebook:
+class RuleSet:
     def __init__(
         self, rules: Sequence[RuleEntry], labeller: Labeller | None, observed: frozenset[str], *, closed: bool
     ) -> None:

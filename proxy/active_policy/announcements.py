@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from policy import ConfigError, Policy
-from proxy.active_policy.compose import Lineup
+from proxy.active_policy.compose import PolicySet
 
 MAX_NAMED = 10  # Rules in one message.
 
@@ -15,19 +15,19 @@ def say_broken(in_force: Policy, problem: str) -> None:
     logger.error("policy %s stays in force, as the new one is broken: %s", in_force.revision, problem)
 
 
-def announce_faults(known: Mapping[str, ConfigError], lineup: Lineup) -> None:
-    for team, fault in lineup.faults.items():
+def announce_faults(known: Mapping[str, ConfigError], policy_set: PolicySet) -> None:
+    for team, fault in policy_set.faults.items():
         if str(fault) == str(known.get(team)):
             continue
-        if team and team not in lineup.teams:
+        if team and team not in policy_set.teams:
             logger.error("the team %s is refused until its policy is mended: %s", team, fault)
         else:
-            say_broken(lineup.teams.get(team, lineup.organisation), str(fault))
-    for team in known.keys() - lineup.faults.keys():
+            say_broken(policy_set.teams.get(team, policy_set.organisation), str(fault))
+    for team in known.keys() - policy_set.faults.keys():
         logger.info("the policy of %s is mended", f"the team {team}" if team else "the organisation")
 
 
-def announce_changes(before: Lineup, after: Lineup) -> None:
+def announce_changes(before: PolicySet, after: PolicySet) -> None:
     if (new := after.organisation).revision != before.organisation.revision:
         logger.info("policy %s is now in force%s", new.revision, _dropped(before.organisation, new))
     for name, new in after.teams.items():

@@ -12,7 +12,7 @@ from proxy.active_policy.source import Text
 BLOCKED_TOOLS = "the agent's blocked tools"
 
 
-class Lineup(Struct, frozen=True):
+class PolicySet(Struct, frozen=True):
     organisation: Policy
     teams: Mapping[str, Policy] = {}  # Each has the organisation's layer first.
     stands_in: bool = False  # For a text that has never loaded in this process.

@@ -9,7 +9,7 @@ from policy.authoring.amend import add_exception, scope_of
 from policy.authoring.atomic_write import replace_file
 from policy.schema.yamlfile import MAX_BYTES
 from proxy.active_policy.compose import compiled, filled, text_of, under
-from proxy.active_policy.manager import OUTSIDE_NOTE, Policies
+from proxy.active_policy.manager import OUTSIDE_NOTE, PolicyManager
 from proxy.active_policy.source import DEFAULT, Kind, Text
 from proxy.active_policy.watched_file import is_cut_short
 from proxy.store import Record, Store, Transaction
@@ -33,7 +33,7 @@ class Source(Struct, frozen=True):
 
 
 class Editor:
-    def __init__(self, policies: Policies, store: Store) -> None:
+    def __init__(self, policies: PolicyManager, store: Store) -> None:
         self._policies, self._store = policies, store
         self._home, self._history = policies.home, policies.history
 

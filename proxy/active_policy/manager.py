@@ -1,4 +1,4 @@
-"""`Policies`: what governs each caller now. Requests read it from memory; a watcher keeps it up to date."""
+"""What governs each caller now. Requests read it from memory; a watcher keeps it up to date."""
 
 import asyncio
 import logging
@@ -13,12 +13,20 @@ from msgspec.structs import replace
 from policy import ConfigError, Policy
 from policy.types import Context, Decision, Mode
 from proxy.active_policy.announcements import announce_changes, announce_faults
-from proxy.active_policy.compose import Lineup, carried_over, compiled, filled, text_of, under, without_tools
+from proxy.active_policy.compose import (
+    PolicySet,
+    carried_over,
+    compiled,
+    filled,
+    text_of,
+    under,
+    without_tools,
+)
 from proxy.active_policy.source import DEFAULT, Text, home_of
 from proxy.active_policy.watched_file import PolicyFiles
 from proxy.common.caller import Caller
-from proxy.common.errors import Failure
-from proxy.judging.protocols import Desk
+from proxy.common.errors import ProxyError
+from proxy.judging.protocols import ApprovalBackend
 from proxy.settings import Settings
 from proxy.store import Record, Store, StoreUnavailable, Transaction, controls, revisions
 from proxy.store.controls import Controls
@@ -35,7 +43,7 @@ NO_CONTROLS = Controls()
 logger = logging.getLogger("callgate")
 
 
-class Policies:
+class PolicyManager:
     enrolled = False  # Whether a console or a signed bundle stands above this machine's policy.
 
     def __init__(self, settings: Settings, store: Store) -> None:
@@ -46,7 +54,7 @@ class Policies:
         self.controls: dict[str, Controls] = {}
         self.changes = 0  # Grows whenever what `of_caller` answers may have changed.
         self.files = PolicyFiles(self.home, self.team_files.values(), store.db)
-        self._lineup: Lineup
+        self._policy_set: PolicySet
         self._controls_change = 0
         self._stored: Revision | None = None
         self._stored_text = self._tried_text = DEFAULT
@@ -56,7 +64,7 @@ class Policies:
     @property
     def own(self) -> Policy:
         """That of `home`."""
-        return self._lineup.organisation
+        return self._policy_set.organisation
 
     @property
     def current(self) -> Policy:
@@ -65,7 +73,7 @@ class Policies:
 
     @property
     def faults(self) -> list[ConfigError]:
-        return list(self._lineup.faults.values())
+        return list(self._policy_set.faults.values())
 
     @property
     def problems(self) -> list[str]:
@@ -74,21 +82,21 @@ class Policies:
 
     def fault_of(self, team: str) -> ConfigError | None:
         """Of the team's own file. "" is the organisation."""
-        return self._lineup.faults.get(team)
+        return self._policy_set.faults.get(team)
 
     def is_refused(self, team: str) -> bool:
         """Whether the team has a file, and no good text of it. The organisation's alone would be weaker."""
-        return team in self.team_files and team not in self._lineup.teams
+        return team in self.team_files and team not in self._policy_set.teams
 
     def of_team(self, name: str) -> Policy:
         """Raises ConfigError for a team that `is_refused`."""
         if self.is_refused(name):
-            raise self._lineup.faults[name].with_traceback(None)
-        return self._lineup.teams.get(name, self._lineup.organisation)
+            raise self._policy_set.faults[name].with_traceback(None)
+        return self._policy_set.teams.get(name, self._policy_set.organisation)
 
     def can_issue(self, team: str) -> bool:
         """Whether `of_team` is a policy to hand to enrolled proxies, and no stand-in for a broken one."""
-        return not (self.enrolled or self._lineup.stands_in or self.is_refused(team))
+        return not (self.enrolled or self._policy_set.stands_in or self.is_refused(team))
 
     def of_caller(self, context: Context) -> tuple[Policy, Mode]:
         policy, set_here = self.of_team(context.team), self.controls.get(context.agent, NO_CONTROLS)
@@ -109,10 +117,10 @@ class Policies:
         caller = self.named(caller)
         if self.is_refused(caller.team):
             message = f'the policy file of the team "{caller.team}" is faulty. The console says where'
-            raise Failure(503, "team_policy_faulty", message)
+            raise ProxyError(503, "team_policy_faulty", message)
         return caller
 
-    def desk(self, decision: Decision) -> Desk:
+    def approvals_for(self, decision: Decision) -> ApprovalBackend:
         return self._store.approvals
 
     async def change_controls(
@@ -143,16 +151,16 @@ class Policies:
             start = self._last_good(self.home.path)
         if start is None and not viewing:
             start = self._compiled(self._source())
-        lineup = self._recompiled(Lineup(start or compiled(DEFAULT), stands_in=start is None))
+        policy_set = self._recompiled(PolicySet(start or compiled(DEFAULT), stands_in=start is None))
         if viewing and self.files.last_good:  # To show, and hand out, what running proxies still enforce.
             kept = {
                 name: policy
                 for name, path in self.team_files.items()
-                if (policy := self._last_good(path, lineup.organisation))
+                if (policy := self._last_good(path, policy_set.organisation))
             }
-            lineup = replace(lineup, teams=kept | dict(lineup.teams))
-        self._install(lineup)
-        announce_faults({}, lineup)
+            policy_set = replace(policy_set, teams=kept | dict(policy_set.teams))
+        self._install(policy_set)
+        announce_faults({}, policy_set)
         await self.files.keep()
 
     async def watch(self) -> None:
@@ -182,21 +190,24 @@ class Policies:
     async def _reload(self, changed: list[Path]) -> None:
         """Puts in force what can be, and notes why the rest cannot."""
         async with self._loading:
-            before = self._lineup
+            before = self._policy_set
             self.files.forget(changed)
             self._install(await asyncio.to_thread(self._recompiled, before))
-            announce_faults(before.faults, self._lineup)
-            announce_changes(before, self._lineup)
+            announce_faults(before.faults, self._policy_set)
+            announce_changes(before, self._policy_set)
 
-    def _install(self, lineup: Lineup) -> None:
-        self._lineup = lineup
+    def _install(self, policy_set: PolicySet) -> None:
+        self._policy_set = policy_set
         self._blocking.cache_clear()
         self.changes += 1
         paths = self.team_files | ({} if self.home.kind == "store" else {"": self.home.path})
-        texts = {name: text_of(policy) for name, policy in {**lineup.teams, "": lineup.organisation}.items()}
+        texts = {
+            name: text_of(policy)
+            for name, policy in {**policy_set.teams, "": policy_set.organisation}.items()
+        }
         self.files.note(
             {path: texts[name].text for name, path in paths.items() if texts.get(name, DEFAULT) != DEFAULT},
-            at_fault=[path for name, path in paths.items() if name in lineup.faults],
+            at_fault=[path for name, path in paths.items() if name in policy_set.faults],
         )
 
     def _source(self) -> Text:
@@ -210,7 +221,7 @@ class Policies:
             return compiled(Text(self.files.last_good[path], str(path)), above)
         return None
 
-    def _recompiled(self, before: Lineup) -> Lineup:
+    def _recompiled(self, before: PolicySet) -> PolicySet:
         organisation, stands_in, teams, faults = before.organisation, before.stands_in, {}, {}
         try:
             if (source := self._source()) != text_of(organisation):
@@ -226,7 +237,7 @@ class Policies:
                 faults[name] = error
                 if last_good:
                     teams[name] = carried_over(last_good, organisation)
-        return Lineup(organisation, teams, stands_in, faults)
+        return PolicySet(organisation, teams, stands_in, faults)
 
     async def _watch_files(self) -> None:
         while True:
@@ -254,7 +265,7 @@ class Policies:
 
     async def _note_edit(self, transaction: Transaction) -> None:
         """Keeps a text that was written by hand, so that the console can roll back to it."""
-        text = self._lineup.organisation.text
+        text = self._policy_set.organisation.text
         if self.home.read().text == text:
             await self.history.append(transaction, text, "", OUTSIDE_NOTE)
 

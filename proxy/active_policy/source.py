@@ -24,7 +24,7 @@ class Text(Struct, frozen=True):
 DEFAULT = Text(DEFAULT_TEXT, "the default policy")
 
 
-class Home(Struct, frozen=True):
+class PolicyLocation(Struct, frozen=True):
     kind: Kind
     path: Path  # For the store, the file that would take over.
 
@@ -44,10 +44,10 @@ def read_file(path: Path) -> Text:
     return Text(read_text(path), str(path))
 
 
-def home_of(policy: str | None, store: str | None) -> Home:
+def home_of(policy: str | None, store: str | None) -> PolicyLocation:
     if policy:
-        return Home("file", Path(policy))
+        return PolicyLocation("file", Path(policy))
     path = default_policy_file()
     if not store:
-        return Home("shared", path)
-    return Home("file" if path.exists() else "store", path)
+        return PolicyLocation("shared", path)
+    return PolicyLocation("file" if path.exists() else "store", path)

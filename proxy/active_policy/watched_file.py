@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from policy import ConfigError
-from proxy.active_policy.source import DEFAULT, Home, Text, read_file
+from proxy.active_policy.source import DEFAULT, PolicyLocation, Text, read_file
 from proxy.store import Database, revisions
 
 Stamp = tuple[int, int, int, int] | None
@@ -51,7 +51,7 @@ class PolicyFiles:
     such as the console, would take a deleted or shortened file at its word.
     """
 
-    def __init__(self, home: Home, team_files: Iterable[Path], db: Database) -> None:
+    def __init__(self, home: PolicyLocation, team_files: Iterable[Path], db: Database) -> None:
         self._home, self._db = home, db
         self._watched = [WatchedFile(path) for path in {home.path, *team_files}]
         self._texts: dict[Path, Text] = {}  # Each as it was when it last came to rest.

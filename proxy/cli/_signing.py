@@ -49,13 +49,13 @@ def sign(file: Path, key_file: Path, output: Path | None, serial: int | None) ->
     from proxy.active_policy.compose import compiled
     from proxy.active_policy.source import read_file
     from proxy.fleet.messages import Bundle
-    from proxy.fleet.signing import public_text, seal
+    from proxy.fleet.signing import public_text, sign
     from proxy.store.signing import read_private_key
 
     with _as_bad_input():
         policy, key = compiled(read_file(file), vouched_by=()), read_private_key(key_file)
     bundle = Bundle(serial=round(time.time() * 1000) if serial is None else serial, policy=policy.text)
-    data = seal(bundle, key) + b"\n"
+    data = sign(bundle, key) + b"\n"
     if output is None:
         click.echo(data, nl=False)
     elif output.exists() and (output.samefile(file) or output.samefile(key_file)):

@@ -82,7 +82,7 @@ def with_store(url: str | None, job: Callable[["Store"], Awaitable[T]], *, creat
     from proxy.store import Store, StoreUnavailable
 
     async def run() -> T:
-        store = await Store.visit(url, create=create)
+        store = await Store.connect(url, create=create)
         try:
             return await job(store)
         finally:

@@ -143,19 +143,19 @@ def _summary(records: list[Record], settings: Settings, run_id: str) -> Iterator
 
 def _coverage(server: Server, *, has_calls: bool) -> Iterator[str]:
     """What the proxy did not judge, so that a quiet summary is not taken for a guarded run."""
-    streams, refusals = server.streams, server.refusals
-    if not streams.judged:
+    exchanges, refusals = server.exchanges, server.refusals
+    if not exchanges.judged:
         came = server.requests_passed or refusals.counts
         what = "no model's reply" if came else "no request"
         mend = "make it take its base URL from OPENAI_BASE_URL or ANTHROPIC_BASE_URL"
         yield f"nothing was judged: {what} came through the proxy. If the agent did reach a model, {mend}."
-    elif not (has_calls or streams.judged_with_tools):
+    elif not (has_calls or exchanges.judged_with_tools):
         yield (
-            f"nothing was judged: the agent offered no tools in {_count(streams.judged, 'model request')}. "
+            f"nothing was judged: the agent offered no tools in {_count(exchanges.judged, 'model request')}. "
             "If it runs what the model writes as text, that was not guarded."
         )
     elif not has_calls:
-        yield f"the model made no tool call in {_count(streams.judged, 'request')}."
+        yield f"the model made no tool call in {_count(exchanges.judged, 'request')}."
     for code, count in refusals.counts.items():
         yield f"{_count(count, 'request')} refused ({code}): {refusals.reasons[code]}"
 

@@ -14,7 +14,7 @@ from proxy.app import serving
 from proxy.cli._options import with_settings
 from proxy.common import eventloop
 from proxy.server.handler import Server
-from proxy.server.workers import Seat, take_seat
+from proxy.server.workers import WorkerContext, start_workers
 from proxy.settings import Settings
 
 logger = logging.getLogger("callgate")
@@ -32,20 +32,20 @@ def command(settings: Settings) -> None:
     # Workers and the console start later, and must not choose another source if the file is gone by then.
     if (home := home_of(settings.policy, settings.store)).kind == "file":
         settings = replace(settings, policy=str(home.path))
-    eventloop.run(_serve(settings, take_seat(settings)))
+    eventloop.run(_serve(settings, start_workers(settings)))
 
 
-async def _serve(settings: Settings, seat: Seat) -> None:
-    async with serving(settings, seat=seat) as server:
-        stop = _stop_event(server, seat)
-        if seat.is_first:
+async def _serve(settings: Settings, worker_context: WorkerContext) -> None:
+    async with serving(settings, worker_context=worker_context) as server:
+        stop = _stop_event(server, worker_context)
+        if worker_context.is_first:
             _announce(server, settings)
-        if seat.started is not None:
-            os.write(seat.started, b".")
+        if worker_context.started is not None:
+            os.write(worker_context.started, b".")
         await stop.wait()
 
 
-def _stop_event(server: Server, seat: Seat) -> asyncio.Event:
+def _stop_event(server: Server, worker_context: WorkerContext) -> asyncio.Event:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     interrupts = itertools.count()
 
@@ -59,15 +59,15 @@ def _stop_event(server: Server, seat: Seat) -> asyncio.Event:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
-    if seat.lifeline is not None:
-        loop.add_reader(seat.lifeline, on_parent_leaving, seat.lifeline)
+    if worker_context.lifeline is not None:
+        loop.add_reader(worker_context.lifeline, on_parent_leaving, worker_context.lifeline)
     return stop
 
 
 def _announce(server: Server, settings: Settings) -> None:
     facts = [f"mode {settings.mode}", f"policy {server.policies.current.revision}"]
     facts += [f"{settings.workers} workers"] if settings.workers > 1 else []
-    if server.door.is_guarded:
+    if server.authenticator.is_guarded:
         facts.append("unknown callers admitted" if settings.identity.admit_unknown else "keys required")
     lines = [
         f"listening on {server.origin} ({', '.join(facts)})",

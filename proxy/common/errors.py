@@ -5,7 +5,7 @@ from policy.types import Json
 _RETRYABLE = frozenset({408, 429, 500, 502, 503, 504, 529})
 
 
-class Failure(Exception):
+class ProxyError(Exception):
     """A request that callgate refuses or cannot finish. `message` names the cause, and never a credential."""
 
     def __init__(self, status: int, code: str, message: str, *, retry: bool | None = None) -> None:
@@ -15,7 +15,7 @@ class Failure(Exception):
         self.retry = status in _RETRYABLE if retry is None else retry
 
 
-class ProviderFailure(Failure):
+class ProviderError(ProxyError):
     """The provider's own error in the middle of a response. Its error object reaches the agent unchanged."""
 
     def __init__(self, error: object) -> None:
@@ -23,14 +23,14 @@ class ProviderFailure(Failure):
         super().__init__(502, "provider_error", f"the provider failed: {self.error.get('message')}")
 
 
-def unreadable(what: str) -> Failure:
-    return Failure(
+def unreadable(what: str) -> ProxyError:
+    return ProxyError(
         502, "unreadable_reply", f"the provider's reply cannot be judged, so it is withheld: {what}"
     )
 
 
-def too_large(limit: str) -> Failure:
-    return Failure(502, "reply_too_large", f"the model's reply is over the limit of {limit}", retry=False)
+def too_large(limit: str) -> ProxyError:
+    return ProxyError(502, "reply_too_large", f"the model's reply is over the limit of {limit}", retry=False)
 
 
 class StartupError(Exception):

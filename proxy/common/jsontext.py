@@ -60,12 +60,12 @@ def _plain(value: msgspec.Struct | msgspec.Raw) -> Any:
     return loads(value) if isinstance(value, msgspec.Raw) else msgspec.structs.asdict(value)
 
 
-class Ambiguous(dict[str, Any]):
+class DuplicateKeyObject(dict[str, Any]):
     """An object that named a key twice. Parsers disagree on which value counts."""
 
 
-def loads_marked(text: str) -> Any:
-    """Like `loads`, but an object with a duplicate key comes back as `Ambiguous`."""
+def loads_flagging_duplicates(text: str) -> Any:
+    """Like `loads`, but an object with a duplicate key comes back as `DuplicateKeyObject`."""
     if len(text) > MAX_VALUES:
         check_values(text)
     try:
@@ -82,7 +82,7 @@ def loads_marked(text: str) -> Any:
 
 def _mark_duplicates(pairs: list[tuple[str, Any]]) -> Json:
     members = dict(pairs)
-    return members if len(members) == len(pairs) else Ambiguous(members)
+    return members if len(members) == len(pairs) else DuplicateKeyObject(members)
 
 
 def _refuse_constant(name: str) -> None:

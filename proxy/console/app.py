@@ -9,7 +9,7 @@ from aiohttp import web
 
 from proxy.active_policy.editor import Editor
 from proxy.console import auth
-from proxy.console.context import SITE, Refusal, Site, Visit
+from proxy.console.context import SITE, ConsoleRequest, ConsoleState, Refusal
 from proxy.console.pages import agents, approvals, decisions, keys, overview, policy, replay
 from proxy.fleet.api import hub
 from proxy.policy_loader import in_force
@@ -26,14 +26,14 @@ PAGES = (overview, decisions, approvals, agents, keys, policy, replay)
 
 
 @asynccontextmanager
-async def serving(settings: Settings, listener: socket.socket, instance: str) -> AsyncIterator[Site]:
+async def serving(settings: Settings, listener: socket.socket, instance: str) -> AsyncIterator[ConsoleState]:
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         store = await Store.open(settings.store, settings.log)
         stack.push_async_callback(store.close)
         policies = await enter(in_force(settings, store, viewing=True))
         notify = await enter(delivering(settings, store))
-        site = Site(
+        site = ConsoleState(
             settings,
             instance,
             store,
@@ -56,7 +56,7 @@ async def serving(settings: Settings, listener: socket.socket, instance: str) ->
         yield site
 
 
-def _application(site: Site) -> web.Application:
+def _application(site: ConsoleState) -> web.Application:
     app = web.Application(middlewares=[auth.guard])
     app[SITE] = site
     app.on_response_prepare.append(auth.add_headers)
@@ -71,5 +71,5 @@ def _application(site: Site) -> web.Application:
     return app
 
 
-async def _missing(visit: Visit) -> web.Response:
+async def _missing(visit: ConsoleRequest) -> web.Response:
     raise Refusal(404, "there is no such page")

@@ -17,7 +17,7 @@ from aiohttp.typedefs import Handler as RequestHandler
 from policy import ConfigError
 from policy.schema.yamlfile import MAX_BYTES
 from proxy.active_policy.editor import Conflict
-from proxy.console.context import SITE, Handler, Outcome, Refusal, Visit, html_response, origin_of
+from proxy.console.context import SITE, ConsoleRequest, Handler, Outcome, Refusal, html_response, origin_of
 from proxy.console.rendering import sentence
 from proxy.settings import Settings
 from proxy.store import CannotAnswer, StoreUnavailable
@@ -130,7 +130,7 @@ def signed_in(handler: Handler) -> Callable[[web.Request], Awaitable[web.StreamR
             by_name, origin = await site.logins.any_named(), origin_of(request)
             return html_response("sign_in", 401, visit=None, by_name=by_name, origin=origin)
         fields = await _fields(request, MAX_FORM_BYTES)
-        visit = Visit(request, site, login, fields, await site.store.search.last_seq())
+        visit = ConsoleRequest(request, site, login, fields, await site.store.search.last_seq())
         try:
             answer = await handler(visit)
         except Refusal as refusal:
@@ -161,7 +161,7 @@ async def sign_in(request: web.Request) -> web.Response:
     return response
 
 
-async def sign_out(visit: Visit) -> web.Response:
+async def sign_out(visit: ConsoleRequest) -> web.Response:
     await visit.site.logins.sign_out(visit.login.name, _session(visit.request), visit.site.instance)
     response = Outcome(key="", go="/").response()
     response.del_cookie(_cookie_name(visit.request))

@@ -10,10 +10,10 @@ from aiohttp import web
 from msgspec import Struct
 
 from proxy.active_policy.editor import Editor
-from proxy.active_policy.manager import Policies
+from proxy.active_policy.manager import PolicyManager
 from proxy.common.jsontext import to_json
 from proxy.console.rendering import render
-from proxy.fleet.api import Hub
+from proxy.fleet.api import FleetApi
 from proxy.settings import Settings
 from proxy.store import Store
 from proxy.store.keys import Keys
@@ -24,7 +24,7 @@ MAX_REPLAYS = 2  # Each keeps a core busy.
 
 
 @dataclass
-class Site:
+class ConsoleState:
     """What all requests share."""
 
     settings: Settings
@@ -33,13 +33,13 @@ class Site:
     logins: Logins
     keys: Keys
     usage: Usage
-    policies: Policies
+    policies: PolicyManager
     editor: Editor
-    hub: Hub
+    hub: FleetApi
     replays: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_REPLAYS))
 
 
-SITE = web.AppKey("site", Site)
+SITE = web.AppKey("site", ConsoleState)
 
 
 class Refusal(Exception):
@@ -76,9 +76,9 @@ def html_response(template: str, status: int = 200, **values: Any) -> web.Respon
 
 
 @dataclass
-class Visit:
+class ConsoleRequest:
     request: web.Request
-    site: Site
+    site: ConsoleState
     login: Login
     fields: Mapping[str, str]  # The form's, or the query's.
     seq: int  # The end of the log before anything was read, so that a live page misses nothing.
@@ -119,7 +119,7 @@ class Visit:
         return Outcome(html=render(template, visit=self, **values))
 
 
-Handler = Callable[[Visit], Awaitable[web.StreamResponse | Outcome]]
+Handler = Callable[[ConsoleRequest], Awaitable[web.StreamResponse | Outcome]]
 
 
 class Routes(list[tuple[str, str, Handler]]):

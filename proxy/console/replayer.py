@@ -22,7 +22,7 @@ class Job(Struct):
 
 
 async def _run(job: Job) -> None:
-    store = await Store.visit(job.settings.store)
+    store = await Store.connect(job.settings.store)
     try:
         replay = Replay(parse(job.text, "the policy"), job.settings)
         async for report in replay.run(store, Filter(since=job.since)):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from policy.types import Json
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.dialects import openai_shared
 from proxy.dialects.chat.reply import ChatReply
 from proxy.dialects.chat.request import ChatRequest
@@ -20,7 +20,7 @@ from proxy.dialects.responses.request import ResponsesRequest
 class Dialect(NamedTuple):
     request: Callable[[bytes], Request]
     reply: type[Reply]
-    error_body: Callable[[Failure], Json]
+    error_body: Callable[[ProxyError], Json]
 
 
 CHAT = Dialect(ChatRequest, ChatReply, openai_shared.error_body)

@@ -9,7 +9,7 @@ import msgspec
 import orjson
 from msgspec import Struct
 
-NOT_ROUTINE = (msgspec.DecodeError, ValueError, RecursionError)  # What the decoders raise.
+DECODE_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)  # What the decoders raise.
 _NEWLINE = ord("\n")
 
 
@@ -83,7 +83,7 @@ responses_delta = msgspec.json.Decoder(ResponsesDelta).decode
 _strings = msgspec.json.Decoder(list[str]).decode
 
 
-class Mould:
+class EventTemplate:
     """The bytes around one string in an event. Many servers send all pieces of a call in the same ones."""
 
     def __init__(self, event: bytes, key: bytes, value: str) -> None:
@@ -102,6 +102,6 @@ class Mould:
             return None
         try:
             values = _strings(b'["%b"]' % inner)
-        except NOT_ROUTINE:
+        except DECODE_ERRORS:
             return None
         return values if len(values) == len(events) else None

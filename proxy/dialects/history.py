@@ -11,7 +11,7 @@ from policy.types import Json
 _RANDOM_RUN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]++[0-9]|[0-9]++[A-Za-z])[A-Za-z0-9]{20}").search
 
 
-class Answer(Struct):
+class CallResult(Struct):
     """How one call of a stored turn is answered in the model's view."""
 
     call_id: str
@@ -28,8 +28,8 @@ class Entry(Struct):
     hidden: list[Json]  # The denied rounds, each with its errors.
     hidden_length: int  # How much of `text` came from those rounds.
     final: list[Json] | None  # The last turn. None until it has ended.
-    answers: list[Answer]
-    text: str  # What the agent was sent, `squeezed`.
+    answers: list[CallResult]
+    text: str  # What the agent was sent, `without_whitespace`.
     calls: list[tuple[str, str, Json]]  # Id, tool and arguments, likewise.
     streamed: bool  # So the agent may hold only the start of it.
     closing_anchors: list[str]  # See `Reply.closing_anchors`.
@@ -58,7 +58,7 @@ def is_random(mark: str) -> bool:
     return _RANDOM_RUN(mark) is not None
 
 
-def squeezed(texts: Iterable[str]) -> str:
+def without_whitespace(texts: Iterable[str]) -> str:
     """Text without its white space, which clients add and drop when they join blocks."""
     return "".join("".join(texts).split())
 
@@ -77,7 +77,7 @@ class ShownText:
         return ""
 
 
-def answered(answers: list[Answer], results: list[Json], call_id: Callable[[Json], object]) -> list[Json]:
+def answered(answers: list[CallResult], results: list[Json], call_id: Callable[[Json], object]) -> list[Json]:
     """The agent's results and the stored errors together, in the order of the calls."""
     by_call: dict[str, list[Json]] = {}
     for result in results:

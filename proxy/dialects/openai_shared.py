@@ -3,14 +3,14 @@
 from typing import Any
 
 from policy.types import Json
-from proxy.common.errors import Failure, ProviderFailure
+from proxy.common.errors import ProviderError, ProxyError
 from proxy.common.jsontext import member
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
-def error_body(failure: Failure) -> Json:
-    if isinstance(failure, ProviderFailure):
+def error_body(failure: ProxyError) -> Json:
+    if isinstance(failure, ProviderError):
         return {"error": without_failed_call(failure.error)}
     kind = _TYPES.get(failure.status, "server_error" if failure.status >= 500 else "invalid_request_error")
     return {"error": {"message": str(failure), "type": kind, "param": None, "code": failure.code}}

@@ -7,11 +7,11 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Any, Literal
 
 from policy.types import Json
-from proxy.common.errors import Failure, ProviderFailure, too_large, unreadable
-from proxy.common.jsontext import loads, loads_marked
+from proxy.common.errors import ProviderError, ProxyError, too_large, unreadable
+from proxy.common.jsontext import loads, loads_flagging_duplicates
 from proxy.dialects.history import Thread
 from proxy.dialects.request import Request
-from proxy.dialects.turn import Passage, Text, Turn, token_count
+from proxy.dialects.turn import Text, TextBlock, Turn, token_count
 
 MAX_PARTS = 10_000  # Choices, blocks, items and passages of one round. Each takes far more memory than bytes.
 MAX_REREAD = 64 << 20  # Characters, for pieces that can only be understood with all that came before them.
@@ -35,7 +35,9 @@ class Reply(ABC):
         self.streamed = streamed  # The agent gets events rather than one document.
         self.live = live  # Text and reasoning go out as they arrive, rather than in `finish`.
         self.checks_text = filtered  # A processor reads the text, live or not.
-        self.filtered = filtered and live  # Live text comes out of `feed` as `Text`, to be sent by `say`.
+        self.filtered = (
+            filtered and live
+        )  # Live text comes out of `feed` as `Text`, to be sent by `emit_text`.
         self.id = ""
         self.rounds = 0
         self.anchors: list[str] = []  # Ids and signatures that the agent has been sent, calls aside.
@@ -44,34 +46,34 @@ class Reply(ABC):
         self.earlier_output_tokens = 0
         self.ended = False  # The round's end marker has come.
         self.held = 0  # Characters of this round's calls.
-        self.passages: list[Passage] = []
-        self.asides: list[Passage] = []
+        self.text_blocks: list[TextBlock] = []
+        self.asides: list[TextBlock] = []
         self._parts = 0
 
     def begin(self) -> None:
         self.rounds += 1
         self.ended = False
         self.held = self._parts = 0
-        self.passages, self.asides = [], []
+        self.text_blocks, self.asides = [], []
 
     def feed(self, payloads: Iterable[bytes]) -> Iterator[Piece]:
         for data in payloads:
             if self.ended:
                 return
-            if (piece := self.take_routine(data)) is not None:
+            if (piece := self.try_fast_path(data)) is not None:
                 if piece:
                     yield piece
                 continue
             try:
                 event = loads(data)
             except ValueError as error:
-                yield from self.take_other(data, error)
+                yield from self.on_other_payload(data, error)
             else:
                 if type(event) is not dict:
                     raise unreadable("an event is not a JSON object")
-                yield from self.take(event, data)
+                yield from self.on_event(event, data)
 
-    def take_other(self, data: bytes, error: ValueError) -> Iterable[Piece]:
+    def on_other_payload(self, data: bytes, error: ValueError) -> Iterable[Piece]:
         if data.strip() == b"[DONE]":
             self.ended = True
             return ()
@@ -82,12 +84,12 @@ class Reply(ABC):
 
     def feed_whole(self, body: bytes) -> Iterable[Piece]:
         try:
-            document = loads_marked(body.decode())
+            document = loads_flagging_duplicates(body.decode())
         except ValueError as error:
             raise unreadable(f"the body is not valid JSON ({error})") from None
         if document.get("error") and document.get("object") != "response":
-            raise ProviderFailure(document["error"])
-        return self.take_whole(document)
+            raise ProviderError(document["error"])
+        return self.on_document(document)
 
     def hide(self, turn: Turn) -> None:
         self.earlier_output_tokens += turn.output_tokens
@@ -104,20 +106,20 @@ class Reply(ABC):
         if self._parts > MAX_PARTS:
             raise too_large(f"{MAX_PARTS:,} parts")
 
-    def new_passage(self, *place: int, aside: str = "") -> Passage:
+    def new_text_block(self, *place: int, aside: str = "") -> TextBlock:
         self.count_part()
-        passage = Passage(*place, aside=aside)
+        text_block = TextBlock(*place, aside=aside)
         if self.filtered:
-            passage.shown = []
-        (self.asides if aside else self.passages).append(passage)
-        return passage
+            text_block.shown = []
+        (self.asides if aside else self.text_blocks).append(text_block)
+        return text_block
 
     def threads(self, owed: list[Json]) -> dict[str, Thread]:
         """The names under which the provider holds this response, and where that history stands."""
         return {}
 
     @abstractmethod
-    def failed_body(self, failure: ProviderFailure) -> bytes:
+    def failed_body(self, failure: ProviderError) -> bytes:
         """A whole reply that the provider failed under status 200, without any call that it held."""
 
     def hold_all(self, payloads: list[bytes]) -> bool:
@@ -125,22 +127,22 @@ class Reply(ABC):
         return False
 
     @abstractmethod
-    def take_routine(self, data: bytes) -> Piece | None:
-        """What to send for a piece of text or arguments. None leaves the event to `take`."""
+    def try_fast_path(self, data: bytes) -> Piece | None:
+        """What to send for a piece of text or arguments. None leaves the event to `on_event`."""
 
     @abstractmethod
-    def take(self, event: Json, data: bytes) -> Iterable[Piece]:
+    def on_event(self, event: Json, data: bytes) -> Iterable[Piece]:
         """One event, parsed and as it came."""
 
     @abstractmethod
-    def take_whole(self, document: Json) -> Iterable[Piece]: ...
+    def on_document(self, document: Json) -> Iterable[Piece]: ...
 
     @abstractmethod
-    def blank(self) -> Iterable[Piece]:
+    def empty_response(self) -> Iterable[Piece]:
         """In place of `feed`, for a request that the provider is not sent."""
 
     @abstractmethod
-    def close_passages(self) -> Iterable[Piece]:
+    def close_text_blocks(self) -> Iterable[Piece]:
         """Ends what the provider left open. Comes before `end`."""
 
     @abstractmethod
@@ -152,8 +154,8 @@ class Reply(ABC):
         """The round as history items, as the model made it."""
 
     @abstractmethod
-    def say(self, passage: Passage, text: str) -> bytes:
-        """Sends on live text, and adds it to `passage.shown`."""
+    def emit_text(self, text_block: TextBlock, text: str) -> bytes:
+        """Sends on live text, and adds it to `text_block.shown`."""
 
     @abstractmethod
     def finish(
@@ -169,7 +171,7 @@ class Reply(ABC):
         """An event that means nothing. Comments would not reset every client's idle timer."""
 
     @abstractmethod
-    def failure(self, failure: Failure) -> bytes:
+    def failure(self, failure: ProxyError) -> bytes:
         """The event that ends a stream in an error."""
 
 

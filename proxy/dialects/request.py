@@ -11,10 +11,10 @@ from typing import Any, ClassVar, Literal, TypeVar
 import msgspec
 
 from policy.types import Call, Json, Part, Role
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.common.jsontext import check_values, loads, member, objects, replaced, string, to_json
 from proxy.dialects.history import Echo, Entry, Thread
-from proxy.dialects.turn import Proposal
+from proxy.dialects.turn import PendingCall
 
 Place = tuple[str | int, ...]
 Side = Literal["model", "result", "system", "user"]
@@ -73,7 +73,9 @@ class Request(ABC):
             try:
                 check_values(self.body, MAX_VALUES)
             except ValueError as error:
-                raise Failure(413, "request_too_large", f"the request's JSON is too large: {error}") from None
+                raise ProxyError(
+                    413, "request_too_large", f"the request's JSON is too large: {error}"
+                ) from None
         try:
             try:
                 return decoder.decode(self.body)
@@ -81,14 +83,14 @@ class Request(ABC):
                 # Lone surrogates stop the fast decoder. The outline can do without them.
                 return decoder.decode(json.dumps(self.document, ensure_ascii=False).encode(errors="replace"))
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise Failure(400, "invalid_request", f"the request does not fit this API: {error}") from None
+            raise ProxyError(400, "invalid_request", f"the request does not fit this API: {error}") from None
 
     @cached_property
     def document(self) -> Json:
         """The request as the agent sent it. Never changed."""
         document = _parsed(self.body)
         if not isinstance(document, dict):
-            raise Failure(400, "invalid_json", "the request body is not a JSON object")
+            raise ProxyError(400, "invalid_json", "the request body is not a JSON object")
         return document
 
     @property
@@ -244,7 +246,7 @@ class Request(ABC):
         """The ids and signatures in one of the model's items."""
 
     @abstractmethod
-    def error_result(self, proposal: Proposal, text: str) -> list[Json]: ...
+    def error_result(self, pending: PendingCall, text: str) -> list[Json]: ...
 
     @abstractmethod
     def restored(self, turn: list[Json], results: list[Json], entry: Entry) -> list[Json]:
@@ -289,7 +291,7 @@ def _parsed(data: bytes | msgspec.Raw) -> Any:
     try:
         return loads(data)
     except ValueError as error:
-        raise Failure(400, "invalid_json", f"the request body is not valid JSON: {error}") from None
+        raise ProxyError(400, "invalid_json", f"the request body is not valid JSON: {error}") from None
 
 
 def echoed_call(tool: Any, arguments: Any) -> Call:

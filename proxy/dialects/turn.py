@@ -6,13 +6,13 @@ from typing import Any
 from msgspec import Struct, field
 
 from policy.types import Call, Json
-from proxy.common.jsontext import Ambiguous, loads_marked
+from proxy.common.jsontext import DuplicateKeyObject, loads_flagging_duplicates
 
 MAX_ARGUMENT_DEPTH = 128  # Far past any tool's schema, and short of what native parsers survive.
 _FLAWLESS = frozenset({str, int, bool, type(None)})
 
 
-class Proposal(Struct):
+class PendingCall(Struct):
     """A tool call that the model made and the agent has not seen."""
 
     id: str
@@ -25,7 +25,7 @@ class Proposal(Struct):
     error: str | None = None  # Set to withhold the call: what the model reads as its result.
 
 
-class Passage:
+class TextBlock:
     """One stretch of the model's text, and what the agent is shown of it."""
 
     __slots__ = ("aside", "pieces", "place", "shown")
@@ -46,9 +46,9 @@ class Passage:
 
 
 class Text(Struct):
-    """Live text on its way to the agent, which `Reply.say` sends on. The last one of a passage is empty."""
+    """Live text on its way to `Reply.emit_text`. The last one of a text block is empty."""
 
-    passage: Passage
+    text_block: TextBlock
     text: str
     last: bool = False
 
@@ -56,41 +56,41 @@ class Text(Struct):
 class Turn(Struct):
     """One round's answer from the provider."""
 
-    proposals: list[Proposal]
-    passages: list[Passage]
+    pending_calls: list[PendingCall]
+    text_blocks: list[TextBlock]
     hosted: list[Call] = field(default_factory=list)  # The provider has already run these.
-    asides: list[Passage] = field(default_factory=list)
-    cut: bool = False  # Ended by a limit or a filter, and so not to be asked again.
+    asides: list[TextBlock] = field(default_factory=list)
+    truncated: bool = False  # Ended by a limit or a filter, and so not to be asked again.
     aborted: bool = False  # We hung up on it, or never asked, so the provider has no record of it.
-    forked: bool = False  # Several choices, which one further request cannot serve.
+    multi_choice: bool = False  # Several choices, which one further request cannot serve.
     reordered: bool = False  # Something followed a call, and the agent gets calls last.
-    objection: str = ""  # Set to refuse the turn's text: what the model is told.
+    rejection: str = ""  # Set to refuse the turn's text: what the model is told.
     has_usage: bool = False  # Else the provider did not say, and these two are unknown.
     input_tokens: int = 0
     output_tokens: int = 0
 
     @property
-    def released(self) -> list[Proposal]:
-        return [proposal for proposal in self.proposals if proposal.error is None]
+    def released(self) -> list[PendingCall]:
+        return [pending for pending in self.pending_calls if pending.error is None]
 
     @property
     def is_altered(self) -> bool:
         """Whether the agent gets anything other than what the model made."""
-        for proposal in self.proposals:
-            if proposal.error is not None or proposal.original:
+        for pending in self.pending_calls:
+            if pending.error is not None or pending.original:
                 return True
-        for passage in self.passages + self.asides:
-            if passage.shown is not passage.pieces and passage.shown_text != passage.text:
+        for text_block in self.text_blocks + self.asides:
+            if text_block.shown is not text_block.pieces and text_block.shown_text != text_block.text:
                 return True
         return self.reordered
 
 
 def read_arguments(sent: Any) -> tuple[Json, str]:
-    """A call's arguments, from text or an object that `loads_marked` read, or why they cannot be judged."""
+    """A call's arguments, from text or a parsed object, or why they cannot be judged."""
     if sent is None or (isinstance(sent, str) and (not sent or sent.isspace())):
         return {}, ""
     try:
-        value = loads_marked(sent) if isinstance(sent, str) else sent
+        value = loads_flagging_duplicates(sent) if isinstance(sent, str) else sent
     except ValueError as error:
         problem = f"are not valid JSON ({error})"
     else:
@@ -113,7 +113,7 @@ def _flaw(arguments: Json) -> str:
     for _ in range(MAX_ARGUMENT_DEPTH):
         deeper: list[Any] = []
         for container in level:
-            if type(container) is Ambiguous:
+            if type(container) is DuplicateKeyObject:
                 return "name a key twice"
             for value in container.values() if type(container) is dict else container:
                 if isinstance(value, (dict, list)):

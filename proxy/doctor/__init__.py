@@ -20,7 +20,7 @@ async def examine(settings: Settings) -> AsyncIterator[Finding]:
         for finding in local.check_config(settings):
             yield finding
         real_store, of_store = await local.check_store(settings)
-        store = real_store or await Store.visit(str(scratch / "empty.db"), create=True)
+        store = real_store or await Store.connect(str(scratch / "empty.db"), create=True)
         stack.push_async_callback(store.close)
         yield of_store
         for finding in await local.check_policy(settings, store, store_failed=of_store.status == "failed"):

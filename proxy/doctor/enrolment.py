@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from proxy.common.errors import StartupError
 from proxy.doctor.findings import Finding, Topic
 from proxy.fleet.bundle_sources import feed_for
-from proxy.fleet.client import Link, LinkDown
+from proxy.fleet.client import FleetClient, LinkDown
 from proxy.fleet.enrolment import check_settings
-from proxy.fleet.managed_policies import SteeredPolicies
+from proxy.fleet.managed_policies import ManagedPolicies
 from proxy.fleet.signing import Refused
 from proxy.fleet.trust import Stale
 from proxy.settings import Settings
@@ -35,9 +35,9 @@ async def check(settings: Settings, store: Store) -> list[Finding]:
             LINK.failed(problem, f"{fix[:1].upper()}{fix[1:]}."),
             SIGNATURE.skipped("no bundle was fetched"),
         ]
-    policies = SteeredPolicies(replace(settings, teams={}), store)
+    policies = ManagedPolicies(replace(settings, teams={}), store)
     await policies.load(viewing=True)
-    async with aclosing(Link(settings)) as link:
+    async with aclosing(FleetClient(settings)) as link:
         try:
             await feed_for(settings, policies, link, store, listed=False).pull()
         except LinkDown as error:
@@ -71,7 +71,7 @@ def _fix_for(error: LinkDown, settings: Settings) -> str:
     return "Check --enrol, and that the console runs. For a private certificate authority, set ca_bundle."
 
 
-def _kept_bundle(policies: SteeredPolicies) -> Finding:
+def _kept_bundle(policies: ManagedPolicies) -> Finding:
     if policies.orders:
         return SIGNATURE.ok(f"the bundle on disk is signed by {policies.trust.signer}, and stays in force")
     return SIGNATURE.failed("no bundle is on disk, so the proxy cannot start", "Mend the link first.")
@@ -87,7 +87,7 @@ def _refused(refusal: Refused) -> Finding:
     return SIGNATURE.failed(f"the bundle is refused, because {refusal}", fix)
 
 
-async def _standing(settings: Settings, policies: SteeredPolicies, store: Store) -> list[Finding]:
+async def _standing(settings: Settings, policies: ManagedPolicies, store: Store) -> list[Finding]:
     bundle = policies.trust.newest
     assert bundle  # One was just accepted.
     if bundle.key_fault:
@@ -106,6 +106,6 @@ async def _standing(settings: Settings, policies: SteeredPolicies, store: Store)
     return findings
 
 
-def _signed(settings: Settings, policies: SteeredPolicies) -> Finding:
+def _signed(settings: Settings, policies: ManagedPolicies) -> Finding:
     how = "as named" if settings.fleet.public_keys else "trusted since first contact"
     return SIGNATURE.ok(f"the bundle is signed by {policies.trust.signer}, {how}")

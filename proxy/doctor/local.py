@@ -7,7 +7,7 @@ from pathlib import Path
 from policy import ConfigError
 from policy.authoring.lint import warnings
 from policy.types import Mode
-from proxy.active_policy.manager import Policies
+from proxy.active_policy.manager import PolicyManager
 from proxy.common.errors import StartupError
 from proxy.doctor.findings import Finding, Topic
 from proxy.settings import Settings
@@ -53,7 +53,7 @@ async def check_store(settings: Settings) -> tuple[Store | None, Finding]:
         return None, STORE.failed(f"{path} cannot be made, as {folder} is no folder to write in", fix)
     store = None
     try:
-        store = await Store.visit(settings.store)
+        store = await Store.connect(settings.store)
         await store.db.execute("UPDATE log_head SET seq = seq")  # It may be readable and not writable.
         return store, STORE.ok(
             f"{store.db.name} can be written; its log ends at {await store.search.last_seq()}"
@@ -71,7 +71,7 @@ async def check_store(settings: Settings) -> tuple[Store | None, Finding]:
 
 async def check_policy(settings: Settings, store: Store, *, store_failed: bool) -> list[Finding]:
     """This machine's own policy. `enrolment` checks the organisation's."""
-    policies = Policies(settings, store)
+    policies = PolicyManager(settings, store)
     home = policies.home
     if home.kind == "store" and store_failed:
         return [POLICY.skipped("it is kept in the store")]

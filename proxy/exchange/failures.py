@@ -2,22 +2,24 @@
 
 import logging
 
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.store import StoreUnavailable
 
 logger = logging.getLogger("callgate")
 
 
-def failure_from(error: Exception) -> Failure:
-    if isinstance(error, Failure):
+def failure_from(error: Exception) -> ProxyError:
+    if isinstance(error, ProxyError):
         return error
     if isinstance(error, StoreUnavailable):
         message = f"the ledger and log cannot be used, so nothing is released: {error}"
-        return Failure(503, "store_unavailable", message)
+        return ProxyError(503, "store_unavailable", message)
     if isinstance(error, RecursionError):  # JSON that parsed can still be too deep to walk or write.
-        return Failure(400, "nested_too_deeply", "the JSON of the request or its reply is nested too deeply")
+        return ProxyError(
+            400, "nested_too_deeply", "the JSON of the request or its reply is nested too deeply"
+        )
     logger.error("a request failed unexpectedly", exc_info=error)
-    return Failure(
+    return ProxyError(
         500,
         "internal_error",
         f"an unexpected {type(error).__name__} ended this request. See the proxy's output",

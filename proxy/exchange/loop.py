@@ -9,7 +9,7 @@ import asyncio
 from aiohttp import web
 
 from policy.types import Mode
-from proxy.common.errors import Failure, ProviderFailure
+from proxy.common.errors import ProviderError, ProxyError
 from proxy.common.jsontext import to_json
 from proxy.dialects import Dialect
 from proxy.dialects.reply import Interruption
@@ -18,34 +18,39 @@ from proxy.exchange.failures import failure_from
 from proxy.exchange.observe import ObservedRounds
 from proxy.exchange.rounds import Rounds
 from proxy.exchange.services import Services
-from proxy.judging.context import Scene
-from proxy.ledger.encrypted import Vault
-from proxy.ledger.labels import Memory
+from proxy.judging.context import RequestContext
+from proxy.ledger.encrypted import EncryptedStore
+from proxy.ledger.labels import LabelStore
 from proxy.ledger.restore import Ledger
 from proxy.processors.pipeline import Pipeline, Stop
-from proxy.transport.downstream_writer import Outlet
-from proxy.transport.upstream_reader import Provider, ProviderRefusal
+from proxy.transport.downstream_writer import DownstreamWriter
+from proxy.transport.upstream_reader import ProviderRefusal, UpstreamReader
 
 
 class Exchange:
     """One request from an agent, and its response."""
 
     def __init__(
-        self, services: Services, scene: Scene, dialect: Dialect, provider: Provider, outlet: Outlet
+        self,
+        services: Services,
+        ctx: RequestContext,
+        dialect: Dialect,
+        provider: UpstreamReader,
+        downstream: DownstreamWriter,
     ) -> None:
-        assert scene.request
-        self.request = request = scene.request
+        assert ctx.request
+        self.request = request = ctx.request
         self._settings = settings = services.settings
         self._services, self._gate = services, services.gate
-        self._scene, self._provider, self._outlet = scene, provider, outlet
-        vault = Vault(services.store, scene.caller)
-        self._ledger = Ledger(vault, request, scene.opening)
-        self._memory = Memory(vault, scene, request)
-        self._pipeline = Pipeline(services, scene, request)
+        self._ctx, self._provider, self._downstream = ctx, provider, downstream
+        entries = EncryptedStore(services.store, ctx.caller)
+        self._ledger = Ledger(entries, request, ctx.ledger_secret)
+        self._memory = LabelStore(entries, ctx, request)
+        self._pipeline = Pipeline(services, ctx, request)
         self._blocks_text_calls = settings.text_calls == "block"
         holds = settings.hold_text or self._blocks_text_calls or (request.offers_tools and request.wants_json)
-        kind = ObservedRounds if scene.mode is Mode.OBSERVE else Rounds
-        self.rounds = kind(dialect, provider, outlet, self._ledger, self._pipeline, holds_text=holds)
+        kind = ObservedRounds if ctx.mode is Mode.OBSERVE else Rounds
+        self.rounds = kind(dialect, provider, downstream, self._ledger, self._pipeline, holds_text=holds)
         self.turns = self.rounds.turns
         self._stopped_by = ""  # The id of the last decision that stopped something.
 
@@ -58,7 +63,7 @@ class Exchange:
                 return await self._abort(None, stop)
             return await self._enforce(body)
         except ProviderRefusal as refusal:
-            return await self.fail(refusal.failure()) if self._outlet.has_content else refusal.response()
+            return await self.fail(refusal.failure()) if self._downstream.has_content else refusal.response()
         except ConnectionError:  # The agent has left.
             raise
         except Exception as error:  # noqa: BLE001  A stream ends in its API's error, whatever the cause.
@@ -69,45 +74,45 @@ class Exchange:
         finally:
             self._provider.close()
             self._pipeline.close(self.turns)
-            self._gate.log_spend(self._scene, self.turns)
-            if self._scene.receipts:
-                self._services.in_background(self._gate.refund(self._scene))
+            self._gate.log_spend(self._ctx, self.turns)
+            if self._ctx.receipts:
+                self._services.in_background(self._gate.refund(self._ctx))
 
     async def _enforce(self, body: bytes | None) -> web.StreamResponse:
         while True:
             turn = await self.rounds.read(body)
-            reply, views = self.rounds.reply, self.rounds.views
+            reply, recorder = self.rounds.reply, self.rounds.recorder
             stop = await self._pipeline.check(turn, was_live=reply.live)
             if stop:
                 self._stopped_by = stop.decision
             await self._judge(turn)
-            is_last = turn.cut or turn.forked or reply.rounds > self._settings.max_rounds
+            is_last = turn.truncated or turn.multi_choice or reply.rounds > self._settings.max_rounds
             if stop and (is_last or not stop.may_retry):
                 return await self._abort(turn, stop)
-            if turn.forked or not (turn.objection or (turn.proposals and not turn.released)):
+            if turn.multi_choice or not (turn.rejection or (turn.pending_calls and not turn.released)):
                 return await self._release(turn)
             if is_last:
                 return await self._give_up(turn)
-            views.refuse(turn, shown=reply.live)
-            await views.save_unfinished([])
-            await self._outlet.flush()
+            recorder.refuse(turn, shown=reply.live)
+            await recorder.save_unfinished([])
+            await self._downstream.flush()
             reply.hide(turn)
-            body = self.request.follow_up(views.hidden, views.owed, reply.carried)
+            body = self.request.follow_up(recorder.hidden, recorder.owed, reply.carried)
 
     async def _observe(self, rounds: ObservedRounds, body: bytes | None) -> web.StreamResponse:
         """The agent has each call before it is judged, so the log must not depend on its staying."""
-        async with rounds.on_the_side(self._gate, self._scene):
+        async with rounds.on_the_side(self._gate, self._ctx):
             try:
                 turn = await rounds.read(body)
             except BaseException:
-                self._services.in_background(rounds.log_finished_calls(self._gate, self._scene))
+                self._services.in_background(rounds.log_finished_calls(self._gate, self._ctx))
                 raise
             await asyncio.shield(self._services.in_background(self._note(turn)))
-        return await self._outlet.close(b"")
+        return await self._downstream.close(b"")
 
     async def _note(self, turn: Turn) -> None:
         await self._judge(turn)
-        await self.rounds.views.save_finished(Turn([], []), "")
+        await self.rounds.recorder.save_finished(Turn([], []), "")
         await self._memory.keep(self.turns, self.rounds.reply)
 
     async def prepare(self) -> bytes | None:
@@ -119,41 +124,43 @@ class Exchange:
 
     async def _model_view(self) -> bytes | None:
         """The request as the model is to get it, or None where that is the agent's, byte for byte."""
-        request, policy = self.request, self._scene.policy
-        if request.unsupported and self._scene.mode is Mode.ENFORCE:
-            raise Failure(400, "unsupported_request", request.unsupported)
+        request, policy = self.request, self._ctx.policy
+        if request.unsupported and self._ctx.mode is Mode.ENFORCE:
+            raise ProxyError(400, "unsupported_request", request.unsupported)
         if policy.judges_hosted:
-            await self._gate.check_offers(self._scene, request.hosted_offers())
+            await self._gate.check_offers(self._ctx, request.hosted_offers())
         await self._ledger.restore()
         await self._memory.recall()
-        if policy.processors and self._scene.mode is Mode.ENFORCE:
+        if policy.processors and self._ctx.mode is Mode.ENFORCE:
             await self._pipeline.check_request()
         return to_json(request.outgoing()) if request.changed else None
 
     async def _judge(self, turn: Turn) -> None:
         rulings = await self._gate.judge_turn(
-            self._scene, turn, self.rounds.reply.held, self._pipeline.reviewer, self._blocks_text_calls
+            self._ctx, turn, self.rounds.reply.held, self._pipeline.reviewer, self._blocks_text_calls
         )
         for ruling in rulings:
             if ruling.record.told:
                 self._stopped_by = ruling.record.id
 
     async def _release(self, turn: Turn) -> web.StreamResponse:
-        reply, views = self.rounds.reply, self.rounds.views
-        may_be_empty = views.hidden and not turn.proposals and not views.showed_text
-        is_empty = may_be_empty and not any(passage.shown_text for passage in turn.passages)
-        notice = self._notice(turn) if is_empty or (turn.forked and self._stopped_by) else ""
-        ending = reply.finish(turn, notice, show=not turn.objection)
-        await views.save_finished(turn, notice)
+        reply, recorder = self.rounds.reply, self.rounds.recorder
+        may_be_empty = recorder.hidden and not turn.pending_calls and not recorder.showed_text
+        is_empty = may_be_empty and not any(text_block.shown_text for text_block in turn.text_blocks)
+        notice = self._notice(turn) if is_empty or (turn.multi_choice and self._stopped_by) else ""
+        ending = reply.finish(turn, notice, show=not turn.rejection)
+        await recorder.save_finished(turn, notice)
         await self._memory.keep(self.turns, reply)
-        self._scene.receipts.clear()
-        return await self._outlet.close(ending)
+        self._ctx.receipts.clear()
+        return await self._downstream.close(ending)
 
     async def _give_up(self, turn: Turn) -> web.StreamResponse:
         # Text beside a call that was merely cut off claims nothing untrue.
-        keeps_text = turn.cut and not turn.objection and all(proposal.fault for proposal in turn.proposals)
-        self.rounds.views.refuse(turn, shown=self.rounds.reply.live or keeps_text)
-        notice = "" if turn.cut and self.rounds.views.showed_text else self._notice(turn)
+        keeps_text = (
+            turn.truncated and not turn.rejection and all(pending.fault for pending in turn.pending_calls)
+        )
+        self.rounds.recorder.refuse(turn, shown=self.rounds.reply.live or keeps_text)
+        notice = "" if turn.truncated and self.rounds.recorder.showed_text else self._notice(turn)
         return await self._end_refused(turn, notice, keeps_text)
 
     async def _abort(self, turn: Turn | None, stop: Stop) -> web.StreamResponse:
@@ -162,34 +169,34 @@ class Exchange:
             raise stop.failure()
         turn = turn or await self.rounds.skip()
         keeps_text = not stop.notice
-        self.rounds.views.refuse(turn, shown=self.rounds.reply.live or keeps_text)
+        self.rounds.recorder.refuse(turn, shown=self.rounds.reply.live or keeps_text)
         return await self._end_refused(turn, stop.notice, keeps_text, "length" if keeps_text else "blocked")
 
     async def _end_refused(
         self, turn: Turn, notice: str, keeps_text: bool, interruption: Interruption = None
     ) -> web.StreamResponse:
         ending = self.rounds.reply.finish(turn, notice, show=keeps_text, interruption=interruption)
-        await self.rounds.views.save_stopped(notice)
+        await self.rounds.recorder.save_stopped(notice)
         await self._memory.keep(self.turns, self.rounds.reply)
-        return await self._outlet.close(ending)
+        return await self._downstream.close(ending)
 
     def _notice(self, turn: Turn) -> str:
         """The sentence that ends a response with nothing to release. No use to a caller that needs data."""
         notice = self._settings.stop_message.replace("{id}", self._stopped_by)
-        if (self.request.wants_json or self.request.wants_call) and not (turn.cut or turn.forked):
+        if (self.request.wants_json or self.request.wants_call) and not (turn.truncated or turn.multi_choice):
             needed = "JSON" if self.request.wants_json else "a tool call"
-            raise Failure(
+            raise ProxyError(
                 400, "callgate_stopped", f"the model gave no permitted answer with {needed}. {notice}"
             )
         return notice
 
-    async def fail(self, failure: Failure) -> web.StreamResponse:
+    async def fail(self, failure: ProxyError) -> web.StreamResponse:
         """Ends a response that has begun with the API's error event. Before that, raises `failure`."""
-        await self._gate.refund(self._scene)
-        in_stream = self._outlet.keepalive and isinstance(failure, ProviderFailure)
-        if not (self._outlet.has_content or in_stream):
+        await self._gate.refund(self._ctx)
+        in_stream = self._downstream.keepalive and isinstance(failure, ProviderError)
+        if not (self._downstream.has_content or in_stream):
             raise failure
-        if self._scene.mode is Mode.OBSERVE:
-            return self._outlet.abort()
+        if self._ctx.mode is Mode.OBSERVE:
+            return self._downstream.abort()
         await self.rounds.save_if_cut()
-        return await self._outlet.close(self.rounds.reply.failure(failure))
+        return await self._downstream.close(self.rounds.reply.failure(failure))

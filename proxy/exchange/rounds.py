@@ -9,16 +9,16 @@ from itertools import chain, takewhile
 from aiohttp import hdrs
 from multidict import CIMultiDict
 
-from proxy.common.errors import Failure, ProviderFailure, unreadable
+from proxy.common.errors import ProviderError, ProxyError, unreadable
 from proxy.dialects import Dialect
 from proxy.dialects.reply import Piece, Reply
 from proxy.dialects.sse import EventReader
 from proxy.dialects.turn import Text, Turn
-from proxy.ledger.recorder import Views
+from proxy.ledger.recorder import HistoryRecorder
 from proxy.ledger.restore import Ledger
 from proxy.processors.pipeline import Pipeline
-from proxy.transport.downstream_writer import Outlet
-from proxy.transport.upstream_reader import Provider, ProviderRefusal
+from proxy.transport.downstream_writer import DownstreamWriter
+from proxy.transport.upstream_reader import ProviderRefusal, UpstreamReader
 
 MAX_HELD = 16 << 20  # Characters of one round's calls. Whole files arrive as arguments.
 MAX_REPLY_BYTES = 256 << 20  # Of one round, calls aside: about a million streamed tokens.
@@ -32,28 +32,28 @@ def is_whole(first_bytes: bytes) -> bool:
     return first_bytes.lstrip().startswith(b"{")
 
 
-def _over_limit(what: str, limit: int) -> Failure:
-    return Failure(
+def _over_limit(what: str, limit: int) -> ProxyError:
+    return ProxyError(
         502, "reply_too_large", f"the model's {what} over the limit of {limit >> 20} MiB", retry=False
     )
 
 
 class Rounds:
     reply: Reply  # These two exist from the first answer on, which decides whether the response streams.
-    views: Views
+    recorder: HistoryRecorder
     _events: EventReader  # Of the stream that is being read.
 
     def __init__(
         self,
         dialect: Dialect,
-        provider: Provider,
-        outlet: Outlet,
+        provider: UpstreamReader,
+        downstream: DownstreamWriter,
         ledger: Ledger,
         pipeline: Pipeline,
         *,
         holds_text: bool,
     ) -> None:
-        self._dialect, self._provider, self._outlet = dialect, provider, outlet
+        self._dialect, self._provider, self._downstream = dialect, provider, downstream
         self._ledger, self._pipeline = ledger, pipeline
         self._holds_text = holds_text or pipeline.holds_text
         self._is_saving = False
@@ -69,7 +69,7 @@ class Rounds:
         reply = self.reply
         try:
             await (self._read_stream(chunk) if is_stream else self._read_whole(chunk))
-            if not (aborted := self._is_aborting()) and (pieces := reply.close_passages()):
+            if not (aborted := self._is_aborting()) and (pieces := reply.close_text_blocks()):
                 await self._pass_on(pieces)
             turn = reply.end(aborted=aborted)
         except _MISSHAPEN as error:
@@ -83,27 +83,27 @@ class Rounds:
     async def skip(self) -> Turn:
         """A round in which the provider is not asked, and says nothing."""
         self._begin_round(CIMultiDict(), streamed=self._pipeline.request.document.get("stream") is True)
-        await self._pass_on(self.reply.blank())
+        await self._pass_on(self.reply.empty_response())
         return self.reply.end(aborted=True)
 
     async def save_if_cut(self) -> None:
         """The agent may keep the text of a round that broke off, and echo it."""
-        if self.turns and self.views.hidden and self.reply.live and self.reply.rounds > len(self.turns):
-            with suppress(Failure):
-                await self.views.save_unfinished(self.reply.passages)
+        if self.turns and self.recorder.hidden and self.reply.live and self.reply.rounds > len(self.turns):
+            with suppress(ProxyError):
+                await self.recorder.save_unfinished(self.reply.text_blocks)
 
     def _begin_round(self, headers: CIMultiDict[str], *, streamed: bool) -> None:
         if not self.turns:
             live, filtered = streamed and not self._holds_text, self._pipeline.reads_text
             request = self._pipeline.request
             self.reply = self._dialect.reply(request, streamed=streamed, live=live, filtered=filtered)
-            self.views = Views(self._ledger, self.reply)
-            self._outlet.keepalive = self._keepalive if streamed else None
-        if not self._outlet.started:
+            self.recorder = HistoryRecorder(self._ledger, self.reply)
+            self._downstream.keepalive = self._keepalive if streamed else None
+        if not self._downstream.started:
             kind = "text/event-stream" if self.reply.streamed else "application/json"
             if not headers.get(hdrs.CONTENT_TYPE, "").startswith(kind):
                 headers["Content-Type"] = kind
-            self._outlet.use(headers)
+            self._downstream.use(headers)
         self.reply.begin()
 
     def _keepalive(self) -> bytes:
@@ -120,8 +120,8 @@ class Rounds:
                 await self._pass_on(pieces)
             if self._events.is_closed or reply.ended or (reply.filtered and self._is_aborting()):
                 return  # What is queued goes out with the ending, in one write.
-            if self._outlet.queued:
-                await self._outlet.send()
+            if self._downstream.queued:
+                await self._downstream.send()
             pieces = self._take(await self._read_or_nudge()) if reply.filtered else await self._follow()
 
     def _take(self, chunk: bytes) -> Iterable[Piece] | None:
@@ -133,11 +133,11 @@ class Rounds:
         tokens: list[bytes] = []
         if not (held and payloads and reply.hold_all(payloads)):
             for data in payloads:
-                if type(piece := reply.take_routine(data)) is not bytes:
+                if type(piece := reply.try_fast_path(data)) is not bytes:
                     return chain(tokens, self._pieces(payloads[len(tokens) :], len(chunk), held))
                 tokens.append(piece)
         self._count(len(chunk), held)
-        return None if self._outlet.send_now(b"".join(tokens)) else tokens
+        return None if self._downstream.send_now(b"".join(tokens)) else tokens
 
     def _pieces(self, payloads: list[bytes], size: int, held_before: int) -> Iterator[Piece]:
         may_stop = self.reply.filtered
@@ -153,7 +153,7 @@ class Rounds:
                 async with asyncio.timeout(due - time.monotonic()):
                     return await self._read()
             await self._pass_on(self._pipeline.nudges())
-            await self._outlet.flush()
+            await self._downstream.flush()
         return await self._read()
 
     async def _read_whole(self, chunk: bytes) -> None:
@@ -161,8 +161,8 @@ class Rounds:
         try:
             if pieces := self.reply.feed_whole(body):
                 await self._pass_on(pieces)
-        except ProviderFailure as failure:
-            if self._outlet.started or self.reply.streamed:
+        except ProviderError as failure:
+            if self._downstream.started or self.reply.streamed:
                 raise
             raise ProviderRefusal(200, self._provider.headers(), self.reply.failed_body(failure)) from None
         self._count(0, 0)
@@ -178,21 +178,21 @@ class Rounds:
                     before, outgoing = outgoing, []
                     await self._pass_on(before)
                     outgoing.append(await self._checked(piece))
-        except Failure:
-            if not self.views.has_unsaved_anchors:
-                self._outlet.queued += filter(None, outgoing)  # What came before a failure still arrives.
+        except ProxyError:
+            if not self.recorder.has_unsaved_anchors:
+                self._downstream.queued += filter(None, outgoing)  # What came before a failure still arrives.
             raise
-        if self.turns and self.views.has_unsaved_anchors and self.reply.live:
+        if self.turns and self.recorder.has_unsaved_anchors and self.reply.live:
             self._is_saving = True
-            await self.views.save_unfinished(self.reply.passages)
+            await self.recorder.save_unfinished(self.reply.text_blocks)
             self._is_saving = False
-        self._outlet.queued += filter(None, outgoing)
+        self._downstream.queued += filter(None, outgoing)
 
     async def _checked(self, piece: Text) -> bytes:
         if self._pipeline.may_wait:
-            await self._outlet.flush()
+            await self._downstream.flush()
         text = await self._pipeline.check_live(piece)
-        return self.reply.say(piece.passage, text) if text else b""
+        return self.reply.emit_text(piece.text_block, text) if text else b""
 
     def _is_aborting(self) -> bool:
         """Whether a processor has stopped a round that the provider is still writing."""

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from policy.types import Context
-from proxy.active_policy.manager import Policies
+from proxy.active_policy.manager import PolicyManager
 from proxy.common.caller import Caller
 from proxy.dialects.request import Request
-from proxy.judging.context import Scene
+from proxy.judging.context import RequestContext
 from proxy.judging.gate import Gate
 from proxy.judging.workspace import stated_workspace
 from proxy.reporting.metrics import Metrics
@@ -24,7 +24,7 @@ class Services:
     def __init__(
         self,
         settings: Settings,
-        policies: Policies,
+        policies: PolicyManager,
         store: Store,
         upstreams: Upstreams,
         metrics: Metrics,
@@ -39,15 +39,15 @@ class Services:
         self._own_paths = own_paths(settings)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def scene(
+    def request_context(
         self, caller: Caller, session: str, request: Request | None = None, workspace: str | None = None
-    ) -> Scene:
+    ) -> RequestContext:
         """Raises Failure if the console that this proxy is enrolled with has suspended it."""
         caller = self.policies.admit(caller)
         workspace = self._workspace or (stated_workspace(request.preamble) if request else workspace)
         context = Context(workspace, caller.agent, caller.team, caller.subject, request, self._own_paths)
         policy, mode = self.policies.of_caller(context)
-        return Scene(caller, policy, mode, context, request, session, self.run_id)
+        return RequestContext(caller, policy, mode, context, request, session, self.run_id)
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Runs `work` until it ends or the proxy stops."""

@@ -14,14 +14,14 @@ from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
-from proxy.active_policy.manager import Policies
+from proxy.active_policy.manager import PolicyManager
 from proxy.common.background import running
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.fleet import messages
-from proxy.fleet.bundle_builder import Issuer
+from proxy.fleet.bundle_builder import BundleBuilder
 from proxy.fleet.messages import Poll, Question, Reply, digest
 from proxy.fleet.report_receiver import Intake, awaits_answer, read_report
-from proxy.fleet.signing import public_text, seal
+from proxy.fleet.signing import public_text, sign
 from proxy.settings import Settings
 from proxy.store import Record, Store, StoreUnavailable, fleet
 from proxy.store.fleet import Enrolled
@@ -56,13 +56,15 @@ class Rate:
         now = time.monotonic()
         empty_at = max(now, self._empty_at.get(name, now))
         if empty_at > now + BURST_SECONDS:
-            raise Failure(429, "rate_limited", f"an agent may send {self._per_second} {self._what} a second")
+            raise ProxyError(
+                429, "rate_limited", f"an agent may send {self._per_second} {self._what} a second"
+            )
         self._empty_at[name] = empty_at + amount / self._per_second
 
 
-class Hub:
+class FleetApi:
     def __init__(
-        self, store: Store, keys: Keys, signing_key: Ed25519PrivateKey, issuer: Issuer, intake: Intake
+        self, store: Store, keys: Keys, signing_key: Ed25519PrivateKey, issuer: BundleBuilder, intake: Intake
     ) -> None:
         self._store, self._keys, self._signing_key = store, keys, signing_key
         self._issuer, self._intake = issuer, intake
@@ -92,13 +94,13 @@ class Hub:
         try:
             key = await self._keys.find(_secret(request))
             if key is None:
-                raise Failure(401, "unknown_key", "this agent key is unknown here")
+                raise ProxyError(401, "unknown_key", "this agent key is unknown here")
             # A dead key has an allowance of its own, so that it cannot use up that of its successor.
             rate.charge(key.agent if key.state == "active" else f"key:{key.id}")
             if key.state != "active" and request.path != messages.BUNDLE_PATH:
-                raise Failure(401, "dead_key", f"this agent key is {key.state}")
+                raise ProxyError(401, "dead_key", f"this agent key is {key.state}")
             return await handler(request, key)
-        except Failure as failure:
+        except ProxyError as failure:
             return web.json_response(
                 {"error": str(failure).removeprefix("callgate: ")}, status=failure.status
             )
@@ -124,7 +126,7 @@ class Hub:
             records, refused = read_report(body, key, its_teams)
         except ValueError as error:
             self._records.charge(key.agent, messages.MAX_REPORT_RECORDS)
-            raise Failure(400, "invalid_report", f"the report cannot be read: {error}") from None
+            raise ProxyError(400, "invalid_report", f"the report cannot be read: {error}") from None
         weight = sum(ASK_WEIGHT if awaits_answer(record) else 1 for record in records)
         self._records.charge(key.agent, weight + refused + len(body) / 4096)
         await self._intake.take(key, records)
@@ -137,7 +139,7 @@ class Hub:
         return self._signed(Reply(digest(_secret(request)), question, answer, tag))
 
     def _signed(self, message: msgspec.Struct) -> web.Response:
-        return web.Response(body=seal(message, self._signing_key), content_type="application/json")
+        return web.Response(body=sign(message, self._signing_key), content_type="application/json")
 
 
 def _secret(request: web.BaseRequest) -> str:
@@ -149,14 +151,14 @@ async def _body(request: web.BaseRequest, limit: int) -> bytes:
         async with asyncio.timeout(BODY_SECONDS):
             return await read_body(request, limit)
     except TimeoutError:
-        raise Failure(408, "slow_request", f"the request took over {BODY_SECONDS} s to arrive") from None
+        raise ProxyError(408, "slow_request", f"the request took over {BODY_SECONDS} s to arrive") from None
 
 
 async def _message(request: web.BaseRequest, kind: type[M]) -> M:
     try:
         return msgspec.json.decode(await _body(request, MAX_MESSAGE_BYTES), type=kind)
     except (ValueError, RecursionError) as error:
-        raise Failure(400, "invalid_message", f"the request cannot be read: {error}") from None
+        raise ProxyError(400, "invalid_message", f"the request cannot be read: {error}") from None
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
@@ -175,12 +177,12 @@ async def signing_key_of(settings: Settings, store: Store) -> Ed25519PrivateKey:
 
 @asynccontextmanager
 async def hub(
-    settings: Settings, store: Store, policies: Policies, on_ask: Callable[[Record], None]
-) -> AsyncIterator[Hub]:
+    settings: Settings, store: Store, policies: PolicyManager, on_ask: Callable[[Record], None]
+) -> AsyncIterator[FleetApi]:
     """`on_ask` hears of each new request for approval."""
     keys = await Keys.open(store)
-    issuer = Issuer(policies, keys, settings)
+    issuer = BundleBuilder(policies, keys, settings)
     await issuer.look()
-    served = Hub(store, keys, await signing_key_of(settings, store), issuer, Intake(store, on_ask))
+    served = FleetApi(store, keys, await signing_key_of(settings, store), issuer, Intake(store, on_ask))
     async with running(_repeat(issuer.look, LOOK_PAUSE)), running(_repeat(served.write_roster, ROSTER_PAUSE)):
         yield served

@@ -9,14 +9,14 @@ from contextlib import suppress
 import msgspec
 
 from policy.types import Decision
-from proxy.fleet.client import Link, LinkDown
-from proxy.fleet.managed_policies import SteeredPolicies
+from proxy.fleet.client import FleetClient, LinkDown
+from proxy.fleet.managed_policies import ManagedPolicies
 from proxy.fleet.messages import ANSWERS_PATH, Question, Reply
 from proxy.fleet.report_sender import Reporter
-from proxy.fleet.signing import Refused, unseal
-from proxy.judging.protocols import Desk
+from proxy.fleet.signing import Refused, verify
+from proxy.judging.protocols import ApprovalBackend
 from proxy.store import Record, Store, fleet
-from proxy.store.approvals import Answer
+from proxy.store.approvals import ApprovalResult
 
 ASK_PAUSE = 0.4  # Seconds.
 ANSWER_SECONDS = 2  # An agent's response waits on this.
@@ -25,14 +25,16 @@ BUNDLE_PAUSE, BUNDLE_SECONDS = 0.05, 4
 logger = logging.getLogger("callgate")
 
 
-class StaffDesk:
+class ConsoleApprovals:
     """Takes only the console's signed answers. Nothing written on this machine approves a call."""
 
-    def __init__(self, store: Store, link: Link, policies: SteeredPolicies, reporter: Reporter) -> None:
+    def __init__(
+        self, store: Store, link: FleetClient, policies: ManagedPolicies, reporter: Reporter
+    ) -> None:
         self._store, self._link, self._reporter = store, link, reporter
         self._policies, self._trust = policies, policies.trust
 
-    async def spend(self, call: str, team: str) -> Answer | None:
+    async def spend(self, call: str, team: str) -> ApprovalResult | None:
         return await self._answer(call, team, "")
 
     async def request(self, ask: Record) -> str:
@@ -41,7 +43,7 @@ class StaffDesk:
         self._reporter.hurry()
         return ask.id
 
-    async def wait(self, request: str, seconds: float) -> Answer | None:
+    async def wait(self, request: str, seconds: float) -> ApprovalResult | None:
         deadline = time.monotonic() + seconds
         ask = await self._store.search.get(request)
         while ask and (left := deadline - time.monotonic()) > 0:
@@ -53,12 +55,12 @@ class StaffDesk:
     async def _log(self, ask: Record) -> None:
         await self._store.log.commit([ask])
 
-    async def _answer(self, call: str, team: str, decision: str) -> Answer | None:
+    async def _answer(self, call: str, team: str, decision: str) -> ApprovalResult | None:
         question = Question(secrets.token_hex(16), call, decision)
         with suppress(LinkDown):  # No answer is no approval.
             data = await self._link.post(ANSWERS_PATH, msgspec.json.encode(question), ANSWER_SECONDS)
             try:
-                reply, _ = unseal(data or b"", Reply, self._trust.keys or ())
+                reply, _ = verify(data or b"", Reply, self._trust.keys or ())
                 if (reply.audience, reply.question) != (self._trust.audience, question):
                     raise Refused("it answers another question")
             except Refused as refusal:
@@ -78,13 +80,13 @@ class StaffDesk:
         return True
 
 
-class UserDesk(StaffDesk):
+class LocalApprovals(ConsoleApprovals):
     """Also takes an answer that is given here, with `callgate allow`."""
 
     async def _log(self, ask: Record) -> None:
         await self._store.approvals.request(ask)
 
-    async def _answer(self, call: str, team: str, decision: str) -> Answer | None:
+    async def _answer(self, call: str, team: str, decision: str) -> ApprovalResult | None:
         store = self._store
         if answer := await store.approvals.spend(call, team) or await fleet.refusal(store.db, decision, call):
             return answer
@@ -95,10 +97,14 @@ class UserDesk(StaffDesk):
 
 
 class Desks:
-    def __init__(self, store: Store, link: Link, policies: SteeredPolicies, reporter: Reporter) -> None:
-        self._staff, self._user = (kind(store, link, policies, reporter) for kind in (StaffDesk, UserDesk))
+    def __init__(
+        self, store: Store, link: FleetClient, policies: ManagedPolicies, reporter: Reporter
+    ) -> None:
+        self._staff, self._user = (
+            kind(store, link, policies, reporter) for kind in (ConsoleApprovals, LocalApprovals)
+        )
 
-    def __call__(self, decision: Decision) -> Desk:
+    def __call__(self, decision: Decision) -> ApprovalBackend:
         # One approval covers a call's limits too, so the user's must not stand in for one that staff give.
         needs_staff = decision.staff_approves or any(
             each.exceeded.staff_approves for each in decision.charges

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from policy import Policy
-from proxy.active_policy.manager import NO_CONTROLS, Policies
+from proxy.active_policy.manager import NO_CONTROLS, PolicyManager
 from proxy.fleet.messages import HOLD_SECONDS, Bundle, Poll, digest
 from proxy.settings import Settings
 from proxy.store.keys import Key, Keys, Scope, Suspension, unlisted
@@ -15,8 +15,8 @@ from proxy.store.keys import Key, Keys, Scope, Suspension, unlisted
 SETTLE_SECONDS = 0.8  # By then every replica knows of a change that one of them has passed on.
 
 
-class Issuer:
-    def __init__(self, policies: Policies, keys: Keys, settings: Settings) -> None:
+class BundleBuilder:
+    def __init__(self, policies: PolicyManager, keys: Keys, settings: Settings) -> None:
         self._policies, self._keys = policies, keys
         self._mode, self._teams = settings.mode, settings.teams
         self._keys_revision: str | None = None

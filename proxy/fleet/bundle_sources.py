@@ -14,8 +14,8 @@ import msgspec
 
 from proxy.active_policy.manager import FILE_PAUSE
 from proxy.active_policy.watched_file import WatchedFile
-from proxy.fleet.client import Link, LinkDown
-from proxy.fleet.managed_policies import SteeredPolicies
+from proxy.fleet.client import FleetClient, LinkDown
+from proxy.fleet.managed_policies import ManagedPolicies
 from proxy.fleet.messages import (
     BUNDLE_PATH,
     HOLD_SECONDS,
@@ -38,7 +38,7 @@ logger = logging.getLogger("callgate")
 
 
 class Feed(ABC):
-    def __init__(self, policies: SteeredPolicies) -> None:
+    def __init__(self, policies: ManagedPolicies) -> None:
         self._policies = policies
 
     @abstractmethod
@@ -67,7 +67,7 @@ class Feed(ABC):
 
 
 class FileFeed(Feed):
-    def __init__(self, policies: SteeredPolicies, path: Path) -> None:
+    def __init__(self, policies: ManagedPolicies, path: Path) -> None:
         super().__init__(policies)
         self._file = WatchedFile(path)
 
@@ -87,7 +87,7 @@ class FileFeed(Feed):
 
 
 class UrlFeed(Feed):
-    def __init__(self, policies: SteeredPolicies, link: Link) -> None:
+    def __init__(self, policies: ManagedPolicies, link: FleetClient) -> None:
         super().__init__(policies)
         self._link, self._etag = link, ""
 
@@ -104,7 +104,7 @@ class UrlFeed(Feed):
 class ConsoleFeed(Feed):
     """Long polls. `listed` is false for a visit that should not appear among the enrolled proxies."""
 
-    def __init__(self, policies: SteeredPolicies, link: Link, store: Store, *, listed: bool) -> None:
+    def __init__(self, policies: ManagedPolicies, link: FleetClient, store: Store, *, listed: bool) -> None:
         super().__init__(policies)
         self._link, self._store = link, store
         self._host = storable(socket.gethostname())[:MAX_NAME]
@@ -147,7 +147,7 @@ class ConsoleFeed(Feed):
 
 
 def feed_for(
-    settings: Settings, policies: SteeredPolicies, link: Link, store: Store, *, listed: bool = True
+    settings: Settings, policies: ManagedPolicies, link: FleetClient, store: Store, *, listed: bool = True
 ) -> Feed:
     if settings.fleet.console:
         return ConsoleFeed(policies, link, store, listed=listed)

@@ -28,7 +28,7 @@ class Received(Struct, frozen=True):
     etag: str
 
 
-class Link:
+class FleetClient:
     def __init__(self, settings: Settings) -> None:
         self._client = Upstreams(settings)  # For its trust in certificates, and its outbound proxy.
         self._origin, self._key = settings.fleet.origin, settings.fleet.agent_key

@@ -17,8 +17,8 @@ from proxy.common.background import running
 from proxy.common.errors import StartupError
 from proxy.fleet.approvals import Desks
 from proxy.fleet.bundle_sources import Feed, feed_for
-from proxy.fleet.client import Link
-from proxy.fleet.managed_policies import SteeredPolicies
+from proxy.fleet.client import FleetClient
+from proxy.fleet.managed_policies import ManagedPolicies
 from proxy.fleet.messages import Bundle
 from proxy.fleet.report_sender import Reporter
 from proxy.judging.workspace import usable_workspace
@@ -60,7 +60,7 @@ def _is_in_the_clear(address: str) -> bool:
     return url.scheme != "https" and not is_loopback(url.host)
 
 
-def _usable_bundle(policies: SteeredPolicies) -> Bundle:
+def _usable_bundle(policies: ManagedPolicies) -> Bundle:
     """Raises StartupError if the proxy would have nothing to enforce."""
     newest = policies.trust.newest
     if newest and newest.key_fault:
@@ -80,12 +80,12 @@ async def _follow(feed: Feed, first: asyncio.Event) -> None:
 
 
 @asynccontextmanager
-async def membership(settings: Settings, store: Store) -> AsyncIterator[SteeredPolicies]:
+async def enrolment(settings: Settings, store: Store) -> AsyncIterator[ManagedPolicies]:
     check_settings(settings)
-    policies = SteeredPolicies(settings, store)
+    policies = ManagedPolicies(settings, store)
     await policies.load()
     async with AsyncExitStack() as stack:
-        link = await stack.enter_async_context(aclosing(Link(settings)))
+        link = await stack.enter_async_context(aclosing(FleetClient(settings)))
         pulled = asyncio.Event()
         await stack.enter_async_context(running(_follow(feed_for(settings, policies, link, store), pulled)))
         if policies.orders:
@@ -108,9 +108,9 @@ async def membership(settings: Settings, store: Store) -> AsyncIterator[SteeredP
 
 
 @asynccontextmanager
-async def onlooking(settings: Settings, store: Store) -> AsyncIterator[SteeredPolicies]:
+async def read_only_enrolment(settings: Settings, store: Store) -> AsyncIterator[ManagedPolicies]:
     """For this machine's own console, which follows the bundle that its proxy keeps on disk."""
-    policies = SteeredPolicies(settings, store)
+    policies = ManagedPolicies(settings, store)
     files = [WatchedFile(path) for path in policies.trust.files]
     await policies.load(viewing=True)
     if not policies.orders:

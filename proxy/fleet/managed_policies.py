@@ -12,13 +12,13 @@ from policy import ConfigError, Policy
 from policy.types import Context, Decision, Mode
 from proxy.active_policy.announcements import say_broken
 from proxy.active_policy.compose import compiled, without_tools
-from proxy.active_policy.manager import NO_CONTROLS, Policies, Who
+from proxy.active_policy.manager import NO_CONTROLS, PolicyManager, Who
 from proxy.active_policy.source import DEFAULT, Text
 from proxy.common.caller import Caller
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.fleet.messages import Bundle, digest
 from proxy.fleet.trust import Trust
-from proxy.judging.protocols import Desk
+from proxy.judging.protocols import ApprovalBackend
 from proxy.settings import Settings
 from proxy.store import Store
 
@@ -27,7 +27,7 @@ ORGANISATION, TEAM = "the organisation's policy", "the team's policy"
 logger = logging.getLogger("callgate")
 
 
-class Orders(Struct, frozen=True):
+class ActiveBundle(Struct, frozen=True):
     """The newest bundle, with the newest policy that loaded."""
 
     bundle: Bundle
@@ -35,16 +35,16 @@ class Orders(Struct, frozen=True):
     texts: tuple[str | None, ...]  # What `policy` was made from.
 
 
-class SteeredPolicies(Policies):
+class ManagedPolicies(PolicyManager):
     enrolled = True
 
     def __init__(self, settings: Settings, store: Store) -> None:
         super().__init__(settings, store)
         self.trust = Trust(settings.fleet)
-        self.orders: Orders | None = None
+        self.orders: ActiveBundle | None = None
         self.bundle_fault = ""  # Why the newest bundle's policy is not in force.
         self.link_fault = ""  # Why no bundle arrives, or the last was refused.
-        self.desks: Callable[[Decision], Desk] = super().desk
+        self.desks: Callable[[Decision], ApprovalBackend] = super().approvals_for
         self._insists_on_enforcing = settings.mode_is_given and settings.mode is Mode.ENFORCE
         self._combined = lru_cache(maxsize=1024)(_combined)
 
@@ -75,16 +75,16 @@ class SteeredPolicies(Policies):
     def admit(self, caller: Caller) -> Caller:
         bundle = self._orders().bundle
         if bundle.key_fault:
-            raise Failure(
+            raise ProxyError(
                 403, "enrolment_ended", f"the key that this proxy is enrolled with is {bundle.key_fault}"
             )
         if bundle.suspension:
-            raise Failure(403, "suspended", bundle.suspension)
+            raise ProxyError(403, "suspended", bundle.suspension)
         if bundle.suspended_subjects and digest(caller.subject.id) in bundle.suspended_subjects:
-            raise Failure(403, "suspended", f'the subject "{caller.subject.id}" is suspended')
+            raise ProxyError(403, "suspended", f'the subject "{caller.subject.id}" is suspended')
         return super().admit(caller)
 
-    def desk(self, decision: Decision) -> Desk:
+    def approvals_for(self, decision: Decision) -> ApprovalBackend:
         return self.desks(decision)
 
     async def load(self, *, viewing: bool = False) -> None:
@@ -108,7 +108,7 @@ class SteeredPolicies(Policies):
         if before and self.orders:
             self._announce_change(before, self.orders)
 
-    def _orders(self) -> Orders:
+    def _orders(self) -> ActiveBundle:
         if self.orders is None:
             raise ConfigError("this proxy has not had a bundle yet; start it, or run `callgate doctor`")
         return self.orders
@@ -136,13 +136,13 @@ class SteeredPolicies(Policies):
     def _obey(self, bundle: Bundle, policy: Policy | None) -> None:
         """A policy that does not load here must not keep a suspension or a blocked tool from arriving."""
         if policy:
-            self.orders = Orders(bundle, policy, _texts(bundle))
+            self.orders = ActiveBundle(bundle, policy, _texts(bundle))
         elif self.orders:
             self.orders = replace(self.orders, bundle=bundle)
         self._combined.cache_clear()
         self.changes += 1
 
-    def _announce_change(self, before: Orders, after: Orders) -> None:
+    def _announce_change(self, before: ActiveBundle, after: ActiveBundle) -> None:
         if self.bundle_fault:
             say_broken(self.current, self.bundle_fault)
         elif after.policy.revision != before.policy.revision:

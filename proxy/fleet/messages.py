@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from policy.types import Mode
-from proxy.store.approvals import Answer
+from proxy.store.approvals import ApprovalResult
 from proxy.store.controls import Controls
 
 BUNDLE_PATH, REPORTS_PATH, ANSWERS_PATH = "/fleet/v1/bundle", "/fleet/v1/reports", "/fleet/v1/answers"
@@ -73,5 +73,5 @@ class Question(Struct, frozen=True):
 class Reply(Struct, frozen=True, tag="answer 1"):
     audience: str
     question: Question
-    answer: Answer | None
+    answer: ApprovalResult | None
     tag: str = ""  # With an approval: that of the bundle under which the call is to be judged again.

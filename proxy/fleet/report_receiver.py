@@ -12,7 +12,7 @@ import msgspec
 from policy.types import Mode, Verdict
 from proxy.fleet.messages import MAX_NAME, MAX_REPORT_RECORDS, REPORTED_KINDS, Question, digest
 from proxy.store import Record, Store, fleet
-from proxy.store.approvals import REQUEST_SECONDS, Answer
+from proxy.store.approvals import REQUEST_SECONDS, ApprovalResult
 from proxy.store.keys import Key
 
 MAX_GROUPS = 1024
@@ -97,7 +97,7 @@ class Intake:
             if await store.approvals.state(record.id) == "pending":
                 self._on_ask(record)
 
-    async def answer(self, key: Key, question: Question) -> Answer | None:
+    async def answer(self, key: Key, question: Question) -> ApprovalResult | None:
         call = _own(key, question.call)
         approval = await self._store.approvals.spend(call)
         return approval or await fleet.refusal(self._store.db, question.decision, call)

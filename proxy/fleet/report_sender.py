@@ -12,7 +12,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from proxy.common.jsontext import to_json
-from proxy.fleet.client import Link, LinkDown
+from proxy.fleet.client import FleetClient, LinkDown
 from proxy.fleet.messages import MAX_REPORT_RECORDS, REPORTED_KINDS, REPORTS_PATH
 from proxy.settings.log import LogSettings
 from proxy.store import Filter, Record, Store, StoreUnavailable
@@ -27,7 +27,7 @@ logger = logging.getLogger("callgate")
 
 
 class Reporter:
-    def __init__(self, store: Store, link: Link, agent: str, settings: LogSettings) -> None:
+    def __init__(self, store: Store, link: FleetClient, agent: str, settings: LogSettings) -> None:
         self._store, self._link = store, link
         self._wanted = Filter(agent=agent, kind=REPORTED_KINDS)
         self._has_own_rules = any("fleet" in rule.to for rule in settings.arguments)

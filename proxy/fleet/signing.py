@@ -29,12 +29,12 @@ def public_text(key: Ed25519PrivateKey) -> str:
     return KEY_PREFIX + urlsafe_b64encode(key.public_key().public_bytes_raw()).decode().rstrip("=")
 
 
-def seal(message: Struct, key: Ed25519PrivateKey) -> bytes:
+def sign(message: Struct, key: Ed25519PrivateKey) -> bytes:
     body = msgspec.json.encode(message)
     return msgspec.json.encode(_Envelope(public_text(key), key.sign(_signed(type(message), body)), Raw(body)))
 
 
-def unseal(data: bytes, kind: type[M], trusted: Collection[str] | None) -> tuple[M, str]:
+def verify(data: bytes, kind: type[M], trusted: Collection[str] | None) -> tuple[M, str]:
     """The message and its signer. `trusted` is None only at first contact. Raises Refused."""
     try:
         envelope = msgspec.json.decode(data.removeprefix(BOM_UTF8), type=_Envelope)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from policy.authoring.atomic_write import replace_file
 from proxy.fleet.messages import Bundle, digest
-from proxy.fleet.signing import Refused, unseal
+from proxy.fleet.signing import Refused, verify
 from proxy.settings.fleet import FleetSettings
 from proxy.settings.paths import state_dir
 
@@ -36,7 +36,7 @@ class Trust:
 
     def adopt(self, data: bytes, nonce: str | None) -> Bundle:
         """Makes a bundle the newest, or raises Refused. `nonce` is None where none was sent."""
-        bundle, signer = unseal(data, Bundle, self.keys)
+        bundle, signer = verify(data, Bundle, self.keys)
         if bundle.audience != self.audience:
             raise Refused("it was issued to another agent")
         if self.newest and bundle.serial <= self.newest.serial and bundle != self.newest:

@@ -13,7 +13,7 @@ import aiohttp
 import jwt
 from yarl import URL
 
-from proxy.common.errors import Failure, StartupError
+from proxy.common.errors import ProxyError, StartupError
 from proxy.common.jsontext import loads, member, objects, string
 from proxy.settings.identity import IssuerSettings, check_key_source
 from proxy.transport.upstream import Upstreams
@@ -51,7 +51,7 @@ class KeySet:
             await self._has_fetched.wait()
             if self._failing:
                 message = f"the keys of the issuer {self._issuer.name} cannot be fetched"
-                raise Failure(503, "issuer_unavailable", message)
+                raise ProxyError(503, "issuer_unavailable", message)
         return self._matching(key_id)
 
     def _matching(self, key_id: str | None) -> list[jwt.PyJWK]:

@@ -7,17 +7,17 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from proxy.common.caller import Caller
-from proxy.common.errors import Failure
-from proxy.identity.principal import Badge, identified, unauthorized
+from proxy.common.errors import ProxyError
+from proxy.identity.principal import Principal, identified, unauthorized
 from proxy.store import StoreUnavailable
-from proxy.store.database import PATIENCE
+from proxy.store.database import TIMEOUT_SECONDS
 from proxy.store.keys import Keys, Scope, Suspension
 
 POLL_SECONDS = 0.25
 MAX_AGE = 1.5  # Seconds. An older view could miss a revocation, so no key is admitted on it.
 
 
-class Roster:
+class KeyCache:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
         self._revision: str | None = None
@@ -51,20 +51,20 @@ class Roster:
 
     async def catch_up(self) -> None:
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 while self.is_stale:
                     await self._next_check.wait()
         except TimeoutError:
             message = "the store does not answer, so revocations and suspensions cannot be checked"
-            raise Failure(503, "store_unavailable", message) from None
+            raise ProxyError(503, "store_unavailable", message) from None
 
-    async def badge(self, secret: str) -> Badge:
+    async def principal(self, secret: str) -> Principal:
         key = await self._keys.find(secret)
         if key is None:
             raise unauthorized("this agent key is not known here")
         if key.state != "active":
             raise unauthorized(f"the agent key {key.id} is {key.state}")
-        return Badge(
+        return Principal(
             identified(key.agent, key.team),
             expires=math.inf if key.expires is None else key.expires,
             names_subjects=bool(key.names_subjects),
@@ -81,4 +81,4 @@ class Roster:
             for entry in ("agent", caller.agent), ("team", caller.team), ("subject", caller.subject.id):
                 if found := suspensions.get(entry):
                     message = f'the {found.scope} "{found.name}" is suspended. {found.reason}'
-                    raise Failure(403, "suspended", message.strip())
+                    raise ProxyError(403, "suspended", message.strip())

@@ -10,10 +10,10 @@ from typing import Any
 import jwt
 
 from policy.types import Json, Subject
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.common.jsontext import member, string
 from proxy.identity.jwks import KeySet
-from proxy.identity.principal import Badge, are_names, identified, unauthorized
+from proxy.identity.principal import Principal, are_names, identified, unauthorized
 from proxy.settings import Settings
 from proxy.settings.identity import IssuerSettings
 from proxy.transport.upstream import Upstreams
@@ -48,17 +48,17 @@ class Issuers:
             return []
         return [(issuer, keys) for issuer, keys in self._issuers if issuer.url == claimed]
 
-    async def badge(self, token: str) -> Badge:
+    async def principal(self, token: str) -> Principal:
         """Two clusters may have one issuer URL between them. The first entry that fits counts."""
         refusals = []
         for issuer, keys in self._claimed_by(token):
             try:
                 return self._badge_of(issuer, await _verified_claims(token, issuer, keys))
-            except Failure as refusal:
+            except ProxyError as refusal:
                 refusals.append(refusal)
         raise max(refusals, key=lambda refusal: refusal.status)
 
-    def _badge_of(self, issuer: IssuerSettings, claims: Json) -> Badge:
+    def _badge_of(self, issuer: IssuerSettings, claims: Json) -> Principal:
         for name, globs in issuer.require.items():
             if not any(fnmatchcase(value, glob) for value in _texts(_claim(claims, name)) for glob in globs):
                 raise unauthorized(f'the token\'s claim "{name}" is not one that is required')
@@ -76,7 +76,7 @@ class Issuers:
             )
         if not (are_names(agent) and are_names(team) and are_names(subject.id, subject.groups)):
             raise unauthorized("the token's names are too long, too many or not printable")
-        return Badge(
+        return Principal(
             identified(f"{issuer.name}:{agent}", team, subject),
             expires=float(claims["exp"]),
             names_subjects=issuer.names_subjects and not subject.id,
@@ -94,7 +94,7 @@ class Issuers:
         )
         # Any pod can get a token for any audience, so a token alone is no invitation.
         if not (team := next(teams, issuer.team)):
-            raise Failure(403, "no_team", f'the namespace "{namespace}" belongs to no team')
+            raise ProxyError(403, "no_team", f'the namespace "{namespace}" belongs to no team')
         return f"{namespace}/{account[2]}", team
 
 

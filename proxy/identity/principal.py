@@ -6,19 +6,19 @@ from msgspec import Struct
 
 from policy.types import Subject
 from proxy.common.caller import Caller
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 
 MAX_NAME = 512  # Characters of an agent's, team's, subject's or group's name.
 MAX_GROUPS = 1000
 
 
-class Badge(Struct, frozen=True):
+class Principal(Struct, frozen=True):
     caller: Caller
     secrets: tuple[str, ...] = ()  # The agent's keys or tokens. The first is the one that was checked.
     expires: float = math.inf
     names_subjects: bool = False
     may_observe: bool = False
-    is_stranger: bool = False  # Admitted without a key, and so never served with one that the proxy holds.
+    is_anonymous: bool = False  # Admitted without a key, and so never served with one that the proxy holds.
 
     def __repr__(self) -> str:
         return f"Badge({self.caller!r})"
@@ -33,5 +33,5 @@ def are_names(name: str, groups: tuple[str, ...] = ()) -> bool:
     return len(groups) <= MAX_GROUPS and all(len(n) <= MAX_NAME and n.isprintable() for n in (name, *groups))
 
 
-def unauthorized(why: str) -> Failure:
-    return Failure(401, "invalid_api_key", why)
+def unauthorized(why: str) -> ProxyError:
+    return ProxyError(401, "invalid_api_key", why)

@@ -4,17 +4,20 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from policy.types import Decision
-from proxy.judging.protocols import Desk
-from proxy.store.approvals import Answer
+from proxy.judging.protocols import ApprovalBackend
+from proxy.store.approvals import ApprovalResult
 
 LOOK_PAUSE = 0.2  # Seconds between looks at the policy.
 
 
 async def hold(
-    desk: Desk, request: str, seconds: float, new_decision: Callable[[], Awaitable[Decision | None]]
-) -> Answer | Decision | None:
+    backend: ApprovalBackend,
+    request: str,
+    seconds: float,
+    new_decision: Callable[[], Awaitable[Decision | None]],
+) -> ApprovalResult | Decision | None:
     """The answer, or else what a changed policy decides. None if neither came in time."""
-    waiting = asyncio.create_task(desk.wait(request, seconds))
+    waiting = asyncio.create_task(backend.wait(request, seconds))
     try:
         while True:
             await asyncio.wait([waiting], timeout=LOOK_PAUSE)

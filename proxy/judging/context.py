@@ -30,7 +30,7 @@ def session_in(headers: Mapping[str, str]) -> str:
     return " ".join(filter(None, map(headers.get, _SESSION_HEADERS)))
 
 
-class Scene:
+class RequestContext:
     def __init__(
         self,
         caller: Caller,
@@ -44,7 +44,7 @@ class Scene:
         self.caller = caller
         self.policy = policy
         self.mode = mode
-        self.context = context
+        self.policy_context = context
         self.request = request  # None for a call that comes without a conversation.
         self.session = session
         self.run = run
@@ -56,11 +56,13 @@ class Scene:
         material = dumps((caller.credential, caller.agent, caller.subject.id, start))
         digest = blake2b(material, digest_size=32, person=b"callgate talk").hexdigest()
         self.conversation = digest[:16]  # Goes into the log.
-        self.opening = digest[16:]  # Keys the ledger, and so is never stored.
+        self.ledger_secret = digest[16:]  # Keys the ledger, and so is never stored.
 
     def remember(self, conversation: str, labels: frozenset[str], proven: frozenset[str]) -> None:
         self.conversation = conversation
-        self.context = replace(self.context, conversation=conversation, labels=labels, proven_labels=proven)
+        self.policy_context = replace(
+            self.policy_context, conversation=conversation, labels=labels, proven_labels=proven
+        )
 
     def record(self, **fields: Any) -> Record:
         caller, request = self.caller, self.request
@@ -76,7 +78,7 @@ class Scene:
             run=self.run,
             conversation=self.conversation,
             response=self._response,
-            workspace=self.context.workspace or "",
+            workspace=self.policy_context.workspace or "",
             api=request.api if request else "evaluate",
             model=request.model if request else "",
             mode=self.mode,

@@ -7,49 +7,54 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from policy import Policy
-from policy.types import Call, Context, Decision, Mode, Postponed, Verdict
-from proxy.dialects.turn import Proposal
+from policy.types import Call, Context, DeadlineExceeded, Decision, Mode, Verdict
+from proxy.dialects.turn import PendingCall
 from proxy.judging import denial_text
-from proxy.judging.context import Scene
+from proxy.judging.context import RequestContext
 from proxy.judging.protocols import PolicySource
 from proxy.store import Record
-from proxy.store.approvals import Answer, fingerprint
+from proxy.store.approvals import ApprovalResult, fingerprint
 
 INLINE_CHARACTERS = 2048  # Larger calls are judged on a thread, so that other streams keep moving.
 INLINE_SECONDS = 0.01  # So are short ones that prove slow, such as nested loops.
 
-Review = Callable[[Proposal, Decision, Context], Awaitable[Decision]]
+Review = Callable[[PendingCall, Decision, Context], Awaitable[Decision]]
 
 _STRICTNESS = (Verdict.ALLOW, Verdict.ASK, Verdict.DENY)
 
 
-class Case:
+class CallDecider:
     """The policy may have changed since the request came, and may change again while the call is held."""
 
     def __init__(
-        self, policies: PolicySource, scene: Scene, proposal: Proposal, size: int, review: Review | None
+        self,
+        policies: PolicySource,
+        ctx: RequestContext,
+        pending: PendingCall,
+        size: int,
+        review: Review | None,
     ) -> None:
-        self.scene, self.proposal = scene, proposal
+        self.ctx, self.pending = ctx, pending
         self.closed = ""  # A request for approval that a change of policy has settled.
         self._policies, self._size, self._review = policies, size, review
-        self._policy, self._context = scene.policy, scene.context
+        self._policy, self._context = ctx.policy, ctx.policy_context
         self._decision: Decision
 
     async def decide(self, context: Context, stopped: str | None = None) -> Decision:
         """`stopped` is the tool of an earlier call of its sequence that does not run."""
-        proposal, self._context = self.proposal, context
-        if proposal.fault:
-            return Decision(Verdict.DENY, denial_text.UNJUDGEABLE, proposal.fault)
+        pending, self._context = self.pending, context
+        if pending.fault:
+            return Decision(Verdict.DENY, denial_text.UNJUDGEABLE, pending.fault)
         if stopped:
             return Decision(Verdict.DENY, denial_text.SEQUENCE, f"it follows the stopped {stopped} call")
-        self._policy, first = self._in_force(), self.scene.policy
-        decision = await _judged(self._policy, proposal.call, context, self._size)
+        self._policy, first = self._in_force(), self.ctx.policy
+        decision = await _judged(self._policy, pending.call, context, self._size)
         # Labels were recalled for the request's own policy. One that needs others may only tighten.
         if self._policy is not first and not self._policy.watched_labels <= first.watched_labels:
-            before = await _judged(first, proposal.call, context, self._size)
+            before = await _judged(first, pending.call, context, self._size)
             decision = max(decision, before, key=lambda each: _STRICTNESS.index(each.verdict))
-        proposal.writes = decision.writes
-        self._decision = await self._review(proposal, decision, context) if self._review else decision
+        pending.writes = decision.writes
+        self._decision = await self._review(pending, decision, context) if self._review else decision
         return self._decision
 
     async def changed(self) -> Decision | None:
@@ -66,10 +71,10 @@ class Case:
         decision = await (self.decide(context, stopped) if stopped else self.changed())
         return decision if decision and decision.verdict is not Verdict.ALLOW else None
 
-    def record(self, decision: Decision, approval: Answer | None = None) -> Record:
-        scene, proposal = self.scene, self.proposal
-        call = proposal.original or proposal.call
-        record = scene.record(
+    def record(self, decision: Decision, approval: ApprovalResult | None = None) -> Record:
+        ctx, pending = self.ctx, self.pending
+        call = pending.original or pending.call
+        record = ctx.record(
             tool=call.tool,
             arguments=call.arguments,
             verdict=decision.verdict,
@@ -77,8 +82,8 @@ class Case:
             reason=decision.reason,
         )
         record.revision = self._policy.revision
-        if proposal.original:
-            record.masked = call != proposal.call
+        if pending.original:
+            record.masked = call != pending.call
         if decision.observed:
             _add_detail(record, observed=list(decision.observed))
         if approval:
@@ -88,21 +93,21 @@ class Case:
         if decision.verdict is Verdict.ASK:
             if decision.staff_approves:
                 _add_detail(record, approver="staff")
-            who = scene.caller
+            who = ctx.caller
             record.fingerprint = fingerprint(
                 record.caller, record.workspace, call.tool, call.arguments, who.agent, who.subject.id
             )
-        if decision.verdict is not Verdict.ALLOW and scene.mode is Mode.ENFORCE:
+        if decision.verdict is not Verdict.ALLOW and ctx.mode is Mode.ENFORCE:
             record.told = denial_text.told(decision, record.id)
         return record
 
     def _in_force(self) -> Policy:
-        return self._policies.of_caller(self.scene.context)[0]
+        return self._policies.of_caller(self.ctx.policy_context)[0]
 
 
-async def decide(scene: Scene, call: Call, context: Context, size: int) -> Decision:
+async def decide(ctx: RequestContext, call: Call, context: Context, size: int) -> Decision:
     """The decision of the request's own policy."""
-    return await _judged(scene.policy, call, context, size)
+    return await _judged(ctx.policy, call, context, size)
 
 
 async def _judged(policy: Policy, call: Call, context: Context, size: int) -> Decision:
@@ -110,7 +115,7 @@ async def _judged(policy: Policy, call: Call, context: Context, size: int) -> De
     if size <= INLINE_CHARACTERS:
         try:
             return policy.judge(call, replace(context, deadline=time.monotonic() + INLINE_SECONDS))
-        except Postponed:
+        except DeadlineExceeded:
             pass
     return await asyncio.to_thread(policy.judge, call, context)
 

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from policy.types import Call, Decision, Mode, Verdict
 from proxy.common.caller import Caller
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.dialects.text_calls import call_in_text
-from proxy.dialects.turn import Passage, Proposal, Turn, tokens_of
+from proxy.dialects.turn import PendingCall, TextBlock, Turn, tokens_of
 from proxy.judging import denial_text
 from proxy.judging.approval_wait import hold
-from proxy.judging.context import Scene
-from proxy.judging.decider import Case, Review
+from proxy.judging.context import RequestContext
+from proxy.judging.decider import CallDecider, Review
 from proxy.judging.protocols import PolicySource
 from proxy.store import Record, Store, StoreUnavailable
-from proxy.store.approvals import Answer
+from proxy.store.approvals import ApprovalResult
 
 MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
 MAX_CALLS = 1024  # In one turn.
@@ -28,7 +28,7 @@ MAX_CALLS = 1024  # In one turn.
 class Ruling(Struct):
     decision: Decision
     record: Record
-    approval: Answer | None = None
+    approval: ApprovalResult | None = None
 
 
 class Gate:
@@ -39,185 +39,200 @@ class Gate:
         self.on_request: list[Callable[[Record], None]] = []  # Hear of each new request for approval.
 
     async def judge_turn(
-        self, scene: Scene, turn: Turn, size: int, review: Review | None, blocks_text_calls: bool
+        self, ctx: RequestContext, turn: Turn, size: int, review: Review | None, blocks_text_calls: bool
     ) -> list[Ruling]:
         """Judges a turn's calls, unless its text has been objected to: then none of them runs."""
         for call in turn.hosted:
             self.add(
-                scene.record(kind="hosted", tool=call.tool, arguments=call.arguments, verdict=Verdict.ALLOW)
+                ctx.record(kind="hosted", tool=call.tool, arguments=call.arguments, verdict=Verdict.ALLOW)
             )
         rulings = []
-        for passage in turn.passages:
-            if passage.pieces and (ruling := await self._judge_text(scene, turn, passage, blocks_text_calls)):
+        for text_block in turn.text_blocks:
+            if text_block.pieces and (
+                ruling := await self._judge_text(ctx, turn, text_block, blocks_text_calls)
+            ):
                 rulings.append(ruling)
-        if not turn.objection:
-            return await self.judge(scene, turn.proposals, size=size, review=review)
-        for proposal in turn.proposals:
-            proposal.error = denial_text.TURN_REFUSED
+        if not turn.rejection:
+            return await self.judge(ctx, turn.pending_calls, size=size, review=review)
+        for pending in turn.pending_calls:
+            pending.error = denial_text.TURN_REFUSED
         return rulings
 
-    async def _judge_text(self, scene: Scene, turn: Turn, passage: Passage, blocks: bool) -> Ruling | None:
-        call = call_in_text(passage.text, tools_offered=bool(scene.request and scene.request.offers_tools))
+    async def _judge_text(
+        self, ctx: RequestContext, turn: Turn, text_block: TextBlock, blocks: bool
+    ) -> Ruling | None:
+        call = call_in_text(text_block.text, tools_offered=bool(ctx.request and ctx.request.offers_tools))
         if not call:
             return None
         verdict = Verdict.DENY if blocks else Verdict.ALLOW
         decision = Decision(verdict, denial_text.TEXT_CALL, "The model wrote a tool call as text.")
-        record = scene.record(kind="unjudged", tool=call.tool, arguments=call.arguments, verdict=verdict)
+        record = ctx.record(kind="unjudged", tool=call.tool, arguments=call.arguments, verdict=verdict)
         record.rule, record.reason = decision.rule, decision.reason
-        if blocks and scene.mode is Mode.ENFORCE:
-            turn.objection = record.told = denial_text.CALL_IN_TEXT
+        if blocks and ctx.mode is Mode.ENFORCE:
+            turn.rejection = record.told = denial_text.CALL_IN_TEXT
             await self.commit(record)
         else:
             self.add(record)
         return Ruling(decision, record)
 
     async def judge(
-        self, scene: Scene, proposals: list[Proposal], *, size: int = 0, review: Review | None = None
+        self,
+        ctx: RequestContext,
+        pending_calls: list[PendingCall],
+        *,
+        size: int = 0,
+        review: Review | None = None,
     ) -> list[Ruling]:
         """Logs each call, and gives those that must not run an `error`. `review` may tighten a decision."""
-        if len(proposals) > MAX_CALLS:
-            raise Failure(
+        if len(pending_calls) > MAX_CALLS:
+            raise ProxyError(
                 502, "too_many_calls", f"the model made over {MAX_CALLS} calls in one turn", retry=False
             )
-        cases = [Case(self._policies, scene, proposal, size, review) for proposal in proposals]
-        rulings: dict[Case, Ruling] = {}
+        deciders = [CallDecider(self._policies, ctx, pending, size, review) for pending in pending_calls]
+        rulings: dict[CallDecider, Ruling] = {}
         waited = None
-        while waited != scene.waited:  # While one call is held, so are those that were allowed before it.
-            waited = scene.waited
-            await self._judge_each(scene, cases, rulings)
+        while waited != ctx.waited:  # While one call is held, so are those that were allowed before it.
+            waited = ctx.waited
+            await self._judge_each(ctx, deciders, rulings)
         return list(rulings.values())
 
-    async def _judge_each(self, scene: Scene, cases: list[Case], rulings: dict[Case, Ruling]) -> None:
+    async def _judge_each(
+        self, ctx: RequestContext, deciders: list[CallDecider], rulings: dict[CallDecider, Ruling]
+    ) -> None:
         stopped_sequences: dict[str, str] = {}
-        context = scene.context
-        for case in cases:
-            proposal, earlier = case.proposal, rulings.get(case)
-            stopped = stopped_sequences.get(proposal.sequence)
+        context = ctx.policy_context
+        for decider in deciders:
+            pending, earlier = decider.pending, rulings.get(decider)
+            stopped = stopped_sequences.get(pending.sequence)
             if not earlier:
-                rulings[case] = await self._settle(case, await case.decide(context, stopped))
-            elif not proposal.error and (decision := await case.tightened(context, stopped)):
-                approval = await self._still_good(case, earlier.approval, earlier.decision, decision)
+                rulings[decider] = await self._settle(decider, await decider.decide(context, stopped))
+            elif not pending.error and (decision := await decider.tightened(context, stopped)):
+                approval = await self._still_good(decider, earlier.approval, earlier.decision, decision)
                 # Its limits have counted it already.
-                rulings[case] = await self._settle(case, replace(decision, charges=()), approval)
-            if proposal.error and proposal.sequence:
-                stopped_sequences.setdefault(proposal.sequence, proposal.call.tool)
-            elif not proposal.error and case is not cases[-1]:
-                context = replace(context, turn=(*context.turn, proposal.call))
+                rulings[decider] = await self._settle(decider, replace(decision, charges=()), approval)
+            if pending.error and pending.sequence:
+                stopped_sequences.setdefault(pending.sequence, pending.call.tool)
+            elif not pending.error and decider is not deciders[-1]:
+                context = replace(context, turn=(*context.turn, pending.call))
 
-    async def _settle(self, case: Case, decision: Decision, approval: Answer | None = None) -> Ruling:
+    async def _settle(
+        self, decider: CallDecider, decision: Decision, approval: ApprovalResult | None = None
+    ) -> Ruling:
         """Applies what only the store knows: whether someone approved, and whether a limit is used up."""
-        scene, proposal, charges = case.scene, case.proposal, list(decision.charges)
+        ctx, pending, charges = decider.ctx, decider.pending, list(decision.charges)
         while True:
-            if decision.verdict is Verdict.ASK and scene.mode is Mode.ENFORCE:
+            if decision.verdict is Verdict.ASK and ctx.mode is Mode.ENFORCE:
                 if not approval:
-                    asked = case.record(decision)
-                    outcome = await self._ask(case, asked, decision)
+                    asked = decider.record(decision)
+                    outcome = await self._ask(decider, asked, decision)
                     if isinstance(outcome, Decision):
-                        return await self._settle(case, outcome)
+                        return await self._settle(decider, outcome)
                     if not (outcome and outcome.approved):
-                        proposal.error = (
+                        pending.error = (
                             denial_text.refused(asked.rule, outcome.words) if outcome else asked.told
                         )
                         return Ruling(decision, asked)
                     approval = outcome
-                    if new := await self._checked_again(case, approval):
-                        approval = await self._still_good(case, approval, decision, new)
-                        return await self._settle(case, new, approval)
+                    if new := await self._checked_again(decider, approval):
+                        approval = await self._still_good(decider, approval, decision, new)
+                        return await self._settle(decider, new, approval)
                 decision = replace(decision, verdict=Verdict.ALLOW)
             if decision.verdict is not Verdict.ALLOW or not charges:
                 break
             receipt = await self._store.counters.charge(charges)
             if receipt.exceeded is None:
-                if scene.mode is Mode.ENFORCE:  # Else the agent has the call already.
-                    scene.receipts.append(receipt)
+                if ctx.mode is Mode.ENFORCE:  # Else the agent has the call already.
+                    ctx.receipts.append(receipt)
                 break
             # The charges stay with the decision: who may approve depends on all of the call's limits.
             over = charges[receipt.exceeded]
             decision = replace(over.exceeded, charges=decision.charges)
             # If this limit turns out to let the call through, the next pass counts it regardless.
             charges[receipt.exceeded] = replace(over, cap=math.inf)
-        record = case.record(decision, approval)
+        record = decider.record(decision, approval)
         if record.told:
-            proposal.error = record.told
+            pending.error = record.told
             await self.commit(record)
-        elif scene.mode is Mode.ENFORCE:
+        elif ctx.mode is Mode.ENFORCE:
             await self._store.log.keep(record)  # No call is released unlogged.
             self._announce(record)
         else:
             self.add(record)
         return Ruling(decision, record, approval)
 
-    async def _ask(self, case: Case, asked: Record, decision: Decision) -> Answer | Decision | None:
+    async def _ask(
+        self, decider: CallDecider, asked: Record, decision: Decision
+    ) -> ApprovalResult | Decision | None:
         """A decision stands instead of an answer if the policy changes while the call is held."""
-        scene, desk = case.scene, self._policies.desk(decision)
-        if answer := await desk.spend(asked.fingerprint, asked.team):
+        ctx, backend = decider.ctx, self._policies.approvals_for(decision)
+        if answer := await backend.spend(asked.fingerprint, asked.team):
             return answer
-        request = await desk.request(asked)
+        request = await backend.request(asked)
         for listener in self.listeners + (self.on_request if request == asked.id else []):
             listener(asked)
-        if (wait := min(decision.wait, MAX_WAIT_SECONDS - scene.waited)) <= 0:
+        if (wait := min(decision.wait, MAX_WAIT_SECONDS - ctx.waited)) <= 0:
             return None
         started = time.monotonic()
-        outcome = await hold(desk, request, wait, case.changed)
-        scene.waited += time.monotonic() - started
+        outcome = await hold(backend, request, wait, decider.changed)
+        ctx.waited += time.monotonic() - started
         if isinstance(outcome, Decision) and outcome.verdict is Verdict.ALLOW:
-            await self._close(case, request)  # Or a late approval would release one call more.
+            await self._close(decider, request)  # Or a late approval would release one call more.
         return outcome
 
-    async def _checked_again(self, case: Case, approval: Answer) -> Decision | None:
+    async def _checked_again(self, decider: CallDecider, approval: ApprovalResult) -> Decision | None:
         """An approval must not overtake a block, rule or suspension that came before it."""
         await self._policies.catch_up()
         try:
-            self._policies.admit(case.scene.caller)
+            self._policies.admit(decider.ctx.caller)
             for check in self.before_release:
-                await check(case.scene.caller)
-        except Failure:
-            await self._close(case, approval.request, withheld=True)
+                await check(decider.ctx.caller)
+        except ProxyError:
+            await self._close(decider, approval.request, withheld=True)
             raise
-        return await case.changed()
+        return await decider.changed()
 
     async def _still_good(
-        self, case: Case, approval: Answer | None, old: Decision, new: Decision
-    ) -> Answer | None:
-        desk = self._policies.desk
-        if approval and (new.verdict is Verdict.DENY or desk(new) is not desk(old)):
-            await self._close(case, approval.request, withheld=True)
+        self, decider: CallDecider, approval: ApprovalResult | None, old: Decision, new: Decision
+    ) -> ApprovalResult | None:
+        approvals_for = self._policies.approvals_for
+        if approval and (new.verdict is Verdict.DENY or approvals_for(new) is not approvals_for(old)):
+            await self._close(decider, approval.request, withheld=True)
             return None
         return approval
 
-    async def _close(self, case: Case, request: str, *, withheld: bool = False) -> None:
+    async def _close(self, decider: CallDecider, request: str, *, withheld: bool = False) -> None:
         await self._store.approvals.close(request, withheld=withheld)
-        case.closed = request
+        decider.closed = request
 
-    async def refund(self, scene: Scene) -> None:
+    async def refund(self, ctx: RequestContext) -> None:
         """Gives back what calls counted toward limits, when they are not released after all."""
         with suppress(StoreUnavailable):
-            while scene.receipts:
-                await self._store.counters.refund(scene.receipts.pop())
+            while ctx.receipts:
+                await self._store.counters.refund(ctx.receipts.pop())
 
-    async def check_offers(self, scene: Scene, offers: list[Call]) -> None:
+    async def check_offers(self, ctx: RequestContext, offers: list[Call]) -> None:
         """Refuses a request that offers a tool which the provider would run and policy does not allow."""
         for offer in offers:
-            decision = scene.policy.judge(offer, scene.context)
+            decision = ctx.policy.judge(offer, ctx.policy_context)
             if decision.verdict is Verdict.ALLOW:
                 continue
             # The offer itself stays out of the log: a remote MCP server's has its token in it.
-            record = scene.record(kind="hosted", tool=offer.tool, verdict=Verdict.DENY, rule=decision.rule)
+            record = ctx.record(kind="hosted", tool=offer.tool, verdict=Verdict.DENY, rule=decision.rule)
             record.reason = decision.reason
-            if scene.mode is Mode.OBSERVE:
+            if ctx.mode is Mode.OBSERVE:
                 self.add(record)
                 continue
             await self.commit(record)
             message = f'the policy rule "{decision.rule}" does not allow the provider-run tool {offer.tool}.'
-            raise Failure(403, "hosted_tool_denied", f"{message} {decision.reason} (Decision {record.id})")
+            raise ProxyError(403, "hosted_tool_denied", f"{message} {decision.reason} (Decision {record.id})")
 
-    def log_spend(self, scene: Scene, turns: list[Turn]) -> None:
+    def log_spend(self, ctx: RequestContext, turns: list[Turn]) -> None:
         """The agent is told of the last round's input only."""
         if len(turns) <= 1:
             return
         input_tokens, output_tokens = tokens_of(turns) or (None, None)
         spend = {"rounds": len(turns), "input_tokens": input_tokens, "output_tokens": output_tokens}
-        self.add(scene.record(kind="spend", detail=spend))
+        self.add(ctx.record(kind="spend", detail=spend))
 
     def add(self, record: Record) -> None:
         """Logs within a second."""

@@ -11,7 +11,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from proxy.common.caller import Caller
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.common.jsontext import dumps, loads
 from proxy.dialects.history import is_random
 from proxy.store import Store
@@ -25,7 +25,7 @@ Key = bytes
 T = TypeVar("T")
 
 
-class Vault:
+class EncryptedStore:
     """One caller's entries."""
 
     def __init__(self, store: Store, caller: Caller) -> None:
@@ -47,12 +47,12 @@ class Vault:
         """The entries that exist, still sealed."""
         by_name = {key[:_NAME]: key for key in keys}
         found = await self._store.ledger.get(list(by_name)) if by_name else {}
-        return {by_name[name]: sealed for name, sealed in found.items()}
+        return {by_name[name]: ciphertext for name, ciphertext in found.items()}
 
     async def put(self, entries: Mapping[Key, Any]) -> None:
         values = {id(value): value for value in entries.values()}  # One goes under many keys.
         plain = {identity: dumps(_as_builtins(value)) for identity, value in values.items()}
-        rows = {key[:_NAME]: _seal(key, plain[id(value)]) for key, value in entries.items()}
+        rows = {key[:_NAME]: encrypt(key, plain[id(value)]) for key, value in entries.items()}
         await self._store.ledger.put(rows)
 
 
@@ -60,19 +60,19 @@ def _as_builtins(value: Any) -> Any:
     return msgspec.to_builtins(value) if isinstance(value, msgspec.Struct) else value
 
 
-def _seal(key: Key, plain: bytes) -> bytes:
+def encrypt(key: Key, plain: bytes) -> bytes:
     nonce = os.urandom(_NONCE)
     return FORMAT + nonce + AESGCM(key[-32:]).encrypt(nonce, plain, FORMAT)
 
 
-def unseal(key: Key, sealed: bytes, kind: type[T]) -> T:
+def decrypt(key: Key, ciphertext: bytes, kind: type[T]) -> T:
     """Every later request of a conversation reads the same entries, so callers share what this returns."""
-    opened: T = (_open_cached if len(sealed) < CACHED_BYTES else _open)(key, sealed, kind)
+    opened: T = (_open_cached if len(ciphertext) < CACHED_BYTES else _open)(key, ciphertext, kind)
     return opened
 
 
-def _open(key: Key, sealed: bytes, kind: Any) -> Any:
-    version, nonce, secret = sealed[:1], sealed[1 : 1 + _NONCE], sealed[1 + _NONCE :]
+def _open(key: Key, ciphertext: bytes, kind: Any) -> Any:
+    version, nonce, secret = ciphertext[:1], ciphertext[1 : 1 + _NONCE], ciphertext[1 + _NONCE :]
     if version != FORMAT:
         raise _unreadable("was written by a newer callgate")
     try:
@@ -86,9 +86,9 @@ def _open(key: Key, sealed: bytes, kind: Any) -> Any:
     return value
 
 
-def _unreadable(cause: str) -> Failure:
+def _unreadable(cause: str) -> ProxyError:
     message = f"this conversation's ledger entry {cause}. Start a new conversation"
-    return Failure(500, "ledger_damaged", message, retry=False)
+    return ProxyError(500, "ledger_damaged", message, retry=False)
 
 
 _open_cached: Callable[[Key, bytes, Any], Any] = lru_cache(maxsize=CACHED_ENTRIES)(_open)

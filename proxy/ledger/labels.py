@@ -13,53 +13,53 @@ from policy.calls.history_cache import results
 from policy.types import Call
 from proxy.dialects.reply import Reply
 from proxy.dialects.request import Request
-from proxy.dialects.turn import Proposal, Turn
-from proxy.judging.context import Scene
-from proxy.ledger.encrypted import Key, Vault, unseal
+from proxy.dialects.turn import PendingCall, Turn
+from proxy.judging.context import RequestContext
+from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
 from proxy.ledger.written_files import Scripts
 
 RECENT_ANCHORS = 32  # Trimming drops the oldest turns, so the newest are enough to go by.
 
 
-class Recollection(Struct):
+class StoredLabels(Struct):
     conversation: str
     labels: list[str]
     proven: list[str] = []
     awaited: dict[str, list[str]] = {}  # By call id: what the response's calls prove once they have results.
 
 
-class Memory:
-    def __init__(self, vault: Vault, scene: Scene, request: Request) -> None:
-        self._vault, self._scene, self._request = vault, scene, request
-        self._has_labels = scene.policy.needs_conversation
-        self._scripts = Scripts(vault, request)
+class LabelStore:
+    def __init__(self, entries: EncryptedStore, ctx: RequestContext, request: Request) -> None:
+        self._entries, self._ctx, self._request = entries, ctx, request
+        self._has_labels = ctx.policy.needs_conversation
+        self._scripts = Scripts(entries, request)
         self._shared: frozenset[str] = frozenset()
 
     async def recall(self) -> None:
-        scene, request = self._scene, self._request
+        ctx, request = self._ctx, self._request
         if self._has_labels:
             await self._recall_labels()
         if request.thread or request.has_references:
             calls, succeeded = await self._scripts.recall()
-            scene.context = replace(scene.context, turn=calls, succeeded=succeeded)
+            ctx.policy_context = replace(ctx.policy_context, turn=calls, succeeded=succeeded)
 
     async def keep(self, turns: list[Turn], reply: Reply) -> None:
         released = turns[-1].released if turns else []
         if self._request.stored:
-            await self._scripts.keep([proposal for proposal in released if proposal.writes], reply)
+            await self._scripts.keep([pending for pending in released if pending.writes], reply)
         if self._has_labels:
             hosted = [call for turn in turns for call in turn.hosted]
-            marks = [*reply.anchors, *reply.closing_anchors[-1:], *(proposal.id for proposal in released[:1])]
+            marks = [*reply.anchors, *reply.closing_anchors[-1:], *(pending.id for pending in released[:1])]
             await self._keep_labels(self._recollection(released, hosted), marks, list(reply.threads([])))
 
-    def _recollection(self, released: list[Proposal], hosted: list[Call]) -> Recollection:
-        policy, context = self._scene.policy, self._scene.context
-        labels = policy.labels_earned(context, [*(proposal.call for proposal in released), *hosted])
+    def _recollection(self, released: list[PendingCall], hosted: list[Call]) -> StoredLabels:
+        policy, context = self._ctx.policy, self._ctx.policy_context
+        labels = policy.labels_earned(context, [*(pending.call for pending in released), *hosted])
         # Only where the provider stores a call can its result come back without it.
         stored = released if self._request.stored else []
         awaited = {each.id: sorted(policy.labels_awaited(context, each.call)) for each in stored}
-        return Recollection(
-            self._scene.conversation,
+        return StoredLabels(
+            self._ctx.conversation,
             sorted(labels),
             sorted(policy.labels_proven(context)),
             {call_id: proves for call_id, proves in awaited.items() if proves},
@@ -67,36 +67,36 @@ class Memory:
 
     @cached_property
     def _shared_key(self) -> Key:
-        return self._vault.key("memory", self._scene.opening)
+        return self._entries.key("memory", self._ctx.ledger_secret)
 
     async def _recall_labels(self) -> None:
-        vault, scene, request = self._vault, self._scene, self._request
-        keys = [vault.key("memory of", request.thread)] if request.thread else []
-        keys += reversed(vault.anchor_keys("memory", request.anchors[-RECENT_ANCHORS:]).values())
-        found = await vault.get([*keys, self._shared_key])
-        own = next((unseal(key, found[key], Recollection) for key in keys if key in found), None)
+        entries, ctx, request = self._entries, self._ctx, self._request
+        keys = [entries.key("memory of", request.thread)] if request.thread else []
+        keys += reversed(entries.anchor_keys("memory", request.anchors[-RECENT_ANCHORS:]).values())
+        found = await entries.get([*keys, self._shared_key])
+        own = next((decrypt(key, found[key], StoredLabels) for key in keys if key in found), None)
         if self._shared_key in found:
-            self._shared = frozenset(unseal(self._shared_key, found[self._shared_key], Recollection).labels)
+            self._shared = frozenset(decrypt(self._shared_key, found[self._shared_key], StoredLabels).labels)
         labels = frozenset(own.labels if own else ())
         # Chats that merely open with the same words share a key, so it counts only when nothing better does.
-        if scene.session or (request.marks and not own):
+        if ctx.session or (request.marks and not own):
             labels |= self._shared
         proven = self._proven(own) if own else frozenset()
-        scene.remember(own.conversation if own else scene.conversation, labels, proven)
+        ctx.remember(own.conversation if own else ctx.conversation, labels, proven)
 
-    def _proven(self, own: Recollection) -> frozenset[str]:
+    def _proven(self, own: StoredLabels) -> frozenset[str]:
         answered = results(self._request.parts() if own.awaited else ())
         arrived = (own.awaited.get(call_id, ()) for call_id, call in answered if call is None)
         return frozenset(own.proven).union(*arrived)
 
-    async def _keep_labels(self, own: Recollection, marks: list[str], names: list[str]) -> None:
+    async def _keep_labels(self, own: StoredLabels, marks: list[str], names: list[str]) -> None:
         """`marks` are the ids that the agent may echo, and `names` those that it may continue from."""
-        vault = self._vault
+        entries = self._entries
         keys = [
-            *vault.anchor_keys("memory", marks).values(),
-            *(vault.key("memory of", name) for name in names),
+            *entries.anchor_keys("memory", marks).values(),
+            *(entries.key("memory of", name) for name in names),
         ]
         rows = dict.fromkeys(keys, own)
         if not self._shared.issuperset(own.labels):
-            rows[self._shared_key] = Recollection(own.conversation, sorted(self._shared.union(own.labels)))
-        await vault.put(rows)
+            rows[self._shared_key] = StoredLabels(own.conversation, sorted(self._shared.union(own.labels)))
+        await entries.put(rows)

@@ -3,22 +3,22 @@
 from msgspec import Struct
 
 from policy.types import Json
-from proxy.dialects.history import Answer, Entry, squeezed
+from proxy.dialects.history import CallResult, Entry, without_whitespace
 from proxy.dialects.reply import Reply
-from proxy.dialects.turn import Passage, Proposal, Turn
+from proxy.dialects.turn import PendingCall, TextBlock, Turn
 from proxy.judging import denial_text
 from proxy.ledger.restore import Ledger
 
 MAX_ANCHORS = 16  # Each new one files the entry again under all of them. The last always counts too.
 
 
-class Views(Struct, eq=False):
+class HistoryRecorder(Struct, eq=False):
     _ledger: Ledger
     _reply: Reply
     hidden: list[Json] = []  # The refused rounds, each with its errors.
     owed: list[Json] = []  # The errors of the last of them.
     _shown: str = ""  # What the agent saw of their text.
-    _withheld: list[Proposal] = []
+    _withheld: list[PendingCall] = []
     _saved_anchors: int = 0
 
     @property
@@ -32,49 +32,47 @@ class Views(Struct, eq=False):
 
     def refuse(self, turn: Turn, *, shown: bool) -> None:
         request = self._reply.request
-        proposals = [] if turn.aborted else turn.proposals
-        errors = [(proposal, proposal.error or denial_text.TURN_REFUSED) for proposal in proposals]
+        pending_calls = [] if turn.aborted else turn.pending_calls
+        errors = [(pending, pending.error or denial_text.TURN_REFUSED) for pending in pending_calls]
         self.owed = request.result_messages(
             [item for error in errors for item in request.error_result(*error)]
         )
-        if turn.objection:
-            self.owed.append(request.user_message(turn.objection))
+        if turn.rejection:
+            self.owed.append(request.user_message(turn.rejection))
         if not turn.aborted:
             self.hidden += self._reply.model_turn(turn)
-        elif text := "".join(passage.text for passage in turn.passages).strip():
+        elif text := "".join(text_block.text for text_block in turn.text_blocks).strip():
             # Its blocks are unfinished, and the provider knows none of their ids.
             self.owed.insert(0, request.assistant_message(text))
         self.hidden += self.owed
-        self._withheld += turn.proposals
-        self._shown += _shown_text(turn.passages) if shown else ""
+        self._withheld += turn.pending_calls
+        self._shown += _shown_text(turn.text_blocks) if shown else ""
 
-    async def save_unfinished(self, passages: list[Passage]) -> None:
+    async def save_unfinished(self, text_blocks: list[TextBlock]) -> None:
         """Files the hidden rounds, and the text that has followed them so far."""
-        text = self._shown + (_shown_text(passages) if self._reply.live else "")
+        text = self._shown + (_shown_text(text_blocks) if self._reply.live else "")
         await self._save(self._entry(None, text), self.owed)
 
     async def save_stopped(self, notice: str) -> None:
         """The last round was refused too, and `notice` is all that follows it."""
         final = [self._reply.request.assistant_message(notice)] if notice else []
-        await self._save(self._entry(final, self._shown + squeezed(notice)), self.owed + final)
+        await self._save(self._entry(final, self._shown + without_whitespace(notice)), self.owed + final)
 
     async def save_finished(self, turn: Turn, notice: str) -> None:
         request = self._reply.request
-        if turn.forked or not (self.hidden or turn.is_altered):
+        if turn.multi_choice or not (self.hidden or turn.is_altered):
             if request.resumed and request.resumed.owed:  # They have been delivered now.
                 await self._ledger.save(None, (), self._reply.threads([]), [])
             return
         answers = [
-            Answer(p.id, p.error is None, request.error_result(p, p.error or denial_text.NOT_RUN))
-            for p in turn.proposals
+            CallResult(p.id, p.error is None, request.error_result(p, p.error or denial_text.NOT_RUN))
+            for p in turn.pending_calls
         ]
         final = [request.assistant_message(notice)] if notice else self._reply.model_turn(turn)
-        entry = self._entry(final, self._shown + _shown_text(turn.passages) + squeezed(notice))
+        entry = self._entry(final, self._shown + _shown_text(turn.text_blocks) + without_whitespace(notice))
         entry.answers = answers
-        entry.calls = [
-            (proposal.id, proposal.call.tool, proposal.call.arguments) for proposal in turn.released
-        ]
-        self._withheld += [proposal for proposal in turn.proposals if proposal.error]
+        entry.calls = [(pending.id, pending.call.tool, pending.call.arguments) for pending in turn.released]
+        self._withheld += [pending for pending in turn.pending_calls if pending.error]
         await self._save(entry, [item for answer in answers if not answer.released for item in answer.items])
 
     def _entry(self, final: list[Json] | None, text: str) -> Entry:
@@ -90,5 +88,5 @@ class Views(Struct, eq=False):
         await self._ledger.save(entry, anchors, reply.threads(owed), self._withheld)
 
 
-def _shown_text(passages: list[Passage]) -> str:
-    return squeezed(passage.shown_text for passage in passages)
+def _shown_text(text_blocks: list[TextBlock]) -> str:
+    return without_whitespace(text_block.shown_text for text_block in text_blocks)

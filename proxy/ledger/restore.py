@@ -14,17 +14,17 @@ from typing import Any
 
 from policy.types import Call, Json
 from proxy.common.jsontext import dumps
-from proxy.dialects.history import Echo, Entry, Thread, is_random, squeezed
+from proxy.dialects.history import Echo, Entry, Thread, is_random, without_whitespace
 from proxy.dialects.request import Request, attachments
-from proxy.dialects.turn import Proposal
-from proxy.ledger.encrypted import Key, Vault, unseal
+from proxy.dialects.turn import PendingCall
+from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
 
 Calls = list[tuple[str, str, Json]]
 
 # An entry is written before its marks are released, so an echoed mark without one never gets one.
 # Histories come back on every turn, and this spares their marks a second look-up.
-_unfiled: set[int] = set()
-MAX_UNFILED = 70_000  # About 4 MB.
+_known_misses: set[int] = set()
+MAX_KNOWN_MISSES = 70_000  # About 4 MB.
 
 
 class Echoed:
@@ -42,7 +42,7 @@ class Echoed:
     def read(self) -> "Echoed":
         """Sets `text` and `calls`. Most echoes are dismissed by their anchors, without this."""
         parts = [part for item in self._items for part in self._request.parts_of(item, 0)]
-        self.text = squeezed([part.text for part in parts if part.kind == "text"])
+        self.text = without_whitespace([part.text for part in parts if part.kind == "text"])
         self.calls: Calls = [(p.call_id, p.call.tool, p.call.arguments) for p in parts if p.call]
         return self
 
@@ -74,18 +74,22 @@ def _same_call(echoed: tuple[str, str, Json], sent: tuple[str, str, Json]) -> bo
         both_text = isinstance(ours, str) and isinstance(theirs, str)
         return bool(
             ours == theirs
-            or (both_text and squeezed(ours).rpartition("&&")[2] == squeezed(theirs).rpartition("&&")[2])
+            or (
+                both_text
+                and without_whitespace(ours).rpartition("&&")[2]
+                == without_whitespace(theirs).rpartition("&&")[2]
+            )
         )
 
     shared = echoed[2].keys() & sent[2].keys()
     return echoed[:2] == sent[:2] and all(same(sent[2][key], echoed[2][key]) for key in shared)
 
 
-class Places:
+class PositionKeys:
     """The two keys of a turn without anchors: by all that it says, and by its position alone."""
 
-    def __init__(self, vault: Vault, request: Request, conversation: str) -> None:
-        self._vault, self._request, self._conversation = vault, request, conversation
+    def __init__(self, entries: EncryptedStore, request: Request, conversation: str) -> None:
+        self._entries, self._request, self._conversation = entries, request, conversation
         self._seen: Counter[tuple[str, ...]] = Counter()
 
     def keys(self, start: int, text: str, calls: Calls, *, count: bool = True) -> tuple[Key, Key]:
@@ -96,7 +100,7 @@ class Places:
         before = _gist(request, request.item(at)) if at >= 0 else ""
         said = _digest(json.dumps([text, calls], sort_keys=True).encode())
         exact, position = (
-            self._vault.key("turn", self._conversation, material, self._seen[material])
+            self._entries.key("turn", self._conversation, material, self._seen[material])
             for material in ((before, said), (before,))
         )
         if count:
@@ -108,7 +112,7 @@ def _gist(request: Request, item: Json) -> str:
     parts = list(request.parts_of(item, 0))
     answered = next((part.call_id for part in parts if part.call_id), "")
     others = attachments(item.get("content") or item.get("output"))
-    return _digest(dumps([squeezed(part.text for part in parts), answered, others]))
+    return _digest(dumps([without_whitespace(part.text for part in parts), answered, others]))
 
 
 def _digest(data: bytes) -> str:
@@ -118,8 +122,8 @@ def _digest(data: bytes) -> str:
 class Ledger:
     """The ledger as one request uses it."""
 
-    def __init__(self, vault: Vault, request: Request, conversation: str) -> None:
-        self._vault, self._request, self._conversation = vault, request, conversation
+    def __init__(self, entries: EncryptedStore, request: Request, conversation: str) -> None:
+        self._entries, self._request, self._conversation = entries, request, conversation
 
     def _echoes_at(self, positions: Iterable[int]) -> Iterator[Echoed]:
         """The turns with an item at one of these rising positions. The rest of the history stays unparsed."""
@@ -131,30 +135,32 @@ class Ledger:
                 end = echo.end
 
     @cached_property
-    def _places(self) -> tuple[Places, dict[Echoed, tuple[Key, Key]]]:
-        places = Places(self._vault, self._request, self._conversation)
+    def _places(self) -> tuple[PositionKeys, dict[Echoed, tuple[Key, Key]]]:
+        places = PositionKeys(self._entries, self._request, self._conversation)
         unanchored = [
             each.read() for each in self._echoes_at(_maybe_unanchored(self._request)) if not each.anchors
         ]
         return places, {each: places.keys(each.echo.start, each.text, each.calls) for each in unanchored}
 
     async def restore(self) -> None:
-        request, vault = self._request, self._vault
+        request, entries = self._request, self._entries
         if not (request.marks or request.thread):
             return
         anchors = request.anchors
         marks = [
-            mark for mark, tag in zip(anchors, _tags(vault, anchors), strict=True) if tag not in _unfiled
+            mark
+            for mark, tag in zip(anchors, _tags(entries, anchors), strict=True)
+            if tag not in _known_misses
         ]
-        by_anchor = vault.anchor_keys("turn", marks)
-        flag = vault.key("flag", self._conversation)
-        thread = [thread_key(vault, request.thread)] if request.thread else []
-        found = await vault.get([*by_anchor.values(), flag, *thread])
-        if len(_unfiled) > MAX_UNFILED:
-            _unfiled.clear()
-        _unfiled.update(_tags(vault, [mark for mark in marks if by_anchor.get(mark) not in found]))
+        by_anchor = entries.anchor_keys("turn", marks)
+        flag = entries.key("flag", self._conversation)
+        thread = [thread_key(entries, request.thread)] if request.thread else []
+        found = await entries.get([*by_anchor.values(), flag, *thread])
+        if len(_known_misses) > MAX_KNOWN_MISSES:
+            _known_misses.clear()
+        _known_misses.update(_tags(entries, [mark for mark in marks if by_anchor.get(mark) not in found]))
         if thread and thread[0] in found:
-            request.resumed = unseal(thread[0], found.pop(thread[0]), Thread)
+            request.resumed = decrypt(thread[0], found.pop(thread[0]), Thread)
         if not found:
             return
         filed = {mark: key for mark, key in by_anchor.items() if key in found}
@@ -164,10 +170,10 @@ class Ledger:
         }
         if flag in found:
             keyed |= self._places[1]
-            found |= await vault.get(key for keys in self._places[1].values() for key in keys)
+            found |= await entries.get(key for keys in self._places[1].values() for key in keys)
         for echoed in sorted(keyed, key=lambda each: each.echo.start):
             if key := next(filter(found.__contains__, keyed[echoed]), None):
-                self._put_back(echoed, unseal(key, found[key], Entry))
+                self._put_back(echoed, decrypt(key, found[key], Entry))
 
     def _put_back(self, echoed: Echoed, entry: Entry) -> None:
         restorations = self._request.restorations
@@ -196,25 +202,25 @@ class Ledger:
         entry: Entry | None,
         anchors: Iterable[str],
         threads: dict[str, Thread],
-        withheld: list[Proposal],
+        withheld: list[PendingCall],
     ) -> None:
-        vault = self._vault
-        rows: dict[Key, Any] = {thread_key(vault, name): thread for name, thread in threads.items()}
+        entries = self._entries
+        rows: dict[Key, Any] = {thread_key(entries, name): thread for name, thread in threads.items()}
         if entry:
             marks = [*anchors, *entry.closing_anchors[:1], *(call[0] for call in entry.calls[:1])]
-            _unfiled.difference_update(_tags(vault, marks))
-            keys = list(vault.anchor_keys("turn", marks).values())
+            _known_misses.difference_update(_tags(entries, marks))
+            keys = list(entries.anchor_keys("turn", marks).values())
             if entry.text or entry.calls:
                 keys += self._places[0].keys(self._request.length, entry.text, entry.calls, count=False)
-                rows[vault.key("flag", self._conversation)] = True
+                rows[entries.key("flag", self._conversation)] = True
             rows |= dict.fromkeys(keys, entry)
         if self._request.itemized:
-            rows |= {withheld_key(vault, proposal.id, proposal.call): True for proposal in withheld}
-        await vault.put(rows)
+            rows |= {withheld_key(entries, pending.id, pending.call): True for pending in withheld}
+        await entries.put(rows)
 
 
-def _tags(vault: Vault, marks: list[str]) -> Iterator[int]:
-    return map(hash, zip(repeat(vault.scope), marks))
+def _tags(entries: EncryptedStore, marks: list[str]) -> Iterator[int]:
+    return map(hash, zip(repeat(entries.scope), marks))
 
 
 def _maybe_unanchored(request: Request) -> list[int]:
@@ -226,12 +232,12 @@ def _maybe_unanchored(request: Request) -> list[int]:
     return [at for at, start in starts.items() if start not in anchored]
 
 
-def thread_key(vault: Vault, name: str) -> Key:
-    return vault.key("thread", name)
+def thread_key(entries: EncryptedStore, name: str) -> Key:
+    return entries.key("thread", name)
 
 
-def withheld_key(vault: Vault, call_id: str, call: Call) -> Key:
+def withheld_key(entries: EncryptedStore, call_id: str, call: Call) -> Key:
     """Its entry is an empty mark. Whoever may read the stored call must find it, under any subject or key."""
     if is_random(call_id):
         return blake2b(dumps(("withheld", call_id))).digest()
-    return vault.key("withheld", call_id, call.tool, call.arguments)
+    return entries.key("withheld", call_id, call.tool, call.arguments)

@@ -15,8 +15,8 @@ from policy.types import Call
 from proxy.common.jsontext import dumps, string
 from proxy.dialects.reply import Reply
 from proxy.dialects.request import Request
-from proxy.dialects.turn import Proposal
-from proxy.ledger.encrypted import Key, Vault, unseal
+from proxy.dialects.turn import PendingCall
+from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
 
 # Past either, the oldest writes are forgotten.
 MAX_WRITES = 256
@@ -35,21 +35,21 @@ class Writes(Struct):
 
 
 class Scripts:
-    def __init__(self, vault: Vault, request: Request) -> None:
-        self._vault, self._request = vault, request
+    def __init__(self, entries: EncryptedStore, request: Request) -> None:
+        self._entries, self._request = entries, request
         self._earlier: list[Write] = []
 
     async def recall(self) -> tuple[tuple[Call, ...], frozenset[int]]:
         """The earlier calls that wrote files, oldest first, and the positions of those that succeeded."""
         request = self._request
         keys = self._keys(filter(None, [request.thread]), request.anchors if request.has_references else ())
-        found = await self._vault.get(keys)
-        lists = (unseal(key, found[key], Writes).writes for key in keys if key in found)
+        found = await self._entries.get(keys)
+        lists = (decrypt(key, found[key], Writes).writes for key in keys if key in found)
         self._earlier = self._with_results(newest([write for writes in lists for write in writes]))
         stored = [(bytes.fromhex(write.key), write) for write in self._earlier]
-        found = await self._vault.get([key for key, _ in stored])
+        found = await self._entries.get([key for key, _ in stored])
         stored = [(key, write) for key, write in stored if key in found]
-        calls = tuple(unseal(key, found[key], Call) for key, _ in stored)
+        calls = tuple(decrypt(key, found[key], Call) for key, _ in stored)
         return calls, frozenset(at for at, (_, write) in enumerate(stored) if not write.may_have_failed)
 
     def _with_results(self, writes: list[Write]) -> list[Write]:
@@ -63,27 +63,27 @@ class Scripts:
             for write in writes
         ]
 
-    async def keep(self, writers: list[Proposal], reply: Reply) -> None:
+    async def keep(self, writers: list[PendingCall], reply: Reply) -> None:
         """`writers` are the released calls that write files."""
         if not (writers or self._earlier):
             return
         rows: dict[Key, Struct] = {}
         writes = list(self._earlier)
-        for proposal in writers:
-            rows[key := os.urandom(64)] = proposal.call
-            size = len(dumps(proposal.call.arguments))
-            writes.append(Write(key.hex(), size, may_have_failed=True, call_id=proposal.id))
+        for pending in writers:
+            rows[key := os.urandom(64)] = pending.call
+            size = len(dumps(pending.call.arguments))
+            writes.append(Write(key.hex(), size, may_have_failed=True, call_id=pending.id))
             rows |= dict.fromkeys(
-                self._keys((), [proposal.id, string(proposal.wire.get("id"))]), Writes(writes[-1:])
+                self._keys((), [pending.id, string(pending.wire.get("id"))]), Writes(writes[-1:])
             )
         rows |= dict.fromkeys(self._keys(reply.threads([]), ()), Writes(newest(writes)))
-        await self._vault.put(rows)
+        await self._entries.put(rows)
 
     def _keys(self, names: Iterable[str], item_ids: Iterable[str]) -> list[Key]:
-        vault = self._vault
+        entries = self._entries
         return [
-            *(vault.key("scripts of", name) for name in names),
-            *vault.anchor_keys("script", item_ids).values(),
+            *(entries.key("scripts of", name) for name in names),
+            *entries.anchor_keys("script", item_ids).values(),
         ]
 
 

@@ -50,7 +50,7 @@ class Pii(PatternDetector, kw_only=True):
             [each for kind, patterns in pii.PATTERNS.items() if kind in self.kinds for each in patterns]
         )
 
-    def objection(self, kinds: str) -> str:
+    def rejection(self, kinds: str) -> str:
         return f"It holds personal data: {kinds}."
 
     def substitute(self, kind: str, value: str, talk: Talk) -> str:
@@ -77,7 +77,7 @@ class Secrets(PatternDetector, kw_only=True):
     def needs_key(self) -> bool:
         return self.strategy == "redact"
 
-    def objection(self, kinds: str) -> str:
+    def rejection(self, kinds: str) -> str:
         return f"It holds a secret: {kinds}."
 
     def substitute(self, kind: str, value: str, talk: Talk) -> str:
@@ -124,7 +124,7 @@ class Regex(PatternDetector, kw_only=True):
         patterns = [Pattern(f"pattern {at}", flags + regex) for at, regex in enumerate(self.patterns, 1)]
         return Scanner(patterns, groups=False)
 
-    def objection(self, kinds: str) -> str:
+    def rejection(self, kinds: str) -> str:
         return f"It matches {kinds}."
 
     def substitute(self, kind: str, value: str, talk: Talk) -> str:

@@ -13,7 +13,7 @@ from proxy.common.jsontext import member
 from proxy.dialects.request import Place, Request, texts_in
 from proxy.processors.base import Abort
 from proxy.processors.placeholders import Placeholders, with_strings
-from proxy.processors.stage import AT_ONCE, INLINE_CHARACTERS, Breakdown, Outcome, Stage, Stopped
+from proxy.processors.stage import AT_ONCE, INLINE_CHARACTERS, Outcome, ProcessorFailure, Stage, Stopped
 
 INLINE_BODY_BYTES = 512 << 10  # Searching for known values is far quicker than scanning.
 BESIDE_THE_HISTORY = (("prediction",), ("prompt",))  # How the places of those texts start.
@@ -97,7 +97,7 @@ class Inputs:
         for at, outcome in zip(parts, await _outcomes(stage, parts), strict=False):
             if isinstance(outcome, Abort):
                 # A text that was blocked stays in the agent's history, and must not end the conversation.
-                if is_latest or parts[at].role == "system" or isinstance(outcome, Breakdown):
+                if is_latest or parts[at].role == "system" or isinstance(outcome, ProcessorFailure):
                     raise Stopped(stage, outcome)
                 self._rewrite(at, WITHHELD)
             elif outcome is not None and outcome != parts[at].text:
@@ -155,13 +155,13 @@ async def _outcomes(stage: Stage, parts: dict[int, Part]) -> list[Outcome]:
         waiting = list(parts.values())
         for at in range(0, len(waiting), AT_ONCE):
             outcomes += await stage.attempt_together(hook, waiting[at : at + AT_ONCE])
-            if any(isinstance(outcome, Breakdown) for outcome in outcomes[at:]):
+            if any(isinstance(outcome, ProcessorFailure) for outcome in outcomes[at:]):
                 break
         return outcomes
     for at, part in parts.items():
         stage.talk.placeholders.position = at
         outcomes.append(await stage.attempt(hook, part, size=len(part.text)))
-        if isinstance(outcomes[-1], Breakdown):
+        if isinstance(outcomes[-1], ProcessorFailure):
             break
         if (unbroken := unbroken + len(part.text)) > INLINE_CHARACTERS:
             unbroken = 0

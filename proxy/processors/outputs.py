@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from proxy.dialects.reply import Piece
-from proxy.dialects.turn import Passage, Text
+from proxy.dialects.turn import Text, TextBlock
 from proxy.processors.base import Abort, Per
 from proxy.processors.stage import Outcome, Stage, Stopped
 
@@ -99,20 +99,20 @@ def joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
     """The pieces of one network read, with each run of text as one. Other events may overtake held text."""
     run: list[Text] = []
     for piece in pieces:
-        if run and isinstance(piece, Text) and (piece.last or piece.passage is not run[0].passage):
-            yield Text(run[0].passage, "".join([each.text for each in run]))
+        if run and isinstance(piece, Text) and (piece.last or piece.text_block is not run[0].text_block):
+            yield Text(run[0].text_block, "".join([each.text for each in run]))
             run = []
         if isinstance(piece, Text) and not piece.last:
             run.append(piece)
         else:
             yield piece
     if run:
-        yield Text(run[0].passage, "".join([each.text for each in run]))
+        yield Text(run[0].text_block, "".join([each.text for each in run]))
 
 
-async def process_whole(stages: Sequence[Stage], passages: Sequence[Passage]) -> None:
+async def process_whole(stages: Sequence[Stage], text_blocks: Sequence[TextBlock]) -> None:
     """Sets what the agent is shown of one reply. Raises Stopped."""
-    texts = [passage.text for passage in passages]
+    texts = [text_block.text for text_block in text_blocks]
     for stage in stages:
         if stage.processor.per == "reply" and "output" in stage.hooks and len(texts) > 1:
             whole = "\n\n".join(texts)
@@ -120,5 +120,5 @@ async def process_whole(stages: Sequence[Stage], passages: Sequence[Passage]) ->
                 texts = [passed, *[""] * (len(texts) - 1)]
         else:
             texts = [await Link(stage).feed(text, True) for text in texts]
-    for passage, text in zip(passages, texts, strict=True):
-        passage.shown = [text]
+    for text_block, text in zip(text_blocks, texts, strict=True):
+        text_block.shown = [text]

@@ -10,10 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from policy.types import Call, Context, Decision, Mode, Verdict
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.dialects.reply import Piece
 from proxy.dialects.request import Request
-from proxy.dialects.turn import Passage, Proposal, Text, Turn
+from proxy.dialects.turn import PendingCall, Text, TextBlock, Turn
 from proxy.judging import denial_text
 from proxy.judging.decider import Review
 from proxy.processors.base import Abort, Side
@@ -21,13 +21,13 @@ from proxy.processors.inputs import Inputs
 from proxy.processors.loading import processors_of
 from proxy.processors.outputs import Chain, joined, process_whole
 from proxy.processors.placeholders import Placeholders, text_in, with_strings
-from proxy.processors.stage import Breakdown, Services, Stage, Stopped
+from proxy.processors.stage import ProcessorFailure, Services, Stage, Stopped
 from proxy.processors.talk import Talk
 from proxy.store import StoreUnavailable
 from proxy.store.placeholder_key import placeholder_key
 
 if TYPE_CHECKING:
-    from proxy.judging.context import Scene
+    from proxy.judging.context import RequestContext
 
 
 class Stop(Struct, frozen=True):
@@ -38,9 +38,9 @@ class Stop(Struct, frozen=True):
     may_retry: bool = False
     decision: str = ""  # Its id in the log.
 
-    def failure(self) -> Failure:
+    def failure(self) -> ProxyError:
         """For a caller that has no use for a sentence."""
-        return Failure(400, "callgate_blocked", self.notice.removeprefix("callgate "))
+        return ProxyError(400, "callgate_blocked", self.notice.removeprefix("callgate "))
 
 
 class Pipeline:
@@ -50,18 +50,16 @@ class Pipeline:
     may_wait = False  # Checking live text can take a while.
     _stages: Sequence[Stage] = ()
 
-    def __init__(self, services: Services, scene: "Scene", request: Request) -> None:
+    def __init__(self, services: Services, ctx: "RequestContext", request: Request) -> None:
         self.request = request
-        if not scene.policy.processors:
+        if not ctx.policy.processors:
             return
-        self._services, self._scene = services, scene
+        self._services, self._ctx = services, ctx
         self._placeholders = Placeholders()
         self._inputs = Inputs(request, self._placeholders)
         self._stages = [
-            Stage(
-                processor, Talk(scene, self._inputs, self._placeholders, services.upstreams), services, scene
-            )
-            for processor in processors_of(scene.policy)
+            Stage(processor, Talk(ctx, self._inputs, self._placeholders, services.upstreams), services, ctx)
+            for processor in processors_of(ctx.policy)
         ]
         for stage in self._stages:
             if stage.is_passive:
@@ -72,7 +70,7 @@ class Pipeline:
         self._outputs = self._with("output", "filter")
         self._for_asides = [stage for stage in self._outputs if stage.processor.reads_asides]
         self._goes_by_chunks = any(stage.processor.per == "chunk" for stage in self._outputs)
-        self._chains: dict[Passage, Chain] = {}
+        self._chains: dict[TextBlock, Chain] = {}
         self.reads_text = bool(self._outputs)
         self.holds_text = any(map(_holds_text, self._outputs))
         self.may_wait = not all(stage.processor.inline or stage.is_detached for stage in self._outputs)
@@ -85,14 +83,14 @@ class Pipeline:
         if self._uses_placeholders:
             # One team cannot use the proxy to test guesses at another's placeholders.
             key = await placeholder_key(self._services.store.db)
-            team = self._scene.caller.team.encode(errors="replace")
+            team = self._ctx.caller.team.encode(errors="replace")
             self._placeholders.key = blake2b(team, key=key).digest()
         if stages := self._with("request", "input"):
             try:
                 await self._inputs.process(stages)
             except Stopped as stopped:
                 await self._abort("input", stopped)
-        if self._scene.mode is Mode.ENFORCE:
+        if self._ctx.mode is Mode.ENFORCE:
             self.request.rewrites |= self._inputs.rewrites
             added = [each for stage in stages if not stage.is_passive for each in stage.talk.instructions]
             # Only the agent's prompt is replaced: a team's entry must not remove the organisation's.
@@ -110,13 +108,13 @@ class Pipeline:
             stage.talk.state, stage.talk.has_enough = {}, False
         stop, self.stop = self.stop, None
         if stop:
-            turn.objection = stop.told
+            turn.rejection = stop.told
         elif self._uses_placeholders:
-            self._reveal(turn.proposals)
+            self._reveal(turn.pending_calls)
         return stop
 
     def close(self, turns: Sequence[Turn]) -> None:
-        if self._stages and self._scene.mode is Mode.OBSERVE:
+        if self._stages and self._ctx.mode is Mode.OBSERVE:
             self._services.in_background(self._rehearse(turns))
         elif self._stages:
             self._report()  # Of a round that broke off.
@@ -129,9 +127,11 @@ class Pipeline:
         """What may be said of live text now. Nothing, once `stop` is set."""
         if self.stop:
             return ""
-        if piece.passage not in self._chains:
-            self._chains[piece.passage] = Chain(self._for_asides if piece.passage.aside else self._outputs)
-        chain = self._chains.pop(piece.passage) if piece.last else self._chains[piece.passage]
+        if piece.text_block not in self._chains:
+            self._chains[piece.text_block] = Chain(
+                self._for_asides if piece.text_block.aside else self._outputs
+            )
+        chain = self._chains.pop(piece.text_block) if piece.last else self._chains[piece.text_block]
         try:
             text = await chain.feed(piece.text, piece.last)
         except Stopped as stopped:
@@ -147,14 +147,16 @@ class Pipeline:
         return min(dues) if dues and not self.stop else None
 
     def nudges(self) -> list[Text]:
-        return [Text(passage, "") for passage in self._chains]
+        return [Text(text_block, "") for text_block in self._chains]
 
     async def _check_held(self, turn: Turn) -> None:
         """Sets what is shown of text that was not live, or sets `stop`."""
         try:
             for aside in turn.asides:
                 await process_whole(self._for_asides, [aside])
-            for reply in [[passage] for passage in turn.passages] if turn.forked else [turn.passages]:
+            for reply in (
+                [[text_block] for text_block in turn.text_blocks] if turn.multi_choice else [turn.text_blocks]
+            ):
                 await process_whole(self._outputs, reply)
         except Stopped as stopped:
             await self._abort("output", stopped)
@@ -168,10 +170,10 @@ class Pipeline:
 
     async def _abort(self, side: Side, stopped: Stopped) -> None:
         stage, abort = stopped.stage, stopped.abort
-        may_retry = side == "output" and stage.processor.retry and not isinstance(abort, Breakdown)
+        may_retry = side == "output" and stage.processor.retry and not isinstance(abort, ProcessorFailure)
         record = stage.record_of(side, abort, "retry" if may_retry else "abort")
         told = denial_text.reply_withheld(stage.explanation(abort)) if side == "output" else ""
-        if self._scene.mode is Mode.ENFORCE:
+        if self._ctx.mode is Mode.ENFORCE:
             record.told = told
         what = "request" if side == "input" else "reply"
         notice = denial_text.blocked(what, stage.reason(abort), stage.processor.id, record.id)
@@ -183,24 +185,24 @@ class Pipeline:
         for stage in self._outputs:
             stage.report("output")
 
-    def _reveal(self, proposals: Sequence[Proposal]) -> None:
+    def _reveal(self, pending_calls: Sequence[PendingCall]) -> None:
         """Puts real values into calls. The log and the ledger get the `original`, with its placeholders."""
-        for proposal in proposals:
-            call, placeholders = proposal.call, self._placeholders
+        for pending in pending_calls:
+            call, placeholders = pending.call, self._placeholders
             text = text_in(call.arguments)
             # A value that the model wrote out itself is filed too, or its echo would be concealed.
             if placeholders.named_in(text) or placeholders.conceal(text) != text:
-                proposal.original = Call(call.tool, with_strings(call.arguments, placeholders.conceal))
-                proposal.call = Call(call.tool, with_strings(call.arguments, placeholders.reveal))
+                pending.original = Call(call.tool, with_strings(call.arguments, placeholders.conceal))
+                pending.call = Call(call.tool, with_strings(call.arguments, placeholders.reveal))
 
     @property
     def reviewer(self) -> Review | None:
         """For the gate."""
-        return self._review if self._stages and self._scene.mode is Mode.ENFORCE else None
+        return self._review if self._stages and self._ctx.mode is Mode.ENFORCE else None
 
-    async def _review(self, proposal: Proposal, decision: Decision, context: Context) -> Decision:
+    async def _review(self, pending: PendingCall, decision: Decision, context: Context) -> Decision:
         """Tightens the rules' decision on a call, and never loosens it."""
-        call = proposal.original or proposal.call
+        call = pending.original or pending.call
         text = text_in(call.arguments)
         if self._uses_placeholders:
             if decision.verdict is not Verdict.DENY and (lost := self._placeholders.lost_in(text)):
@@ -230,8 +232,8 @@ class Pipeline:
             await self.check_request()
             for turn in () if self.stop else turns:
                 stop = await self.check(turn, was_live=False)
-                for proposal, stage in () if stop else product(turn.proposals, self._with("call")):
-                    await _check_detached(stage, proposal.original or proposal.call)
+                for pending, stage in () if stop else product(turn.pending_calls, self._with("call")):
+                    await _check_detached(stage, pending.original or pending.call)
 
 
 def _holds_text(stage: Stage) -> bool:
@@ -246,7 +248,7 @@ async def _check_detached(stage: Stage, call: Call) -> None:
 
 def _tightened(decision: Decision, stage: Stage, abort: Abort) -> Decision:
     reason = stage.explanation(abort)
-    if isinstance(abort, Breakdown):
+    if isinstance(abort, ProcessorFailure):
         stage.talk.warn(f"{abort.reason} {abort.detail}")
     elif approver := getattr(stage.processor, "approver", None):
         if decision.verdict is Verdict.ASK:

@@ -25,7 +25,7 @@ class Detector(Processor, kw_only=True):
     strategy: Literal["redact", "block", "warn"] = "redact"  # type: ignore[assignment]
     timeout: Seconds = 60  # A long list of phone numbers takes seconds.
 
-    def objection(self, kinds: str) -> str:
+    def rejection(self, kinds: str) -> str:
         raise NotImplementedError
 
     def substitute(self, kind: str, value: str, talk: Talk) -> str:
@@ -34,7 +34,7 @@ class Detector(Processor, kw_only=True):
     def edits(self, text: str, spans: Sequence[Span], talk: Talk) -> list[Span]:
         """The spans, each with its new text in place of its kind. Raises Abort unless set to redact."""
         if spans and self.strategy != "redact":
-            raise Abort(self.objection(", ".join(dict.fromkeys(span.kind for span in spans))))
+            raise Abort(self.rejection(", ".join(dict.fromkeys(span.kind for span in spans))))
         talk.found.update(span.kind for span in spans)
         return [Span(start, end, self.substitute(kind, text[start:end], talk)) for start, end, kind in spans]
 

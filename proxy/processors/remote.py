@@ -40,7 +40,7 @@ class Remote(Processor, kw_only=True):
         if self.api_key_env and not os.environ.get(self.api_key_env, "").strip():
             raise ValueError('"api_key_env" must name an environment variable that is set')
 
-    async def objection(self, what: str, text: str, talk: Talk) -> tuple[str, ...]:
+    async def rejection(self, what: str, text: str, talk: Talk) -> tuple[str, ...]:
         """The arguments of an Abort, or none."""
         raise NotImplementedError
 
@@ -77,7 +77,7 @@ class Remote(Processor, kw_only=True):
         if len(starts) > MAX_PIECES:
             raise ValueError(f"the text is over the limit of {MAX_PIECES * (PIECE - OVERLAP):,} characters")
         for start in starts:
-            if answer := await self.objection(what, text[start : start + PIECE], talk):
+            if answer := await self.rejection(what, text[start : start + PIECE], talk):
                 return answer
         return ()
 
@@ -89,7 +89,7 @@ class Moderation(Remote, kw_only=True):
     categories: tuple[str, ...] = ()
     threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
 
-    async def objection(self, what: str, text: str, talk: Talk) -> tuple[str, ...]:
+    async def rejection(self, what: str, text: str, talk: Talk) -> tuple[str, ...]:
         answer = await self.post(
             "/moderations", {"input": text} | ({"model": self.model} if self.model else {}), talk
         )
@@ -146,7 +146,7 @@ class Judge(Remote, kw_only=True):
             if answer := await self._ask("tool call", text, talk):
                 raise Abort(*answer)
 
-    async def objection(self, what: str, text: str, talk: Talk) -> tuple[str, ...]:
+    async def rejection(self, what: str, text: str, talk: Talk) -> tuple[str, ...]:
         fence = f"====={secrets.token_hex(8)}====="  # The text cannot close a fence that it cannot guess.
         material = f"{fence}\n{text}\n{fence}"
         if what in ("reply", "tool call"):

@@ -15,7 +15,7 @@ from proxy.processors.talk import Talk
 from proxy.store import Record
 
 if TYPE_CHECKING:
-    from proxy.judging.context import Scene
+    from proxy.judging.context import RequestContext
     from proxy.judging.gate import Gate
     from proxy.store import Store
     from proxy.transport.upstream import Upstreams
@@ -40,18 +40,18 @@ class Services(Protocol):
     def in_background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]": ...
 
 
-class Breakdown(Abort):
+class ProcessorFailure(Abort):
     """The processor failed or ran out of time."""
 
 
 class Stage:
-    def __init__(self, processor: Processor, talk: Talk, services: Services, scene: "Scene") -> None:
+    def __init__(self, processor: Processor, talk: Talk, services: Services, ctx: "RequestContext") -> None:
         self.processor, self.talk, self.hooks = processor, talk, processor.hooks
         self.rule = f"callgate.processor.{processor.id}"
         self.spawn = services.in_background
         self.is_detached = processor.background or processor.mode is Mode.OBSERVE  # Nothing waits for it.
         self.is_passive = self.is_detached or processor.strategy == "warn"  # It changes no text.
-        self._gate, self._scene = services.gate, scene
+        self._gate, self._ctx = services.gate, ctx
 
     def apart(self) -> "Stage":
         """A copy with notes of its own, for work in the background."""
@@ -108,18 +108,18 @@ class Stage:
         if self.processor.fail_open:
             self.talk.warn(f"The check failed, and is set to fail open. {cause}")
             return None
-        return Breakdown(f"The check {'timed out' if timed_out else 'failed'}.", cause)
+        return ProcessorFailure(f"The check {'timed out' if timed_out else 'failed'}.", cause)
 
     def reason(self, abort: Abort) -> str:
         """For the agent."""
-        return abort.reason if isinstance(abort, Breakdown) else self.processor.message or abort.reason
+        return abort.reason if isinstance(abort, ProcessorFailure) else self.processor.message or abort.reason
 
     def explanation(self, abort: Abort) -> str:
         """For the model."""
-        return f"{self.reason(abort)} {'' if isinstance(abort, Breakdown) else abort.detail}".strip()
+        return f"{self.reason(abort)} {'' if isinstance(abort, ProcessorFailure) else abort.detail}".strip()
 
     def record_of(self, side: Side, abort: Abort, action: str = "abort", call: Call | None = None) -> Record:
-        action = "failure" if isinstance(abort, Breakdown) else action
+        action = "failure" if isinstance(abort, ProcessorFailure) else action
         return self._record(side, action, f"{self.reason(abort)} {abort.detail}".strip(), Verdict.DENY, call)
 
     def report(self, side: Side, abort: Outcome = None, call: Call | None = None) -> None:
@@ -136,7 +136,7 @@ class Stage:
         talk.warnings.clear()
 
     def _record(self, side: Side, action: str, reason: str, verdict: Verdict, call: Call | None) -> Record:
-        record = self._scene.record(kind="processor", rule=self.rule, verdict=verdict, reason=reason)
+        record = self._ctx.record(kind="processor", rule=self.rule, verdict=verdict, reason=reason)
         record.detail = {"on": side, "action": action}
         if call:
             record.tool, record.arguments = call.tool, call.arguments

@@ -81,7 +81,7 @@ class SystemPrompt(Detector, kw_only=True):
         added = [text for text, _ in talk.request.instructions]
         return Redactor(self, _prompt("\n".join(own + added), self.words))
 
-    def objection(self, kinds: str) -> str:
+    def rejection(self, kinds: str) -> str:
         return "It repeats the system prompt."
 
     def substitute(self, kind: str, value: str, talk: Talk) -> str:

@@ -11,7 +11,7 @@ from proxy.common.jsontext import dumps, loads
 from proxy.processors.placeholders import Placeholders
 
 if TYPE_CHECKING:
-    from proxy.judging.context import Scene
+    from proxy.judging.context import RequestContext
     from proxy.processors.inputs import Inputs
     from proxy.transport.upstream import Upstreams
 
@@ -21,10 +21,10 @@ MAX_WARNINGS = 20  # Kept for one entry of the log.
 
 class Talk:
     def __init__(
-        self, scene: "Scene", inputs: "Inputs", placeholders: Placeholders, upstreams: "Upstreams"
+        self, ctx: "RequestContext", inputs: "Inputs", placeholders: Placeholders, upstreams: "Upstreams"
     ) -> None:
-        self.context = scene.context  # The agent, team, subject and workspace.
-        self.policy = scene.policy
+        self.context = ctx.policy_context  # The agent, team, subject and workspace.
+        self.policy = ctx.policy
         self.request = inputs.request
         self.placeholders = placeholders
         self.state: dict[str, Any] = {}  # The processor's own, until the model is asked again.

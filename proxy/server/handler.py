@@ -7,30 +7,30 @@ from collections.abc import Awaitable, Callable
 from aiohttp import hdrs, web
 
 from policy.types import Mode
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.common.jsontext import dumps
 from proxy.exchange.failures import failure_from
 from proxy.exchange.loop import Exchange
 from proxy.exchange.services import Services
-from proxy.identity.principal import Badge
+from proxy.identity.principal import Principal
 from proxy.judging.context import session_in
-from proxy.ledger.encrypted import Vault
+from proxy.ledger.encrypted import EncryptedStore
 from proxy.server import health
 from proxy.server.evaluate import evaluate
 from proxy.server.identity_setup import Identity
 from proxy.server.listings import own_entries
-from proxy.server.open_exchanges import Streams
+from proxy.server.open_exchanges import OpenExchanges
 from proxy.server.passthrough import relay, tokens_in
 from proxy.server.refusals import Refusals
-from proxy.server.stored_responses import Stored
-from proxy.tenancy.target import GuardedTarget
+from proxy.server.stored_responses import StoredResponses
+from proxy.tenancy.target import TenantTarget
 from proxy.tenancy.tenant import calls_a_model
-from proxy.transport.downstream_writer import Outlet
+from proxy.transport.downstream_writer import DownstreamWriter
 from proxy.transport.origin_check import refuse_web_pages
 from proxy.transport.routes import Kind, Route, Router
 from proxy.transport.side_routes import could_start_turn, is_upload
 from proxy.transport.upstream import VIA, Target
-from proxy.transport.upstream_reader import Provider, patience
+from proxy.transport.upstream_reader import UpstreamReader, idle_timeout
 
 Handler = Callable[[web.BaseRequest, Route], Awaitable[web.StreamResponse]]
 
@@ -40,9 +40,9 @@ _BULK_UPLOAD = re.compile(r"files|uploads/[^/]+/parts|skills(/[^/]+/versions)?")
 class Server:
     def __init__(self, services: Services, identity: Identity) -> None:
         self.services, self.policies, self._settings = services, services.policies, services.settings
-        self.door, self._access, self._usage = identity
+        self.authenticator, self._access, self._usage = identity
         self._router = Router(services.settings)
-        self.streams = Streams(services, identity)
+        self.exchanges = OpenExchanges(services, identity)
         self.serve_agent: Handler = self._serve_agent  # Tracing wraps it.
         self.origin = self.console = ""
         self.refusals = Refusals(services)
@@ -54,7 +54,7 @@ class Server:
         if route.name in health.ROUTES and not route.prefix:
             try:
                 return await health.answer(request, route.name, self.services, self.is_draining)
-            except Failure as failure:
+            except ProxyError as failure:
                 return error_response(route, failure)
         self.requests_open += 1
         try:
@@ -70,94 +70,105 @@ class Server:
         return response
 
     async def _serve_agent(self, request: web.BaseRequest, route: Route) -> web.StreamResponse:
-        badge = None
+        principal = None
         try:
             refuse_web_pages(request.headers, self._settings)
-            badge = await self.door.admit(request)
+            principal = await self.authenticator.authenticate(request)
             if route.name == "evaluate" and not route.prefix:
-                return await evaluate(request, badge, self.door, self.services)
-            return await self._proxy(request, route, badge)
+                return await evaluate(request, principal, self.authenticator, self.services)
+            return await self._proxy(request, route, principal)
         except ConnectionError:  # The agent has left.
             return web.Response(status=499)
         except Exception as error:  # noqa: BLE001 - the agent gets its API's error, whatever the cause
             failure = failure_from(error)
-            self.refusals.note(failure, route, badge.caller if badge else None)
+            self.refusals.note(failure, route, principal.caller if principal else None)
             if request.writer.output_size and request.transport:
                 request.transport.close()  # A response has begun, and must not look whole.
             return error_response(route, failure)
 
-    async def _proxy(self, request: web.BaseRequest, route: Route, badge: Badge) -> web.StreamResponse:
+    async def _proxy(
+        self, request: web.BaseRequest, route: Route, principal: Principal
+    ) -> web.StreamResponse:
         headers, services = request.headers, self.services
         if hdrs.VIA in headers and VIA in ",".join(headers.getall(hdrs.VIA)):
-            raise Failure(508, "upstream_loop", "the upstream points back at this proxy. Check --upstream")
+            raise ProxyError(508, "upstream_loop", "the upstream points back at this proxy. Check --upstream")
         if "websocket" in headers.get(hdrs.UPGRADE, "").lower():  # Only 426 makes Codex use HTTP at once.
-            raise Failure(426, "websocket", "WebSockets are not judged, and so are refused. Use HTTP")
+            raise ProxyError(426, "websocket", "WebSockets are not judged, and so are refused. Use HTTP")
         if route.kind is Kind.MALFORMED:
-            raise Failure(400, "invalid_path", "the path has a dot segment or a character that no route has")
-        target = await self._access.target(request.method, route, headers, badge)
+            raise ProxyError(
+                400, "invalid_path", "the path has a dot segment or a character that no route has"
+            )
+        target = await self._access.target(request.method, route, headers, principal)
         if not target.holds_key:
             services.upstreams.check_credentials(route, target, has_body=request.body_exists)
         if route.kind in (Kind.JUDGED, Kind.HISTORY):
-            return await self._exchange(request, route, badge, target)
-        scene = services.scene(badge.caller, session_in(headers))
-        if route.kind is Kind.PASSED or scene.mode is Mode.OBSERVE:
-            return await self._pass(request, route, badge, target)
+            return await self._exchange(request, route, principal, target)
+        ctx = services.request_context(principal.caller, session_in(headers))
+        if route.kind is Kind.PASSED or ctx.mode is Mode.OBSERVE:
+            return await self._pass(request, route, principal, target)
         if route.kind is Kind.STORED:
             body, _ = await self._read(request, target)
-            stored = Stored(Vault(services.store, scene.caller), scene, target)
-            async with patience(self._settings.provider_timeout):
+            stored = StoredResponses(EncryptedStore(services.store, ctx.caller), ctx, target)
+            async with idle_timeout(self._settings.provider_timeout):
                 return await stored.serve(request, route, body)
         if route.kind is Kind.UNJUDGED:
             raise _refusal(request, route, "could deliver a tool call that is not judged")
         if route.kind is Kind.UNKNOWN and target.holds_key:
             raise _refusal(request, route, "is not a route for which this proxy lends its provider key")
-        return await self._pass_unless_turn(request, route, badge, target)
+        return await self._pass_unless_turn(request, route, principal, target)
 
     async def _pass_unless_turn(
-        self, request: web.BaseRequest, route: Route, badge: Badge, target: Target
+        self, request: web.BaseRequest, route: Route, principal: Principal, target: Target
     ) -> web.StreamResponse:
         content_type = request.headers.get(hdrs.CONTENT_TYPE, "")
         if not request.body_exists or is_upload(content_type):
-            return await self._pass(request, route, badge, target)
+            return await self._pass(request, route, principal, target)
         body, plain = await self._read(request, target)
         if could_start_turn(plain, content_type, may_hold_items=route.kind is Kind.CONVERSATION):
             raise _refusal(request, route, "could start a model turn whose tool calls are not judged")
-        return await self._pass(request, route, badge, target, body)
+        return await self._pass(request, route, principal, target, body)
 
     async def _exchange(
-        self, request: web.BaseRequest, route: Route, badge: Badge, target: Target
+        self, request: web.BaseRequest, route: Route, principal: Principal, target: Target
     ) -> web.StreamResponse:
         body, plain = await self._read(request, target)
         received, asked = time.monotonic(), route.dialect.request(plain)
-        if isinstance(target, GuardedTarget):
+        if isinstance(target, TenantTarget):
             target.asked = asked
         # Without keys, `user` is mostly a session's id, which would split the ledger.
-        if badge.secrets and asked.user:
-            badge = self.door.acting_for(badge, asked.user, badge.caller.subject.groups)
-        scene = self.services.scene(badge.caller, session_in(request.headers), asked)
+        if principal.secrets and asked.user:
+            principal = self.authenticator.acting_for(principal, asked.user, principal.caller.subject.groups)
+        ctx = self.services.request_context(principal.caller, session_in(request.headers), asked)
         if route.kind is Kind.JUDGED:
-            return await self.streams.run(request, route.dialect, scene, badge, target, body, received)
-        exchange = Exchange(self.services, scene, route.dialect, Provider(target, body), Outlet(request))
+            return await self.exchanges.run(request, route.dialect, ctx, principal, target, body, received)
+        exchange = Exchange(
+            self.services, ctx, route.dialect, UpstreamReader(target, body), DownstreamWriter(request)
+        )
         if (restored := await exchange.prepare()) is not None:
             target.headers.popall("Content-Encoding", None)
-        if route.name.endswith("compact") and scene.mode is Mode.ENFORCE:  # Its output is a history.
-            stored = Stored(Vault(self.services.store, scene.caller), scene, target)
-            async with patience(self._settings.provider_timeout):
+        if route.name.endswith("compact") and ctx.mode is Mode.ENFORCE:  # Its output is a history.
+            stored = StoredResponses(EncryptedStore(self.services.store, ctx.caller), ctx, target)
+            async with idle_timeout(self._settings.provider_timeout):
                 return await stored.relay("POST", restored or body)
         return await relay(request, target, self._settings.provider_timeout, restored or body)
 
     async def _pass(
-        self, request: web.BaseRequest, route: Route, badge: Badge, target: Target, body: bytes | None = None
+        self,
+        request: web.BaseRequest,
+        route: Route,
+        principal: Principal,
+        target: Target,
+        body: bytes | None = None,
     ) -> web.StreamResponse:
         self.requests_passed += 1
-        if not isinstance(target, GuardedTarget):
+        if not isinstance(target, TenantTarget):
             return await relay(request, target, self._settings.provider_timeout, body)
         if request.method == "GET" and target.is_filtered_list:
-            async with patience(self._settings.provider_timeout):
+            async with idle_timeout(self._settings.provider_timeout):
                 return await own_entries(target)
         if body is None and not _BULK_UPLOAD.fullmatch(route.name):
             body, _ = await self._read(request, target)
-        caller = badge.caller
+        caller = principal.caller
 
         def count(tail: bytes) -> None:
             if caller.agent and calls_a_model(route):
@@ -177,12 +188,14 @@ class Server:
         return plain, plain
 
 
-def _refusal(request: web.BaseRequest, route: Route, why: str) -> Failure:
+def _refusal(request: web.BaseRequest, route: Route, why: str) -> ProxyError:
     mend = f"{route.advice} The setting pass_routes lets it through unjudged"
-    return Failure(403, "unjudged_route", f"{request.method} {request.path} {why}, so it is refused.{mend}")
+    return ProxyError(
+        403, "unjudged_route", f"{request.method} {request.path} {why}, so it is refused.{mend}"
+    )
 
 
-def error_response(route: Route, failure: Failure) -> web.Response:
+def error_response(route: Route, failure: ProxyError) -> web.Response:
     headers = {"Content-Type": "application/json", "X-Should-Retry": str(failure.retry).lower()}
     if failure.status == 401:
         headers["WWW-Authenticate"] = "Bearer"

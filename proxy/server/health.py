@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from proxy.common.addresses import is_loopback
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.exchange.services import Services
 from proxy.store import StoreLost, StoreUnavailable
 from proxy.transport.origin_check import refuse_web_pages
@@ -19,7 +19,7 @@ async def answer(request: web.BaseRequest, name: str, services: Services, is_dra
     if is_loopback(services.settings.host):
         refuse_web_pages(request.headers, services.settings)
     if request.method not in ("GET", "HEAD"):
-        raise Failure(405, "method_not_allowed", f"/{name} takes GET")
+        raise ProxyError(405, "method_not_allowed", f"/{name} takes GET")
     if name == "metrics":
         kind = "text/plain; version=0.0.4; charset=utf-8"
         return web.Response(body=await services.metrics.scrape(), headers={"Content-Type": kind})

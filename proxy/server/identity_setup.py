@@ -12,8 +12,8 @@ from proxy.common.addresses import is_loopback
 from proxy.common.caller import CREDENTIAL_PARAMETERS
 from proxy.common.errors import StartupError
 from proxy.exchange.services import Services
-from proxy.identity.authenticator import Door
-from proxy.identity.key_cache import Roster
+from proxy.identity.authenticator import Authenticator
+from proxy.identity.key_cache import KeyCache
 from proxy.settings import Settings
 from proxy.store import StoreUnavailable
 from proxy.store.keys import Keys, unlisted
@@ -28,7 +28,7 @@ logger = logging.getLogger("callgate")
 
 
 class Identity(NamedTuple):
-    door: Door
+    authenticator: Authenticator
     access: Access
     usage: Usage
 
@@ -43,27 +43,29 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
         issuers = Issuers(settings, services.upstreams)
         services.in_background(issuers.watch())
     keys = await Keys.open(store)
-    roster, usage = Roster(keys), await Usage.open(store)
+    key_cache, usage = KeyCache(keys), await Usage.open(store)
     if not is_private:
         await keys.list_teams(settings.teams)
     if settings.teams:
         services.in_background(_report_unlisted_teams(settings, keys))
-    services.gate.before_release.append(roster.check_afresh)
-    door = Door(settings.identity, settings.teams, roster, issuers, usage, is_private=is_private)
-    await roster.refresh()
+    services.gate.before_release.append(key_cache.check_afresh)
+    authenticator = Authenticator(
+        settings.identity, settings.teams, key_cache, issuers, usage, is_private=is_private
+    )
+    await key_cache.refresh()
     urls = map(URL, settings.upstream_urls)
     is_in_a_url = any(url.password or url.query.keys() & CREDENTIAL_PARAMETERS for url in urls)
-    if (provider_keys.any or is_in_a_url) and not (door.is_guarded or is_loopback(settings.host)):
+    if (provider_keys.any or is_in_a_url) and not (authenticator.is_guarded or is_loopback(settings.host)):
         raise StartupError(
             f"this proxy holds a provider key, which anyone who reaches {settings.host} could use. "
             "First mint an agent key (`callgate keys mint NAME`), name an issuer, or set identity.required"
         )
     owners = await Owners.open(store)
     access = Access(settings.teams, provider_keys, owners, services.upstreams, services.in_background)
-    for chore in roster.watch(), provider_keys.watch(), _keep_flushing(usage):
+    for chore in key_cache.watch(), provider_keys.watch(), _keep_flushing(usage):
         services.in_background(chore)
-    yield Identity(door, access, usage)
-    if not roster.is_stale:
+    yield Identity(authenticator, access, usage)
+    if not key_cache.is_stale:
         with suppress(StoreUnavailable):
             await usage.flush()
 

@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from proxy.common.addresses import bind, reaches
-from proxy.common.errors import Failure, StartupError
+from proxy.common.errors import ProxyError, StartupError
 from proxy.server.handler import Server
 from proxy.settings import Settings
 from proxy.transport.tls import server_context
@@ -21,7 +21,7 @@ from proxy.transport.upstream import MAX_HEADER_BYTES
 
 BACKLOG = 4096
 MAX_URL_BYTES = 16 << 10  # Routes are cached by it.
-LAST_WORDS_SECONDS = 2  # For the final bytes of responses to leave.
+FLUSH_GRACE_SECONDS = 2  # For the final bytes of responses to leave.
 
 logger = logging.getLogger("callgate")
 # A request that is not HTTP gets its 400. aiohttp would also log the faulty line, which may hold a key.
@@ -70,7 +70,7 @@ async def accepting(server: Server, listener: socket.socket) -> AsyncIterator[No
         max_line_size=MAX_URL_BYTES,
         max_field_size=MAX_HEADER_BYTES,
     )
-    runner = web.ServerRunner(protocol, shutdown_timeout=LAST_WORDS_SECONDS / 2)  # aiohttp waits twice.
+    runner = web.ServerRunner(protocol, shutdown_timeout=FLUSH_GRACE_SECONDS / 2)  # aiohttp waits twice.
     await runner.setup()
     try:
         scheme, port = "https" if tls else "http", listener.getsockname()[1]
@@ -91,4 +91,4 @@ async def _drain(server: Server, seconds: float) -> None:
         logger.info("waiting up to %g s for open requests: %d", seconds, server.requests_open)
     while server.requests_open and time.monotonic() < deadline and not server.is_hurried:
         await asyncio.sleep(0.02)
-    server.streams.end_all(Failure(503, "shutting_down", "this proxy is shutting down. Try again"))
+    server.exchanges.end_all(ProxyError(503, "shutting_down", "this proxy is shutting down. Try again"))

@@ -3,17 +3,17 @@
 from aiohttp import web
 
 from policy.types import Json
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.common.jsontext import dumps, member, objects, string
 from proxy.server.stored_responses import fetch_object
-from proxy.tenancy.target import GuardedTarget
+from proxy.tenancy.target import TenantTarget
 from proxy.transport.upstream_reader import ProviderRefusal
 
 MAX_PAGES = 200  # Of the provider's, for one of ours.
 _CURSORS = ("after", "after_id", "before", "before_id", "page")
 
 
-async def own_entries(target: GuardedTarget) -> web.Response:
+async def own_entries(target: TenantTarget) -> web.Response:
     """A page may come out short, but never empty while more follow: the SDKs would stop there."""
     for _ in range(MAX_PAGES):
         try:
@@ -34,7 +34,7 @@ async def own_entries(target: GuardedTarget) -> web.Response:
         cursor = _next_cursor(target, page, ids)
         target.url = target.url.without_query_params(*_CURSORS).update_query(cursor)
     message = f"{MAX_PAGES} pages of this list hold nothing of this team's. Ask with a larger `limit`"
-    raise Failure(400, "list_too_long", message)
+    raise ProxyError(400, "list_too_long", message)
 
 
 def _is_public(entry: Json) -> bool:
@@ -42,7 +42,7 @@ def _is_public(entry: Json) -> bool:
     return "anthropic" in (entry.get("source"), member(entry.get("source"), "type"))
 
 
-def _next_cursor(target: GuardedTarget, page: Json, ids: list[str]) -> dict[str, str]:
+def _next_cursor(target: TenantTarget, page: Json, ids: list[str]) -> dict[str, str]:
     if token := string(page.get("next_page")):
         return {"page": token}
     suffix, query = "_id" if target.route.vendor == "anthropic" else "", target.url.query

@@ -7,50 +7,54 @@ from collections.abc import Callable
 from aiohttp import web
 from msgspec import Struct
 
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.dialects import Dialect
 from proxy.dialects.turn import Turn, tokens_of
 from proxy.exchange.loop import Exchange
 from proxy.exchange.services import Services
-from proxy.identity.principal import Badge
-from proxy.judging.context import Scene
+from proxy.identity.principal import Principal
+from proxy.judging.context import RequestContext
 from proxy.server.identity_setup import Identity
 from proxy.store import StoreUnavailable
-from proxy.transport.downstream_writer import Outlet
+from proxy.transport.downstream_writer import DownstreamWriter
 from proxy.transport.upstream import Target
-from proxy.transport.upstream_reader import Provider
+from proxy.transport.upstream_reader import UpstreamReader
 
 RECHECK_SECONDS = 0.25
 
 
 class _Stream(Struct, eq=False):
-    outlet: Outlet
-    provider: Provider
-    badge: Badge
+    downstream: DownstreamWriter
+    provider: UpstreamReader
+    principal: Principal
     task: "asyncio.Task[object] | None"
-    failure: Failure | None = None
+    failure: ProxyError | None = None
 
 
-class Streams:
+class OpenExchanges:
     def __init__(self, services: Services, identity: Identity) -> None:
         self._services, self._metrics = services, services.metrics
-        self._door, self._usage = identity.door, identity.usage
+        self._authenticator, self._usage = identity.authenticator, identity.usage
         self._open: set[_Stream] = set()
         self.judged = self.judged_with_tools = 0  # Requests whose reply was read.
-        self.listeners: list[Callable[[Scene, list[Turn]], None]] = []  # Hear of each exchange at its end.
+        self.listeners: list[
+            Callable[[RequestContext, list[Turn]], None]
+        ] = []  # Hear of each exchange at its end.
 
     async def run(
         self,
         request: web.BaseRequest,
         dialect: Dialect,
-        scene: Scene,
-        badge: Badge,
+        ctx: RequestContext,
+        principal: Principal,
         target: Target,
         body: bytes,
         received: float,
     ) -> web.StreamResponse:
-        stream = _Stream(Outlet(request), Provider(target, body), badge, asyncio.current_task())
-        exchange = Exchange(self._services, scene, dialect, stream.provider, stream.outlet)
+        stream = _Stream(
+            DownstreamWriter(request), UpstreamReader(target, body), principal, asyncio.current_task()
+        )
+        exchange = Exchange(self._services, ctx, dialect, stream.provider, stream.downstream)
         self._open.add(stream)
         try:
             return await exchange.run()
@@ -61,26 +65,24 @@ class Streams:
         finally:
             self._open.discard(stream)
             if exchange.turns:
-                self._count(exchange, scene, target.first_sent and target.first_sent - received)
+                self._count(exchange, ctx, target.first_sent and target.first_sent - received)
 
-    def _count(self, exchange: Exchange, scene: Scene, time_to_send: float) -> None:
-        now, metrics, caller = time.monotonic(), self._metrics, scene.caller
+    def _count(self, exchange: Exchange, ctx: RequestContext, time_to_send: float) -> None:
+        now, metrics, caller = time.monotonic(), self._metrics, ctx.caller
         rounds, turns = exchange.rounds, exchange.turns
         self.judged += 1
         self.judged_with_tools += exchange.request.offers_tools
         if time_to_send:
-            metrics.time(
-                "added_latency_seconds", time_to_send + max(now - rounds.read_until - scene.waited, 0)
-            )
+            metrics.time("added_latency_seconds", time_to_send + max(now - rounds.read_until - ctx.waited, 0))
         if rounds.held_since:
             metrics.time("hold_seconds", now - rounds.held_since)
         metrics.spend(caller.team, turns)
         if caller.agent:
             self._usage.count(caller.team, caller.agent, tokens_of(turns))
         for listener in self.listeners:
-            listener(scene, turns)
+            listener(ctx, turns)
 
-    def end_all(self, failure: Failure) -> None:
+    def end_all(self, failure: ProxyError) -> None:
         for stream in self._open:
             _end(stream, failure)
 
@@ -92,7 +94,7 @@ class Streams:
         while True:
             await asyncio.sleep(step)
             for stream in self._open:
-                stream.outlet.tick(step, interval - step)
+                stream.downstream.tick(step, interval - step)
                 stream.provider.tick(step, timeout)
 
     async def keep_checking(self) -> None:
@@ -100,22 +102,22 @@ class Streams:
         policies, checked, passed = self._services.policies, (0, 0), set[_Stream]()
         while True:
             await asyncio.sleep(RECHECK_SECONDS)
-            if (changes := (self._door.changes, policies.changes)) != checked:
+            if (changes := (self._authenticator.changes, policies.changes)) != checked:
                 checked, passed = changes, set()
             passed &= self._open
             for stream in self._open - passed:  # New ones too: a change may have come while they were read.
                 try:
-                    await self._door.recheck(stream.badge)
-                    policies.admit(stream.badge.caller)
+                    await self._authenticator.recheck(stream.principal)
+                    policies.admit(stream.principal.caller)
                     passed.add(stream)
                 except StoreUnavailable:
                     break
-                except Failure as failure:
+                except ProxyError as failure:
                     if stream in self._open:
                         _end(stream, failure)
 
 
-def _end(stream: _Stream, failure: Failure) -> None:
+def _end(stream: _Stream, failure: ProxyError) -> None:
     if stream.task and not stream.failure:
         stream.failure = failure
         stream.task.cancel()

@@ -9,7 +9,7 @@ from aiohttp import web
 from proxy.store import StoreUnavailable
 from proxy.transport.request_body import invite_body
 from proxy.transport.upstream import Target
-from proxy.transport.upstream_reader import headers_of, patience, refuse_upgrade
+from proxy.transport.upstream_reader import headers_of, idle_timeout, refuse_upgrade
 
 TAIL_BYTES = 4096
 _TOKENS = re.compile(rb'"(input|output|prompt|completion)_tokens": *(\d{1,12})')
@@ -30,7 +30,7 @@ async def relay(
         invite_body(request)
         if request.content_length is not None:
             target.headers["Content-Length"] = str(request.content_length)
-    async with patience(timeout) as set_waiting:
+    async with idle_timeout(timeout) as set_waiting:
         data = _upload(request, set_waiting) if body is None and request.body_exists else body
         answer = await target.send(request.method, data, auto_decompress=False)
         refuse_upgrade(answer)

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from proxy.common.caller import Caller
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.exchange.services import Services
 from proxy.store import Record
 from proxy.transport.routes import Route
@@ -23,7 +23,7 @@ class Refusals:
         self._logged: Counter[str] = Counter()  # In that minute.
         self._unlogged: Counter[str] = Counter()  # Since the last record of each code.
 
-    def note(self, failure: Failure, route: Route, caller: Caller | None) -> None:
+    def note(self, failure: ProxyError, route: Route, caller: Caller | None) -> None:
         code, reason = failure.code, str(failure).removeprefix("callgate: ")[:MAX_REASON]
         self._services.metrics.count("refusals", code)
         self.counts[code] += 1

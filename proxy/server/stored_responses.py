@@ -5,22 +5,22 @@ from contextlib import suppress
 from aiohttp import web
 
 from policy.types import Json, Verdict
-from proxy.common.errors import Failure, unreadable
-from proxy.common.jsontext import dumps, loads_marked, objects
+from proxy.common.errors import ProxyError, unreadable
+from proxy.common.jsontext import dumps, loads_flagging_duplicates, objects
 from proxy.dialects.history import Thread
 from proxy.dialects.responses.items import call_id_of, is_result, nature, read_call
-from proxy.judging.context import Scene
+from proxy.judging.context import RequestContext
 from proxy.judging.decider import decide
-from proxy.ledger.encrypted import Vault, unseal
+from proxy.ledger.encrypted import EncryptedStore, decrypt
 from proxy.ledger.restore import thread_key, withheld_key
 from proxy.transport.routes import Route
 from proxy.transport.upstream import Target
-from proxy.transport.upstream_reader import Provider, ProviderRefusal
+from proxy.transport.upstream_reader import ProviderRefusal, UpstreamReader
 
 
-class Stored:
-    def __init__(self, vault: Vault, scene: Scene, target: Target) -> None:
-        self._vault, self._scene, self._target = vault, scene, target
+class StoredResponses:
+    def __init__(self, entries: EncryptedStore, ctx: RequestContext, target: Target) -> None:
+        self._entries, self._ctx, self._target = entries, ctx, target
 
     async def serve(self, request: web.BaseRequest, route: Route, body: bytes) -> web.Response:
         if (
@@ -28,7 +28,7 @@ class Stored:
             or "starting_after" in request.query
         ):
             message = "a resumed stream is refused: it would replay denied calls. Retrieve the response whole"
-            raise Failure(400, "unsupported_request", message)
+            raise ProxyError(400, "unsupported_request", message)
         collection, name, *rest = route.name.split("/")
         thread = await self._thread(name) if collection == "responses" and not rest else None
         url = self._target.url
@@ -56,7 +56,7 @@ class Stored:
                 response.body = dumps({**document, "output": thread.output})
                 return response
         if "type" in document and not await self._visible([document]):
-            raise Failure(404, "not_found", "this item is a call that was not released")
+            raise ProxyError(404, "not_found", "this item is a call that was not released")
         for key in ("output", "data"):
             if "type" not in document and isinstance(document.get(key), list):
                 document[key] = await self._visible(objects(document[key]))
@@ -64,19 +64,19 @@ class Stored:
         return response
 
     async def _thread(self, name: str) -> Thread | None:
-        key = thread_key(self._vault, name)
-        found = await self._vault.get([key])
-        return unseal(key, found[key], Thread) if found else None
+        key = thread_key(self._entries, name)
+        found = await self._entries.get([key])
+        return decrypt(key, found[key], Thread) if found else None
 
     async def _visible(self, items: list[Json]) -> list[Json]:
         """The ledger knows what was withheld. Policy covers what was stored some other way."""
         calls = [(item, *read_call(item)) for item in items if nature(item) in ("call", "unknown")]
-        keys = [withheld_key(self._vault, call_id_of(item), call) for item, call, _ in calls]
-        withheld = await self._vault.get(keys)
+        keys = [withheld_key(self._entries, call_id_of(item), call) for item, call, _ in calls]
+        withheld = await self._entries.get(keys)
         answered = {call_id_of(item) for item in items if is_result(item)}
-        scene, hidden = self._scene, set[int]()
+        ctx, hidden = self._ctx, set[int]()
         for (item, call, fault), key in zip(calls, keys, strict=True):
-            verdict = (await decide(scene, call, scene.context, len(dumps(call.arguments)))).verdict
+            verdict = (await decide(ctx, call, ctx.policy_context, len(dumps(call.arguments)))).verdict
             unapproved = verdict is Verdict.ASK and call_id_of(item) not in answered
             if fault or key in withheld or verdict is Verdict.DENY or unapproved:
                 hidden.add(id(item))
@@ -87,10 +87,10 @@ class Stored:
 
 
 async def fetch_object(target: Target, method: str, body: bytes) -> tuple[Json, web.Response]:
-    provider = Provider(target, body, method=method)
+    provider = UpstreamReader(target, body, method=method)
     try:
         answer = await provider.read_rest(await provider.ask())
-        document = loads_marked(answer.decode() or "{}")
+        document = loads_flagging_duplicates(answer.decode() or "{}")
         if not isinstance(document, dict):
             raise ValueError("it is not an object")
         return document, web.Response(headers=provider.headers())

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from proxy.dialects.turn import Turn, tokens_of
-from proxy.judging.context import Scene
+from proxy.judging.context import RequestContext
 from proxy.server.handler import Server
 from proxy.store import Record
 from proxy.store.database import storable
@@ -29,7 +29,7 @@ async def traced(server: Server) -> AsyncIterator[None]:
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     server.serve_agent = _in_spans(server.serve_agent, provider.get_tracer("callgate"))
     server.services.gate.listeners.append(_add_decision)
-    server.streams.listeners.append(_add_exchange)
+    server.exchanges.listeners.append(_add_exchange)
     try:
         yield
     finally:
@@ -61,15 +61,15 @@ def _add_decision(record: Record) -> None:
         trace.get_current_span().add_event("callgate.decision", attributes)
 
 
-def _add_exchange(scene: Scene, turns: list[Turn]) -> None:
+def _add_exchange(ctx: RequestContext, turns: list[Turn]) -> None:
     span = trace.get_current_span()
     span.set_attributes(
         {
-            "callgate.agent": scene.caller.agent,
-            "callgate.team": scene.caller.team,
-            "callgate.mode": str(scene.mode),
+            "callgate.agent": ctx.caller.agent,
+            "callgate.team": ctx.caller.team,
+            "callgate.mode": str(ctx.mode),
             "callgate.rounds": len(turns),
-            "gen_ai.request.model": scene.request.model[:200] if scene.request else "",
+            "gen_ai.request.model": ctx.request.model[:200] if ctx.request else "",
         }
     )
     if tokens := tokens_of(turns):

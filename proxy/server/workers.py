@@ -23,7 +23,7 @@ _SIGNALS = signal.SIGINT, signal.SIGTERM
 logger = logging.getLogger("callgate")
 
 
-class Seat(Struct, frozen=True):
+class WorkerContext(Struct, frozen=True):
     """What one serving process is given."""
 
     listener: socket.socket
@@ -33,10 +33,10 @@ class Seat(Struct, frozen=True):
     started: int | None = None  # A pipe to write to once it serves.
 
 
-def take_seat(settings: Settings) -> Seat:
+def start_workers(settings: Settings) -> WorkerContext:
     """Returns in each worker. A parent stays in here until they have all ended, and then exits."""
     if settings.workers == 1:
-        return Seat(listen(settings, settings.port))
+        return WorkerContext(listen(settings, settings.port))
     if sys.platform == "win32":
         raise StartupError("--workers needs Linux or macOS")
     return _Parent(settings).run()
@@ -64,20 +64,20 @@ class _Parent:
         self._due = dict.fromkeys(range(1, settings.workers), 0.0)  # When to start each of the others.
         self._is_stopping = self._has_failed = False
 
-    def run(self) -> Seat:
+    def run(self) -> WorkerContext:
         for number in _SIGNALS:
             signal.signal(number, self._stop)
         waiting, started = os.pipe()
-        if seat := self._start(0, started):
-            return seat
+        if worker_context := self._start(0, started):
+            return worker_context
         os.close(started)
         if not os.read(waiting, 1):  # One worker alone says what is wrong with the set-up.
             self._stop()
         while self._running or not self._is_stopping:
             for worker in [worker for worker, due in self._due.items() if due <= time.monotonic()]:
                 del self._due[worker]
-                if seat := self._start(worker):
-                    return seat
+                if worker_context := self._start(worker):
+                    return worker_context
             time.sleep(POLL_SECONDS)
             while self._running and (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] in self._running:  # As a container's first process, this one inherits orphans.
@@ -95,7 +95,7 @@ class _Parent:
             self._listeners[worker].close()
         logger.error("worker %d ended with status %d, and is replaced", pid, status)
 
-    def _start(self, worker: int, started: int | None = None) -> Seat | None:
+    def _start(self, worker: int, started: int | None = None) -> WorkerContext | None:
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # `_stop` must not run between these steps.
         try:
             if self._is_stopping:
@@ -113,7 +113,7 @@ class _Parent:
         own = self._listeners[worker]
         for listener in set(self._listeners) - {own}:
             listener.close()
-        return Seat(own, worker == 0, self._folder, self._lifeline, started)
+        return WorkerContext(own, worker == 0, self._folder, self._lifeline, started)
 
     def _stop(self, *_: object) -> None:
         if not self._is_stopping:

@@ -41,7 +41,7 @@ DEFAULTS = LogSettings()
 class Store:
     def __init__(self, db: Database, settings: LogSettings, journal: Journal | None = None) -> None:
         self.db = db
-        self.ledger = ledger.Ledger(db)
+        self.ledger = ledger.LedgerTable(db)
         self.log = Log(db, settings, journal)
         self.search = Search(db)
         self.stats = rollups.Stats(db)
@@ -62,7 +62,7 @@ class Store:
         return store
 
     @classmethod
-    async def visit(cls, url: str | None = None, *, create: bool = False) -> "Store":
+    async def connect(cls, url: str | None = None, *, create: bool = False) -> "Store":
         """For a command, which does not know the proxy's settings and so leaves the upkeep to it."""
         store = cls(await _connect(url, create), DEFAULTS)
         with suppress(StoreUnavailable):  # An auditor may have the right to read only.

@@ -65,7 +65,7 @@ class CannotAnswer(Exception):
     """The message tells the approver why."""
 
 
-class Answer(Struct, frozen=True):
+class ApprovalResult(Struct, frozen=True):
     request: str  # The id of the decision that opened the request.
     approved: bool
     login: str
@@ -73,7 +73,7 @@ class Answer(Struct, frozen=True):
 
 
 class RefusedBefore(CannotAnswer):
-    def __init__(self, refusal: Answer) -> None:
+    def __init__(self, refusal: ApprovalResult) -> None:
         super().__init__(f"{refusal.login} has refused this call{refusal.words and ': '}{refusal.words}")
         self.login = refusal.login
 
@@ -110,34 +110,34 @@ class Approvals:
         await self._log.commit([ask])
         return await self._db.write(work, idempotent=True)
 
-    async def spend(self, call: str, team: str | None = None) -> Answer | None:
+    async def spend(self, call: str, team: str | None = None) -> ApprovalResult | None:
         """Uses up an approval of the call with this fingerprint. Of any number of takers, one gets it."""
         if team is None:
             return await self._spend(call, "true")
         return await self._spend(call, f"{_TEAM} = $3", label(team))
 
-    async def _spend(self, call: str, condition: str, *more: str) -> Answer | None:
+    async def _spend(self, call: str, condition: str, *more: str) -> ApprovalResult | None:
         usable = f"SELECT id FROM approvals WHERE fingerprint = $1 AND {_FRESH} AND {condition} LIMIT 1"
         values = call, time.time(), *more
 
-        async def work(transaction: Transaction) -> Answer | None:
+        async def work(transaction: Transaction) -> ApprovalResult | None:
             await transaction.lock(call)
             rows = await transaction.fetch(
                 f"UPDATE approvals SET state = 'spent' WHERE id IN ({usable}) RETURNING id, login, words",
                 *values,
             )
-            return Answer(rows[0][0], True, rows[0][1], rows[0][2]) if rows else None
+            return ApprovalResult(rows[0][0], True, rows[0][1], rows[0][2]) if rows else None
 
         return await self._db.write(work) if await self._db.fetch(usable, *values) else None
 
-    async def wait(self, request: str, seconds: float) -> Answer | None:
+    async def wait(self, request: str, seconds: float) -> ApprovalResult | None:
         """Waits for a request's answer, and spends it if it is an approval. None if none came for us."""
         deadline = time.monotonic() + seconds
         select = "SELECT state, fingerprint, login, words FROM approvals WHERE id = $1"
         while rows := await self._db.fetch(select, request):
             state, call, login, words = rows[0]
             if state == "refused":
-                return Answer(request, False, login, words)
+                return ApprovalResult(request, False, login, words)
             # The change of policy that closed a request may not have reached this process yet.
             if state not in ("pending", "closed"):
                 return await self._spend(call, "id = $3", request)
@@ -196,7 +196,7 @@ class Approvals:
             if state == "closed":
                 raise CannotAnswer(f"a change of policy has settled decision {decision}; it needs no answer")
             if state == "refused" and approve and answerer not in (login, despite):
-                raise RefusedBefore(Answer(request, False, answerer, said))
+                raise RefusedBefore(ApprovalResult(request, False, answerer, said))
             if state == "spent":
                 raise CannotAnswer(f"decision {decision} was approved before, and its call has been released")
             await transaction.fetch(

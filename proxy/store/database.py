@@ -19,7 +19,7 @@ Row = Any  # Unpacks and indexes like a tuple.
 Work = Callable[["Transaction"], Coroutine[Any, Any, T]]
 Migration = list[str | Work[None]]  # Single SQL statements and functions, run in order.
 
-PATIENCE = 5.0  # Seconds to wait for a store that is locked or down.
+TIMEOUT_SECONDS = 5.0  # Seconds to wait for a store that is locked or down.
 DELETE_BATCH = 2000  # Rows per transaction when pruning, so that other writers get their turn.
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")

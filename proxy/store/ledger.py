@@ -27,7 +27,7 @@ def _expiry() -> float:
     return time.time() + LIFETIME + DAY  # A use within a day of the last one is not written down.
 
 
-class Ledger:
+class LedgerTable:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._used: set[bytes] = set()

@@ -9,7 +9,7 @@ from pathlib import Path
 from proxy.settings.log import LogSettings
 from proxy.store import clock, retention
 from proxy.store.database import Database, StoreLost, StoreUnavailable
-from proxy.store.ledger import Ledger
+from proxy.store.ledger import LedgerTable
 from proxy.store.log import Log
 from proxy.store.sqlite import Sqlite
 
@@ -44,7 +44,7 @@ async def _repeat(chore: Callable[[], Awaitable[None]], delay: float, interval: 
 
 
 class Upkeep:
-    def __init__(self, db: Database, ledger: Ledger, log: Log, settings: LogSettings) -> None:
+    def __init__(self, db: Database, ledger: LedgerTable, log: Log, settings: LogSettings) -> None:
         self._db, self._ledger, self._log, self._settings = db, ledger, log, settings
         self._key_file = Path(settings.signing_key) if settings.signing_key else own_key_file(db)
         self._tasks: list[asyncio.Task[None]] = []

@@ -14,7 +14,7 @@ import asyncpg
 
 from proxy.settings.paths import state_dir
 from proxy.store.database import (
-    PATIENCE,
+    TIMEOUT_SECONDS,
     Database,
     MissingTable,
     Row,
@@ -117,7 +117,7 @@ class Postgres(Database):
         )
 
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
-        return await self._persist(lambda session: session.fetch(sql, *values), PATIENCE)
+        return await self._persist(lambda session: session.fetch(sql, *values), TIMEOUT_SECONDS)
 
     async def scan(self, sql: str, *values: Any) -> list[Row]:
         async def planned_afresh(session: _Transaction) -> list[Row]:
@@ -142,7 +142,7 @@ class Postgres(Database):
                 raise self._unavailable(error) from None
             return result
 
-        return await self._persist(transact, SLOW_PATIENCE if slow else PATIENCE)
+        return await self._persist(transact, SLOW_PATIENCE if slow else TIMEOUT_SECONDS)
 
     async def check(self) -> None:
         [(encoding,)] = await self.fetch("SHOW server_encoding")
@@ -157,7 +157,7 @@ class Postgres(Database):
 
     async def close(self) -> None:
         with suppress(TimeoutError):  # A cancelled close terminates the connections.
-            await asyncio.wait_for(self._pool.close(), PATIENCE)
+            await asyncio.wait_for(self._pool.close(), TIMEOUT_SECONDS)
 
     async def _persist(self, job: Callable[[_Transaction], Awaitable[T]], patience: float) -> T:
         started = time.monotonic()
@@ -166,7 +166,7 @@ class Postgres(Database):
                 async with asyncio.timeout(started + patience - time.monotonic()) as timeout:
                     return await self._attempt(job, timeout, patience)
             except _PASSING as error:
-                if time.monotonic() + 2 * RETRY_PAUSE > started + PATIENCE:
+                if time.monotonic() + 2 * RETRY_PAUSE > started + TIMEOUT_SECONDS:
                     raise self._unavailable(error) from None
             except asyncpg.PostgresError as error:
                 raise self._unavailable(error) from None

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from proxy.store.database import (
-    PATIENCE,
+    TIMEOUT_SECONDS,
     Database,
     MissingTable,
     Row,
@@ -154,7 +154,7 @@ class Sqlite(Database):
         self._check_files()
 
     async def purge(self) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not await self._submit(self._writer, _empty_wal):
             if time.monotonic() > deadline:
                 raise StoreUnavailable(f"the store {self.name} is too busy to empty its write-ahead log")
@@ -184,7 +184,7 @@ class Sqlite(Database):
 
     def _rescue_wal(self) -> None:
         """Its rows belong to the file that is open. Left behind, they would be lost or damage a new one."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         connection = vars(self._thread).get("connection")  # A new one would open the wrong file.
         with suppress(sqlite3.Error):
             while connection and not _empty_wal(connection) and time.monotonic() < deadline:
@@ -196,7 +196,9 @@ class Sqlite(Database):
         return connection
 
     async def _submit(self, threads: ThreadPoolExecutor, job: Callable[[sqlite3.Connection], T]) -> T:
-        deadline = time.monotonic() + PATIENCE  # Counted from now, or queued jobs would each wait in turn.
+        deadline = (
+            time.monotonic() + TIMEOUT_SECONDS
+        )  # Counted from now, or queued jobs would each wait in turn.
         return await asyncio.get_running_loop().run_in_executor(threads, self._persist, job, deadline)
 
     def _persist(self, job: Callable[[sqlite3.Connection], T], deadline: float) -> T:

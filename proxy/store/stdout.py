@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from proxy.common.jsontext import to_json
-from proxy.store.database import PATIENCE
+from proxy.store.database import TIMEOUT_SECONDS
 
 if sys.platform != "win32":
     import fcntl
@@ -42,7 +42,7 @@ class JsonLines:
 
     def close(self) -> None:
         self._closing.set()
-        self._thread.join(PATIENCE)
+        self._thread.join(TIMEOUT_SECONDS)
 
     def _run(self) -> None:
         try:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from proxy.common.caller import credential_in
-from proxy.common.errors import Failure
-from proxy.identity.principal import Badge, unauthorized
+from proxy.common.errors import ProxyError
+from proxy.identity.principal import Principal, unauthorized
 from proxy.settings.identity import TeamSettings
 from proxy.store.owners import Owners
 from proxy.tenancy.provider_keys import ProviderKeys
-from proxy.tenancy.target import Background, GuardedTarget
+from proxy.tenancy.target import Background, TenantTarget
 from proxy.tenancy.tenant import Tenant
 from proxy.transport.routes import Route
 from proxy.transport.upstream import Target, Upstreams
@@ -28,20 +28,22 @@ class Access:
         self._teams, self._keys, self._owners, self._upstreams = teams, keys, owners, upstreams
         self._in_background = in_background
 
-    async def target(self, method: str, route: Route, headers: Mapping[str, str], badge: Badge) -> Target:
+    async def target(
+        self, method: str, route: Route, headers: Mapping[str, str], principal: Principal
+    ) -> Target:
         upstreams = self._upstreams
-        if badge.is_stranger and not badge.caller.credential:
+        if principal.is_anonymous and not principal.caller.credential:
             raise unauthorized("send an agent key, or else a provider key of your own")
-        if badge.is_stranger or not (badge.secrets or self._keys.any):
+        if principal.is_anonymous or not (principal.secrets or self._keys.any):
             return upstreams.target(route, headers)
-        caller, upstream = badge.caller, upstreams.choice(route)
+        caller, upstream = principal.caller, upstreams.choice(route)
         key = self._keys.find(caller.team, upstream.names)
-        is_fenced = key and badge.secrets  # Without agent keys there are no teams to keep apart.
-        tenant = Tenant(caller, self._teams.get(caller.team, _NO_TEAM), self._owners if is_fenced else None)
+        is_isolated = key and principal.secrets  # Without agent keys there are no teams to keep apart.
+        tenant = Tenant(caller, self._teams.get(caller.team, _NO_TEAM), self._owners if is_isolated else None)
         await tenant.check_route(method, route)
         plain = upstreams.target(route, headers, own_login=not key)
-        target = GuardedTarget(plain, route, tenant, badge.secrets, key, self._in_background)
-        if badge.secrets and not (key or upstream.url or credential_in(target.headers)):
+        target = TenantTarget(plain, route, tenant, principal.secrets, key, self._in_background)
+        if principal.secrets and not (key or upstream.url or credential_in(target.headers)):
             message = f'this proxy holds no provider key for "{route.vendor}" (the setting provider_keys)'
-            raise Failure(500, "no_provider_key", message, retry=False)
+            raise ProxyError(500, "no_provider_key", message, retry=False)
         return target

@@ -11,7 +11,7 @@ from proxy.tenancy.referenced_ids import ITEM
 _BRANCHES = ("response", "message", "output", "item", "content", "content_block", "delta", "choices")
 
 
-class Made(Struct):
+class CreatedIds(Struct):
     lasting: set[str] = field(default_factory=set)
     transient: set[str] = field(default_factory=set)  # Responses and their items.
 

@@ -8,8 +8,8 @@ from policy.types import Json
 from proxy.common.jsontext import loads
 from proxy.dialects.sse import EventReader
 from proxy.store import StoreUnavailable
-from proxy.tenancy.created_ids import Made
-from proxy.tenancy.referenced_ids import Mentions
+from proxy.tenancy.created_ids import CreatedIds
+from proxy.tenancy.referenced_ids import ReferencedIds
 from proxy.tenancy.tenant import COLLECTION, Tenant
 from proxy.transport.routes import Kind, Route
 
@@ -19,14 +19,14 @@ _FILE_MARKS = re.compile(rb'"(?:file_id"|video_id"|audio"|container)|' + _LAST_E
 _MARKS = re.compile(rb'"(?:id"|file_id"|message_stop")')
 _ANYTHING = re.compile(b"")
 
-Reader = Callable[[Made, Json], None]
+Reader = Callable[[CreatedIds, Json], None]
 
 
-class Harvest:
+class OwnershipRecorder:
     def __init__(self, tenant: Tenant, readers: list[Reader], marks: re.Pattern[bytes]) -> None:
         """Only a document or event with one of the `marks` in it is parsed."""
         self._tenant, self._readers, self._is_marked = tenant, readers, marks.search
-        self._made = Made()
+        self._created = CreatedIds()
         self._events: EventReader | None = None
         self._is_between_events = True
         self._has_ended = False
@@ -34,7 +34,7 @@ class Harvest:
 
     @property
     def has_unclaimed(self) -> bool:
-        return bool(self._made.lasting or self._made.transient)
+        return bool(self._created.lasting or self._created.transient)
 
     def feed(self, chunk: bytes, is_last: bool) -> bool:
         """Whether it is time to `claim`."""
@@ -61,11 +61,11 @@ class Harvest:
         with suppress(ValueError, RecursionError):  # The loop says what is wrong with such a reply.
             if isinstance(document := loads(data), dict):
                 for reader in self._readers:
-                    reader(self._made, document)
+                    reader(self._created, document)
 
     async def claim(self) -> None:
-        await self._tenant.claim(self._made)
-        self._made = Made()
+        await self._tenant.claim(self._created)
+        self._created = CreatedIds()
 
     async def claim_rest(self) -> None:
         """For a stream that was cut. The agent may have kept ids from its start."""
@@ -73,14 +73,18 @@ class Harvest:
             await self.claim()
 
 
-def harvest_for(method: str, route: Route, mentions: Mentions, tenant: Tenant) -> Harvest | None:
+def recorder_for(
+    method: str, route: Route, referenced: ReferencedIds, tenant: Tenant
+) -> OwnershipRecorder | None:
     if route.kind is Kind.JUDGED:
-        is_kept = mentions.has_thread or (route.api == "responses" and mentions.is_stored)
-        readers: list[Reader] = [Made.add_response] * is_kept + [Made.add_files] * mentions.may_make_files
-        return Harvest(tenant, readers, _MARKS if is_kept else _FILE_MARKS) if readers else None
+        is_kept = referenced.has_thread or (route.api == "responses" and referenced.is_stored)
+        readers: list[Reader] = [CreatedIds.add_response] * is_kept + [
+            CreatedIds.add_files
+        ] * referenced.may_make_files
+        return OwnershipRecorder(tenant, readers, _MARKS if is_kept else _FILE_MARKS) if readers else None
     found = COLLECTION.fullmatch(route.name)
     if not found or found["name"] == "responses":
         return None
     makes = method == "POST" and (not found["id"] or found["below"] in ("/complete", "/remix"))
     is_job = found["name"] == "fine_tuning/jobs" and found["id"] and not found["below"]
-    return Harvest(tenant, [Made.add_resource], _ANYTHING) if makes or is_job else None
+    return OwnershipRecorder(tenant, [CreatedIds.add_resource], _ANYTHING) if makes or is_job else None

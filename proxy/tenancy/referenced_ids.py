@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.common.jsontext import loads, string
 
 ITEM = "item "  # Starts the name of a response's item, as callers may choose those ids themselves.
@@ -104,7 +104,7 @@ _Body: Any = msgspec.defstruct(
 )
 
 
-class Mentions(Struct):
+class ReferencedIds(Struct):
     models: list[str] = field(default_factory=list)
     ids: set[str] = field(default_factory=set)  # Each must be the caller's.
     item_ids: set[str] = field(default_factory=set)  # Of whole items. None may be another team's.
@@ -132,10 +132,10 @@ class Mentions(Struct):
             self.ids.add(str(value))
 
 
-NOTHING = Mentions()
+NOTHING = ReferencedIds()
 
 
-def mentions_in(body: bytes, content_type: str) -> Mentions:
+def referenced_in(body: bytes, content_type: str) -> ReferencedIds:
     if not body:
         return NOTHING
     try:
@@ -149,11 +149,11 @@ def mentions_in(body: bytes, content_type: str) -> Mentions:
             return _in_json(json.dumps(loads(body), ensure_ascii=False).encode(errors="replace"))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         message = f"the request cannot be checked for the models and files that it names: {error}"
-        raise Failure(400, "invalid_request", message) from None
+        raise ProxyError(400, "invalid_request", message) from None
 
 
-def _in_json(body: bytes) -> Mentions:
-    found = Mentions()
+def _in_json(body: bytes) -> ReferencedIds:
+    found = ReferencedIds()
     top = msgspec.json.decode(body, type=_Body, dec_hook=found.hear)
     for items in top.input, top.items:
         for item in items if type(items) is list else [items]:
@@ -169,8 +169,8 @@ def _in_json(body: bytes) -> Mentions:
     return found
 
 
-def _in_form(body: bytes, content_type: str) -> Mentions:
-    found, parser = Mentions(), BytesHeaderParser()
+def _in_form(body: bytes, content_type: str) -> ReferencedIds:
+    found, parser = ReferencedIds(), BytesHeaderParser()
     boundary = parser.parsebytes(f"Content-Type: {content_type}".encode(errors="replace")).get_boundary()
     preamble, *parts = body.split(f"--{boundary}".encode(errors="replace"), MAX_FORM_PARTS)
     if not boundary or preamble.strip() or content_type.lower().count("boundary=") > 1:

@@ -6,24 +6,24 @@ from typing import Any
 from multidict import CIMultiDict
 
 from proxy.store import StoreUnavailable
-from proxy.tenancy.ownership import Harvest
-from proxy.transport.upstream import Answer
+from proxy.tenancy.ownership import OwnershipRecorder
+from proxy.transport.upstream import UpstreamResponse
 
 # A shorter key is a placeholder such as "EMPTY", which may well stand in a model's text.
 MIN_SECRET_LENGTH = 16
 
 
-class HeldAnswer:
+class KeyMaskingResponse:
     """Stands in for both the response and its body."""
 
     def __init__(
         self,
-        answer: Answer,
+        answer: UpstreamResponse,
         key: str,
-        harvest: Harvest | None,
+        ownership: OwnershipRecorder | None,
         in_background: Callable[[Coroutine[Any, Any, None]], object],
     ) -> None:
-        self._answer, self._body, self._harvest = answer, answer.content, harvest
+        self._answer, self._body, self._ownership = answer, answer.content, ownership
         self._in_background = in_background
         self.status, self.content_length = answer.status, answer.content_length
         is_secret = len(key) >= (MIN_SECRET_LENGTH if answer.status < 400 else MIN_SECRET_LENGTH // 2)
@@ -38,7 +38,7 @@ class HeldAnswer:
         self._has_ended = self._is_claiming = False
 
     @property
-    def content(self) -> "HeldAnswer":
+    def content(self) -> "KeyMaskingResponse":
         return self
 
     async def readany(self) -> bytes:
@@ -49,9 +49,9 @@ class HeldAnswer:
             if self._unclaimed is None:
                 chunk = self._screened(await self._body.readany())
             else:
-                assert self._harvest
+                assert self._ownership
                 self._is_claiming = True  # It stays so after a failure, which later reads then repeat.
-                await self._harvest.claim()
+                await self._ownership.claim()
                 chunk, self._unclaimed, self._is_claiming = self._unclaimed, None, False
         return chunk
 
@@ -65,7 +65,7 @@ class HeldAnswer:
     def _screened(self, chunk: bytes) -> bytes:
         """What may be passed on now."""
         self._has_ended = not chunk or self._body.at_eof()
-        must_claim = self._harvest and self._harvest.feed(chunk, self._has_ended)
+        must_claim = self._ownership and self._ownership.feed(chunk, self._has_ended)
         if self._key and (self._kept or self._key in chunk or not chunk.endswith(b"\n")):
             chunk = self._masked(self._kept + chunk)
         if must_claim:
@@ -90,6 +90,6 @@ class HeldAnswer:
 
     def close(self) -> None:
         self._answer.close()
-        if self._harvest and self._harvest.has_unclaimed:
-            self._in_background(self._harvest.claim_rest())
-            self._harvest = None
+        if self._ownership and self._ownership.has_unclaimed:
+            self._in_background(self._ownership.claim_rest())
+            self._ownership = None

@@ -5,15 +5,15 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from proxy.common.caller import CREDENTIAL_HEADERS, KEY_HEADER
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.dialects.request import Request
-from proxy.tenancy.ownership import harvest_for
+from proxy.tenancy.ownership import recorder_for
 from proxy.tenancy.provider_keys import ProviderKey
-from proxy.tenancy.referenced_ids import NOTHING, Mentions, mentions_in
-from proxy.tenancy.response import HeldAnswer
+from proxy.tenancy.referenced_ids import NOTHING, ReferencedIds, referenced_in
+from proxy.tenancy.response import KeyMaskingResponse
 from proxy.tenancy.tenant import COLLECTION, Tenant
 from proxy.transport.routes import Route
-from proxy.transport.upstream import Answer, Target
+from proxy.transport.upstream import Target, UpstreamResponse
 
 WITHHELD = b"[agent key withheld by callgate]"
 _ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project", "ChatGPT-Account-Id", "Anthropic-Workspace-Id")
@@ -26,7 +26,7 @@ _KEY_HEADERS = {"openai": "authorization", "anthropic": "x-api-key"}
 Background = Callable[[Coroutine[Any, Any, None]], object]
 
 
-class GuardedTarget(Target):
+class TenantTarget(Target):
     reads_bodies = True
     asked: Request | None = None  # The body as its dialect has read it, on a route that has one.
 
@@ -55,18 +55,18 @@ class GuardedTarget(Target):
     @property
     def is_filtered_list(self) -> bool:
         if self.route.name == "models":
-            return self.tenant.is_fenced or self.tenant.has_model_list
+            return self.tenant.is_isolated or self.tenant.has_model_list
         found = COLLECTION.fullmatch(self.route.name)
-        return bool(self.tenant.is_fenced and found and not found["id"])
+        return bool(self.tenant.is_isolated and found and not found["id"])
 
-    async def send(self, method: str, body: Any, **options: Any) -> Answer:
-        tenant, mentions = self.tenant, NOTHING
+    async def send(self, method: str, body: Any, **options: Any) -> UpstreamResponse:
+        tenant, referenced = self.tenant, NOTHING
         if isinstance(body, bytes) and (body or method == "POST"):
             for secret in self._secrets:  # An agent that runs `env` would show its key to the model.
                 body = body.replace(secret.encode(errors="replace"), WITHHELD)
-            if tenant.is_fenced or tenant.has_model_list:
-                mentions = self._mentions_in(body)
-                await tenant.check_body(self.route, mentions)
+            if tenant.is_isolated or tenant.has_model_list:
+                referenced = self._referenced_in(body)
+                await tenant.check_body(self.route, referenced)
         if not self._key:
             return self._checked(await super().send(method, body, **options))
         key = self._key.value
@@ -76,15 +76,17 @@ class GuardedTarget(Target):
             self.headers[header] = key
         options.pop("auto_decompress", None)  # The key is looked for in the answer.
         answer = self._checked(await super().send(method, body, **options))
-        harvest = harvest_for(method, self.route, mentions, tenant) if tenant.is_fenced else None
-        return HeldAnswer(answer, key, harvest if answer.status < 300 else None, self._in_background)
+        ownership = recorder_for(method, self.route, referenced, tenant) if tenant.is_isolated else None
+        return KeyMaskingResponse(
+            answer, key, ownership if answer.status < 300 else None, self._in_background
+        )
 
-    def _mentions_in(self, body: bytes) -> Mentions:
+    def _referenced_in(self, body: bytes) -> ReferencedIds:
         if (asked := self.asked) and not self.tenant.has_model_list and asked.is_only_text():
-            return Mentions(models=[asked.model])  # Saves a second pass over a long history.
-        return mentions_in(body, ", ".join(self.headers.getall("Content-Type", ())))
+            return ReferencedIds(models=[asked.model])  # Saves a second pass over a long history.
+        return referenced_in(body, ", ".join(self.headers.getall("Content-Type", ())))
 
-    def _checked(self, answer: Answer) -> Answer:
+    def _checked(self, answer: UpstreamResponse) -> UpstreamResponse:
         if answer.status == 401 and self._key:  # Its text quotes part of the key, and blames the agent's.
             code, why = "provider_key_refused", "refuses this proxy's key, which its operator must replace"
         elif self._secrets and 300 <= answer.status < 400 and "Location" in answer.headers:
@@ -95,4 +97,4 @@ class GuardedTarget(Target):
         else:
             return answer
         answer.close()
-        raise Failure(502, code, f"the provider {why}", retry=False)
+        raise ProxyError(502, code, f"the provider {why}", retry=False)

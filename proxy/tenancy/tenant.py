@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 from proxy.common.caller import Caller
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.dialects.history import is_random
 from proxy.settings.identity import TeamSettings
 from proxy.store.owners import Owners
-from proxy.tenancy.created_ids import Made
-from proxy.tenancy.referenced_ids import ITEM, Mentions
+from proxy.tenancy.created_ids import CreatedIds
+from proxy.tenancy.referenced_ids import ITEM, ReferencedIds
 from proxy.transport.routes import Kind, Route
 
 FINE_TUNED = "ft:"
@@ -42,7 +42,7 @@ class Tenant:
         self._name = f"team {caller.team}" if caller.team else f"agent {caller.agent}"
         self._team = team
         self._owners = owners
-        self.is_fenced = owners is not None
+        self.is_isolated = owners is not None
         self.has_model_list = team.models is not None
 
     async def check_route(self, method: str, route: Route) -> None:
@@ -53,18 +53,18 @@ class Tenant:
         elif method in ("GET", "HEAD") and _HARMLESS.fullmatch(route.name):
             if route.name.startswith("models/"):
                 await self._check_models([route.name.removeprefix("models/")])
-        elif self.has_model_list or (self.is_fenced and "*" not in self._team.resources):
+        elif self.has_model_list or (self.is_isolated and "*" not in self._team.resources):
             message = f"{method} /{route.name} is refused: it cannot be kept to one team's models and data"
-            raise Failure(403, "shared_route", message)
+            raise ProxyError(403, "shared_route", message)
 
-    async def check_body(self, route: Route, mentions: Mentions) -> None:
-        models = mentions.models + _DEPLOYMENT.findall(unquote(route.path))
+    async def check_body(self, route: Route, referenced: ReferencedIds) -> None:
+        models = referenced.models + _DEPLOYMENT.findall(unquote(route.path))
         if self.has_model_list and not models and (calls_a_model(route) or route.name in _MAKES_WITH_A_MODEL):
             raise self._model_refusal("a request must name its model")
         if self.has_model_list or FINE_TUNED in "".join(models):
             await self._check_models(models)
-        if mentions.ids or mentions.item_ids:
-            await self._check_ids(mentions.ids, unless_unowned=mentions.item_ids)
+        if referenced.ids or referenced.item_ids:
+            await self._check_ids(referenced.ids, unless_unowned=referenced.item_ids)
 
     async def _check_models(self, models: list[str]) -> None:
         for model in models:
@@ -76,15 +76,15 @@ class Tenant:
     def _allows(self, model: str) -> bool:
         return self._team.models is None or _matches(model, self._team.models)
 
-    def _model_refusal(self, why: str) -> Failure:
+    def _model_refusal(self, why: str) -> ProxyError:
         allowed = ", ".join(self._team.models or ["none"])
-        return Failure(403, "model_not_allowed", f"{why}. The {self._name} may use: {allowed}")
+        return ProxyError(403, "model_not_allowed", f"{why}. The {self._name} may use: {allowed}")
 
     async def _check_ids(self, ids: Collection[str], unless_unowned: Collection[str] = ()) -> None:
         if foreign := await self._foreign(ids, unless_unowned):
             # The same answer whether it is another team's or nobody's.
             name = min(foreign).removeprefix(ITEM)[:200]
-            raise Failure(404, "not_found", f"the {self._name} has nothing stored under the id {name!r}")
+            raise ProxyError(404, "not_found", f"the {self._name} has nothing stored under the id {name!r}")
 
     async def _foreign(self, ids: Collection[str], unless_unowned: Collection[str] = ()) -> set[str]:
         if self._owners is None:
@@ -94,7 +94,7 @@ class Tenant:
             or max(map(len, (*ids, *unless_unowned)), default=0) > MAX_ID
         ):
             limits = f"{MAX_IDS} ids of up to {MAX_ID} characters"
-            raise Failure(400, "invalid_request", f"a request may name at most {limits}")
+            raise ProxyError(400, "invalid_request", f"a request may name at most {limits}")
         owners = await self._owners.of(ids)
         foreign = [name for name, owner in owners.items() if owner != self._name]
         # A random id that nobody had when it was first named will hardly be another team's later.
@@ -110,9 +110,9 @@ class Tenant:
         fine_tuned = [model for model in ids if model.startswith(FINE_TUNED)]
         return {model for model in ids if not self._allows(model)} | await self._foreign((), fine_tuned)
 
-    async def claim(self, made: Made) -> None:
+    async def claim(self, created: CreatedIds) -> None:
         if self._owners:
-            await self._owners.claim(self._name, made.lasting, made.transient)
+            await self._owners.claim(self._name, created.lasting, created.transient)
 
 
 def _matches(name: str, globs: Iterable[str]) -> bool:

@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 MAX_UNSENT = 64 << 10  # Bytes. Past this the agent is slow to read, and a write waits for it.
 
 
-class Outlet:
+class DownstreamWriter:
     def __init__(self, request: web.BaseRequest) -> None:
         self._request = request
         self._headers: CIMultiDict[str] = CIMultiDict()

@@ -6,7 +6,7 @@ from functools import lru_cache
 from aiohttp import hdrs
 
 from proxy.common.addresses import is_loopback
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.settings import Settings
 
 _LOCAL_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
@@ -21,12 +21,12 @@ def refuse_web_pages(headers: Mapping[str, str], settings: Settings) -> None:
             origin.lower().startswith(("http", "null", "file")) and origin not in settings.allowed_origins
         )
     if from_page:
-        raise Failure(
+        raise ProxyError(
             403, "web_page", "requests from web pages are refused. The setting allowed_origins admits one"
         )
     host = headers.get(hdrs.HOST, "localhost")
     if not host_is_expected(host, settings.host, settings.allowed_hosts):
-        raise Failure(
+        raise ProxyError(
             403, "unknown_host", f"the Host {host!r} is refused. The setting allowed_hosts admits one"
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import cast
 
 
-class Tap(asyncio.Protocol):
+class ReadHook(asyncio.Protocol):
     """Stands between a connection and aiohttp's protocol, which still gets and parses everything."""
 
     def __init__(self, protocol: asyncio.Protocol) -> None:
@@ -13,13 +13,13 @@ class Tap(asyncio.Protocol):
         self.listener: Callable[[], None] | None = None  # Called when the protocol has had news.
 
     @classmethod
-    def on(cls, transport: asyncio.BaseTransport) -> "Tap":
+    def on(cls, transport: asyncio.BaseTransport) -> "ReadHook":
         """It stays for as long as the connection does."""
         protocol = transport.get_protocol()
-        if isinstance(protocol, Tap):
+        if isinstance(protocol, ReadHook):
             return protocol
-        transport.set_protocol(tap := cls(cast(asyncio.Protocol, protocol)))
-        return tap
+        transport.set_protocol(read_hook := cls(cast(asyncio.Protocol, protocol)))
+        return read_hook
 
     def data_received(self, data: bytes) -> None:
         self._protocol.data_received(data)

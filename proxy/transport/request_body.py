@@ -12,7 +12,7 @@ from functools import partial
 import brotli
 from aiohttp import web
 
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.settings import Settings
 
 if sys.version_info >= (3, 14):
@@ -62,7 +62,7 @@ class Bodies:
             message = (
                 f"the request body did not arrive within {self._seconds:g} s (the setting agent_timeout)"
             )
-            raise Failure(408, "request_timeout", message) from None
+            raise ProxyError(408, "request_timeout", message) from None
 
     async def decode(self, request: web.BaseRequest, body: bytes, encoding: str) -> bytes:
         plain = await asyncio.to_thread(decoded, body, encoding)
@@ -77,7 +77,7 @@ class Bodies:
             message = (
                 f"open requests are over the limit of {self._megabytes} MiB (the setting max_open_megabytes)"
             )
-            raise Failure(503, "overloaded", f"{message}. Try again")
+            raise ProxyError(503, "overloaded", f"{message}. Try again")
         self._free -= size
         self._taken[id(request)] = self._taken.get(id(request), 0) + size
 
@@ -110,17 +110,17 @@ def decoded(body: bytes, encoding: str) -> bytes:
     if name == "identity":
         return body
     if name not in _DECODERS:
-        raise Failure(
+        raise ProxyError(
             415, "unsupported_encoding", f"Content-Encoding {encoding!r} is not one of {', '.join(_DECODERS)}"
         )
     try:
         plain = _DECODERS[name](body, MAX_REQUEST_BYTES + 1)
     except (OSError, EOFError, zlib.error, zstd.ZstdError, brotli.error) as error:
-        raise Failure(400, "invalid_encoding", f"the request body is not valid {name}: {error}") from None
+        raise ProxyError(400, "invalid_encoding", f"the request body is not valid {name}: {error}") from None
     if len(plain) > MAX_REQUEST_BYTES:
         raise _too_large(MAX_REQUEST_BYTES)
     return plain
 
 
-def _too_large(limit: int) -> Failure:
-    return Failure(413, "request_too_large", f"the request body is over the limit of {limit >> 20} MiB")
+def _too_large(limit: int) -> ProxyError:
+    return ProxyError(413, "request_too_large", f"the request body is over the limit of {limit >> 20} MiB")

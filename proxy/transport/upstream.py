@@ -15,11 +15,11 @@ from multidict import CIMultiDict, istr
 from yarl import URL
 
 from proxy.common.caller import CREDENTIAL_PARAMETERS, GROUPS_HEADER, SUBJECT_HEADER, credential_in
-from proxy.common.errors import Failure, StartupError
+from proxy.common.errors import ProxyError, StartupError
 from proxy.dialects.vendor_credentials import is_issued_by
 from proxy.settings import Settings
 from proxy.settings.key_sources import SHARED
-from proxy.transport.read_hook import Tap
+from proxy.transport.read_hook import ReadHook
 from proxy.transport.routes import Route
 
 VENDORS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
@@ -58,7 +58,7 @@ class Body(Protocol):
     def is_eof(self) -> bool: ...
 
 
-class Answer(Protocol):
+class UpstreamResponse(Protocol):
     """What is used of aiohttp's response."""
 
     @property
@@ -72,7 +72,7 @@ class Answer(Protocol):
     def close(self) -> None: ...
 
 
-class Choice(NamedTuple):
+class UpstreamSelection(NamedTuple):
     url: str | None  # None is the API's own vendor.
     names: tuple[str, ...]  # Under which a provider key may be given for it, the closest first.
 
@@ -90,11 +90,11 @@ class Target:
     ) -> None:
         self.session, self.url, self.proxy, self.headers = session, url, proxy, headers
 
-    async def send(self, method: str, body: Any, **options: Any) -> Answer:
+    async def send(self, method: str, body: Any, **options: Any) -> UpstreamResponse:
         self.first_sent = self.first_sent or time.monotonic()
         if self.url.raw_password and "Authorization" in self.headers:
             message = "the upstream's URL has a password, which leaves no room for an Authorization header"
-            raise Failure(400, "two_credentials", message)
+            raise ProxyError(400, "two_credentials", message)
         try:
             # A redirect is never followed: aiohttp would take `x-api-key` and the body along.
             self._response = await self.session.request(
@@ -110,14 +110,14 @@ class Target:
             # aiohttp's own messages can quote the URL, and so a key in it.
             cause = getattr(error, "os_error", None) or getattr(error, "message", "") or "no answer"
             message = f"cannot reach the provider at {self.url.origin()}: {type(error).__name__}: {cause}"
-            raise Failure(502, "upstream_unreachable", message) from None
+            raise ProxyError(502, "upstream_unreachable", message) from None
         return self._response
 
-    def tap(self) -> Tap | None:
+    def read_hook(self) -> ReadHook | None:
         """On the connection of the last answer, unless that has ended."""
         connection = self._response and self._response.connection
         return (
-            Tap.on(connection.transport)
+            ReadHook.on(connection.transport)
             if connection and not connection.closed and connection.transport
             else None
         )
@@ -167,19 +167,19 @@ class Upstreams:
             f"no upstream is named, so this request would go to {target.url.host}, but it has {what}. "
             "It was not sent. Name the agent's provider with --upstream"
         )
-        raise Failure(400, "upstream_not_named", message)
+        raise ProxyError(400, "upstream_not_named", message)
 
-    def _choose(self, route: Route) -> Choice:
+    def _choose(self, route: Route) -> UpstreamSelection:
         entries = self._settings.upstreams
         if route.prefix:
             url = next(entry.url for entry in entries if (entry.prefix or "").strip("/") == route.prefix)
-            return Choice(url, (f"/{route.prefix}",))
+            return UpstreamSelection(url, (f"/{route.prefix}",))
         by_api = {entry.api: entry.url for entry in reversed(entries) if not entry.prefix}
         for api in route.api, route.vendor:
             if api in by_api:
-                return Choice(by_api[api], (api,))
+                return UpstreamSelection(by_api[api], (api,))
         shared = self._settings.upstream or by_api.get(None)
-        return Choice(shared, (route.vendor, SHARED) if shared else (route.vendor,))
+        return UpstreamSelection(shared, (route.vendor, SHARED) if shared else (route.vendor,))
 
     def base_url(self, route: Route, chatgpt_login: bool = False) -> str:
         vendors = CHATGPT if chatgpt_login and route.vendor == "openai" else VENDORS[route.vendor]

@@ -9,11 +9,11 @@ import aiohttp
 from aiohttp import hdrs, web
 from multidict import CIMultiDict
 
-from proxy.common.errors import Failure, ProviderFailure, too_large, unreadable
+from proxy.common.errors import ProviderError, ProxyError, too_large, unreadable
 from proxy.common.jsontext import dumps, loads, member, string
 from proxy.dialects.openai_shared import without_failed_call
-from proxy.transport.read_hook import Tap
-from proxy.transport.upstream import Answer, Target, end_to_end
+from proxy.transport.read_hook import ReadHook
+from proxy.transport.upstream import Target, UpstreamResponse, end_to_end
 
 T = TypeVar("T")
 
@@ -46,8 +46,8 @@ class ProviderRefusal(Exception):
     def response(self) -> web.Response:
         return web.Response(status=self.status, headers=self._headers, body=self._body)
 
-    def failure(self) -> Failure:
-        return ProviderFailure(self._error)
+    def failure(self) -> ProxyError:
+        return ProviderError(self._error)
 
 
 def _amended(error: object) -> object:
@@ -57,13 +57,13 @@ def _amended(error: object) -> object:
     return without_failed_call(error) if isinstance(error, dict) else error
 
 
-def refuse_upgrade(answer: Answer) -> None:
+def refuse_upgrade(answer: UpstreamResponse) -> None:
     if answer.status < 200:
         answer.close()
         raise unreadable(f"it switches protocols unasked (status {answer.status})")
 
 
-def headers_of(answer: Answer) -> CIMultiDict[str]:
+def headers_of(answer: UpstreamResponse) -> CIMultiDict[str]:
     """Without those that aiohttp reads but will not write."""
     headers = end_to_end(answer.headers)
     if "".join(headers.values()).isprintable():
@@ -72,7 +72,7 @@ def headers_of(answer: Answer) -> CIMultiDict[str]:
 
 
 @asynccontextmanager
-async def patience(seconds: float) -> AsyncIterator[Callable[[bool], None]]:
+async def idle_timeout(seconds: float) -> AsyncIterator[Callable[[bool], None]]:
     """For routes outside the denial loop, which has its own clock.
 
     Yields a switch: True starts the wait anew, and False stops it while the agent is the slow one.
@@ -89,15 +89,15 @@ async def patience(seconds: float) -> AsyncIterator[Callable[[bool], None]]:
         raise _timed_out(seconds) from None
 
 
-def _timed_out(seconds: float) -> Failure:
+def _timed_out(seconds: float) -> ProxyError:
     message = f"the provider sent nothing for {seconds:.0f} s (the setting provider_timeout)"
-    return Failure(504, "upstream_timeout", message)
+    return ProxyError(504, "upstream_timeout", message)
 
 
-class Provider:
+class UpstreamReader:
     def __init__(self, target: Target, body: bytes, *, method: str = "POST") -> None:
         self._target, self._body, self._method = target, body, method
-        self._response: Answer | None = None
+        self._response: UpstreamResponse | None = None
         self._task: asyncio.Task[object] | None = None  # The one that reads the round.
         self._is_waiting = False  # For the provider, rather than for a processor or the agent.
         self._silent = 0.0  # Seconds spent waiting since the provider was last heard.
@@ -125,7 +125,7 @@ class Provider:
             message = (
                 f"the provider redirects to {where}, where calls would go unjudged. Make that the upstream"
             )
-            raise Failure(502, "upstream_redirect", message, retry=False)
+            raise ProxyError(502, "upstream_redirect", message, retry=False)
         if (encoding := response.headers.get(hdrs.CONTENT_ENCODING, "")).lower() not in _DECODED:
             raise unreadable(f"its Content-Encoding is {encoding!r}")
         if response.status >= 300:
@@ -150,7 +150,7 @@ class Provider:
             chunk = await self._response.content.readany()
         except _BROKEN as error:
             self.broke = True
-            raise Failure(
+            raise ProxyError(
                 502, "upstream_broke", f"the provider's reply broke off: {type(error).__name__}"
             ) from None
         except asyncio.CancelledError:
@@ -166,13 +166,13 @@ class Provider:
     async def follow(self, take: Callable[[bytes], T | None]) -> T:
         """Gives each read to `take`, and at the end no bytes, until that returns something."""
         while True:
-            tap = None if self._is_bulk else self._target.tap()
-            if tap and (taken := await self._follow_on(tap, take)) is not None:
+            read_hook = None if self._is_bulk else self._target.read_hook()
+            if read_hook and (taken := await self._follow_on(read_hook, take)) is not None:
                 return taken
             if (taken := take(await self.read())) is not None:
                 return taken
 
-    async def _follow_on(self, tap: Tap, take: Callable[[bytes], T | None]) -> T | None:
+    async def _follow_on(self, read_hook: ReadHook, take: Callable[[bytes], T | None]) -> T | None:
         """Reads while this task sleeps. None leaves the next read to `read`, as at the end or a fault."""
         assert self._response
         body = self._response.content
@@ -194,7 +194,7 @@ class Provider:
             if chunk is None or taken is not None or self._is_bulk or body.is_eof():
                 outcome.set_result(taken)
 
-        tap.listener = self._look = look
+        read_hook.listener = self._look = look
         self._is_waiting = True
         try:
             look()
@@ -204,8 +204,8 @@ class Provider:
             raise
         finally:
             self._look, self._is_waiting = None, False
-            if tap.listener is look:  # Else the connection already serves another request.
-                tap.listener = None
+            if read_hook.listener is look:  # Else the connection already serves another request.
+                read_hook.listener = None
 
     async def read_rest(self, start: bytes) -> bytes:
         assert self._response

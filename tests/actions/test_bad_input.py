@@ -7,7 +7,7 @@ import pytest
 from policy.actions import tables
 from policy.actions.code import library
 from policy.actions.code.effects import EFFECTS
-from policy.types import Postponed
+from policy.types import DeadlineExceeded
 from tests.actions.support import gathered, rule_for, steps_of
 from tests.actions.test_sets import SETS
 
@@ -68,7 +68,7 @@ def test_branches_do_not_compare_deeply_nested_lists(branch):
 
 
 def test_slow_work_gives_way_at_the_deadline():
-    with pytest.raises(Postponed):
+    with pytest.raises(DeadlineExceeded):
         rule_for("ls;" * 1000, deadline=1e-9)
 
 

@@ -5,7 +5,7 @@ import pytest
 from policy.actions import sql
 from policy.actions.budget import Budget
 from policy.actions.sql_tree import row_changes
-from policy.types import Postponed
+from policy.types import DeadlineExceeded
 
 FAR_OFF = float("inf")
 
@@ -31,7 +31,7 @@ def test_the_parser_agrees_on_every_statement_that_is_judged_without_it():
 def test_loading_the_parser_waits_for_a_caller_with_no_deadline():
     sql._parser.cache_clear()
     assert "delete" in sql.operations("delete from t where id = 7", Budget(FAR_OFF))
-    with pytest.raises(Postponed):
+    with pytest.raises(DeadlineExceeded):
         sql.operations("delete from t where 1 = 1", Budget(FAR_OFF))
     for deadline in (0, FAR_OFF):
         assert sql.operations("delete from t where 1 = 1", Budget(deadline)) == ("delete-all",)

@@ -129,7 +129,7 @@ def log(program, *records):
     """Writes to the program's store. An `ask` also opens its request."""
 
     async def write():
-        store = await Store.visit(
+        store = await Store.connect(
             program.env.get("CALLGATE_STORE") or str(program.state / "callgate.db"), create=True
         )
         await store.log.commit(records)

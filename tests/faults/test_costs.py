@@ -7,7 +7,7 @@ import pytest
 
 import policy
 from policy import Call, Context
-from policy.types import Postponed
+from policy.types import DeadlineExceeded
 from proxy.dialects.text_calls import call_in_text
 from proxy.judging.workspace import usable_workspace
 from tests.support.marks import only, streamed, whole
@@ -40,7 +40,7 @@ def test_a_workspace_longer_than_any_path_is_none():
 
 def test_a_verdict_that_is_not_ready_by_its_deadline_is_postponed():
     default, call = policy.load(None), Call("bash", {"command": LOOPS})
-    with pytest.raises(Postponed):
+    with pytest.raises(DeadlineExceeded):
         default.judge(call, Context(deadline=time.monotonic()))
     assert default.judge(call, Context(deadline=time.monotonic() + 600)).verdict == "allow"
 
@@ -71,7 +71,7 @@ def test_deep_json_passes_or_is_refused_by_name(agent, proxy, provider, depth, s
 
 def test_a_long_history_of_writes_postpones_it_too():
     turn = (Call("bash", {"command": "echo ls > job.sh"}),)
-    with pytest.raises(Postponed):
+    with pytest.raises(DeadlineExceeded):
         policy.load(None).judge(Call("bash", {"command": "sh job.sh"}), Context(turn=turn, deadline=1e-9))
 
 

@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 from tests.faults.vitals import vitals
-from tests.faults.wire import CHUNKED, PATIENCE, bomb, chunk, head
+from tests.faults.wire import CHUNKED, TIMEOUT_SECONDS, bomb, chunk, head
 from tests.support.chat_api import chunk as chat_chunk
 from tests.support.chat_api import completion
 from tests.support.lifecycle import events_of
@@ -32,13 +32,17 @@ CREATED = b'data: {"type":"response.created","response":{"id":"r"}}\n\n'
 
 def ask(proxy, method="POST", path=CHAT):
     body = {"model": "m"} if method == "POST" else None
-    return httpx2.request(method, proxy.origin + path, json=body, timeout=PATIENCE / 2, trust_env=False)
+    return httpx2.request(
+        method, proxy.origin + path, json=body, timeout=TIMEOUT_SECONDS / 2, trust_env=False
+    )
 
 
 def last_error(proxy, path=CHAT):
     """The status and message that a request ends in. Only the end of a long stream is kept."""
     tail = b""
-    with httpx2.stream("POST", proxy.origin + path, json={}, timeout=PATIENCE, trust_env=False) as reply:
+    with httpx2.stream(
+        "POST", proxy.origin + path, json={}, timeout=TIMEOUT_SECONDS, trust_env=False
+    ) as reply:
         for piece in reply.iter_raw():
             tail = tail[-2000:] + piece
     return reply.status_code, tail[-2000:].decode()
@@ -167,5 +171,7 @@ def test_the_other_routes_that_read_a_body_have_its_limit(capped, wire, route):
 def test_what_passes_as_it_comes_may_be_larger_than_memory(capped, wire, method, path, mode):
     proxy = capped(upstream=wire.url, mode=mode)
     wire.does(lambda peer: peer.flood(head() + b"data: ", b"x"))
-    with httpx2.stream(method, proxy.origin + path, json={}, timeout=PATIENCE, trust_env=False) as reply:
+    with httpx2.stream(
+        method, proxy.origin + path, json={}, timeout=TIMEOUT_SECONDS, trust_env=False
+    ) as reply:
         assert sum(map(len, reply.iter_raw())) > 2**30

@@ -8,7 +8,7 @@ from http.client import parse_headers
 from socket import SO_LINGER, SOL_SOCKET
 from struct import pack
 
-PATIENCE = 120  # Seconds after which a connection is given up, so that a failing test still ends.
+TIMEOUT_SECONDS = 120  # Seconds after which a connection is given up, so that a failing test still ends.
 
 
 def head(*headers, status="200 OK"):
@@ -31,7 +31,7 @@ def bomb(start, filler, megabytes):
 
 
 class Peer(socketserver.StreamRequestHandler):
-    timeout = PATIENCE
+    timeout = TIMEOUT_SECONDS
 
     def handle(self):
         with suppress(OSError):

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from proxy import settings
 from proxy.active_policy.editor import Editor
-from proxy.active_policy.manager import Policies
+from proxy.active_policy.manager import PolicyManager
 from proxy.store import Filter, Store
 from proxy.store.controls import Controls
 from proxy.store.fleet import list_proxies
@@ -43,7 +43,7 @@ class Admin:
 
     def do(self, job):
         async def run():
-            store = await Store.visit(self.store, create=True)
+            store = await Store.connect(self.store, create=True)
             try:
                 return await job(store)
             finally:
@@ -52,7 +52,7 @@ class Admin:
         return asyncio.run(run())
 
     async def policies(self, store):
-        policies = Policies(settings.load(self.config, store=self.store), store)
+        policies = PolicyManager(settings.load(self.config, store=self.store), store)
         await policies.load(viewing=True)
         return policies
 

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from proxy.common.errors import StartupError
 from proxy.fleet.enrolment import check_settings
 from proxy.fleet.messages import BUNDLE_PATH, Bundle
-from proxy.fleet.signing import public_text, seal, unseal
+from proxy.fleet.signing import public_text, sign, verify
 from proxy.settings import Settings
 from proxy.settings.fleet import FleetSettings
 from tests.fleet.rig import policy, rule
@@ -36,7 +36,7 @@ def test_every_kind_of_false_bundle_is_refused_and_shown(console, enrol, tries):
     forgeries = {
         "not signed": lambda real: json.dumps(json.loads(real)["message"]).encode(),
         "altered": lambda real: real.replace(b"touch a", b"touch b"),
-        "not trusted": lambda real: seal(unseal(real, Bundle, None)[0], STRANGER),
+        "not trusted": lambda real: sign(verify(real, Bundle, None)[0], STRANGER),
         "older": lambda real: earlier,
         "another agent": lambda real: fetch(console, others_key),
         "copy of an earlier answer": lambda real: fetch(console, key),
@@ -104,7 +104,7 @@ def test_an_edited_bundle_on_disk_is_not_obeyed(console, enrol, tries):
 
 
 def test_a_console_whose_clock_went_back_is_still_heard(console):
-    bundle, _ = unseal(fetch(console, console.mint("billing"), serial=2**50), Bundle, None)
+    bundle, _ = verify(fetch(console, console.mint("billing"), serial=2**50), Bundle, None)
     assert bundle.serial > 2**50
 
 

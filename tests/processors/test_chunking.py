@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from policy import parse
 from policy.types import Context, Mode
 from proxy.dialects import CHAT
-from proxy.dialects.turn import Passage, Text, Turn
+from proxy.dialects.turn import Text, TextBlock, Turn
 from proxy.processors.pipeline import Pipeline
 from tests.processors.support import CARD, CUSTOM, EMAIL, TOKEN
 from tests.support.marks import cases
@@ -89,7 +89,7 @@ def live(policy, chunks):
     """What is said after each chunk, and at the end."""
 
     async def run():
-        pipeline, passage = pipeline_of(policy), Passage()
+        pipeline, passage = pipeline_of(policy), TextBlock()
         pieces = [*(Text(passage, chunk) for chunk in chunks), Text(passage, "", last=True)]
         return [await pipeline.check_live(piece) for piece in pieces]
 
@@ -97,7 +97,7 @@ def live(policy, chunks):
 
 
 def held(policy, text):
-    passage = Passage()
+    passage = TextBlock()
     passage.pieces.append(text)
     asyncio.run(pipeline_of(policy).check(Turn([], [passage]), was_live=False))
     return passage.shown_text

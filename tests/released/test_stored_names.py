@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from policy.types import Call
-from proxy.common.errors import Failure
+from proxy.common.errors import ProxyError
 from proxy.dialects import history
 from proxy.fleet import messages
 from proxy.ledger import encrypted, labels, written_files
@@ -18,9 +18,9 @@ from proxy.store import Record, approvals, controls
 
 NAMES = {
     history.Entry: "hidden hidden_length final answers text calls streamed closing_anchors",
-    history.Answer: "call_id released items",
+    history.CallResult: "call_id released items",
     history.Thread: "round_ids owed output follows",
-    labels.Recollection: "conversation labels",
+    labels.StoredLabels: "conversation labels",
     written_files.Write: "key size",
     written_files.Writes: "writes",
     Call: "tool arguments hosted",
@@ -28,7 +28,7 @@ NAMES = {
         model tool arguments verdict rule reason told mode revision fingerprint detail seq masked cut
         erased""",
     controls.Controls: "mode blocked_tools",
-    approvals.Answer: "request approved login words",
+    approvals.ApprovalResult: "request approved login words",
     messages.Bundle: """serial policy mode audience nonce tag agent team team_policy team_read_under controls
         suspension suspended_subjects key_fault""",
     messages.Poll: "nonce serial tag instance host version revision problem backlog",
@@ -57,8 +57,9 @@ def test_a_withheld_call_keeps_its_key():
 def test_an_entry_with_a_name_that_is_not_known_is_refused():
     key, stored = os.urandom(64), msgspec.to_builtins(history.Entry([], 0, None, [], "", [], False, []))
     assert (
-        encrypted.unseal(key, encrypted._seal(key, msgspec.json.encode(stored)), history.Entry).hidden == []
+        encrypted.decrypt(key, encrypted.encrypt(key, msgspec.json.encode(stored)), history.Entry).hidden
+        == []
     )
     stored["denied_rounds"] = stored.pop("hidden")
-    with pytest.raises(Failure, match="ledger entry"):
-        encrypted.unseal(key, encrypted._seal(key, msgspec.json.encode(stored)), history.Entry)
+    with pytest.raises(ProxyError, match="ledger entry"):
+        encrypted.decrypt(key, encrypted.encrypt(key, msgspec.json.encode(stored)), history.Entry)

@@ -6,7 +6,7 @@ import pytest
 from policy import Call, Context, load
 from policy.types import Mode, Verdict
 from proxy.store import CannotAnswer, Filter, Record, fingerprint
-from proxy.store.approvals import Answer
+from proxy.store.approvals import ApprovalResult
 from proxy.store.verify import verify
 from tests.support.program import ASKED, POLICY, write_yaml
 
@@ -49,7 +49,7 @@ async def test_retries_share_a_request_and_any_of_their_ids_answers_it(store, op
     await replica.approvals.answer(retry, True, "carol")
     assert await store.approvals.pending(["x"]) == []
     assert await store.approvals.spend("another call") is None
-    assert await store.approvals.spend("f") == Answer(request, True, "carol", "")
+    assert await store.approvals.spend("f") == ApprovalResult(request, True, "carol", "")
     assert await store.approvals.spend("f") is None
     with pytest.raises(CannotAnswer, match="has been released"):
         await store.approvals.answer(request, True, "carol")
@@ -91,7 +91,7 @@ async def test_a_refusal_takes_an_approval_back_and_outlives_a_retry(store):
     await store.approvals.answer(request, True, "carol")
     await store.approvals.answer(request, False, "dave", "Not today.")
     assert (await asked(store))[1] != request
-    assert await store.approvals.wait(request, 60) == Answer(request, False, "dave", "Not today.")
+    assert await store.approvals.wait(request, 60) == ApprovalResult(request, False, "dave", "Not today.")
     assert await store.approvals.spend("f") is None
 
 

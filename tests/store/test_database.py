@@ -18,7 +18,7 @@ NOTES = ["CREATE TABLE notes (id BIGINT PRIMARY KEY, text TEXT, expires DOUBLE P
 def impatient(monkeypatch):
     """Shortens the wait for a store, from the moment it is called."""
     return lambda: [
-        monkeypatch.setattr(f"proxy.store.{name}.PATIENCE", 0.5) for name in ("sqlite", "postgres")
+        monkeypatch.setattr(f"proxy.store.{name}.TIMEOUT_SECONDS", 0.5) for name in ("sqlite", "postgres")
     ]
 
 

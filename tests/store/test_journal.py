@@ -115,7 +115,7 @@ async def test_an_outage_drops_no_released_call_even_across_a_stop(store, open_s
     monkeypatch.setattr(log, "MAX_QUEUED_BYTES", 10 * log.ENTRY_BYTES)
     released = []
     with postgres.down(), monkeypatch.context() as patch:
-        patch.setattr("proxy.store.postgres.PATIENCE", 0.5)
+        patch.setattr("proxy.store.postgres.TIMEOUT_SECONDS", 0.5)
         with pytest.raises(StoreUnavailable):
             for name in map(str, range(25)):
                 await store.log.keep(Record(id=name))

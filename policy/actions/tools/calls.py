@@ -9,7 +9,7 @@ from policy.actions.budget import PastLimit
 from policy.actions.code import run_code
 from policy.actions.hosts import file_of
 from policy.actions.patches import apply_patch
-from policy.actions.paths import Site
+from policy.actions.paths import PathResolver
 from policy.actions.programs.wrappers import guess
 from policy.actions.shell.interpreter import Shell
 from policy.actions.step import Step
@@ -33,7 +33,7 @@ def analyze(
     call: Call, context: Context, tools: Tools = _NO_TOOLS, earlier: Earlier | None = None
 ) -> list[Step]:
     """The steps of a call, at least one. `earlier` gives the text of a file that the conversation wrote."""
-    site = Site(context.workspace, context.own_paths)
+    site = PathResolver(context.workspace, context.own_paths)
     trace = Trace(call, site, tools, earlier, context.deadline)
     try:
         try:

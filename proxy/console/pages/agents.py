@@ -12,7 +12,7 @@ from msgspec import Struct
 from policy.types import Mode
 from proxy.active_policy import agent_controls
 from proxy.active_policy.agent_controls import NotTheTeams
-from proxy.console.context import Outcome, Refusal, Routes, Visit
+from proxy.console.context import ConsoleRequest, Outcome, Refusal, Routes
 from proxy.console.pages.decisions import JUDGED
 from proxy.store import Filter
 from proxy.store.controls import Controls, Entry
@@ -41,7 +41,7 @@ class Agent(Struct):
     proxies: list[Enrolled] = []
 
 
-async def known_agents(visit: Visit, only: str | None = None) -> dict[str, Agent]:
+async def known_agents(visit: ConsoleRequest, only: str | None = None) -> dict[str, Agent]:
     """Those of all teams, or only the one of that name. Each has only what the login may see of it."""
     site, agents = visit.site, dict[str, Agent]()
     sightings = await site.store.stats.agents()
@@ -81,7 +81,7 @@ def _current_teams(sightings: list[Sighting], spends: list[Spend], keys: list[Ke
     return last_seen_in | {agent: current_team(own) for agent, own in by_agent.items()} | {"": ""}
 
 
-async def _agent(visit: Visit, role: Role) -> Agent:
+async def _agent(visit: ConsoleRequest, role: Role) -> Agent:
     name = visit.fields.get("name", "")
     agent = (await known_agents(visit, name)).get(name)
     if agent is None or not visit.login.may(Role.viewer, agent.team):
@@ -91,7 +91,7 @@ async def _agent(visit: Visit, role: Role) -> Agent:
 
 
 @routes("GET", "/agents")
-async def agents(visit: Visit) -> web.Response:
+async def agents(visit: ConsoleRequest) -> web.Response:
     site, word, sees_all = visit.site, visit.text("q").lower(), visit.login.may(Role.viewer)
     matches = [
         agent
@@ -109,7 +109,7 @@ async def agents(visit: Visit) -> web.Response:
 
 
 @routes("GET", "/agent")
-async def agent(visit: Visit) -> web.Response:
+async def agent(visit: ConsoleRequest) -> web.Response:
     site, agent = visit.site, await _agent(visit, Role.viewer)
     suspensions = await site.keys.suspensions()
     return await visit.page(
@@ -125,7 +125,7 @@ async def agent(visit: Visit) -> web.Response:
     )
 
 
-async def _change(visit: Visit, agent: Agent, change: Callable[..., Entry], value: object) -> None:
+async def _change(visit: ConsoleRequest, agent: Agent, change: Callable[..., Entry], value: object) -> None:
     by_team = not visit.login.may(Role.admin)
     try:
         await visit.site.policies.change_controls(
@@ -138,7 +138,7 @@ async def _change(visit: Visit, agent: Agent, change: Callable[..., Entry], valu
 
 
 @routes("POST", "/agent/mode")
-async def set_mode(visit: Visit) -> Outcome:
+async def set_mode(visit: ConsoleRequest) -> Outcome:
     agent, mode = await _agent(visit, Role.admin), visit.text("mode")
     if mode not in ("", *Mode):
         raise Refusal(400, "the mode is enforce or observe")
@@ -149,7 +149,7 @@ async def set_mode(visit: Visit) -> Outcome:
 
 
 @routes("POST", "/agent/block")
-async def block(visit: Visit) -> Outcome:
+async def block(visit: ConsoleRequest) -> Outcome:
     agent = await _agent(visit, Role.admin)
     try:
         globs = agent_controls.globs_to_block(visit.text("tool"))
@@ -160,13 +160,13 @@ async def block(visit: Visit) -> Outcome:
 
 
 @routes("POST", "/agent/unblock")
-async def unblock(visit: Visit) -> Outcome:
+async def unblock(visit: ConsoleRequest) -> Outcome:
     agent, tool = await _agent(visit, Role.admin), visit.text("tool")
     await _change(visit, agent, agent_controls.with_unblocked, tool)
     return Outcome(go="", notice=f"Unblocked {tool}.")
 
 
-async def _agent_to_suspend(visit: Visit) -> Agent:
+async def _agent_to_suspend(visit: ConsoleRequest) -> Agent:
     """Refuses a team's admin while a suspension stands that no team's admin has made."""
     site, agent = visit.site, await _agent(visit, Role.admin)
     suspension = (await site.keys.suspensions()).get(("agent", agent.name))
@@ -179,7 +179,7 @@ async def _agent_to_suspend(visit: Visit) -> Agent:
 
 
 @routes("POST", "/agent/suspend")
-async def suspend(visit: Visit) -> Outcome:
+async def suspend(visit: ConsoleRequest) -> Outcome:
     agent = await _agent_to_suspend(visit)
     await visit.site.keys.suspend(
         "agent", agent.name, visit.login.name, visit.text("reason"), team=agent.team
@@ -188,7 +188,7 @@ async def suspend(visit: Visit) -> Outcome:
 
 
 @routes("POST", "/agent/resume")
-async def resume(visit: Visit) -> Outcome:
+async def resume(visit: ConsoleRequest) -> Outcome:
     agent = await _agent_to_suspend(visit)
     await visit.site.keys.resume("agent", agent.name, visit.login.name, team=agent.team)
     return Outcome(go="", notice="Resumed.")

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from proxy.console.context import Outcome, Refusal, Routes, Visit
+from proxy.console.context import ConsoleRequest, Outcome, Refusal, Routes
 from proxy.console.pages.decisions import record_of
 from proxy.store.approvals import MAX_WORDS, RefusedBefore
 from proxy.store.logins import Role
@@ -14,14 +14,14 @@ routes = Routes()
 
 
 @routes("GET", "/approvals")
-async def approvals(visit: Visit) -> web.Response:
+async def approvals(visit: ConsoleRequest) -> web.Response:
     pending = await visit.site.store.approvals.pending(visit.login.teams(), MAX_SHOWN)
     pending.sort(key=lambda ask: ask.seq)
     return await visit.page("approvals", pending=pending, most_characters=MAX_CHARACTERS)
 
 
 @routes("POST", "/decisions/{id}/{answer:approve|refuse}")
-async def answer(visit: Visit) -> Outcome:
+async def answer(visit: ConsoleRequest) -> Outcome:
     ask, approves = await record_of(visit), visit.request.match_info["answer"] == "approve"
     visit.require(Role.approver, ask.team)
     if len(words := visit.text("words")) > MAX_WORDS:

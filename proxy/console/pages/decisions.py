@@ -7,7 +7,7 @@ from typing import get_args
 from aiohttp import web
 
 from policy.explanation import Explanation
-from proxy.console.context import Outcome, Refusal, Routes, Visit
+from proxy.console.context import ConsoleRequest, Outcome, Refusal, Routes
 from proxy.judging.denial_text import UNJUDGEABLE
 from proxy.replay import OWN_RULES, situation
 from proxy.settings.paths import own_paths
@@ -27,16 +27,16 @@ routes = Routes()
 
 
 @routes("GET", "/decisions")
-async def decisions(visit: Visit) -> web.Response:
+async def decisions(visit: ConsoleRequest) -> web.Response:
     return await _listing(visit, "decisions", JUDGED)
 
 
 @routes("GET", "/audit")
-async def audit(visit: Visit) -> web.Response:
+async def audit(visit: ConsoleRequest) -> web.Response:
     return await _listing(visit, "audit", AUDITED)
 
 
-async def _listing(visit: Visit, template: str, kinds: tuple[str, ...]) -> web.Response:
+async def _listing(visit: ConsoleRequest, template: str, kinds: tuple[str, ...]) -> web.Response:
     given = {name: text for name in ("q", "verdict", "since", *EXACT_FILTERS) if (text := visit.text(name))}
     if len(given.get("q", "")) > MAX_SEARCH:
         raise Refusal(400, f"a search has at most {MAX_SEARCH:,} characters")
@@ -60,7 +60,7 @@ async def _listing(visit: Visit, template: str, kinds: tuple[str, ...]) -> web.R
     return await visit.page(template, found=found, given=given, before=before, exact_filters=EXACT_FILTERS)
 
 
-async def record_of(visit: Visit) -> Record:
+async def record_of(visit: ConsoleRequest) -> Record:
     """The entry that the path names. Another team's is as good as missing."""
     record = await visit.site.store.search.get(visit.request.match_info["id"].lower())
     if record is None or not visit.login.may(Role.viewer, record.team):
@@ -69,7 +69,7 @@ async def record_of(visit: Visit) -> Record:
 
 
 @routes("GET", "/decisions/{id}")
-async def decision(visit: Visit) -> web.Response:
+async def decision(visit: ConsoleRequest) -> web.Response:
     site, record = visit.site, await record_of(visit)
     later = await _later(visit, record)
     return await visit.page(
@@ -96,7 +96,7 @@ def _is_stopped_by_rule(record: Record) -> bool:
     return is_call and record.verdict in ("deny", "ask") and not record.rule.startswith(OWN_RULES)
 
 
-async def _later(visit: Visit, record: Record) -> list[Record]:
+async def _later(visit: ConsoleRequest, record: Record) -> list[Record]:
     """The rest of a call's response with people's answers to it, and its conversation's next calls."""
     if not record.response or record.kind == "admin":
         return []
@@ -110,7 +110,7 @@ async def _later(visit: Visit, record: Record) -> list[Record]:
     return [own[seq] for seq in sorted(own)]
 
 
-async def _explained(visit: Visit, record: Record) -> Explanation | None:
+async def _explained(visit: ConsoleRequest, record: Record) -> Explanation | None:
     """The log keeps no actions, so they are read again from the call, under the policy of today."""
     if record.kind != "call" or record.arguments is None or record.rule == UNJUDGEABLE:
         return None
@@ -122,7 +122,7 @@ async def _explained(visit: Visit, record: Record) -> Explanation | None:
 
 
 @routes("POST", "/decisions/{id}/exception")
-async def add_exception(visit: Visit) -> Outcome:
+async def add_exception(visit: ConsoleRequest) -> Outcome:
     record = await record_of(visit)
     visit.require(Role.admin)
     if not _is_stopped_by_rule(record):

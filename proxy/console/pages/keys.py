@@ -5,7 +5,7 @@ import time
 from aiohttp import web
 
 from policy import Context, Mode, Policy
-from proxy.console.context import Outcome, Refusal, Routes, Visit, origin_of
+from proxy.console.context import ConsoleRequest, Outcome, Refusal, Routes, origin_of
 from proxy.console.pages.agents import MAX_SHOWN, known_agents
 from proxy.store.logins import Role
 
@@ -15,7 +15,7 @@ routes = Routes()
 
 
 @routes("GET", "/keys")
-async def keys(visit: Visit) -> web.Response:
+async def keys(visit: ConsoleRequest) -> web.Response:
     word, every_key, teams = visit.text("q").lower(), await visit.site.keys.all(), visit.login.teams()
     matches = [
         key
@@ -27,7 +27,7 @@ async def keys(visit: Visit) -> web.Response:
 
 
 @routes("POST", "/keys")
-async def mint(visit: Visit) -> Outcome:
+async def mint(visit: ConsoleRequest) -> Outcome:
     site, name, team, days = visit.site, visit.text("agent"), visit.text("team"), visit.number("days")
     visit.require(Role.admin, team)
     await site.keys.check_team(team, site.settings.teams)
@@ -63,7 +63,7 @@ def _name_loosens(policy: Policy, name: str, team: str) -> bool:
 
 
 @routes("POST", "/keys/{id}/revoke")
-async def revoke(visit: Visit) -> Outcome:
+async def revoke(visit: ConsoleRequest) -> Outcome:
     wanted = visit.request.match_info["id"]
     key = next((key for key in await visit.site.keys.named(wanted) if key.id == wanted), None)
     if key is None or not visit.login.may(Role.viewer, key.team):

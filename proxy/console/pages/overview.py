@@ -5,7 +5,7 @@ import time
 from aiohttp import web
 from msgspec import Struct
 
-from proxy.console.context import Routes, Visit
+from proxy.console.context import ConsoleRequest, Routes
 from proxy.console.pages.decisions import JUDGED
 from proxy.store import Filter
 from proxy.store.rollups import DAY, HOUR, MINUTE, Counts
@@ -32,7 +32,7 @@ routes = Routes()
 
 @routes("GET", "/")
 @routes("GET", "/login")
-async def overview(visit: Visit) -> web.Response:
+async def overview(visit: ConsoleRequest) -> web.Response:
     store, teams = visit.site.store, visit.login.teams()
     chosen = visit.text("period") if visit.text("period") in PERIODS else "24h"
     period = PERIODS[chosen]
@@ -53,7 +53,7 @@ async def overview(visit: Visit) -> web.Response:
 
 
 @routes("GET", "/pulse")
-async def pulse(visit: Visit) -> web.Response:
+async def pulse(visit: ConsoleRequest) -> web.Response:
     """Each tab asks this once a second, and fetches its page again only if the log has grown."""
     return web.json_response({"seq": visit.seq, "waiting": await visit.waiting(), "alarms": visit.alarms})
 

@@ -13,7 +13,7 @@ from policy.actions.json_values import parse_object
 from policy.authoring.examples import SHELL, run_examples
 from policy.authoring.lint import warnings
 from proxy.active_policy.editor import DRAFT
-from proxy.console.context import Outcome, Refusal, Routes, Visit
+from proxy.console.context import ConsoleRequest, Outcome, Refusal, Routes
 from proxy.settings.paths import own_paths
 from proxy.store.logins import Role
 from proxy.store.revisions import Revision
@@ -25,13 +25,13 @@ PAGE = 50
 routes = Routes()
 
 
-def draft_of(visit: Visit) -> str:
+def draft_of(visit: ConsoleRequest) -> str:
     visit.require(Role.viewer)
     return visit.fields.get("text", "").replace("\r\n", "\n")
 
 
 @routes("GET", "/policy")
-async def policy(visit: Visit) -> web.Response:
+async def policy(visit: ConsoleRequest) -> web.Response:
     site, login, team = visit.site, visit.login, visit.text("team")
     teams = [name for name in site.policies.team_files if login.may(Role.viewer, name)]
     if not team and login.may(Role.viewer):
@@ -45,14 +45,14 @@ async def policy(visit: Visit) -> web.Response:
     return await visit.page("team_policy", team=team, teams=own or teams, path=path, text=text)
 
 
-def _fault(visit: Visit, error: ConfigError, status: int) -> web.Response:
+def _fault(visit: ConsoleRequest, error: ConfigError, status: int) -> web.Response:
     is_in_draft = error.file in (DRAFT, str(visit.site.policies.home.path))
     message, line = (error.message, error.line) if is_in_draft else (str(error), 0)
     return visit.fragment("policy_status", fault=message, line=line).response(status)
 
 
 @routes("POST", "/policy/check")
-async def check(visit: Visit) -> web.Response | Outcome:
+async def check(visit: ConsoleRequest) -> web.Response | Outcome:
     try:
         draft = await visit.site.editor.preview(draft_of(visit))
     except ConfigError as error:
@@ -61,7 +61,7 @@ async def check(visit: Visit) -> web.Response | Outcome:
     return visit.fragment("policy_status", fault="", layer=draft.layers[-1], remarks=remarks[:MAX_REMARKS])
 
 
-async def _harm_to_teams(visit: Visit, draft: Policy) -> list[str]:
+async def _harm_to_teams(visit: ConsoleRequest, draft: Policy) -> list[str]:
     return [
         f"The file of the team {team} does not fit this text. Running proxies would drop its exceptions, "
         f"and new ones would refuse the team: {fault}"
@@ -69,7 +69,7 @@ async def _harm_to_teams(visit: Visit, draft: Policy) -> list[str]:
     ]
 
 
-async def _warning(visit: Visit, text: str, action: str) -> web.Response | None:
+async def _warning(visit: ConsoleRequest, text: str, action: str) -> web.Response | None:
     """Stands in for a save that would break a team's file, until the admin insists."""
     if visit.text("anyway"):
         return None
@@ -88,7 +88,7 @@ def _remarks(draft: Policy) -> list[str]:
 
 
 @routes("POST", "/policy")
-async def save(visit: Visit) -> web.Response | Outcome:
+async def save(visit: ConsoleRequest) -> web.Response | Outcome:
     visit.require(Role.admin)
     editor, text = visit.site.editor, draft_of(visit)
     if "\r\n" in (await editor.read()).text:
@@ -103,7 +103,7 @@ async def save(visit: Visit) -> web.Response | Outcome:
 
 
 @routes("POST", "/policy/try")
-async def try_call(visit: Visit) -> Outcome:
+async def try_call(visit: ConsoleRequest) -> Outcome:
     site, team, tool, given = visit.site, visit.text("team"), visit.text("tool"), visit.text("call")
     visit.require(Role.viewer, team)
     if not (tool or given):
@@ -127,7 +127,7 @@ async def try_call(visit: Visit) -> Outcome:
 
 
 @routes("GET", "/policy/revisions")
-async def revisions(visit: Visit) -> web.Response:
+async def revisions(visit: ConsoleRequest) -> web.Response:
     visit.require(Role.viewer)
     editor = visit.site.editor
     found = await editor.revisions(visit.number("before"), PAGE)
@@ -137,7 +137,7 @@ async def revisions(visit: Visit) -> web.Response:
     )
 
 
-async def _revision(visit: Visit) -> list[Revision]:
+async def _revision(visit: ConsoleRequest) -> list[Revision]:
     """The revision that the path names, and the one before it, if any."""
     number = int(visit.request.match_info["number"])
     found = await visit.site.editor.revisions(number + 1, 2)
@@ -147,7 +147,7 @@ async def _revision(visit: Visit) -> list[Revision]:
 
 
 @routes("GET", "/policy/revisions/{number:[0-9]{1,15}}")
-async def revision(visit: Visit) -> web.Response:
+async def revision(visit: ConsoleRequest) -> web.Response:
     visit.require(Role.viewer)
     editor, (this, *earlier) = visit.site.editor, await _revision(visit)
     source, text = await editor.read(), await editor.text_of(this.number) or ""
@@ -170,7 +170,7 @@ def _diff(old: str, new: str) -> list[str] | None:
 
 
 @routes("POST", "/policy/revisions/{number:[0-9]{1,15}}/restore")
-async def roll_back(visit: Visit) -> web.Response | Outcome:
+async def roll_back(visit: ConsoleRequest) -> web.Response | Outcome:
     visit.require(Role.admin)
     number = (await _revision(visit))[0].number
     if warning := await _warning(visit, await visit.site.editor.text_of(number) or "", "Roll back"):

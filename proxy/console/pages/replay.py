@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 import msgspec
 from aiohttp import web
 
-from proxy.console.context import MAX_REPLAYS, Outcome, Refusal, Routes, Visit
+from proxy.console.context import MAX_REPLAYS, ConsoleRequest, Outcome, Refusal, Routes
 from proxy.console.pages.decisions import AGES
 from proxy.console.pages.policy import draft_of
 from proxy.console.replayer import Job
@@ -22,7 +22,7 @@ routes = Routes()
 
 
 @routes("POST", "/policy/replay")
-async def replay(visit: Visit) -> web.StreamResponse:
+async def replay(visit: ConsoleRequest) -> web.StreamResponse:
     site, text, age = visit.site, draft_of(visit), AGES.get(visit.text("since"))
     await site.editor.preview(text)
     if site.replays.locked():

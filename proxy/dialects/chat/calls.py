@@ -9,7 +9,7 @@ from policy.types import Call, Json
 from proxy.common.errors import unreadable
 from proxy.common.jsontext import dumps, member, string
 from proxy.dialects.reply import reread, unique_id
-from proxy.dialects.turn import Proposal, cut_off, read_arguments
+from proxy.dialects.turn import PendingCall, cut_off, read_arguments
 
 _KNOWN_KEYS = frozenset({"index", "id", "type", "function", "custom"})
 _LONG_PIECE = 64  # No two honest fragments this long both open the arguments in the same way.
@@ -83,7 +83,7 @@ class Draft(Struct, eq=False):
         first_reading = read_arguments("".join(before))
         return last if not first_reading[1] and first_reading == read_arguments(last) else None  # Sent twice.
 
-    def proposal(self, taken_ids: set[str], cut: bool) -> Proposal:
+    def pending_call(self, taken_ids: set[str], cut: bool) -> PendingCall:
         name = self.name or "unnamed"
         if self.kind == "custom":
             text = "".join(self.pieces)
@@ -98,9 +98,9 @@ class Draft(Struct, eq=False):
             wire = function if self.kind == "legacy" else {"type": "function", "function": function}
         fault = self.fault or fault or ("" if self.name else "it names no tool")
         if self.kind == "legacy":
-            return Proposal("", Call(name, arguments), wire, fault)
+            return PendingCall("", Call(name, arguments), wire, fault)
         call_id = unique_id(self.id, taken_ids, "call_")
-        return Proposal(call_id, Call(name, arguments), {"id": call_id, **wire, **self.extras}, fault)
+        return PendingCall(call_id, Call(name, arguments), {"id": call_id, **wire, **self.extras}, fault)
 
 
 def _repeats(piece: str, last: str) -> bool:
@@ -191,6 +191,6 @@ class Drafts(Struct, eq=False):
             return draft if resent else None
         return draft
 
-    def proposals(self, cut: bool) -> list[Proposal]:
+    def pending_calls(self, cut: bool) -> list[PendingCall]:
         taken_ids: set[str] = set()
-        return [draft.proposal(taken_ids, cut and draft is self.all[-1]) for draft in self.all]
+        return [draft.pending_call(taken_ids, cut and draft is self.all[-1]) for draft in self.all]

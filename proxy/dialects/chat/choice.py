@@ -8,7 +8,7 @@ from policy.types import Json
 from proxy.common.jsontext import dumps, member, objects, string
 from proxy.dialects.chat.calls import Drafts
 from proxy.dialects.reply import as_input
-from proxy.dialects.turn import Passage, Proposal
+from proxy.dialects.turn import PendingCall, TextBlock
 
 CUT_REASONS = ("length", "content_filter", "model_length")
 ASIDES = ("reasoning_content", "reasoning", "refusal")
@@ -19,11 +19,11 @@ _MESSAGE_INPUT = frozenset({"role", "content", "name", "refusal", "audio", "imag
 
 class Choice(Struct, eq=False):
     index: int
-    passage: Passage
+    text_block: TextBlock
     drafts: Drafts = field(default_factory=Drafts)
-    asides: dict[str, Passage] = {}  # By field.
-    unfinished: list[Passage] = []  # The asides that are streaming now.
-    proposals: list[Proposal] = []
+    asides: dict[str, TextBlock] = {}  # By field.
+    unfinished: list[TextBlock] = []  # The asides that are streaming now.
+    pending_calls: list[PendingCall] = []
     fields: dict[str, list[Any]] = {}  # The pieces of all else in the message, such as reasoning.
     logprobs: list[Any] = []
     reason: str | None = None
@@ -42,7 +42,7 @@ class Choice(Struct, eq=False):
             if value or key not in self.fields:
                 self.fields.setdefault(key, []).append(value)
         if text:
-            self.passage.pieces.append(text)
+            self.text_block.pieces.append(text)
         return text
 
     def message(self, text: str) -> Json:
@@ -55,19 +55,19 @@ class Choice(Struct, eq=False):
         return message
 
     def history_message(self) -> Json:
-        message = as_input(self.message(self.passage.text), _MESSAGE_INPUT)
+        message = as_input(self.message(self.text_block.text), _MESSAGE_INPUT)
         # Providers refuse some of their own empty fields, but DeepSeek wants reasoning back even if empty.
         kept = {
             k: v for k, v in message.items() if v or k == "content" or (k, v) == ("reasoning_content", "")
         }
         if audio_id := member(kept.get("audio"), "id"):
             kept["audio"] = {"id": audio_id}
-        if not self.proposals:
+        if not self.pending_calls:
             kept["content"] = kept["content"] or ""
-        return kept | call_fields([(proposal.id, proposal.wire) for proposal in self.proposals])
+        return kept | call_fields([(pending.id, pending.wire) for pending in self.pending_calls])
 
     def released_calls(self) -> Json:
-        return call_fields([(p.id, _as_judged(p)) for p in self.proposals if p.error is None])
+        return call_fields([(p.id, _as_judged(p)) for p in self.pending_calls if p.error is None])
 
     def finish_reason(self, calls: Json) -> str:
         if self.reason in CUT_REASONS:
@@ -91,14 +91,14 @@ def call_fields(calls: list[tuple[str, Json]]) -> Json:
     return fields
 
 
-def _as_judged(proposal: Proposal) -> Json:
-    wire, arguments = proposal.wire, proposal.call.arguments
-    if not proposal.original:
+def _as_judged(pending: PendingCall) -> Json:
+    wire, arguments = pending.wire, pending.call.arguments
+    if not pending.original:
         return wire
     if "custom" in wire:
         return {**wire, "custom": {**wire["custom"], "input": arguments["input"]}}
-    function = {"name": proposal.call.tool, "arguments": dumps(arguments).decode()}
-    return {**wire, "function": function} if proposal.id else function
+    function = {"name": pending.call.tool, "arguments": dumps(arguments).decode()}
+    return {**wire, "function": function} if pending.id else function
 
 
 def combined(pieces: list[Any]) -> Any:

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policy.types import Json
-from proxy.common.errors import Failure, ProviderFailure, unreadable
-from proxy.common.jsontext import dumps, loads_marked, member, objects, string
+from proxy.common.errors import ProviderError, ProxyError, unreadable
+from proxy.common.jsontext import dumps, loads_flagging_duplicates, member, objects, string
 from proxy.dialects.chat.calls import Draft
 from proxy.dialects.chat.choice import ASIDES, CUT_REASONS, Choice, combined, other_blocks
-from proxy.dialects.fast_path import NOT_ROUTINE, Mould, chat_chunk
+from proxy.dialects.fast_path import DECODE_ERRORS, EventTemplate, chat_chunk
 from proxy.dialects.openai_shared import error_body
 from proxy.dialects.reply import Interruption, Piece, Reply
-from proxy.dialects.turn import Passage, Text, Turn, token_count
+from proxy.dialects.turn import Text, TextBlock, Turn, token_count
 
 _CHUNK = "chat.completion.chunk"
 _NOT_ENVELOPE = ("choices", "usage", "obfuscation")
@@ -33,12 +33,12 @@ class ChatReply(Reply):
         self._closing: Json = {}  # The top-level keys of the chunk with the finish reason.
         self._usage: Json | None = None
         self._usage_chunk: Json | None = None
-        self._mould: tuple[Mould, Draft] | None = None  # Of the call that is streaming now.
+        self._template: tuple[EventTemplate, Draft] | None = None  # Of the call that is streaming now.
 
-    def take_routine(self, data: bytes) -> Piece | None:
+    def try_fast_path(self, data: bytes) -> Piece | None:
         try:
             chunk, choice = chat_chunk(data), self._choices[0]
-        except (*NOT_ROUTINE, KeyError):
+        except (*DECODE_ERRORS, KeyError):
             return None
         delta = chunk.choices[0].delta
         text, reasoning, calls = delta.content, delta.reasoning_content, delta.tool_calls
@@ -47,35 +47,35 @@ class ChatReply(Reply):
                 return None
             piece = calls[0].function.arguments
             self.held += draft.add_text(piece)
-            self._mould = self._mould or (Mould(data, b"arguments", piece), draft)
+            self._template = self._template or (EventTemplate(data, b"arguments", piece), draft)
             return b""
         if self.filtered:
             if not text or reasoning or choice.unfinished:
                 return None
-            choice.passage.pieces.append(text)
-            return Text(choice.passage, text)
+            choice.text_block.pieces.append(text)
+            return Text(choice.text_block, text)
         # With a key named twice, another parser could find a call where ours finds none.
         if not self.live or chunk.id != self.id or data.find(b"_call") >= 0:
             return None
         if text:
-            choice.passage.pieces.append(text)
+            choice.text_block.pieces.append(text)
         if reasoning:
             choice.fields.setdefault("reasoning_content", []).append(reasoning)
         return b"data: %b\n\n" % data
 
     def hold_all(self, payloads: list[bytes]) -> bool:
-        if not self._mould:
+        if not self._template:
             return False
-        mould, draft = self._mould
-        if not (pieces := mould.values_in(payloads)):
+        template, draft = self._template
+        if not (pieces := template.values_in(payloads)):
             return False
         self.held += draft.add_texts(pieces)
         return True
 
-    def take(self, event: Json, data: bytes) -> Iterable[Piece]:
-        self._mould = None  # This event may start another call at the same index.
+    def on_event(self, event: Json, data: bytes) -> Iterable[Piece]:
+        self._template = None  # This event may start another call at the same index.
         if event.get("error"):
-            raise ProviderFailure(event["error"])
+            raise ProviderError(event["error"])
         choices = event.get("choices")
         if not self.id and (choices or not self._envelope):
             self._envelope = {key: value for key, value in event.items() if key not in _NOT_ENVELOPE}
@@ -86,7 +86,7 @@ class ChatReply(Reply):
         if not choices:
             return self._take_choiceless(event)
         if _has_object_arguments(choices):
-            event = loads_marked(data.decode())  # Only this parser tells of duplicate keys.
+            event = loads_flagging_duplicates(data.decode())  # Only this parser tells of duplicate keys.
         return self._take_choices(event)
 
     def _take_choiceless(self, event: Json) -> Iterable[Piece]:
@@ -124,11 +124,13 @@ class ChatReply(Reply):
         """The words of a chunk, with its asides taken out of `delta`. They end where the answer begins."""
         keys = [key for key in choice.asides if string(delta.get(key))]
         words = [Text(choice.asides[key], delta.pop(key)) for key in keys]
-        choice.unfinished += [piece.passage for piece in words if piece.passage not in choice.unfinished]
+        choice.unfinished += [
+            piece.text_block for piece in words if piece.text_block not in choice.unfinished
+        ]
         if text:
             words += [
                 *(Text(aside, "", last=True) for aside in choice.unfinished),
-                Text(choice.passage, text),
+                Text(choice.text_block, text),
             ]
             choice.unfinished = []
         return words
@@ -138,9 +140,9 @@ class ChatReply(Reply):
         index = sent.get("index") or 0
         choice = self._choices.get(index)
         if choice is None:
-            choice = self._choices[index] = Choice(index, self.new_passage(index))
+            choice = self._choices[index] = Choice(index, self.new_text_block(index))
         message = sent.get("message") or {}
-        delta = dict(sent.get("delta") or ({} if choice.passage.pieces else message))
+        delta = dict(sent.get("delta") or ({} if choice.text_block.pieces else message))
         delta.pop("role", None)
         fragments, legacy = delta.pop("tool_calls", None), delta.pop("function_call", None)
         if sent.get("delta"):
@@ -152,13 +154,13 @@ class ChatReply(Reply):
         for key in filter(delta.get, ASIDES):
             if piece := string(delta[key]):
                 if key not in choice.asides:
-                    choice.asides[key] = self.new_passage(index, aside=key)
+                    choice.asides[key] = self.new_text_block(index, aside=key)
                 choice.asides[key].pieces.append(piece)
         if not self.live and sent.get("logprobs"):
             choice.logprobs.append(sent["logprobs"])
         if (reason := sent.get("finish_reason")) or "message" in sent:
             if reason == "error":
-                raise ProviderFailure(sent.get("error") or "its finish reason is 'error'")
+                raise ProviderError(sent.get("error") or "its finish reason is 'error'")
             choice.reason = reason or choice.reason
             choice.closing, self._closing = sent, event
         return choice, delta, choice.add(delta)
@@ -173,7 +175,7 @@ class ChatReply(Reply):
             chunk["usage"] = None
         return _frame(chunk)
 
-    def take_whole(self, document: Json) -> Iterable[Piece]:
+    def on_document(self, document: Json) -> Iterable[Piece]:
         if not isinstance(document.get("choices"), list):
             raise unreadable("the body has no list of choices")
         self.ended = True
@@ -186,30 +188,34 @@ class ChatReply(Reply):
             self._read_choice({**sent, "index": position}, document)
         return ()
 
-    def blank(self) -> Iterable[Piece]:
+    def empty_response(self) -> Iterable[Piece]:
         head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
             "model": self.request.model,
         }
         usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-        return self.take({**head, "choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage}, b"")
+        return self.on_event(
+            {**head, "choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage}, b""
+        )
 
-    def close_passages(self) -> Iterable[Piece]:
+    def close_text_blocks(self) -> Iterable[Piece]:
         if not self.filtered:
             return ()
-        unfinished = (p for choice in self._choices.values() for p in (*choice.unfinished, choice.passage))
-        return [Text(passage, "", last=True) for passage in unfinished]
+        unfinished = (p for choice in self._choices.values() for p in (*choice.unfinished, choice.text_block))
+        return [Text(text_block, "", last=True) for text_block in unfinished]
 
     def end(self, *, aborted: bool = False) -> Turn:
         if not (self._choices or self.ended or aborted):
             raise unreadable("the stream ended before its first choice")
-        turn = Turn([], self.passages, asides=self.asides, aborted=aborted, forked=len(self._choices) > 1)
+        turn = Turn(
+            [], self.text_blocks, asides=self.asides, aborted=aborted, multi_choice=len(self._choices) > 1
+        )
         for choice in self._choices.values():
             cut = choice.reason in CUT_REASONS
-            choice.proposals = choice.drafts.proposals(cut)
-            turn.proposals += choice.proposals
-            turn.cut |= cut
+            choice.pending_calls = choice.drafts.pending_calls(cut)
+            turn.pending_calls += choice.pending_calls
+            turn.truncated |= cut
         turn.has_usage = bool(self._usage)
         turn.input_tokens = token_count(self._usage, "prompt_tokens")
         turn.output_tokens = token_count(self._usage, "completion_tokens")
@@ -218,20 +224,20 @@ class ChatReply(Reply):
     def hide(self, turn: Turn) -> None:
         super().hide(turn)
         if self.live:
-            self._spoken.update(index for index, choice in self._choices.items() if choice.passage.shown)
+            self._spoken.update(index for index, choice in self._choices.items() if choice.text_block.shown)
 
     def model_turn(self, turn: Turn) -> list[Json]:
         return [choice.history_message() for choice in self._choices.values()][:1]
 
-    def say(self, passage: Passage, text: str) -> bytes:
-        passage.shown.append(text)
-        return self._chunk(passage.place[0], {passage.aside or "content": text})
+    def emit_text(self, text_block: TextBlock, text: str) -> bytes:
+        text_block.shown.append(text)
+        return self._chunk(text_block.place[0], {text_block.aside or "content": text})
 
     def finish(
         self, turn: Turn, notice: str = "", *, show: bool = True, interruption: Interruption = None
     ) -> bytes:
         if not self._choices and (notice or self.streamed):
-            self._choices[0] = Choice(0, Passage(0))
+            self._choices[0] = Choice(0, TextBlock(0))
         endings = [self._ending(choice, notice, show, interruption) for choice in self._choices.values()]
         usage = self.total_usage(self._usage, "completion_tokens")
         if not self.streamed:
@@ -254,11 +260,13 @@ class ChatReply(Reply):
 
     def _ending(self, choice: Choice, notice: str, show: bool, interruption: Interruption) -> Json:
         """The choice with a message of all that the agent has not been sent."""
-        in_vain = len(self._choices) > 1 and choice.proposals and all(p.error for p in choice.proposals)
+        in_vain = (
+            len(self._choices) > 1 and choice.pending_calls and all(p.error for p in choice.pending_calls)
+        )
         unsent = show and not self.live and not (in_vain and not interruption)
-        text = choice.passage.shown_text if unsent else ""
-        if notice and (interruption or len(self._choices) == 1 or any(p.error for p in choice.proposals)):
-            follows_text = text or (self.live and (choice.passage.shown or choice.index in self._spoken))
+        text = choice.text_block.shown_text if unsent else ""
+        if notice and (interruption or len(self._choices) == 1 or any(p.error for p in choice.pending_calls)):
+            follows_text = text or (self.live and (choice.text_block.shown or choice.index in self._spoken))
             text += f"\n\n{notice}" if follows_text else notice
         message = choice.message(text) if unsent else {"role": "assistant", "content": text or None}
         edited = {key: p.shown_text for key, p in choice.asides.items() if unsent and p.shown_text != p.text}
@@ -268,7 +276,7 @@ class ChatReply(Reply):
         ending = {**choice.closing, "index": choice.index, "message": message, "finish_reason": reason}
         ending.pop("delta", None)
         if choice.logprobs or ending.get("logprobs"):
-            true_to_text = unsent and choice.logprobs and text == choice.passage.text and not edited
+            true_to_text = unsent and choice.logprobs and text == choice.text_block.text and not edited
             ending["logprobs"] = combined(choice.logprobs) if true_to_text else None
         return ending
 
@@ -291,13 +299,13 @@ class ChatReply(Reply):
             {**self._envelope, "choices": [{"index": index, "delta": delta, "finish_reason": None}]}
         )
 
-    def failed_body(self, failure: ProviderFailure) -> bytes:
+    def failed_body(self, failure: ProviderError) -> bytes:
         return dumps(error_body(failure))
 
     def keepalive(self) -> bytes:
         return self._chunk(0, {}) if self._opened else b""
 
-    def failure(self, failure: Failure) -> bytes:
+    def failure(self, failure: ProxyError) -> bytes:
         return _frame(error_body(failure))
 
 

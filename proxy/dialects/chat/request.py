@@ -11,7 +11,7 @@ from proxy.common.jsontext import member, objects, string, to_json
 from proxy.dialects.history import Entry, ShownText, answered
 from proxy.dialects.openai_shared import forces_call
 from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
-from proxy.dialects.turn import Proposal
+from proxy.dialects.turn import PendingCall
 
 _SIDES: dict[str, Side] = {
     "assistant": "model",
@@ -135,10 +135,10 @@ class ChatRequest(Request):
     def anchors_of(self, item: Json) -> list[str]:
         return [string(call.get("id")) for call in objects(item.get("tool_calls"))]
 
-    def error_result(self, proposal: Proposal, text: str) -> list[Json]:
-        if not proposal.id:
-            return [{"role": "function", "name": proposal.wire["name"], "content": text}]
-        return [{"role": "tool", "tool_call_id": proposal.id, "content": text}]
+    def error_result(self, pending: PendingCall, text: str) -> list[Json]:
+        if not pending.id:
+            return [{"role": "function", "name": pending.wire["name"], "content": text}]
+        return [{"role": "tool", "tool_call_id": pending.id, "content": text}]
 
     def restored(self, turn: list[Json], results: list[Json], entry: Entry) -> list[Json]:
         final = [_marked_like(turn[0], message) for message in entry.final or ()]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from policy.types import Call, Json
 from proxy.common.jsontext import dumps, string
 from proxy.dialects.reply import as_input, unique_id
-from proxy.dialects.turn import Passage, Proposal, cut_off, read_arguments
+from proxy.dialects.turn import PendingCall, TextBlock, cut_off, read_arguments
 
 HOSTED = ("server_tool_use", "mcp_tool_use")
 # Each delta that adds text: its key, and the kinds of block that it can belong to.
@@ -22,7 +22,7 @@ _INPUT_KEYS = {
 
 
 class Block:
-    __slots__ = ("closed", "index", "is_held", "kind", "passage", "pieces", "start")
+    __slots__ = ("closed", "index", "is_held", "kind", "pieces", "start", "text_block")
 
     def __init__(self, start: Json) -> None:
         self.start = start
@@ -30,7 +30,7 @@ class Block:
         looks_like_call = "input" in start or "arguments" in start or self.kind.endswith(("_use", "_call"))
         self.is_held = looks_like_call and self.kind not in HOSTED
         self.pieces: dict[str, list[str]] = {}
-        self.passage: Passage | None = None
+        self.text_block: TextBlock | None = None
         self.index: int | None = None  # In the agent's stream, once it has been started there.
         self.closed = False
 
@@ -47,8 +47,8 @@ class Block:
     def whole(self, *, shown: bool = False) -> Json:
         """The block as the model made it, or as the agent is `shown` it."""
         block = dict(self.start)
-        if self.passage:
-            block["text"] = self.passage.shown_text if shown else self.passage.text
+        if self.text_block:
+            block["text"] = self.text_block.shown_text if shown else self.text_block.text
         if "thinking" in self.pieces:
             block["thinking"] = string(block.get("thinking")) + "".join(self.pieces["thinking"])
         if "signature" in self.pieces:
@@ -57,7 +57,7 @@ class Block:
             block["input"] = self.arguments()[0]
         return block
 
-    def proposal(self, taken_ids: set[str], *, cut: bool) -> Proposal:
+    def pending_call(self, taken_ids: set[str], *, cut: bool) -> PendingCall:
         name = string(self.start.get("name"))
         arguments, fault = self.arguments()
         if self.kind != "tool_use":
@@ -69,7 +69,7 @@ class Block:
         call_id = unique_id(string(self.start.get("id")), taken_ids, "toolu_")
         wire = {**self.start, "id": call_id, "name": name or "unnamed", "input": arguments}
         toolset = string(self.start.get("toolset_name"))
-        return Proposal(call_id, Call(name or self.kind, arguments), wire, fault, sequence=toolset)
+        return PendingCall(call_id, Call(name or self.kind, arguments), wire, fault, sequence=toolset)
 
 
 def input_block(block: Json) -> Json:

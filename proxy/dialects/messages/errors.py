@@ -1,7 +1,7 @@
 """The error shape of the Messages API."""
 
 from policy.types import Json
-from proxy.common.errors import Failure, ProviderFailure
+from proxy.common.errors import ProviderError, ProxyError
 
 _TYPES = {
     401: "authentication_error",
@@ -12,8 +12,8 @@ _TYPES = {
 }
 
 
-def error_body(failure: Failure) -> Json:
-    if isinstance(failure, ProviderFailure):
+def error_body(failure: ProxyError) -> Json:
+    if isinstance(failure, ProviderError):
         return {"type": "error", "error": failure.error}
     kind = _TYPES.get(failure.status, "api_error" if failure.status >= 500 else "invalid_request_error")
     return {"type": "error", "error": {"type": kind, "message": str(failure), "code": failure.code}}

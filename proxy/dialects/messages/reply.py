@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policy.types import Call, Json
-from proxy.common.errors import Failure, ProviderFailure, unreadable
-from proxy.common.jsontext import dumps, loads_marked, member, objects, string
-from proxy.dialects.fast_path import NOT_ROUTINE, messages_delta
+from proxy.common.errors import ProviderError, ProxyError, unreadable
+from proxy.common.jsontext import dumps, loads_flagging_duplicates, member, objects, string
+from proxy.dialects.fast_path import DECODE_ERRORS, messages_delta
 from proxy.dialects.messages.blocks import DELTAS, HOSTED, Block, block_events, input_block
 from proxy.dialects.messages.errors import error_body
 from proxy.dialects.messages.request import block_anchor
 from proxy.dialects.reply import Interruption, Piece, Reply, reread
 from proxy.dialects.sse import named_event
-from proxy.dialects.turn import Passage, Proposal, Text, Turn, token_count
+from proxy.dialects.turn import PendingCall, Text, TextBlock, Turn, token_count
 
 _CUT = ("max_tokens", "model_context_window_exceeded", "server_timeout")
 _VOIDING = ("refusal", "schema_enforcement_failed")  # The provider itself says not to run the calls.
@@ -37,13 +37,13 @@ class MessagesReply(Reply):
         self._blocks: list[Block] = []
         self._by_index: dict[Any, Block] = {}
         self._newest: dict[str, Block] = {}  # By the key of each kind of delta that it can take.
-        self._proposals: dict[Block, Proposal] = {}
+        self._pending_calls: dict[Block, PendingCall] = {}
 
-    def take_routine(self, data: bytes) -> Piece | None:
+    def try_fast_path(self, data: bytes) -> Piece | None:
         try:
             event = messages_delta(data)
             block, delta = self._by_index[event.index], event.delta
-        except (*NOT_ROUTINE, KeyError):
+        except (*DECODE_ERRORS, KeyError):
             return None
         if block.is_held and delta.type == "input_json_delta" and delta.partial_json:
             block.pieces.setdefault("partial_json", []).append(delta.partial_json)
@@ -51,22 +51,22 @@ class MessagesReply(Reply):
             return b""
         if block.closed or block.index != event.index or self.filtered:
             return None
-        if block.passage and delta.type == "text_delta" and delta.text:
-            block.passage.pieces.append(delta.text)
+        if block.text_block and delta.type == "text_delta" and delta.text:
+            block.text_block.pieces.append(delta.text)
         elif block.kind == "thinking" and delta.type == "thinking_delta" and delta.thinking:
             block.pieces.setdefault("thinking", []).append(delta.thinking)
         else:
             return None
         return b"event: content_block_delta\ndata: %b\n\n" % data
 
-    def take(self, event: Json, data: bytes) -> Iterable[Piece]:
+    def on_event(self, event: Json, data: bytes) -> Iterable[Piece]:
         kind = event.get("type")
         if kind == "content_block_delta":
             return self._take_delta(event, data)
         if kind == "error":
-            raise ProviderFailure(event.get("error") or event)
+            raise ProviderError(event.get("error") or event)
         if kind in ("message_start", "content_block_start") and b'"input"' in data:
-            event = loads_marked(data.decode())  # Only this parser tells of duplicate keys.
+            event = loads_flagging_duplicates(data.decode())  # Only this parser tells of duplicate keys.
         if kind == "message_start":
             return self._take_message(event)
         if kind == "content_block_start":
@@ -90,17 +90,17 @@ class MessagesReply(Reply):
             return (named_event(kind, data),)
         return ()
 
-    def take_whole(self, document: Json) -> Iterable[Piece]:
+    def on_document(self, document: Json) -> Iterable[Piece]:
         if not isinstance(document.get("content"), list):
             raise unreadable("the body has no list of content blocks")
         self.ended = True
         self._closing = {"delta": {key: value for key, value in document.items() if key not in _NOT_IN_DELTA}}
         return self._take_message({"message": document})
 
-    def blank(self) -> Iterable[Piece]:
+    def empty_response(self) -> Iterable[Piece]:
         head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
         usage = {"input_tokens": 0, "output_tokens": 0}
-        return self.take_whole(
+        return self.on_document(
             {**head, "model": self.request.model, "content": [], "stop_sequence": None, "usage": usage}
         )
 
@@ -138,16 +138,16 @@ class MessagesReply(Reply):
             self.held += len(dumps(start))
             return
         if block.kind == "text":
-            block.passage = self.new_passage(self._next_index)
+            block.text_block = self.new_text_block(self._next_index)
         if self.live:
             block.index = self._next_index
             self._next_index += 1
-            opening = {**start, "text": ""} if block.passage else start
+            opening = {**start, "text": ""} if block.text_block else start
             self._note_anchor(block)
             yield _event(
                 {**event, "type": "content_block_start", "index": block.index, "content_block": opening}
             )
-        if block.passage and (text := start.get("text")):
+        if block.text_block and (text := start.get("text")):
             delta = {"type": "text_delta", "text": text}
             yield from self._take_delta({"type": "content_block_delta", "index": index, "delta": delta}, b"")
 
@@ -166,10 +166,10 @@ class MessagesReply(Reply):
                 block.add_other(delta)
         elif not isinstance(piece := delta[key], str):
             raise unreadable(f"a {delta['type']} is not text")
-        elif block.passage:
-            block.passage.pieces.append(piece)
+        elif block.text_block:
+            block.text_block.pieces.append(piece)
             if self.filtered:
-                return (Text(block.passage, piece),)
+                return (Text(block.text_block, piece),)
         elif piece:
             block.pieces.setdefault(key, []).append(piece)
             if block.is_held:
@@ -191,8 +191,8 @@ class MessagesReply(Reply):
         if block.closed:
             return
         block.closed = True
-        if block.passage and self.filtered:
-            yield Text(block.passage, "", last=True)
+        if block.text_block and self.filtered:
+            yield Text(block.text_block, "", last=True)
         if block.index is not None:
             yield _event({**event, "type": "content_block_stop", "index": block.index})
         if event.get("incomplete"):
@@ -201,12 +201,12 @@ class MessagesReply(Reply):
     def _discard(self, block: Block) -> None:
         """Clients drop a block that closes as incomplete, and the next one takes its index."""
         self._blocks.remove(block)
-        if block.passage:
-            self.passages.remove(block.passage)
+        if block.text_block:
+            self.text_blocks.remove(block.text_block)
         if block.index == self._next_index - 1:
             self._next_index -= 1
 
-    def close_passages(self) -> Iterator[Piece]:
+    def close_text_blocks(self) -> Iterator[Piece]:
         for block in self._blocks:
             yield from self._close(block, {})
 
@@ -218,20 +218,20 @@ class MessagesReply(Reply):
         reason = self._stop_reason
         if not aborted and not (self._message and (reason or self.ended)):
             raise unreadable("the stream ended before the message did")
-        turn = Turn([], self.passages, cut=reason in _CUT + _VOIDING, aborted=aborted)
+        turn = Turn([], self.text_blocks, truncated=reason in _CUT + _VOIDING, aborted=aborted)
         # Where another model took over, the calls of the one before it are void.
         last_fallback = max((at for at, b in enumerate(self._blocks) if b.kind == "fallback"), default=0)
         self._blocks[:last_fallback] = [block for block in self._blocks[:last_fallback] if not block.is_held]
         taken_ids: set[str] = set()
         for block in self._blocks:
             if block.is_held:
-                proposal = block.proposal(taken_ids, cut=reason in _CUT and block is self._blocks[-1])
+                pending = block.pending_call(taken_ids, cut=reason in _CUT and block is self._blocks[-1])
                 if reason in _VOIDING:
-                    proposal.fault = f"the provider ended the turn with {reason}"
-                self._proposals[block] = proposal
-                turn.proposals.append(proposal)
+                    pending.fault = f"the provider ended the turn with {reason}"
+                self._pending_calls[block] = pending
+                turn.pending_calls.append(pending)
                 continue
-            turn.reordered |= bool(turn.proposals)
+            turn.reordered |= bool(turn.pending_calls)
             if block.kind in HOSTED:
                 turn.hosted.append(Call(string(block.start.get("name")), block.arguments()[0], hosted=True))
         container = member(self._closing.get("delta"), "container") or self._message.get("container")
@@ -246,15 +246,15 @@ class MessagesReply(Reply):
         content = []
         for block in self._blocks:
             if block.kind == "tool_use":
-                content.append(self._proposals[block].wire)
-            elif not block.is_held and not (block.passage and not block.passage.text.strip()):
+                content.append(self._pending_calls[block].wire)
+            elif not block.is_held and not (block.text_block and not block.text_block.text.strip()):
                 content.append(block.whole())  # Blank text is left out, since history may not have any.
         return [{"role": "assistant", "content": list(map(input_block, content))}] if content else []
 
-    def say(self, passage: Passage, text: str) -> bytes:
-        passage.shown.append(text)
+    def emit_text(self, text_block: TextBlock, text: str) -> bytes:
+        text_block.shown.append(text)
         delta = {"type": "text_delta", "text": text}
-        return _event({"type": "content_block_delta", "index": passage.place[0], "delta": delta})
+        return _event({"type": "content_block_delta", "index": text_block.place[0], "delta": delta})
 
     def finish(
         self, turn: Turn, notice: str = "", *, show: bool = True, interruption: Interruption = None
@@ -264,11 +264,11 @@ class MessagesReply(Reply):
         if notice:
             content.append({"type": "text", "text": notice})
         released = turn.released
-        content += [{**proposal.wire, "input": proposal.call.arguments} for proposal in released]
+        content += [{**pending.wire, "input": pending.call.arguments} for pending in released]
         reason = self._stop_reason
         if interruption:
             reason = _INTERRUPTIONS[interruption]
-        elif not turn.cut and (released or notice or reason in ("", "tool_use")):
+        elif not turn.truncated and (released or notice or reason in ("", "tool_use")):
             reason = "tool_use" if released else "end_turn"
         stop = {**self._closing.get("delta", {}), "stop_reason": reason}
         usage = self._usage | {"output_tokens": self.earlier_output_tokens + turn.output_tokens}
@@ -285,13 +285,13 @@ class MessagesReply(Reply):
         events += [{**self._closing, "type": "message_delta", "delta": stop, "usage": usage}]
         return b"".join(map(_event, [*events, self._stop]))
 
-    def failed_body(self, failure: ProviderFailure) -> bytes:
+    def failed_body(self, failure: ProviderError) -> bytes:
         return dumps(error_body(failure))
 
     def keepalive(self) -> bytes:
         return _event({"type": "ping"})
 
-    def failure(self, failure: Failure) -> bytes:
+    def failure(self, failure: ProxyError) -> bytes:
         return _event(error_body(failure))
 
 

@@ -11,7 +11,7 @@ from policy.types import Call, Json, Part, Role
 from proxy.common.jsontext import loads, member, objects, string, to_json
 from proxy.dialects.history import Entry, ShownText, answered, is_random
 from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
-from proxy.dialects.turn import Proposal
+from proxy.dialects.turn import PendingCall
 
 # Anthropic defines these tools, but the agent runs them.
 _CLIENT_TOOL = re.compile(r"custom|bash|text_editor|computer|memory|browser|wait")
@@ -165,11 +165,11 @@ class MessagesRequest(Request):
     def anchors_of(self, item: Json) -> list[str]:
         return [anchor for block in objects(item.get("content")) if (anchor := block_anchor(block))]
 
-    def error_result(self, proposal: Proposal, text: str) -> list[Json]:
-        if proposal.wire.get("type") != "tool_use":
+    def error_result(self, pending: PendingCall, text: str) -> list[Json]:
+        if pending.wire.get("type") != "tool_use":
             return [{"type": "text", "text": text}]
-        result = {"type": "tool_result", "tool_use_id": proposal.id, "content": text, "is_error": True}
-        if toolset := proposal.wire.get("toolset_name"):
+        result = {"type": "tool_result", "tool_use_id": pending.id, "content": text, "is_error": True}
+        if toolset := pending.wire.get("toolset_name"):
             result["toolset_name"] = toolset
         return [result]
 

@@ -5,7 +5,7 @@ from typing import Literal
 from policy.types import Call, Json
 from proxy.common.jsontext import dumps, member, string
 from proxy.dialects.reply import as_input, unique_id
-from proxy.dialects.turn import Proposal, read_arguments
+from proxy.dialects.turn import PendingCall, read_arguments
 
 Nature = Literal["call", "hosted", "plain", "unknown"]
 
@@ -135,7 +135,7 @@ def read_call(item: Json) -> tuple[Call, str]:
     return Call(name or "unnamed", arguments, its_nature == "hosted"), fault
 
 
-def proposal_of(item: Json, taken_ids: set[str]) -> Proposal:
+def pending_call_of(item: Json, taken_ids: set[str]) -> PendingCall:
     call, fault = read_call(item)
     call_id = unique_id(call_id_of(item), taken_ids, "call_")
     wire = {**item, "id" if item.get("type") == "mcp_approval_request" else "call_id": call_id}
@@ -143,13 +143,13 @@ def proposal_of(item: Json, taken_ids: set[str]) -> Proposal:
         wire["name"] = item.get("name") or "unnamed"
         if not (call.arguments and isinstance(item.get("arguments"), str)):
             wire["arguments"] = dumps(call.arguments).decode()
-    return Proposal(call_id, call, wire, fault)
+    return PendingCall(call_id, call, wire, fault)
 
 
-def as_judged(proposal: Proposal) -> Json:
+def as_judged(pending: PendingCall) -> Json:
     """The item that the agent gets."""
-    wire, arguments = proposal.wire, proposal.call.arguments
-    if not proposal.original:
+    wire, arguments = pending.wire, pending.call.arguments
+    if not pending.original:
         return wire
     keys = _CALLS[wire["type"]][1]
     if wire["type"] == "openrouter:bash":

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from policy.types import Json
-from proxy.common.errors import Failure, ProviderFailure, unreadable
-from proxy.common.jsontext import dumps, loads_marked, member, objects, string
-from proxy.dialects.fast_path import NOT_ROUTINE, responses_delta
+from proxy.common.errors import ProviderError, ProxyError, unreadable
+from proxy.common.jsontext import dumps, loads_flagging_duplicates, member, objects, string
+from proxy.dialects.fast_path import DECODE_ERRORS, responses_delta
 from proxy.dialects.history import Thread
 from proxy.dialects.openai_shared import error_body
 from proxy.dialects.reply import Interruption, Piece, Reply
@@ -17,13 +17,13 @@ from proxy.dialects.responses.items import (
     has_object_arguments,
     input_item,
     nature,
-    proposal_of,
+    pending_call_of,
     read_call,
 )
 from proxy.dialects.responses.request import ResponsesRequest, item_anchors
 from proxy.dialects.responses.slots import STREAMED_CALLS, WORDS, Slot, item_events, text_part
 from proxy.dialects.sse import named_event
-from proxy.dialects.turn import Passage, Proposal, Text, Turn, cut_off, token_count
+from proxy.dialects.turn import PendingCall, Text, TextBlock, Turn, cut_off, token_count
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _CLOSING = ("response.completed", "response.incomplete", "response.failed", "response.done")
@@ -53,13 +53,13 @@ class ResponsesReply(Reply):
         self._closing: Json = {}  # The event that brought it.
         self._slots: list[Slot] = []
         self._by_mark: dict[Any, Slot] = {}  # By item id, call id and the provider's output index.
-        self._proposals: dict[Slot, Proposal] = {}
+        self._pending_calls: dict[Slot, PendingCall] = {}
 
-    def take_routine(self, data: bytes) -> Piece | None:
+    def try_fast_path(self, data: bytes) -> Piece | None:
         try:
             event = responses_delta(data)
             slot = self._by_mark[event.item_id]
-        except (*NOT_ROUTINE, KeyError):
+        except (*DECODE_ERRORS, KeyError):
             return None
         if event.type.startswith(_CALL_EVENTS):
             if slot.relayed or not event.delta:
@@ -71,21 +71,21 @@ class ResponsesReply(Reply):
         if not in_step or slot.done or slot.sealed or self.filtered:
             return None
         if event.type == "response.output_text.delta":
-            self._passage(slot, event.content_index, "text").pieces.append(event.delta)
+            self._text_block(slot, event.content_index, "text").pieces.append(event.delta)
         self._sequence += 1
         return b"event: %b\ndata: %b\n\n" % (event.type.encode(), data)
 
-    def take(self, event: Json, data: bytes) -> Iterable[Piece]:
+    def on_event(self, event: Json, data: bytes) -> Iterable[Piece]:
         kind = event.get("type")
         if kind == "error" or (kind is None and event.get("error")):
             flat = {key: value for key, value in event.items() if key not in ("type", "sequence_number")}
-            raise ProviderFailure(event.get("error") or flat)
+            raise ProviderError(event.get("error") or flat)
         if not isinstance(kind, str):
             raise unreadable("an event has no type")
         if "item" in event or "response" in event:
             items = [event.get("item"), *objects(member(event.get("response"), "output"))]
             if any(map(has_object_arguments, objects(items))):
-                event = loads_marked(data.decode())  # Only this parser tells of duplicate keys.
+                event = loads_flagging_duplicates(data.decode())  # Only this parser tells of duplicate keys.
             return self._take_items(kind, event)
         if kind in _LIFECYCLE:
             raise unreadable(f"a {kind} event has neither an item nor a response")
@@ -103,10 +103,10 @@ class ResponsesReply(Reply):
             at = _content_index(event)
             if slot.done or at in slot.sealed:  # The agent has been sent the whole text.
                 return ()
-            passage = self._passage(slot, at, key)
-            passage.pieces.append(string(event["delta"]))
+            text_block = self._text_block(slot, at, key)
+            text_block.pieces.append(string(event["delta"]))
             if self.filtered:
-                return (Text(passage, passage.pieces[-1]),)
+                return (Text(text_block, text_block.pieces[-1]),)
         elif self.filtered and slot.item.get("type") == "message":
             return () if slot.done else self._take_filtered(slot, kind, event)
         return () if slot.index is None else (self._relayed(event, data, slot.index),)
@@ -134,23 +134,25 @@ class ResponsesReply(Reply):
             }
         yield self._relayed(event, b"", slot.index)
 
-    def _passage(self, slot: Slot, at: int, key: str) -> Passage:
-        if at not in slot.passages:
-            slot.passages[at] = self.new_passage(slot.index or 0, at, aside="" if key == "text" else key)
-        return slot.passages[at]
+    def _text_block(self, slot: Slot, at: int, key: str) -> TextBlock:
+        if at not in slot.text_blocks:
+            slot.text_blocks[at] = self.new_text_block(
+                slot.index or 0, at, aside="" if key == "text" else key
+            )
+        return slot.text_blocks[at]
 
     def _seal(self, slot: Slot, at: int, key: str, text: str) -> Iterator[Piece]:
         if at in slot.sealed:
             return
         slot.sealed.add(at)
-        passage = self._passage(slot, at, key)
+        text_block = self._text_block(slot, at, key)
         if not self.filtered:
-            passage.pieces[:] = [text or passage.text]
+            text_block.pieces[:] = [text or text_block.text]
             return
-        if missing := text[len(passage.text) :]:
-            passage.pieces.append(missing)
-            yield Text(passage, missing)
-        yield Text(passage, "", last=True)
+        if missing := text[len(text_block.text) :]:
+            text_block.pieces.append(missing)
+            yield Text(text_block, missing)
+        yield Text(text_block, "", last=True)
 
     def _take_items(self, kind: str, event: Json) -> Iterable[Piece]:
         event.pop("response" if kind in _ITEM_EVENTS else "item", None)  # It would pass unread.
@@ -158,7 +160,7 @@ class ResponsesReply(Reply):
             return self._take_item(event, done=kind.endswith("done"))
         if kind in _CLOSING:
             self._closing = event
-            return self.take_whole(
+            return self.on_document(
                 {"status": kind.removeprefix("response."), "output": [], **event["response"]}
             )
         if kind in _OPENING and self.rounds == 1:
@@ -242,16 +244,16 @@ class ResponsesReply(Reply):
         for at, part in enumerate(parts):
             if key := WORDS.get(part.get("type", "")):
                 yield from self._seal(slot, at, key, string(part.get(key)))
-        for at in slot.passages:
+        for at in slot.text_blocks:
             yield from self._seal(slot, at, "text", "")
         if slot.index is not None:
             *leading, last = item_events(slot.shown_item(), slot.index)
             yield from map(self._event, [*(() if announced else leading), event | last])
 
-    def take_whole(self, document: Json) -> Iterator[Piece]:
+    def on_document(self, document: Json) -> Iterator[Piece]:
         if document.get("status") == "failed":
             self._response = document
-            raise ProviderFailure(document.get("error") or "the response failed")
+            raise ProviderError(document.get("error") or "the response failed")
         if not isinstance(document.get("output") or [], list) or "output" not in document:
             raise unreadable("the response has no list of output items")
         self._response = document
@@ -261,7 +263,7 @@ class ResponsesReply(Reply):
         for index, item in enumerate(document["output"] or ()):
             yield from self._take_item({"item": item, "output_index": index}, done=True)
 
-    def blank(self) -> Iterator[Piece]:
+    def empty_response(self) -> Iterator[Piece]:
         head = {"id": f"resp_{secrets.token_hex(24)}", "object": "response", "created_at": int(time.time())}
         asked = {"model": self.request.model, "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
         usage: Json = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
@@ -269,9 +271,9 @@ class ResponsesReply(Reply):
             "input_tokens_details": {"cached_tokens": 0},
             "output_tokens_details": {"reasoning_tokens": 0},
         }
-        return self.take_whole({**head, **asked, "status": "completed", "output": [], "usage": usage})
+        return self.on_document({**head, **asked, "status": "completed", "output": [], "usage": usage})
 
-    def close_passages(self) -> Iterator[Piece]:
+    def close_text_blocks(self) -> Iterator[Piece]:
         for slot in self._slots if self.ended else ():
             if slot.relayed and not slot.done:
                 yield from self._close(slot, {})
@@ -283,29 +285,34 @@ class ResponsesReply(Reply):
         if not self.streamed:
             self.id = self._round_ids[-1]  # The agent has seen no id yet, and this one needs no mapping.
         self._aborted = aborted
-        turn = Turn([], self.passages, cut=self._response.get("status") == "incomplete", aborted=aborted)
+        turn = Turn(
+            [], self.text_blocks, truncated=self._response.get("status") == "incomplete", aborted=aborted
+        )
         turn.asides = self.asides
         taken_ids: set[str] = set()
         for slot in self._slots:
             item = slot.model_item()
             if slot.relayed:
-                turn.reordered |= bool(turn.proposals)
+                turn.reordered |= bool(turn.pending_calls)
                 if nature(item) == "hosted":
                     turn.hosted.append(read_call(item)[0])
                 continue
-            proposal = self._proposals[slot] = proposal_of(item, taken_ids)
-            looks_whole = item.get("status") == "completed" and proposal.call.arguments
-            is_at_the_cut = turn.cut and slot is self._slots[-1]
+            pending = self._pending_calls[slot] = pending_call_of(item, taken_ids)
+            looks_whole = item.get("status") == "completed" and pending.call.arguments
+            is_at_the_cut = turn.truncated and slot is self._slots[-1]
             if not slot.done or item.get("status") == "incomplete" or (is_at_the_cut and not looks_whole):
-                proposal.fault = cut_off(proposal.fault)
-            turn.proposals.append(proposal)
+                pending.fault = cut_off(pending.fault)
+            turn.pending_calls.append(pending)
         turn.has_usage = bool(self._response.get("usage"))
         turn.input_tokens = token_count(self._response.get("usage"), "input_tokens")
         turn.output_tokens = token_count(self._response.get("usage"), "output_tokens")
         return turn
 
     def model_turn(self, turn: Turn) -> list[Json]:
-        items = [self._proposals[slot].wire if slot in self._proposals else slot.item for slot in self._slots]
+        items = [
+            self._pending_calls[slot].wire if slot in self._pending_calls else slot.item
+            for slot in self._slots
+        ]
         items = [input_item(item) for item in items if nature(item) != "unknown"]
         while items and items[-1].get("type") == "reasoning":
             items.pop()  # Reasoning is refused without the item that followed it.
@@ -317,11 +324,11 @@ class ResponsesReply(Reply):
         # The provider kept no copy of that reasoning, and would look for it by the other items' ids.
         return [{key: value for key, value in item.items() if key != "id"} for item in replayable]
 
-    def say(self, passage: Passage, text: str) -> bytes:
-        passage.shown.append(text)
-        index, at = passage.place
+    def emit_text(self, text_block: TextBlock, text: str) -> bytes:
+        text_block.shown.append(text)
+        index, at = text_block.place
         address = {"item_id": self._sent[index].item.get("id"), "output_index": index, "content_index": at}
-        if passage.aside:
+        if text_block.aside:
             return self._event({"type": "response.refusal.delta", **address, "delta": text})
         return self._event({"type": "response.output_text.delta", **address, "delta": text, "logprobs": []})
 
@@ -367,7 +374,7 @@ class ResponsesReply(Reply):
             thread.follows = string(asked.get("previous_response_id"))
         return dict.fromkeys(filter(None, (self.id, request.conversation)), thread)
 
-    def failed_body(self, failure: ProviderFailure) -> bytes:
+    def failed_body(self, failure: ProviderError) -> bytes:
         return dumps({**self._response, "output": []} if self._response else error_body(failure))
 
     def keepalive(self) -> bytes:
@@ -375,13 +382,13 @@ class ResponsesReply(Reply):
             return b""
         return self._event({"type": "response.in_progress", "response": self._opening})
 
-    def failure(self, failure: Failure) -> bytes:
+    def failure(self, failure: ProxyError) -> bytes:
         error = error_body(failure)["error"]
         events = []
         if member(self._response, "status") != "failed":
             # The Python SDK raises on `error`. Codex reads only `response.failed`, and retries most codes.
             events.append({**error, "type": "error", "error": error})
-            if not isinstance(failure, ProviderFailure):
+            if not isinstance(failure, ProviderError):
                 error = {
                     "code": "server_error" if failure.retry else "invalid_prompt",
                     "message": str(failure),

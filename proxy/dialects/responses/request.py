@@ -19,7 +19,7 @@ from proxy.dialects.responses.items import (
     nature,
     read_call,
 )
-from proxy.dialects.turn import Proposal
+from proxy.dialects.turn import PendingCall
 
 _CLIENT_TOOLS = (
     *("function", "custom", "namespace", "local_shell", "apply_patch", "computer", "video"),
@@ -174,10 +174,10 @@ class ResponsesRequest(Request):
     def anchors_of(self, item: Json) -> list[str]:
         return [call_id] if (call_id := string(item.get("call_id"))) else item_anchors(item)
 
-    def error_result(self, proposal: Proposal, text: str) -> list[Json]:
-        if proposal.error is None and proposal.wire.get("async"):
+    def error_result(self, pending: PendingCall, text: str) -> list[Json]:
+        if pending.error is None and pending.wire.get("async"):
             return []  # Its result may come turns later.
-        return error_items(proposal.wire, text)
+        return error_items(pending.wire, text)
 
     def result_messages(self, results: list[Json]) -> list[Json]:
         return sorted(results, key=lambda item: not is_result(item))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from policy.types import Json
 from proxy.common.jsontext import objects, string
 from proxy.dialects.responses.items import nature
-from proxy.dialects.turn import Passage
+from proxy.dialects.turn import TextBlock
 
 # The calls whose arguments stream: their events' prefix, and the key that those fill.
 STREAMED_CALLS = {
@@ -17,7 +17,7 @@ WORDS = {"output_text": "text", "refusal": "refusal"}
 
 
 class Slot:
-    __slots__ = ("done", "index", "item", "passages", "pieces", "relayed", "sealed")
+    __slots__ = ("done", "index", "item", "pieces", "relayed", "sealed", "text_blocks")
 
     def __init__(self, item: Json) -> None:
         self.item = item
@@ -25,7 +25,7 @@ class Slot:
         self.relayed = nature(item) in ("plain", "hosted")  # Else it is held, with all of its events.
         self.index: int | None = None  # In the agent's stream, once it has been added there.
         self.pieces: list[str] = []  # A call's streamed arguments.
-        self.passages: dict[int, Passage] = {}  # By content index.
+        self.text_blocks: dict[int, TextBlock] = {}  # By content index.
         self.sealed: set[int] = set()  # The passages that have ended.
 
     def model_item(self) -> Json:
@@ -37,19 +37,21 @@ class Slot:
 
     def shown_part(self, at: int, part: Json) -> Json:
         """A content part, or the event that closes its text, as the agent is shown it."""
-        passage = self.passages.get(at)
-        if passage is None or (text := passage.shown_text) == part.get(key := passage.aside or "text"):
+        text_block = self.text_blocks.get(at)
+        if text_block is None or (text := text_block.shown_text) == part.get(
+            key := text_block.aside or "text"
+        ):
             return part
         # Log probabilities spell out the model's text, and annotations point into it.
         return {**part, key: text, **{other: [] for other in ("logprobs", "annotations") if other in part}}
 
     def shown_item(self) -> Json:
-        if not self.passages:
+        if not self.text_blocks:
             return self.item
         parts = objects(self.item.get("content"))
         parts += [
-            {"type": "refusal"} if passage.aside else text_part("")
-            for at, passage in self.passages.items()
+            {"type": "refusal"} if text_block.aside else text_part("")
+            for at, text_block in self.text_blocks.items()
             if at >= len(parts)
         ]
         return {**self.item, "content": [self.shown_part(at, part) for at, part in enumerate(parts)]}
