@@ -34,7 +34,7 @@ def test_a_read_of_pieces_gives_the_arguments_that_were_sent(seed):
     text, size = json.dumps(arguments, ensure_ascii=False), chance.randint(1, 9)
     reply = opened("f")
     assert reply.hold_all([fragment(text[at : at + size]) for at in range(0, len(text), size)])
-    [proposal] = reply.end().proposals
+    [proposal] = reply.end().pending_calls
     assert (proposal.call.arguments, proposal.fault) == (arguments, "")
 
 

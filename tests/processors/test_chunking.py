@@ -81,7 +81,9 @@ def pipeline_of(policy):
     services = SimpleNamespace(
         upstreams=None, in_background=None, gate=SimpleNamespace(add=lambda record: None)
     )
-    scene = SimpleNamespace(policy=policy, mode=Mode.ENFORCE, context=Context(), record=SimpleNamespace)
+    scene = SimpleNamespace(
+        policy=policy, mode=Mode.ENFORCE, policy_context=Context(), record=SimpleNamespace
+    )
     return Pipeline(services, scene, request)
 
 

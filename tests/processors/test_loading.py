@@ -127,7 +127,9 @@ def test_the_example_loads_and_fits_the_schema(tmp_path):
 
 
 def test_the_proxy_imports_no_detector_until_one_is_listed(tmp_path):
-    loaded = run(tmp_path, sys.executable, "-c", "import sys, proxy.loop; print(*sys.modules)").stdout.split()
+    loaded = run(
+        tmp_path, sys.executable, "-c", "import sys, proxy.exchange.loop; print(*sys.modules)"
+    ).stdout.split()
     assert "proxy.exchange.loop" in loaded and not {"phonenumbers", "proxy.processors.detectors"} & set(
         loaded
     )

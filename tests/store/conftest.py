@@ -89,6 +89,7 @@ def worker(spawn, url):
     def start(body):
         program = f"""
 import asyncio, os, types
+from proxy.settings.log import LogSettings
 from proxy.store import *
 async def main():
     store = await Store.open({url!r})

@@ -217,7 +217,7 @@ async def test_follow_misses_nothing_from_many_writers(store, spawn, worker):
 def test_workers_that_share_a_pipe_write_whole_lines():
     program = """
 import os
-from proxy.store.lines import JsonLines
+from proxy.store.stdout import JsonLines
 is_parent = os.fork()
 lines = JsonLines()
 for _ in range(40):
