@@ -46,8 +46,8 @@ async def serving(
             "store_problems": lambda: int(store.db.is_lost or bool(store.log.failure)),
             "log_records_dropped": lambda: store.log.dropped,
         }
-        for chore in server.exchanges.keep_time(), server.exchanges.keep_checking(), metrics.keep_sharing():
-            services.in_background(chore)
+        for task in server.exchanges.run_clock(), server.exchanges.recheck_callers(), metrics.keep_sharing():
+            services.in_background(task)
         if settings.webhooks:
             services.gate.on_request.append(await enter(delivering(settings, store)))
         if settings.tracing:

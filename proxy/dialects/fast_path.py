@@ -6,11 +6,9 @@ These types admit nothing else. Whatever does not fit them takes its dialect's g
 from typing import Literal
 
 import msgspec
-import orjson
 from msgspec import Struct
 
 DECODE_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)  # What the decoders raise.
-_NEWLINE = ord("\n")
 
 
 class _Function(Struct, gc=False, forbid_unknown_fields=True):
@@ -80,28 +78,3 @@ class ResponsesDelta(Struct, gc=False):
 chat_chunk = msgspec.json.Decoder(ChatChunk).decode
 messages_delta = msgspec.json.Decoder(MessagesDelta).decode
 responses_delta = msgspec.json.Decoder(ResponsesDelta).decode
-_strings = msgspec.json.Decoder(list[str]).decode
-
-
-class EventTemplate:
-    """The bytes around one string in an event. Many servers send all pieces of a call in the same ones."""
-
-    def __init__(self, event: bytes, key: bytes, value: str) -> None:
-        head, member, rest = event.partition(b'"%b":' % key)
-        literal = orjson.dumps(value)
-        self._is_sure = rest.startswith(literal) and member not in rest
-        self._head, self._tail = head + member + b'"', rest[len(literal) - 1 :]
-        self._seam = self._tail + b"\n" + self._head
-
-    def values_in(self, events: list[bytes]) -> list[str] | None:
-        """That string of each event, if they all differ in nothing else. Only the strings are parsed."""
-        if not (self._is_sure and events[-1].endswith(self._tail) and events[0].startswith(self._head)):
-            return None
-        inner = b"\n".join(events)[len(self._head) : -len(self._tail)].replace(self._seam, b'","')
-        if _NEWLINE in inner:  # Two events do not meet in that seam.
-            return None
-        try:
-            values = _strings(b'["%b"]' % inner)
-        except DECODE_ERRORS:
-            return None
-        return values if len(values) == len(events) else None

@@ -1,9 +1,9 @@
 """The two views of a turn: what the agent echoes, and what the ledger keeps of the model's."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from policy.types import Json
 
@@ -30,9 +30,9 @@ class Entry(Struct):
     final: list[Json] | None  # The last turn. None until it has ended.
     answers: list[CallResult]
     text: str  # What the agent was sent, `without_whitespace`.
-    calls: list[tuple[str, str, Json]]  # Id, tool and arguments, likewise.
+    calls: list[tuple[str, str, Json]]  # The id, tool and arguments of each call that it was sent.
     streamed: bool  # So the agent may hold only the start of it.
-    closing_anchors: list[str]  # See `Reply.closing_anchors`.
+    closing_ids: list[str] = field(name="closing_anchors")  # See `Reply.closing_ids`.
 
 
 class Thread(Struct):
@@ -53,37 +53,11 @@ class Echo(Struct):
     end: int
 
 
-def is_random(mark: str) -> bool:
+def is_random(turn_id: str) -> bool:
     """Whether an id or signature is one that no other turn will have. `call_0` and its kin come back."""
-    return _RANDOM_RUN(mark) is not None
+    return _RANDOM_RUN(turn_id) is not None
 
 
 def without_whitespace(texts: Iterable[str]) -> str:
     """Text without its white space, which clients add and drop when they join blocks."""
     return "".join("".join(texts).split())
-
-
-class ShownText:
-    """Takes the hidden rounds' text off the front of an echo, block by block."""
-
-    def __init__(self, length: int) -> None:
-        self._left = length
-
-    def remove_from(self, text: str) -> str:
-        for at, character in enumerate(text):
-            if not self._left:
-                return text[at:]
-            self._left -= not character.isspace()
-        return ""
-
-
-def answered(answers: list[CallResult], results: list[Json], call_id: Callable[[Json], object]) -> list[Json]:
-    """The agent's results and the stored errors together, in the order of the calls."""
-    by_call: dict[str, list[Json]] = {}
-    for result in results:
-        by_call.setdefault(str(call_id(result)), []).append(result)
-    merged: list[Json] = []
-    for answer in answers:
-        brought = by_call.pop(answer.call_id, None)
-        merged += brought if brought and answer.released else answer.items
-    return merged + [result for others in by_call.values() for result in others]

@@ -5,7 +5,17 @@ from typing import Any
 from policy.types import Json
 from proxy.common.errors import ProviderError, ProxyError
 from proxy.common.jsontext import member
+from proxy.dialects.dialect import Vendor
 
+OPENAI = Vendor(
+    name="openai",
+    base_url="https://api.openai.com/v1",
+    key_header="Authorization",
+    # Older keys have no word after `sk-`, but hold "OpenAI" in base 64.
+    key_pattern=r"sk-(proj|svcacct|service|admin|None)-|sk-[\w-]*T3BlbkFJ|ek_",
+    claim_pattern=rb'"iss" *: *"https://auth\.openai\.com/?"|"https://api\.openai\.com/auth" *:',
+    login_urls=(("ChatGPT-Account-Id", "https://chatgpt.com/backend-api/codex"),),
+)
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 

@@ -4,85 +4,95 @@ import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Iterator
-from typing import Any, Literal
+from enum import Enum, auto
+from typing import Any
 
 from policy.types import Json
 from proxy.common.errors import ProviderError, ProxyError, too_large, unreadable
-from proxy.common.jsontext import loads, loads_flagging_duplicates
+from proxy.common.jsontext import dumps, loads, loads_flagging_duplicates
 from proxy.dialects.history import Thread
 from proxy.dialects.request import Request
-from proxy.dialects.turn import Text, TextBlock, Turn, token_count
+from proxy.dialects.turn import Ending, Text, TextBlock, Turn, token_count
 
-MAX_PARTS = 10_000  # Choices, blocks, items and passages of one round. Each takes far more memory than bytes.
+MAX_PARTS = 10_000  # Choices, blocks and items of one round. Each takes far more memory than its bytes.
 MAX_REREAD = 64 << 20  # Characters, for pieces that can only be understood with all that came before them.
 
 # Compatible servers keep a model's hidden state in fields of their own, and need it back.
 _MODEL_STATE = re.compile(r"reasoning|thinking|thought|signature|encrypted|extra_content|provider_specific")
 
-Piece = bytes | Text
-Interruption = Literal["blocked", "length"] | None  # The stop reason of a reply that a processor ends.
+Piece = bytes | Text  # Ready to be sent, or text that has yet to be checked.
+
+
+class Delivery(Enum):
+    """How the model's text reaches the agent. Calls wait for their verdict in all but the last."""
+
+    DIRECT = auto()  # In a stream, as it arrives.
+    CHECKED = auto()  # In a stream, each piece once the processors have read it.
+    HELD = auto()  # In a stream, once the turn has been judged.
+    DOCUMENT = auto()  # In one JSON document.
+    COPIED = auto()  # Observe mode: the agent gets the provider's bytes, and the reply only reads along.
 
 
 class Reply(ABC):
-    """Reads the provider's rounds and writes the agent's response. A whole reply is read as a short stream.
+    """Reads the provider's rounds and writes the agent's response. A document is read as a short stream.
 
-    For each round: `begin`, then `feed` or `feed_whole`, then `end`. After that either `hide` it and
-    begin again, or `finish`. Calls are never part of what `feed` yields.
+    For each round: `begin`, then `feed` or `feed_document`, then `close_text_blocks` and `end`. After that,
+    either `hide` the round and begin again, or `finish`. Calls are never part of what `feed` yields.
     """
 
-    def __init__(self, request: Request, *, streamed: bool, live: bool, filtered: bool = False) -> None:
-        self.request = request
-        self.streamed = streamed  # The agent gets events rather than one document.
-        self.live = live  # Text and reasoning go out as they arrive, rather than in `finish`.
-        self.checks_text = filtered  # A processor reads the text, live or not.
-        self.filtered = (
-            filtered and live
-        )  # Live text comes out of `feed` as `Text`, to be sent by `emit_text`.
+    def __init__(self, request: Request, delivery: Delivery, *, has_text_checks: bool = False) -> None:
+        self.request, self.delivery = request, delivery
+        self.is_live = delivery in (Delivery.DIRECT, Delivery.CHECKED)
+        self.is_stream = self.is_live or delivery is Delivery.HELD
+        self.is_checked = delivery is Delivery.CHECKED
+        self.has_text_checks = has_text_checks  # A processor reads the text, live or not.
+        self.framing = request.framing()
         self.id = ""
         self.rounds = 0
-        self.anchors: list[str] = []  # Ids and signatures that the agent has been sent, calls aside.
-        self.closing_anchors: list[str] = []  # Ids that only an agent which got to the end can echo.
+        self.turn_ids: list[str] = []  # Ids and signatures that the agent has been sent, calls aside.
+        self.closing_ids: list[str] = []  # Ids that only an agent which got to the end can echo.
         self.carried: Json = {}  # Parameters that the next round needs from this one.
         self.earlier_output_tokens = 0
-        self.ended = False  # The round's end marker has come.
-        self.held = 0  # Characters of this round's calls.
-        self.text_blocks: list[TextBlock] = []
-        self.asides: list[TextBlock] = []
-        self._parts = 0
+        self.start()
+
+    def start(self) -> None:  # noqa: B027 - not every dialect has such state
+        """Sets up what a dialect keeps over all rounds."""
 
     def begin(self) -> None:
         self.rounds += 1
-        self.ended = False
-        self.held = self._parts = 0
-        self.text_blocks, self.asides = [], []
+        self.ended = False  # The round's end marker has come.
+        self.held = 0  # Characters of this round's calls.
+        self.text_blocks: list[TextBlock] = []
+        self.side_texts: list[TextBlock] = []
+        self._parts = 0
+
+    # Reading a round.
 
     def feed(self, payloads: Iterable[bytes]) -> Iterator[Piece]:
         for data in payloads:
             if self.ended:
                 return
-            if (piece := self.try_fast_path(data)) is not None:
-                if piece:
-                    yield piece
-                continue
-            try:
-                event = loads(data)
-            except ValueError as error:
-                yield from self.on_other_payload(data, error)
-            else:
-                if type(event) is not dict:
-                    raise unreadable("an event is not a JSON object")
-                yield from self.on_event(event, data)
+            if (piece := self.try_fast_path(data)) is None:
+                yield from self._on_payload(data)
+            elif piece:
+                yield piece
 
-    def on_other_payload(self, data: bytes, error: ValueError) -> Iterable[Piece]:
+    def _on_payload(self, data: bytes) -> Iterable[Piece]:
         if data.strip() == b"[DONE]":
             self.ended = True
             return ()
         if data.startswith(b":"):
-            # While calls are held we send no-op events, which comments would put off.
-            return (data + b"\n\n",) if self.live and self.rounds == 1 and not self.held else ()
-        raise unreadable(f"an event is not valid JSON ({error})")
+            # A comment would put off the no-op events that are sent while calls are held.
+            return (data + b"\n\n",) if self.is_live and self.rounds == 1 and not self.held else ()
+        try:
+            event = loads(data)
+        except ValueError as error:
+            raise unreadable(f"an event is not valid JSON ({error})") from None
+        if type(event) is not dict:
+            raise unreadable("an event is not a JSON object")
+        return self.on_event(event, data)
 
-    def feed_whole(self, body: bytes) -> Iterable[Piece]:
+    def feed_document(self, body: bytes) -> Iterable[Piece]:
         try:
             document = loads_flagging_duplicates(body.decode())
         except ValueError as error:
@@ -91,44 +101,12 @@ class Reply(ABC):
             raise ProviderError(document["error"])
         return self.on_document(document)
 
-    def hide(self, turn: Turn) -> None:
-        self.earlier_output_tokens += turn.output_tokens
-
-    def total_usage(self, usage: Any, output_key: str) -> Any:
-        """The last round's `usage` in OpenAI's shape, with the output of the hidden rounds added."""
-        if not (self.earlier_output_tokens and isinstance(usage, dict)):
-            return usage
-        summed = output_key, "total_tokens"
-        return usage | {key: token_count(usage, key) + self.earlier_output_tokens for key in summed}
-
-    def count_part(self) -> None:
-        self._parts += 1
-        if self._parts > MAX_PARTS:
-            raise too_large(f"{MAX_PARTS:,} parts")
-
-    def new_text_block(self, *place: int, aside: str = "") -> TextBlock:
-        self.count_part()
-        text_block = TextBlock(*place, aside=aside)
-        if self.filtered:
-            text_block.shown = []
-        (self.asides if aside else self.text_blocks).append(text_block)
-        return text_block
-
-    def threads(self, owed: list[Json]) -> dict[str, Thread]:
-        """The names under which the provider holds this response, and where that history stands."""
-        return {}
-
-    @abstractmethod
-    def failed_body(self, failure: ProviderError) -> bytes:
-        """A whole reply that the provider failed under status 200, without any call that it held."""
-
-    def hold_all(self, payloads: list[bytes]) -> bool:
-        """Takes a whole read at once, if it is nothing but pieces of one call."""
-        return False
-
-    @abstractmethod
     def try_fast_path(self, data: bytes) -> Piece | None:
-        """What to send for a piece of text or arguments. None leaves the event to `on_event`."""
+        """What to send for a plain piece of text or arguments: no bytes for a piece that is held.
+
+        None leaves the event to `on_event`, which must give the same result.
+        """
+        return None
 
     @abstractmethod
     def on_event(self, event: Json, data: bytes) -> Iterable[Piece]:
@@ -143,36 +121,70 @@ class Reply(ABC):
 
     @abstractmethod
     def close_text_blocks(self) -> Iterable[Piece]:
-        """Ends what the provider left open. Comes before `end`."""
+        """Ends what the provider left open."""
 
     @abstractmethod
     def end(self, *, aborted: bool = False) -> Turn:
-        """`aborted` means that we stopped reading, so the round may break off anywhere."""
+        """`aborted` means that the proxy stopped reading, so the round may break off anywhere."""
+
+    def count_part(self) -> None:
+        self._parts += 1
+        if self._parts > MAX_PARTS:
+            raise too_large(f"{MAX_PARTS:,} parts")
+
+    def new_text_block(self, *place: int, side_field: str = "") -> TextBlock:
+        self.count_part()
+        text_block = TextBlock(*place, side_field=side_field)
+        if self.is_checked:
+            text_block.shown = []
+        (self.side_texts if side_field else self.text_blocks).append(text_block)
+        return text_block
+
+    # The model's view.
 
     @abstractmethod
     def model_turn(self, turn: Turn) -> list[Json]:
         """The round as history items, as the model made it."""
 
-    @abstractmethod
+    def hide(self, turn: Turn) -> None:
+        """The round's calls are all withheld, and another round follows."""
+        self.earlier_output_tokens += turn.output_tokens
+
+    def threads(self, owed: list[Json]) -> dict[str, Thread]:
+        """The names under which the provider holds this response, and where that history stands."""
+        return {}
+
+    # Writing the response.
+
     def emit_text(self, text_block: TextBlock, text: str) -> bytes:
-        """Sends on live text, and adds it to `text_block.shown`."""
+        """Sends on a `Text` that has been checked."""
+        text_block.shown.append(text)
+        return self.text_event(text_block, text)
 
     @abstractmethod
-    def finish(
-        self, turn: Turn, notice: str = "", *, show: bool = True, interruption: Interruption = None
-    ) -> bytes:
-        """The rest of the response: the round's text if it was held, `notice`, released calls, the end.
+    def text_event(self, text_block: TextBlock, text: str) -> bytes: ...
 
-        Without `show`, held text is left out.
-        """
+    @abstractmethod
+    def finish(self, turn: Turn, ending: Ending) -> bytes:
+        """The rest of the response: text that is still unsent, the notice, released calls, and the end."""
 
     @abstractmethod
     def keepalive(self) -> bytes:
         """An event that means nothing. Comments would not reset every client's idle timer."""
 
     @abstractmethod
-    def failure(self, failure: ProxyError) -> bytes:
-        """The event that ends a stream in an error."""
+    def error_event(self, error: ProxyError) -> bytes:
+        """Ends a stream in an error."""
+
+    def failed_body(self, error_body: Json) -> bytes:
+        """A document that the provider failed under status 200, without any call that it held."""
+        return dumps(error_body)
+
+    def total_usage(self, usage: Any, *keys: str) -> Any:
+        """The last round's `usage`, with the output of the hidden rounds added to the counts under `keys`."""
+        if not (self.earlier_output_tokens and isinstance(usage, dict)):
+            return usage
+        return usage | {key: token_count(usage, key) + self.earlier_output_tokens for key in keys}
 
 
 def reread(so_far: int, text: str) -> int:

@@ -13,10 +13,12 @@ import msgspec
 from policy.types import Call, Json, Part, Role
 from proxy.common.errors import ProxyError
 from proxy.common.jsontext import check_values, loads, member, objects, replaced, string, to_json
+from proxy.dialects.framing import Framing
 from proxy.dialects.history import Echo, Entry, Thread
+from proxy.dialects.splicing import Splicer
 from proxy.dialects.turn import PendingCall
 
-Place = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 Side = Literal["model", "result", "system", "user"]
 T = TypeVar("T")
 MAX_VALUES = 1_000_000  # A history that fills a context of a million tokens has about a tenth of that.
@@ -30,10 +32,13 @@ _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 class Request(ABC):
     """An agent's request. Most are only skimmed for ids, and go up as the bytes that came in."""
 
-    api: ClassVar[str]
+    api: ClassVar[str]  # Its name in the log.
+    splicer: ClassVar[Splicer]
     history_key: ClassVar[str] = "messages"
     itemized: ClassVar[bool] = False  # A turn is several items, each of which the provider knows by its id.
 
+    # What `read_outline` sets.
+    framing: type[Framing] = Framing
     model: str
     user: str  # The request's own word on who the end user is.
     offers_tools: bool
@@ -45,17 +50,26 @@ class Request(ABC):
     can_be_cancelled = True  # False if we could not tell whether a round that we hung up on was kept.
     unsupported: str = ""  # Why the calls of this request could not be judged.
 
-    def __init__(self, body: bytes) -> None:
-        self.body = body
+    def __init__(self, body: bytes, path: str = "", query: str = "") -> None:
+        self.body, self.path, self.query = body, path, query
         # The position of each of the model's items in the history, with an id or signature in it, or "".
-        self.marks: list[tuple[int, str]] = []
+        self.echoed: list[tuple[int, str]] = []
         self.raw_calls: list[msgspec.Raw] = []  # The arguments of its calls, unparsed.
         self.preamble: list[tuple[Role, str]] = []  # Each text block of the system and user messages.
         self.first_message: list[Any] | None = None  # The user's: its text, then its pictures and files.
-        self.rewrites: dict[Place, Any] = {}  # New values by `Part.place`.
+        self.rewrites: dict[JsonPath, Any] = {}  # New values by `Part.place`.
         self.restorations: list[tuple[Echo, Entry, bool]] = []  # True where the echo is the whole turn.
         self.resumed: Thread | None = None
         self.instructions: list[tuple[str, bool]] = []  # System text, and whether it replaces the agent's.
+        self.read_outline()
+
+    @abstractmethod
+    def read_outline(self) -> None:
+        """Fills in the attributes above from `skim`, which leaves most of the history unparsed."""
+
+    @property
+    def wants_stream(self) -> bool:
+        return self.document.get("stream") is True
 
     def _add_to_preamble(self, role: Role, content: Any) -> None:
         """`content` is a message's, parsed or not."""
@@ -94,9 +108,9 @@ class Request(ABC):
         return document
 
     @property
-    def anchors(self) -> list[str]:
+    def turn_ids(self) -> list[str]:
         """The ids and signatures that the history echoes."""
-        return [mark for _, mark in self.marks if mark]
+        return [turn_id for _, turn_id in self.echoed if turn_id]
 
     @cached_property
     def _unparsed(self) -> Json:
@@ -113,7 +127,7 @@ class Request(ABC):
 
     @cached_property
     def _sides(self) -> list[Side | None]:
-        return [None] * len(self._history) + ["user"]  # As if one stood at each end.
+        return [None] * len(self._history) + ["user"]  # Index -1 and `length` both find this one.
 
     @property
     def length(self) -> int:
@@ -151,7 +165,7 @@ class Request(ABC):
             return []
         return [
             part.call
-            for at in dict(self.marks)
+            for at in dict(self.echoed)
             if _may_hold(to_json(self._history[at]), word)
             for part in self.parts_of(self.item(at), at)
             if part.call
@@ -195,13 +209,16 @@ class Request(ABC):
         """Finding an echo has parsed its items. The others are copied, parsed or not."""
         items: list[Json] = []
         at = 0
-        for echo, entry, whole in self.restorations:
+        for echo, entry, is_whole in self.restorations:
             turn: list[Json] = []
             results: list[Json] = []
             for position in range(echo.start, echo.end):
                 (turn if self.side_at(position) == "model" else results).append(echoed[position])
             items += echoed[at : echo.start]
-            items += self.restored(turn, results, entry) if whole else self.continued(turn, entry) + results
+            if is_whole:
+                items += self.splicer.restored(turn, results, entry)
+            else:
+                items += self.splicer.continued(turn, entry) + results
             at = echo.end
         return items + echoed[at:]
 
@@ -228,9 +245,13 @@ class Request(ABC):
     def assistant_message(self, text: str) -> Json:
         return {"role": "assistant", "content": text}
 
-    def result_messages(self, results: list[Json]) -> list[Json]:
-        """The history items that carry one turn's results."""
-        return results
+    def block_ids(self, block: Json) -> list[str]:
+        """The ids and signatures by which an echo of one of the model's blocks is known."""
+        return []
+
+    def turn_ids_of(self, item: Json) -> list[str]:
+        """Those in one of the model's items."""
+        return [turn_id for block in self.splicer.blocks_of([item]) for turn_id in self.block_ids(block)]
 
     @abstractmethod
     def schema(self, tool: str) -> Json | None: ...
@@ -242,19 +263,7 @@ class Request(ABC):
     def parts_of(self, item: Json, at: int, /) -> Iterator[Part]: ...
 
     @abstractmethod
-    def anchors_of(self, item: Json) -> list[str]:
-        """The ids and signatures in one of the model's items."""
-
-    @abstractmethod
     def error_result(self, pending: PendingCall, text: str) -> list[Json]: ...
-
-    @abstractmethod
-    def restored(self, turn: list[Json], results: list[Json], entry: Entry) -> list[Json]:
-        """The model's view in place of an echoed turn and its results."""
-
-    @abstractmethod
-    def continued(self, turn: list[Json], entry: Entry) -> list[Json]:
-        """The hidden rounds, then what a cut echo holds beyond them."""
 
     @abstractmethod
     def instruct(self, document: Json, text: str, replace: bool) -> None:
@@ -266,7 +275,7 @@ def _may_hold(raw: bytes, word: str) -> bool:
     return plain.encode() in raw or rb"\\u00" in raw  # A model may escape anything in its arguments.
 
 
-def texts_in(content: Any, place: Place) -> Iterator[tuple[str, Place]]:
+def texts_in(content: Any, place: JsonPath) -> Iterator[tuple[str, JsonPath]]:
     """The text of a content field, which every API allows as a string or as a list of blocks."""
     if isinstance(content, str):
         yield content, place
@@ -277,7 +286,7 @@ def texts_in(content: Any, place: Place) -> Iterator[tuple[str, Place]]:
 
 
 def attachments(content: Any) -> list[Json]:
-    """What a content field holds besides text, without the cache marks that clients move about."""
+    """What a content field holds besides text, without the cache breakpoints that clients move about."""
     found: list[Json] = []
     for block in objects(content):
         if "content" in block:  # A result, which holds blocks of its own.

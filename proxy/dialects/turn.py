@@ -1,7 +1,7 @@
 """A model's turn in neutral terms: what the loop, the gate and the processors work on."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -19,7 +19,7 @@ class PendingCall(Struct):
     call: Call
     wire: Json  # The call as it stands in the model's history.
     fault: str = ""  # Why it cannot be judged.
-    sequence: str = ""  # Calls that share this run in order, so a denial stops the later ones.
+    sequence: str = ""  # Calls with the same value run in order, so a denial stops the later ones.
     original: Call | None = None  # The model's call, where the agent is to get other arguments.
     writes: bool = False  # Judged to write a file that a later call might run.
     error: str | None = None  # Set to withhold the call: what the model reads as its result.
@@ -28,10 +28,10 @@ class PendingCall(Struct):
 class TextBlock:
     """One stretch of the model's text, and what the agent is shown of it."""
 
-    __slots__ = ("aside", "pieces", "place", "shown")
+    __slots__ = ("pieces", "place", "shown", "side_field")
 
-    def __init__(self, *place: int, aside: str = "") -> None:
-        self.aside = aside  # For words beside the answer, their field: a refusal, or unsigned reasoning.
+    def __init__(self, *place: int, side_field: str = "") -> None:
+        self.side_field = side_field  # For text beside the answer, such as a refusal: the field that has it.
         self.place = place  # The dialect's own address of the text in the agent's stream.
         self.pieces: list[str] = []
         self.shown = self.pieces  # One list, until something rewrites the text.
@@ -53,19 +53,27 @@ class Text(Struct):
     last: bool = False
 
 
+class Ending(Struct, frozen=True):
+    """How a response ends, apart from the calls that it releases."""
+
+    notice: str = ""  # The proxy's own words, which follow the model's.
+    shows_text: bool = True  # False leaves out the last round's text, if that is still unsent.
+    interruption: Literal["blocked", "length"] | None = None  # The stop reason, if a processor ends it.
+
+
 class Turn(Struct):
     """One round's answer from the provider."""
 
     pending_calls: list[PendingCall]
     text_blocks: list[TextBlock]
     hosted: list[Call] = field(default_factory=list)  # The provider has already run these.
-    asides: list[TextBlock] = field(default_factory=list)
+    side_texts: list[TextBlock] = field(default_factory=list)
     truncated: bool = False  # Ended by a limit or a filter, and so not to be asked again.
     aborted: bool = False  # We hung up on it, or never asked, so the provider has no record of it.
     multi_choice: bool = False  # Several choices, which one further request cannot serve.
     reordered: bool = False  # Something followed a call, and the agent gets calls last.
     rejection: str = ""  # Set to refuse the turn's text: what the model is told.
-    has_usage: bool = False  # Else the provider did not say, and these two are unknown.
+    has_usage: bool = False  # False if the provider reported no token counts.
     input_tokens: int = 0
     output_tokens: int = 0
 
@@ -79,7 +87,7 @@ class Turn(Struct):
         for pending in self.pending_calls:
             if pending.error is not None or pending.original:
                 return True
-        for text_block in self.text_blocks + self.asides:
+        for text_block in self.text_blocks + self.side_texts:
             if text_block.shown is not text_block.pieces and text_block.shown_text != text_block.text:
                 return True
         return self.reordered
@@ -107,6 +115,7 @@ def cut_off(fault: str = "") -> str:
 
 
 def _flaw(arguments: Json) -> str:
+    """What makes parsers disagree on the arguments, or crash on them."""
     if type(arguments) is dict and _FLAWLESS.issuperset(map(type, arguments.values())):
         return ""
     level: list[Any] = [arguments]

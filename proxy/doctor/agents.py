@@ -15,12 +15,13 @@ from yarl import URL
 
 from proxy.common.addresses import is_loopback
 from proxy.common.errors import StartupError
+from proxy.dialects.registry import VENDORS
 from proxy.doctor.findings import Finding, Topic
 from proxy.doctor.network import Unreachable, probe, shown
 from proxy.launch import claude, codex, opencode, plan_for, variables
 from proxy.launch.plan import Plan, table
 from proxy.settings import Settings, check_url
-from proxy.transport.upstream import CHATGPT, VENDORS, Upstreams
+from proxy.transport.upstream import Upstreams
 
 PROXY, AGENTS = Topic("proxy"), Topic("agents")
 
@@ -98,7 +99,8 @@ async def _leads_to_callgate(client: Upstreams, url: str, origin: URL) -> bool:
     """Asks, since a shared proxy or that of `callgate run` has an address which the settings do not know."""
     try:
         address = URL(check_url(url)).origin()
-        if any(address == URL(vendor).origin() for vendor in (*VENDORS.values(), CHATGPT)):
+        urls = (url for each in VENDORS.values() for url in (each.base_url, *dict(each.login_urls).values()))
+        if any(address == URL(url).origin() for url in urls):
             return False
         return (await probe(client, address / "healthz", verify=not _is_at(url, origin))).is_callgate
     except (ValueError, Unreachable):

@@ -8,9 +8,10 @@ from msgspec import Struct
 from yarl import URL
 
 from proxy.common.addresses import is_loopback, reaches
+from proxy.dialects.registry import VENDORS
 from proxy.doctor.findings import Finding, Topic
 from proxy.settings import Settings
-from proxy.transport.upstream import VENDORS, Upstreams
+from proxy.transport.upstream import Upstreams
 
 UPSTREAM = Topic("upstream")
 ANSWER_SECONDS = 5
@@ -62,7 +63,7 @@ def shown(url: URL) -> str:
 
 async def check_upstreams(settings: Settings, client: Upstreams) -> list[Finding]:
     # Who names an upstream may have no way to the vendors, and no wish to be heard by them.
-    urls = dict.fromkeys(settings.upstream_urls or VENDORS.values())
+    urls = dict.fromkeys(settings.upstream_urls or (vendor.base_url for vendor in VENDORS.values()))
     return await asyncio.gather(*(_check(settings, client, URL(url)) for url in urls))
 
 
@@ -87,7 +88,7 @@ async def _check(settings: Settings, client: Upstreams, base: URL) -> Finding:
         return UPSTREAM.failed(
             f"{shown(base)} answers {status}", "See the provider's status, or its server's log."
         )
-    if lacks_v1 and str(base) != VENDORS["anthropic"]:
+    if lacks_v1 and str(base) != VENDORS["anthropic"].base_url:
         return UPSTREAM.warning(
             f"{shown(base)} serves its API below /v1, which is added only for Anthropic's",
             f"For the OpenAI APIs, use --upstream {shown(base)}/v1",

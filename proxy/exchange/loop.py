@@ -5,17 +5,17 @@ none of them through, the model gets its errors and another round goes into the 
 """
 
 import asyncio
+from contextlib import suppress
 
 from aiohttp import web
 
-from policy.types import Mode
+from policy.types import Mode, Verdict
 from proxy.common.errors import ProviderError, ProxyError
 from proxy.common.jsontext import to_json
-from proxy.dialects import Dialect
-from proxy.dialects.reply import Interruption
-from proxy.dialects.turn import Turn
+from proxy.dialects.dialect import Dialect
+from proxy.dialects.reply import Delivery
+from proxy.dialects.turn import Ending, Turn
 from proxy.exchange.failures import failure_from
-from proxy.exchange.observe import ObservedRounds
 from proxy.exchange.rounds import Rounds
 from proxy.exchange.services import Services
 from proxy.judging.context import RequestContext
@@ -23,6 +23,7 @@ from proxy.ledger.encrypted import EncryptedStore
 from proxy.ledger.labels import LabelStore
 from proxy.ledger.restore import Ledger
 from proxy.processors.pipeline import Pipeline, Stop
+from proxy.store import StoreUnavailable
 from proxy.transport.downstream_writer import DownstreamWriter
 from proxy.transport.upstream_reader import ProviderRefusal, UpstreamReader
 
@@ -35,30 +36,39 @@ class Exchange:
         services: Services,
         ctx: RequestContext,
         dialect: Dialect,
-        provider: UpstreamReader,
+        upstream: UpstreamReader,
         downstream: DownstreamWriter,
     ) -> None:
         assert ctx.request
         self.request = request = ctx.request
         self._settings = settings = services.settings
         self._services, self._gate = services, services.gate
-        self._ctx, self._provider, self._downstream = ctx, provider, downstream
+        self._ctx, self._upstream, self._downstream = ctx, upstream, downstream
         entries = EncryptedStore(services.store, ctx.caller)
         self._ledger = Ledger(entries, request, ctx.ledger_secret)
-        self._memory = LabelStore(entries, ctx, request)
-        self._pipeline = Pipeline(services, ctx, request)
+        self._labels = LabelStore(entries, ctx, request)
+        self._pipeline = Pipeline(services, ctx)
         self._blocks_text_calls = settings.text_calls == "block"
-        holds = settings.hold_text or self._blocks_text_calls or (request.offers_tools and request.wants_json)
-        kind = ObservedRounds if ctx.mode is Mode.OBSERVE else Rounds
-        self.rounds = kind(dialect, provider, downstream, self._ledger, self._pipeline, holds_text=holds)
+        self.rounds = Rounds(
+            dialect, request, upstream, downstream, self._ledger, self._pipeline, self._delivery()
+        )
         self.turns = self.rounds.turns
         self._stopped_by = ""  # The id of the last decision that stopped something.
+
+    def _delivery(self) -> Delivery:
+        if self._ctx.mode is Mode.OBSERVE:
+            return Delivery.COPIED
+        # The text of a denied round would spoil an answer that must be JSON.
+        needs_json = self.request.offers_tools and self.request.wants_json
+        if needs_json or self._settings.hold_text or self._blocks_text_calls or self._pipeline.holds_text:
+            return Delivery.HELD
+        return Delivery.CHECKED if self._pipeline.reads_text else Delivery.DIRECT
 
     async def run(self) -> web.StreamResponse:
         body, rounds = await self._model_view(), self.rounds
         try:
-            if isinstance(rounds, ObservedRounds):
-                return await self._observe(rounds, body)
+            if self._ctx.mode is Mode.OBSERVE:
+                return await self._observe(body)
             if stop := self._pipeline.stop:
                 return await self._abort(None, stop)
             return await self._enforce(body)
@@ -72,7 +82,7 @@ class Exchange:
             self._services.in_background(rounds.save_if_cut())
             raise
         finally:
-            self._provider.close()
+            self._upstream.close()
             self._pipeline.close(self.turns)
             self._gate.log_spend(self._ctx, self.turns)
             if self._ctx.receipts:
@@ -82,7 +92,7 @@ class Exchange:
         while True:
             turn = await self.rounds.read(body)
             reply, recorder = self.rounds.reply, self.rounds.recorder
-            stop = await self._pipeline.check(turn, was_live=reply.live)
+            stop = await self._pipeline.check(turn, was_live=reply.is_live)
             if stop:
                 self._stopped_by = stop.decision
             await self._judge(turn)
@@ -93,27 +103,48 @@ class Exchange:
                 return await self._release(turn)
             if is_last:
                 return await self._give_up(turn)
-            recorder.refuse(turn, shown=reply.live)
+            recorder.refuse(turn, shown=reply.is_live)
             await recorder.save_unfinished([])
             await self._downstream.flush()
             reply.hide(turn)
             body = self.request.follow_up(recorder.hidden, recorder.owed, reply.carried)
 
-    async def _observe(self, rounds: ObservedRounds, body: bytes | None) -> web.StreamResponse:
-        """The agent has each call before it is judged, so the log must not depend on its staying."""
-        async with rounds.on_the_side(self._gate, self._ctx):
-            try:
-                turn = await rounds.read(body)
-            except BaseException:
-                self._services.in_background(rounds.log_finished_calls(self._gate, self._ctx))
+    async def _observe(self, body: bytes | None) -> web.StreamResponse:
+        """One round, copied to the agent. What goes wrong in reading or judging it is only logged."""
+        try:
+            await self._judge_copy(body)
+        except Exception as error:
+            if not self._downstream.started or self._upstream.broke or isinstance(error, ConnectionError):
                 raise
-            await asyncio.shield(self._services.in_background(self._note(turn)))
+            if not isinstance(failure := failure_from(error), ProviderError):
+                self._gate.add(self._ctx.record(kind="unjudged", verdict=Verdict.ALLOW, reason=str(failure)))
+        await self._downstream.flush()
+        while chunk := await self._upstream.read():
+            await self._downstream.send(chunk)
+        self._upstream.done()
         return await self._downstream.close(b"")
 
-    async def _note(self, turn: Turn) -> None:
+    async def _judge_copy(self, body: bytes | None) -> None:
+        """The agent has each call before it is judged, so judging goes on if the agent hangs up."""
+        try:
+            turn = await self.rounds.read(body)
+            await self._downstream.flush()
+        except BaseException:
+            self._services.in_background(self._judge_whole_calls())
+            raise
+        await asyncio.shield(self._services.in_background(self._judge_and_remember(turn)))
+
+    async def _judge_and_remember(self, turn: Turn) -> None:
         await self._judge(turn)
         await self.rounds.recorder.save_finished(Turn([], []), "")
-        await self._memory.keep(self.turns, self.rounds.reply)
+        await self._labels.keep(self.turns, self.rounds.reply)
+
+    async def _judge_whole_calls(self) -> None:
+        """Of a round that broke off. Some agents run a call as soon as it is whole."""
+        if self.rounds.held_since:
+            with suppress(ProxyError, StoreUnavailable):
+                calls = self.rounds.reply.end(aborted=True).pending_calls
+                await self._judge(Turn([pending for pending in calls if not pending.fault], []))
 
     async def prepare(self) -> bytes | None:
         """The body for a route that takes a history and gives no turn, such as counting tokens."""
@@ -130,7 +161,7 @@ class Exchange:
         if policy.judges_hosted:
             await self._gate.check_offers(self._ctx, request.hosted_offers())
         await self._ledger.restore()
-        await self._memory.recall()
+        await self._labels.recall()
         if policy.processors and self._ctx.mode is Mode.ENFORCE:
             await self._pipeline.check_request()
         return to_json(request.outgoing()) if request.changed else None
@@ -148,37 +179,35 @@ class Exchange:
         may_be_empty = recorder.hidden and not turn.pending_calls and not recorder.showed_text
         is_empty = may_be_empty and not any(text_block.shown_text for text_block in turn.text_blocks)
         notice = self._notice(turn) if is_empty or (turn.multi_choice and self._stopped_by) else ""
-        ending = reply.finish(turn, notice, show=not turn.rejection)
+        rest = reply.finish(turn, Ending(notice, shows_text=not turn.rejection))
         await recorder.save_finished(turn, notice)
-        await self._memory.keep(self.turns, reply)
+        await self._labels.keep(self.turns, reply)
         self._ctx.receipts.clear()
-        return await self._downstream.close(ending)
+        return await self._downstream.close(rest)
 
     async def _give_up(self, turn: Turn) -> web.StreamResponse:
         # Text beside a call that was merely cut off claims nothing untrue.
         keeps_text = (
             turn.truncated and not turn.rejection and all(pending.fault for pending in turn.pending_calls)
         )
-        self.rounds.recorder.refuse(turn, shown=self.rounds.reply.live or keeps_text)
+        self.rounds.recorder.refuse(turn, shown=self.rounds.reply.is_live or keeps_text)
         notice = "" if turn.truncated and self.rounds.recorder.showed_text else self._notice(turn)
-        return await self._end_refused(turn, notice, keeps_text)
+        return await self._end_refused(turn, Ending(notice, keeps_text))
 
     async def _abort(self, turn: Turn | None, stop: Stop) -> web.StreamResponse:
         """A processor ends the response, after a round or before the provider is asked."""
         if stop.notice and (self.request.wants_json or self.request.wants_call):
             raise stop.failure()
         turn = turn or await self.rounds.skip()
-        keeps_text = not stop.notice
-        self.rounds.recorder.refuse(turn, shown=self.rounds.reply.live or keeps_text)
-        return await self._end_refused(turn, stop.notice, keeps_text, "length" if keeps_text else "blocked")
+        ending = Ending(stop.notice, False, "blocked") if stop.notice else Ending(interruption="length")
+        self.rounds.recorder.refuse(turn, shown=self.rounds.reply.is_live or ending.shows_text)
+        return await self._end_refused(turn, ending)
 
-    async def _end_refused(
-        self, turn: Turn, notice: str, keeps_text: bool, interruption: Interruption = None
-    ) -> web.StreamResponse:
-        ending = self.rounds.reply.finish(turn, notice, show=keeps_text, interruption=interruption)
-        await self.rounds.recorder.save_stopped(notice)
-        await self._memory.keep(self.turns, self.rounds.reply)
-        return await self._downstream.close(ending)
+    async def _end_refused(self, turn: Turn, ending: Ending) -> web.StreamResponse:
+        rest = self.rounds.reply.finish(turn, ending)
+        await self.rounds.recorder.save_stopped(ending.notice)
+        await self._labels.keep(self.turns, self.rounds.reply)
+        return await self._downstream.close(rest)
 
     def _notice(self, turn: Turn) -> str:
         """The sentence that ends a response with nothing to release. No use to a caller that needs data."""
@@ -199,4 +228,4 @@ class Exchange:
         if self._ctx.mode is Mode.OBSERVE:
             return self._downstream.abort()
         await self.rounds.save_if_cut()
-        return await self._downstream.close(self.rounds.reply.failure(failure))
+        return await self._downstream.close(self.rounds.reply.error_event(failure))

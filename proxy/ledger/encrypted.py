@@ -33,11 +33,13 @@ class EncryptedStore:
         self._credential = caller.credential
         self.scope = caller.agent, caller.team, caller.subject.id
 
-    def anchor_keys(self, purpose: str, marks: Iterable[str]) -> dict[str, Key]:
+    def id_keys(self, purpose: str, ids: Iterable[str]) -> dict[str, Key]:
         """Keys from random ids. They leave out the credential, so that they outlive a refreshed login."""
         scope = dumps((purpose, *self.scope))
         return {
-            mark: blake2b(scope + mark.encode(errors="replace")).digest() for mark in marks if is_random(mark)
+            turn_id: blake2b(scope + turn_id.encode(errors="replace")).digest()
+            for turn_id in ids
+            if is_random(turn_id)
         }
 
     def key(self, purpose: str, *material: Any) -> Key:

@@ -16,9 +16,9 @@ from proxy.dialects.request import Request
 from proxy.dialects.turn import PendingCall, Turn
 from proxy.judging.context import RequestContext
 from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
-from proxy.ledger.written_files import Scripts
+from proxy.ledger.written_files import WrittenFiles
 
-RECENT_ANCHORS = 32  # Trimming drops the oldest turns, so the newest are enough to go by.
+RECENT_TURN_IDS = 32  # Trimming drops the oldest turns, so the newest are enough to go by.
 
 
 class StoredLabels(Struct):
@@ -32,7 +32,7 @@ class LabelStore:
     def __init__(self, entries: EncryptedStore, ctx: RequestContext, request: Request) -> None:
         self._entries, self._ctx, self._request = entries, ctx, request
         self._has_labels = ctx.policy.needs_conversation
-        self._scripts = Scripts(entries, request)
+        self._written_files = WrittenFiles(entries, request)
         self._shared: frozenset[str] = frozenset()
 
     async def recall(self) -> None:
@@ -40,19 +40,19 @@ class LabelStore:
         if self._has_labels:
             await self._recall_labels()
         if request.thread or request.has_references:
-            calls, succeeded = await self._scripts.recall()
+            calls, succeeded = await self._written_files.recall()
             ctx.policy_context = replace(ctx.policy_context, turn=calls, succeeded=succeeded)
 
     async def keep(self, turns: list[Turn], reply: Reply) -> None:
         released = turns[-1].released if turns else []
         if self._request.stored:
-            await self._scripts.keep([pending for pending in released if pending.writes], reply)
+            await self._written_files.keep([pending for pending in released if pending.writes], reply)
         if self._has_labels:
             hosted = [call for turn in turns for call in turn.hosted]
-            marks = [*reply.anchors, *reply.closing_anchors[-1:], *(pending.id for pending in released[:1])]
-            await self._keep_labels(self._recollection(released, hosted), marks, list(reply.threads([])))
+            ids = [*reply.turn_ids, *reply.closing_ids[-1:], *(pending.id for pending in released[:1])]
+            await self._keep_labels(self._labels_after(released, hosted), ids, list(reply.threads([])))
 
-    def _recollection(self, released: list[PendingCall], hosted: list[Call]) -> StoredLabels:
+    def _labels_after(self, released: list[PendingCall], hosted: list[Call]) -> StoredLabels:
         policy, context = self._ctx.policy, self._ctx.policy_context
         labels = policy.labels_earned(context, [*(pending.call for pending in released), *hosted])
         # Only where the provider stores a call can its result come back without it.
@@ -72,14 +72,14 @@ class LabelStore:
     async def _recall_labels(self) -> None:
         entries, ctx, request = self._entries, self._ctx, self._request
         keys = [entries.key("memory of", request.thread)] if request.thread else []
-        keys += reversed(entries.anchor_keys("memory", request.anchors[-RECENT_ANCHORS:]).values())
+        keys += reversed(entries.id_keys("memory", request.turn_ids[-RECENT_TURN_IDS:]).values())
         found = await entries.get([*keys, self._shared_key])
         own = next((decrypt(key, found[key], StoredLabels) for key in keys if key in found), None)
         if self._shared_key in found:
             self._shared = frozenset(decrypt(self._shared_key, found[self._shared_key], StoredLabels).labels)
         labels = frozenset(own.labels if own else ())
         # Chats that merely open with the same words share a key, so it counts only when nothing better does.
-        if ctx.session or (request.marks and not own):
+        if ctx.session or (request.echoed and not own):
             labels |= self._shared
         proven = self._proven(own) if own else frozenset()
         ctx.remember(own.conversation if own else ctx.conversation, labels, proven)
@@ -89,11 +89,11 @@ class LabelStore:
         arrived = (own.awaited.get(call_id, ()) for call_id, call in answered if call is None)
         return frozenset(own.proven).union(*arrived)
 
-    async def _keep_labels(self, own: StoredLabels, marks: list[str], names: list[str]) -> None:
-        """`marks` are the ids that the agent may echo, and `names` those that it may continue from."""
+    async def _keep_labels(self, own: StoredLabels, ids: list[str], names: list[str]) -> None:
+        """`ids` are the ids that the agent may echo, and `names` those that it may continue from."""
         entries = self._entries
         keys = [
-            *entries.anchor_keys("memory", marks).values(),
+            *entries.id_keys("memory", ids).values(),
             *(entries.key("memory of", name) for name in names),
         ]
         rows = dict.fromkeys(keys, own)

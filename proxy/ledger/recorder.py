@@ -1,4 +1,4 @@
-"""Builds the model's view of a response round by round, and files it wherever the agent's differs."""
+"""Builds the model's view of a response round by round, and stores it wherever the agent's differs."""
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from proxy.dialects.turn import PendingCall, TextBlock, Turn
 from proxy.judging import denial_text
 from proxy.ledger.restore import Ledger
 
-MAX_ANCHORS = 16  # Each new one files the entry again under all of them. The last always counts too.
+MAX_TURN_IDS = 16  # The entry is stored under so many ids, and under the newest. Each new id rewrites it.
 
 
 class HistoryRecorder(Struct, eq=False):
@@ -19,22 +19,22 @@ class HistoryRecorder(Struct, eq=False):
     owed: list[Json] = []  # The errors of the last of them.
     _shown: str = ""  # What the agent saw of their text.
     _withheld: list[PendingCall] = []
-    _saved_anchors: int = 0
+    _saved_ids: int = 0
 
     @property
     def showed_text(self) -> bool:
         return bool(self._shown)
 
     @property
-    def has_unsaved_anchors(self) -> bool:
+    def has_unsaved_ids(self) -> bool:
         """Whether the agent is about to get an id or signature that is valid only after the hidden rounds."""
-        return bool(self.hidden) and min(len(self._reply.anchors), MAX_ANCHORS) > self._saved_anchors
+        return bool(self.hidden) and min(len(self._reply.turn_ids), MAX_TURN_IDS) > self._saved_ids
 
     def refuse(self, turn: Turn, *, shown: bool) -> None:
         request = self._reply.request
         pending_calls = [] if turn.aborted else turn.pending_calls
         errors = [(pending, pending.error or denial_text.TURN_REFUSED) for pending in pending_calls]
-        self.owed = request.result_messages(
+        self.owed = request.splicer.result_items(
             [item for error in errors for item in request.error_result(*error)]
         )
         if turn.rejection:
@@ -49,8 +49,8 @@ class HistoryRecorder(Struct, eq=False):
         self._shown += _shown_text(turn.text_blocks) if shown else ""
 
     async def save_unfinished(self, text_blocks: list[TextBlock]) -> None:
-        """Files the hidden rounds, and the text that has followed them so far."""
-        text = self._shown + (_shown_text(text_blocks) if self._reply.live else "")
+        """Stores the hidden rounds, and the text that has followed them so far."""
+        text = self._shown + (_shown_text(text_blocks) if self._reply.is_live else "")
         await self._save(self._entry(None, text), self.owed)
 
     async def save_stopped(self, notice: str) -> None:
@@ -77,15 +77,13 @@ class HistoryRecorder(Struct, eq=False):
 
     def _entry(self, final: list[Json] | None, text: str) -> Entry:
         reply = self._reply
-        return Entry(
-            self.hidden, len(self._shown), final, [], text, [], reply.streamed, reply.closing_anchors
-        )
+        return Entry(self.hidden, len(self._shown), final, [], text, [], reply.is_stream, reply.closing_ids)
 
     async def _save(self, entry: Entry, owed: list[Json]) -> None:
         reply = self._reply
-        self._saved_anchors = len(reply.anchors)
-        anchors = reply.anchors[:MAX_ANCHORS] + reply.anchors[-1:]
-        await self._ledger.save(entry, anchors, reply.threads(owed), self._withheld)
+        self._saved_ids = len(reply.turn_ids)
+        turn_ids = reply.turn_ids[:MAX_TURN_IDS] + reply.turn_ids[-1:]
+        await self._ledger.save(entry, turn_ids, reply.threads(owed), self._withheld)
 
 
 def _shown_text(text_blocks: list[TextBlock]) -> str:

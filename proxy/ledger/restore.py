@@ -30,14 +30,14 @@ MAX_KNOWN_MISSES = 70_000  # About 4 MB.
 class Echoed:
     """What an echo says, in the terms that survive every client's re-encoding."""
 
-    __slots__ = ("_items", "_request", "anchors", "calls", "echo", "text")
+    __slots__ = ("_items", "_request", "calls", "echo", "text", "turn_ids")
 
     def __init__(self, request: Request, echo: Echo) -> None:
         self.echo, self._request = echo, request
         self._items = list(map(request.item, range(echo.start, echo.results_start)))
         # The last first: where an agent joins a cut turn to the next, that is the one to restore.
-        marks = [mark for item in self._items for mark in request.anchors_of(item)]
-        self.anchors = list(filter(is_random, reversed(marks)))
+        ids = [turn_id for item in self._items for turn_id in request.turn_ids_of(item)]
+        self.turn_ids = list(filter(is_random, reversed(ids)))
 
     def read(self) -> "Echoed":
         """Sets `text` and `calls`. Most echoes are dismissed by their anchors, without this."""
@@ -61,7 +61,7 @@ class Echoed:
             return False
         if self.calls:
             return {call[0] for call in self.calls} <= {call[0] for call in entry.calls}
-        if not set(entry.closing_anchors).isdisjoint(self.anchors):
+        if not set(entry.closing_ids).isdisjoint(self.turn_ids):
             return True  # A reference to a stored item has nothing else to compare.
         cut_short = entry.streamed and self.text != entry.text and entry.text.startswith(self.text)
         return not entry.calls and not cut_short
@@ -97,7 +97,7 @@ class PositionKeys:
         at = start - 1
         while at >= 0 and request.side_at(at) == "system":
             at -= 1  # Claude Code's notes to the model come and go.
-        before = _gist(request, request.item(at)) if at >= 0 else ""
+        before = _fingerprint(request, request.item(at)) if at >= 0 else ""
         said = _digest(json.dumps([text, calls], sort_keys=True).encode())
         exact, position = (
             self._entries.key("turn", self._conversation, material, self._seen[material])
@@ -108,7 +108,7 @@ class PositionKeys:
         return exact, position
 
 
-def _gist(request: Request, item: Json) -> str:
+def _fingerprint(request: Request, item: Json) -> str:
     parts = list(request.parts_of(item, 0))
     answered = next((part.call_id for part in parts if part.call_id), "")
     others = attachments(item.get("content") or item.get("output"))
@@ -135,42 +135,44 @@ class Ledger:
                 end = echo.end
 
     @cached_property
-    def _places(self) -> tuple[PositionKeys, dict[Echoed, tuple[Key, Key]]]:
-        places = PositionKeys(self._entries, self._request, self._conversation)
-        unanchored = [
-            each.read() for each in self._echoes_at(_maybe_unanchored(self._request)) if not each.anchors
+    def _position_keys(self) -> tuple[PositionKeys, dict[Echoed, tuple[Key, Key]]]:
+        position_keys = PositionKeys(self._entries, self._request, self._conversation)
+        without_ids = [
+            each.read() for each in self._echoes_at(_maybe_without_ids(self._request)) if not each.turn_ids
         ]
-        return places, {each: places.keys(each.echo.start, each.text, each.calls) for each in unanchored}
+        return position_keys, {
+            each: position_keys.keys(each.echo.start, each.text, each.calls) for each in without_ids
+        }
 
     async def restore(self) -> None:
         request, entries = self._request, self._entries
-        if not (request.marks or request.thread):
+        if not (request.echoed or request.thread):
             return
-        anchors = request.anchors
-        marks = [
-            mark
-            for mark, tag in zip(anchors, _tags(entries, anchors), strict=True)
+        turn_ids = request.turn_ids
+        ids = [
+            turn_id
+            for turn_id, tag in zip(turn_ids, _tags(entries, turn_ids), strict=True)
             if tag not in _known_misses
         ]
-        by_anchor = entries.anchor_keys("turn", marks)
+        by_id = entries.id_keys("turn", ids)
         flag = entries.key("flag", self._conversation)
         thread = [thread_key(entries, request.thread)] if request.thread else []
-        found = await entries.get([*by_anchor.values(), flag, *thread])
+        found = await entries.get([*by_id.values(), flag, *thread])
         if len(_known_misses) > MAX_KNOWN_MISSES:
             _known_misses.clear()
-        _known_misses.update(_tags(entries, [mark for mark in marks if by_anchor.get(mark) not in found]))
+        _known_misses.update(_tags(entries, [turn_id for turn_id in ids if by_id.get(turn_id) not in found]))
         if thread and thread[0] in found:
             request.resumed = decrypt(thread[0], found.pop(thread[0]), Thread)
         if not found:
             return
-        filed = {mark: key for mark, key in by_anchor.items() if key in found}
+        stored = {turn_id: key for turn_id, key in by_id.items() if key in found}
         keyed: dict[Echoed, Sequence[Key]] = {
-            echoed: [filed[mark] for mark in echoed.anchors if mark in filed]
-            for echoed in self._echoes_at([at for at, mark in request.marks if mark in filed])
+            echoed: [stored[turn_id] for turn_id in echoed.turn_ids if turn_id in stored]
+            for echoed in self._echoes_at([at for at, turn_id in request.echoed if turn_id in stored])
         }
         if flag in found:
-            keyed |= self._places[1]
-            found |= await entries.get(key for keys in self._places[1].values() for key in keys)
+            keyed |= self._position_keys[1]
+            found |= await entries.get(key for keys in self._position_keys[1].values() for key in keys)
         for echoed in sorted(keyed, key=lambda each: each.echo.start):
             if key := next(filter(found.__contains__, keyed[echoed]), None):
                 self._put_back(echoed, decrypt(key, found[key], Entry))
@@ -179,9 +181,9 @@ class Ledger:
         restorations = self._request.restorations
         if restorations and echoed.echo.start < restorations[-1][0].end:
             return
-        if echoed.anchors:  # The others were read to find their places.
+        if echoed.turn_ids:  # The others were read to find their places.
             echoed.read()
-        if echoed.anchors or echoed.is_start_of(entry):
+        if echoed.turn_ids or echoed.is_start_of(entry):
             whole = echoed.is_all_of(entry)
             restorations.append((self._span(echoed, entry) if whole else echoed.echo, entry, whole))
 
@@ -200,18 +202,20 @@ class Ledger:
     async def save(
         self,
         entry: Entry | None,
-        anchors: Iterable[str],
+        turn_ids: Iterable[str],
         threads: dict[str, Thread],
         withheld: list[PendingCall],
     ) -> None:
         entries = self._entries
         rows: dict[Key, Any] = {thread_key(entries, name): thread for name, thread in threads.items()}
         if entry:
-            marks = [*anchors, *entry.closing_anchors[:1], *(call[0] for call in entry.calls[:1])]
-            _known_misses.difference_update(_tags(entries, marks))
-            keys = list(entries.anchor_keys("turn", marks).values())
+            ids = [*turn_ids, *entry.closing_ids[:1], *(call[0] for call in entry.calls[:1])]
+            _known_misses.difference_update(_tags(entries, ids))
+            keys = list(entries.id_keys("turn", ids).values())
             if entry.text or entry.calls:
-                keys += self._places[0].keys(self._request.length, entry.text, entry.calls, count=False)
+                keys += self._position_keys[0].keys(
+                    self._request.length, entry.text, entry.calls, count=False
+                )
                 rows[entries.key("flag", self._conversation)] = True
             rows |= dict.fromkeys(keys, entry)
         if self._request.itemized:
@@ -219,17 +223,17 @@ class Ledger:
         await entries.put(rows)
 
 
-def _tags(entries: EncryptedStore, marks: list[str]) -> Iterator[int]:
-    return map(hash, zip(repeat(entries.scope), marks))
+def _tags(entries: EncryptedStore, ids: list[str]) -> Iterator[int]:
+    return map(hash, zip(repeat(entries.scope), ids))
 
 
-def _maybe_unanchored(request: Request) -> list[int]:
+def _maybe_without_ids(request: Request) -> list[int]:
     """The positions of the model's items, but for those of turns in which the outline shows a random mark."""
     starts: dict[int, int] = {}
-    for at, _ in request.marks:
+    for at, _ in request.echoed:
         starts[at] = starts.get(at - 1, at) if request.itemized else at
-    anchored = {starts[at] for at, mark in request.marks if is_random(mark)}
-    return [at for at, start in starts.items() if start not in anchored]
+    identified = {starts[at] for at, turn_id in request.echoed if is_random(turn_id)}
+    return [at for at, start in starts.items() if start not in identified]
 
 
 def thread_key(entries: EncryptedStore, name: str) -> Key:

@@ -34,7 +34,7 @@ class Writes(Struct):
     writes: list[Write]
 
 
-class Scripts:
+class WrittenFiles:
     def __init__(self, entries: EncryptedStore, request: Request) -> None:
         self._entries, self._request = entries, request
         self._earlier: list[Write] = []
@@ -42,7 +42,7 @@ class Scripts:
     async def recall(self) -> tuple[tuple[Call, ...], frozenset[int]]:
         """The earlier calls that wrote files, oldest first, and the positions of those that succeeded."""
         request = self._request
-        keys = self._keys(filter(None, [request.thread]), request.anchors if request.has_references else ())
+        keys = self._keys(filter(None, [request.thread]), request.turn_ids if request.has_references else ())
         found = await self._entries.get(keys)
         lists = (decrypt(key, found[key], Writes).writes for key in keys if key in found)
         self._earlier = self._with_results(newest([write for writes in lists for write in writes]))
@@ -83,7 +83,7 @@ class Scripts:
         entries = self._entries
         return [
             *(entries.key("scripts of", name) for name in names),
-            *entries.anchor_keys("script", item_ids).values(),
+            *entries.id_keys("script", item_ids).values(),
         ]
 
 

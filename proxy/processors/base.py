@@ -39,7 +39,7 @@ class Processor(Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
     """Define the hooks that you need, each with `def` or `async def`. One instance serves all requests."""
 
     inline: ClassVar[bool] = False  # Its hooks never wait, so they need no thread.
-    reads_asides: ClassVar[bool] = False  # It also gets refusals and unsigned reasoning.
+    reads_side_texts: ClassVar[bool] = False  # It also gets refusals and unsigned reasoning.
     runs_last: ClassVar[bool] = False  # Wherever it is listed.
     concurrent: ClassVar[bool] = False  # Its hooks may work on several texts of one request at once.
 

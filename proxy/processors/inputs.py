@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from policy.types import Json, Part
 from proxy.common.jsontext import member
-from proxy.dialects.request import Place, Request, texts_in
+from proxy.dialects.request import JsonPath, Request, texts_in
 from proxy.processors.base import Abort
 from proxy.processors.placeholders import Placeholders, with_strings
 from proxy.processors.stage import AT_ONCE, INLINE_CHARACTERS, Outcome, ProcessorFailure, Stage, Stopped
@@ -21,12 +21,20 @@ WITHHELD = "[callgate withheld this text.]"
 
 
 class Inputs:
-    def __init__(self, request: Request, placeholders: Placeholders) -> None:
-        self.request, self._placeholders = request, placeholders
-        self.rewrites: dict[Place, Any] = {}
+    def __init__(self, request: Request | None, placeholders: Placeholders) -> None:
+        """A call that comes to /v1/evaluate has no `request`, and so no `parts`."""
+        self._request, self._placeholders = request, placeholders
+        self.rewrites: dict[JsonPath, Any] = {}
+
+    @property
+    def request(self) -> Request:
+        assert self._request, "only the hooks on text ask for it"
+        return self._request
 
     @cached_property
     def parts(self) -> list[Part]:
+        if not self._request:
+            return []
         return [*self.request.parts(), *_beside_the_history(self.request.document)]
 
     async def process(self, stages: Sequence[Stage]) -> None:
@@ -86,7 +94,7 @@ class Inputs:
 
     def _is_news(self, is_latest: bool) -> bool:
         """History comes back on every turn, and is logged on its first."""
-        return is_latest or not self.request.marks
+        return is_latest or not self.request.echoed
 
     async def _run_one(self, stage: Stage, parts: dict[int, Part], is_latest: bool) -> None:
         processor, talk = stage.processor, stage.talk
@@ -141,7 +149,7 @@ def _beside_the_history(document: Json) -> Iterator[Part]:
     found = list(texts_in(member(document.get("prediction"), "content"), ("prediction", "content")))
     variables = member(document.get("prompt"), "variables")
     for name, value in variables.items() if isinstance(variables, dict) else ():
-        place: Place = ("prompt", "variables", name)
+        place: JsonPath = ("prompt", "variables", name)
         if isinstance(value, dict):
             value, place = value.get("text"), (*place, "text")
         found += texts_in(value, place)

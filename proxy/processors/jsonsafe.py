@@ -9,7 +9,7 @@ from typing import Literal
 from proxy.common.jsontext import dumps
 from proxy.detection.scanner import Span, replace
 
-Place = Literal["start", "between", "string", "number", "prose"]
+JsonPath = Literal["start", "between", "string", "number", "prose"]
 
 _OPENERS = tuple('{["`')
 _TOKEN_CHARACTERS = ascii_letters + digits + ".+-\\"
@@ -22,7 +22,7 @@ class JsonFollower:
     """Follows one passage for as long as it reads as JSON, bare or in a code fence."""
 
     def __init__(self) -> None:
-        self._place: Place = "start"
+        self._place: JsonPath = "start"
 
     def token_start(self, text: str, start: int, cut: int) -> int:
         """`cut`, moved back so that it splits no number and no escape."""
@@ -53,7 +53,7 @@ class JsonFollower:
                 made.append(Span(first - start, last - start, _edited_value(text[first:last], place, inside)))
         return replace(text[start:end], made, _new_text)
 
-    def _values(self, text: str, at: int, end: int) -> Iterator[tuple[int, int, Place]]:
+    def _values(self, text: str, at: int, end: int) -> Iterator[tuple[int, int, JsonPath]]:
         if self._place == "start" and (opening := text[at:end].lstrip()):
             self._place = "between" if opening.startswith(_OPENERS) else "prose"
         while at < end:
@@ -73,7 +73,7 @@ class JsonFollower:
                 return
 
 
-def _edited_value(value: str, place: Place, edits: list[Span]) -> str:
+def _edited_value(value: str, place: JsonPath, edits: list[Span]) -> str:
     if place == "string":
         around = {
             at: found.span()

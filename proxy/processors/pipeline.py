@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from policy.types import Call, Context, Decision, Mode, Verdict
 from proxy.common.errors import ProxyError
 from proxy.dialects.reply import Piece
-from proxy.dialects.request import Request
 from proxy.dialects.turn import PendingCall, Text, TextBlock, Turn
 from proxy.judging import denial_text
 from proxy.judging.decider import Review
@@ -50,13 +49,12 @@ class Pipeline:
     may_wait = False  # Checking live text can take a while.
     _stages: Sequence[Stage] = ()
 
-    def __init__(self, services: Services, ctx: "RequestContext", request: Request) -> None:
-        self.request = request
+    def __init__(self, services: Services, ctx: "RequestContext") -> None:
         if not ctx.policy.processors:
             return
         self._services, self._ctx = services, ctx
         self._placeholders = Placeholders()
-        self._inputs = Inputs(request, self._placeholders)
+        self._inputs = Inputs(ctx.request, self._placeholders)
         self._stages = [
             Stage(processor, Talk(ctx, self._inputs, self._placeholders, services.upstreams), services, ctx)
             for processor in processors_of(ctx.policy)
@@ -68,7 +66,7 @@ class Pipeline:
             stage.processor.needs_key and not stage.is_passive for stage in self._stages
         )
         self._outputs = self._with("output", "filter")
-        self._for_asides = [stage for stage in self._outputs if stage.processor.reads_asides]
+        self._for_side_texts = [stage for stage in self._outputs if stage.processor.reads_side_texts]
         self._goes_by_chunks = any(stage.processor.per == "chunk" for stage in self._outputs)
         self._chains: dict[TextBlock, Chain] = {}
         self.reads_text = bool(self._outputs)
@@ -91,11 +89,13 @@ class Pipeline:
             except Stopped as stopped:
                 await self._abort("input", stopped)
         if self._ctx.mode is Mode.ENFORCE:
-            self.request.rewrites |= self._inputs.rewrites
+            self._inputs.request.rewrites |= self._inputs.rewrites
             added = [each for stage in stages if not stage.is_passive for each in stage.talk.instructions]
             # Only the agent's prompt is replaced: a team's entry must not remove the organisation's.
             replaces = any(replaces for _, replaces in added)
-            self.request.instructions += [(text, replaces and at == 0) for at, (text, _) in enumerate(added)]
+            self._inputs.request.instructions += [
+                (text, replaces and at == 0) for at, (text, _) in enumerate(added)
+            ]
 
     async def check(self, turn: Turn, *, was_live: bool) -> Stop | None:
         """Ends a round: checks its text if that was held, and makes its calls ready to be judged."""
@@ -129,7 +129,7 @@ class Pipeline:
             return ""
         if piece.text_block not in self._chains:
             self._chains[piece.text_block] = Chain(
-                self._for_asides if piece.text_block.aside else self._outputs
+                self._for_side_texts if piece.text_block.side_field else self._outputs
             )
         chain = self._chains.pop(piece.text_block) if piece.last else self._chains[piece.text_block]
         try:
@@ -152,8 +152,8 @@ class Pipeline:
     async def _check_held(self, turn: Turn) -> None:
         """Sets what is shown of text that was not live, or sets `stop`."""
         try:
-            for aside in turn.asides:
-                await process_whole(self._for_asides, [aside])
+            for side_text in turn.side_texts:
+                await process_whole(self._for_side_texts, [side_text])
             for reply in (
                 [[text_block] for text_block in turn.text_blocks] if turn.multi_choice else [turn.text_blocks]
             ):
@@ -190,7 +190,7 @@ class Pipeline:
         for pending in pending_calls:
             call, placeholders = pending.call, self._placeholders
             text = text_in(call.arguments)
-            # A value that the model wrote out itself is filed too, or its echo would be concealed.
+            # A value that the model wrote out itself is stored too, or its echo would be concealed.
             if placeholders.named_in(text) or placeholders.conceal(text) != text:
                 pending.original = Call(call.tool, with_strings(call.arguments, placeholders.conceal))
                 pending.call = Call(call.tool, with_strings(call.arguments, placeholders.reveal))

@@ -20,7 +20,7 @@ class Finder(Protocol):
 
 class Detector(Processor, kw_only=True):
     inline: ClassVar[bool] = True
-    reads_asides: ClassVar[bool] = True
+    reads_side_texts: ClassVar[bool] = True
 
     strategy: Literal["redact", "block", "warn"] = "redact"  # type: ignore[assignment]
     timeout: Seconds = 60  # A long list of phone numbers takes seconds.

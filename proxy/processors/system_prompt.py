@@ -78,7 +78,7 @@ class SystemPrompt(Detector, kw_only=True):
 
     def filter(self, talk: Talk) -> Filter:
         own = [part.text for part in talk.parts if part.role == "system"]
-        added = [text for text, _ in talk.request.instructions]
+        added = talk.added_instructions
         return Redactor(self, _prompt("\n".join(own + added), self.words))
 
     def rejection(self, kinds: str) -> str:

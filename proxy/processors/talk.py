@@ -25,7 +25,6 @@ class Talk:
     ) -> None:
         self.context = ctx.policy_context  # The agent, team, subject and workspace.
         self.policy = ctx.policy
-        self.request = inputs.request
         self.placeholders = placeholders
         self.state: dict[str, Any] = {}  # The processor's own, until the model is asked again.
         self.instructions: list[tuple[str, bool]] = []  # System text to add, and whether it replaces.
@@ -34,6 +33,11 @@ class Talk:
         self.has_enough = False  # Set to end the reply here, as if at the model's own token limit.
         self.due: float | None = None  # When, by `time.monotonic`, a filter wants feeding even without text.
         self._inputs, self._upstreams = inputs, upstreams
+
+    @property
+    def added_instructions(self) -> list[str]:
+        """The system text that processors have added to the request."""
+        return [text for text, _ in self._inputs.request.instructions]
 
     @property
     def parts(self) -> Sequence[Part]:

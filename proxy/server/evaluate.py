@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from policy.types import Call, Mode, Verdict
 from proxy.common.errors import ProxyError
 from proxy.common.jsontext import DuplicateKeyObject, dumps, loads_flagging_duplicates
-from proxy.dialects import CHAT
 from proxy.dialects.turn import PendingCall, read_arguments
 from proxy.exchange.services import Services
 from proxy.identity.authenticator import Authenticator
@@ -115,7 +114,7 @@ def _request_context(question: Question, principal: Principal, services: Service
 
 async def _judge(session: Session, pending: PendingCall, size: int, services: Services) -> Ruling:
     ctx = session.ctx
-    review = Pipeline(services, ctx, CHAT.request(b"{}")).reviewer if ctx.policy.processors else None
+    review = Pipeline(services, ctx).reviewer
     while True:
         try:
             [ruling] = await services.gate.judge(ctx, [pending], size=size, review=review)

@@ -1,4 +1,4 @@
-"""The proxy's HTTP front: admits a request, finds its route, and hands it to the code for that kind."""
+"""Authenticates a request, finds its route, and hands it to the code for that kind of route."""
 
 import re
 import time
@@ -9,6 +9,7 @@ from aiohttp import hdrs, web
 from policy.types import Mode
 from proxy.common.errors import ProxyError
 from proxy.common.jsontext import dumps
+from proxy.dialects.dialect import RouteKind
 from proxy.exchange.failures import failure_from
 from proxy.exchange.loop import Exchange
 from proxy.exchange.services import Services
@@ -27,7 +28,7 @@ from proxy.tenancy.target import TenantTarget
 from proxy.tenancy.tenant import calls_a_model
 from proxy.transport.downstream_writer import DownstreamWriter
 from proxy.transport.origin_check import refuse_web_pages
-from proxy.transport.routes import Kind, Route, Router
+from proxy.transport.routes import Route, Router
 from proxy.transport.side_routes import could_start_turn, is_upload
 from proxy.transport.upstream import VIA, Target
 from proxy.transport.upstream_reader import UpstreamReader, idle_timeout
@@ -50,7 +51,7 @@ class Server:
         self.is_draining = self.is_hurried = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        route = self._router.find(request.method, request.raw_path, "anthropic-version" in request.headers)
+        route = self._router.find(request.method, request.raw_path, request.headers)
         if route.name in health.ROUTES and not route.prefix:
             try:
                 return await health.answer(request, route.name, self.services, self.is_draining)
@@ -94,26 +95,26 @@ class Server:
             raise ProxyError(508, "upstream_loop", "the upstream points back at this proxy. Check --upstream")
         if "websocket" in headers.get(hdrs.UPGRADE, "").lower():  # Only 426 makes Codex use HTTP at once.
             raise ProxyError(426, "websocket", "WebSockets are not judged, and so are refused. Use HTTP")
-        if route.kind is Kind.MALFORMED:
+        if route.kind is RouteKind.MALFORMED:
             raise ProxyError(
                 400, "invalid_path", "the path has a dot segment or a character that no route has"
             )
         target = await self._access.target(request.method, route, headers, principal)
         if not target.holds_key:
             services.upstreams.check_credentials(route, target, has_body=request.body_exists)
-        if route.kind in (Kind.JUDGED, Kind.HISTORY):
+        if route.takes_history:
             return await self._exchange(request, route, principal, target)
         ctx = services.request_context(principal.caller, session_in(headers))
-        if route.kind is Kind.PASSED or ctx.mode is Mode.OBSERVE:
+        if route.kind in (RouteKind.PASSED, RouteKind.LOGIN) or ctx.mode is Mode.OBSERVE:
             return await self._pass(request, route, principal, target)
-        if route.kind is Kind.STORED:
+        if route.kind is RouteKind.STORED:
             body, _ = await self._read(request, target)
             stored = StoredResponses(EncryptedStore(services.store, ctx.caller), ctx, target)
             async with idle_timeout(self._settings.provider_timeout):
                 return await stored.serve(request, route, body)
-        if route.kind is Kind.UNJUDGED:
+        if route.kind is RouteKind.UNJUDGED:
             raise _refusal(request, route, "could deliver a tool call that is not judged")
-        if route.kind is Kind.UNKNOWN and target.holds_key:
+        if route.kind is RouteKind.UNKNOWN and target.holds_key:
             raise _refusal(request, route, "is not a route for which this proxy lends its provider key")
         return await self._pass_unless_turn(request, route, principal, target)
 
@@ -124,7 +125,7 @@ class Server:
         if not request.body_exists or is_upload(content_type):
             return await self._pass(request, route, principal, target)
         body, plain = await self._read(request, target)
-        if could_start_turn(plain, content_type, may_hold_items=route.kind is Kind.CONVERSATION):
+        if could_start_turn(plain, content_type, may_hold_items=route.kind is RouteKind.CONVERSATION):
             raise _refusal(request, route, "could start a model turn whose tool calls are not judged")
         return await self._pass(request, route, principal, target, body)
 
@@ -132,21 +133,21 @@ class Server:
         self, request: web.BaseRequest, route: Route, principal: Principal, target: Target
     ) -> web.StreamResponse:
         body, plain = await self._read(request, target)
-        received, asked = time.monotonic(), route.dialect.request(plain)
+        received, parsed = time.monotonic(), route.dialect.request(plain, route.name, route.query)
         if isinstance(target, TenantTarget):
-            target.asked = asked
+            target.parsed = parsed
         # Without keys, `user` is mostly a session's id, which would split the ledger.
-        if principal.secrets and asked.user:
-            principal = self.authenticator.acting_for(principal, asked.user, principal.caller.subject.groups)
-        ctx = self.services.request_context(principal.caller, session_in(request.headers), asked)
-        if route.kind is Kind.JUDGED:
+        if principal.secrets and parsed.user:
+            principal = self.authenticator.acting_for(principal, parsed.user, principal.caller.subject.groups)
+        ctx = self.services.request_context(principal.caller, session_in(request.headers), parsed)
+        if route.kind is RouteKind.JUDGED:
             return await self.exchanges.run(request, route.dialect, ctx, principal, target, body, received)
         exchange = Exchange(
             self.services, ctx, route.dialect, UpstreamReader(target, body), DownstreamWriter(request)
         )
         if (restored := await exchange.prepare()) is not None:
             target.headers.popall("Content-Encoding", None)
-        if route.name.endswith("compact") and ctx.mode is Mode.ENFORCE:  # Its output is a history.
+        if route.kind is RouteKind.COMPACTION and ctx.mode is Mode.ENFORCE:
             stored = StoredResponses(EncryptedStore(self.services.store, ctx.caller), ctx, target)
             async with idle_timeout(self._settings.provider_timeout):
                 return await stored.relay("POST", restored or body)

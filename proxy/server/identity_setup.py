@@ -62,8 +62,8 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
         )
     owners = await Owners.open(store)
     access = Access(settings.teams, provider_keys, owners, services.upstreams, services.in_background)
-    for chore in key_cache.watch(), provider_keys.watch(), _keep_flushing(usage):
-        services.in_background(chore)
+    for task in key_cache.watch(), provider_keys.watch(), _keep_flushing(usage):
+        services.in_background(task)
     yield Identity(authenticator, access, usage)
     if not key_cache.is_stale:
         with suppress(StoreUnavailable):

@@ -45,7 +45,7 @@ def _is_public(entry: Json) -> bool:
 def _next_cursor(target: TenantTarget, page: Json, ids: list[str]) -> dict[str, str]:
     if token := string(page.get("next_page")):
         return {"page": token}
-    suffix, query = "_id" if target.route.vendor == "anthropic" else "", target.url.query
+    suffix, query = "_id" if target.route.vendor.name == "anthropic" else "", target.url.query
     if f"before{suffix}" in query and f"after{suffix}" not in query:
         return {f"before{suffix}": ids[0]}
     return {f"after{suffix}": ids[-1]}

@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from proxy.common.errors import ProxyError
-from proxy.dialects import Dialect
+from proxy.dialects.dialect import Dialect
 from proxy.dialects.turn import Turn, tokens_of
 from proxy.exchange.loop import Exchange
 from proxy.exchange.services import Services
@@ -23,9 +23,9 @@ from proxy.transport.upstream_reader import UpstreamReader
 RECHECK_SECONDS = 0.25
 
 
-class _Stream(Struct, eq=False):
+class _OpenExchange(Struct, eq=False):
     downstream: DownstreamWriter
-    provider: UpstreamReader
+    upstream: UpstreamReader
     principal: Principal
     task: "asyncio.Task[object] | None"
     failure: ProxyError | None = None
@@ -35,7 +35,7 @@ class OpenExchanges:
     def __init__(self, services: Services, identity: Identity) -> None:
         self._services, self._metrics = services, services.metrics
         self._authenticator, self._usage = identity.authenticator, identity.usage
-        self._open: set[_Stream] = set()
+        self._open: set[_OpenExchange] = set()
         self.judged = self.judged_with_tools = 0  # Requests whose reply was read.
         self.listeners: list[
             Callable[[RequestContext, list[Turn]], None]
@@ -51,19 +51,19 @@ class OpenExchanges:
         body: bytes,
         received: float,
     ) -> web.StreamResponse:
-        stream = _Stream(
+        each = _OpenExchange(
             DownstreamWriter(request), UpstreamReader(target, body), principal, asyncio.current_task()
         )
-        exchange = Exchange(self._services, ctx, dialect, stream.provider, stream.downstream)
-        self._open.add(stream)
+        exchange = Exchange(self._services, ctx, dialect, each.upstream, each.downstream)
+        self._open.add(each)
         try:
             return await exchange.run()
         except asyncio.CancelledError:
-            if not (stream.failure and stream.task) or stream.task.uncancel():
+            if not (each.failure and each.task) or each.task.uncancel():
                 raise
-            return await exchange.fail(stream.failure)
+            return await exchange.fail(each.failure)
         finally:
-            self._open.discard(stream)
+            self._open.discard(each)
             if exchange.turns:
                 self._count(exchange, ctx, target.first_sent and target.first_sent - received)
 
@@ -83,41 +83,41 @@ class OpenExchanges:
             listener(ctx, turns)
 
     def end_all(self, failure: ProxyError) -> None:
-        for stream in self._open:
-            _end(stream, failure)
+        for each in self._open:
+            _end(each, failure)
 
-    async def keep_time(self) -> None:
+    async def run_clock(self) -> None:
         """One clock for all open exchanges, which is far cheaper than timers for each."""
         settings = self._services.settings
         interval, timeout = settings.keepalive_seconds, settings.provider_timeout
         step = min(0.5, interval / 4, timeout / 4)
         while True:
             await asyncio.sleep(step)
-            for stream in self._open:
-                stream.downstream.tick(step, interval - step)
-                stream.provider.tick(step, timeout)
+            for each in self._open:
+                each.downstream.tick(step, interval - step)
+                each.upstream.tick(step, timeout)
 
-    async def keep_checking(self) -> None:
+    async def recheck_callers(self) -> None:
         """A revocation or suspension also stops the calls of a turn that began before it."""
-        policies, checked, passed = self._services.policies, (0, 0), set[_Stream]()
+        policies, checked, passed = self._services.policies, (0, 0), set[_OpenExchange]()
         while True:
             await asyncio.sleep(RECHECK_SECONDS)
             if (changes := (self._authenticator.changes, policies.changes)) != checked:
                 checked, passed = changes, set()
             passed &= self._open
-            for stream in self._open - passed:  # New ones too: a change may have come while they were read.
+            for each in self._open - passed:  # New ones too: a change may have come while they were read.
                 try:
-                    await self._authenticator.recheck(stream.principal)
-                    policies.admit(stream.principal.caller)
-                    passed.add(stream)
+                    await self._authenticator.recheck(each.principal)
+                    policies.admit(each.principal.caller)
+                    passed.add(each)
                 except StoreUnavailable:
                     break
                 except ProxyError as failure:
-                    if stream in self._open:
-                        _end(stream, failure)
+                    if each in self._open:
+                        _end(each, failure)
 
 
-def _end(stream: _Stream, failure: ProxyError) -> None:
-    if stream.task and not stream.failure:
-        stream.failure = failure
-        stream.task.cancel()
+def _end(each: _OpenExchange, failure: ProxyError) -> None:
+    if each.task and not each.failure:
+        each.failure = failure
+        each.task.cancel()

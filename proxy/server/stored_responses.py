@@ -8,7 +8,7 @@ from policy.types import Json, Verdict
 from proxy.common.errors import ProxyError, unreadable
 from proxy.common.jsontext import dumps, loads_flagging_duplicates, objects
 from proxy.dialects.history import Thread
-from proxy.dialects.responses.items import call_id_of, is_result, nature, read_call
+from proxy.dialects.responses.items import call_id_of, is_held, is_result, read_call
 from proxy.judging.context import RequestContext
 from proxy.judging.decider import decide
 from proxy.ledger.encrypted import EncryptedStore, decrypt
@@ -70,7 +70,7 @@ class StoredResponses:
 
     async def _visible(self, items: list[Json]) -> list[Json]:
         """The ledger knows what was withheld. Policy covers what was stored some other way."""
-        calls = [(item, *read_call(item)) for item in items if nature(item) in ("call", "unknown")]
+        calls = [(item, *read_call(item)) for item in items if is_held(item)]
         keys = [withheld_key(self._entries, call_id_of(item), call) for item, call, _ in calls]
         withheld = await self._entries.get(keys)
         answered = {call_id_of(item) for item in items if is_result(item)}
@@ -87,14 +87,14 @@ class StoredResponses:
 
 
 async def fetch_object(target: Target, method: str, body: bytes) -> tuple[Json, web.Response]:
-    provider = UpstreamReader(target, body, method=method)
+    upstream = UpstreamReader(target, body, method=method)
     try:
-        answer = await provider.read_rest(await provider.ask())
+        answer = await upstream.read_rest(await upstream.ask())
         document = loads_flagging_duplicates(answer.decode() or "{}")
         if not isinstance(document, dict):
             raise ValueError("it is not an object")
-        return document, web.Response(headers=provider.headers())
+        return document, web.Response(headers=upstream.headers())
     except ValueError as error:
         raise unreadable(f"the body is not valid JSON ({error})") from None
     finally:
-        provider.close()
+        upstream.close()

@@ -38,11 +38,16 @@ def check_url(url: str) -> str:
 
 class UpstreamSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     url: str
-    api: Literal["openai", "chat", "responses", "anthropic"] | None = None
+    api: str | None = None  # The name of a dialect or of a vendor.
     prefix: str | None = None  # Chosen by the start of the path, which is then taken off.
 
     def __post_init__(self) -> None:
+        from proxy.dialects.registry import DIALECTS, VENDORS  # Most commands need no dialect.
+
         check_url(self.url)
+        names = sorted({*VENDORS, *(dialect.name for dialect in DIALECTS)})
+        if self.api is not None and self.api not in names:
+            raise ValueError(f'"api" is one of {", ".join(names)}')
         if self.prefix is not None and not self.prefix.strip("/"):
             raise ValueError('a prefix is a path such as "/local"')
 

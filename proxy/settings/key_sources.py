@@ -2,15 +2,12 @@
 
 import os
 
+from proxy.dialects.registry import VENDORS
 from proxy.settings import Settings
 from proxy.settings.identity import ProviderKeySettings
 
 SHARED = "default"  # Names the upstream that serves every API, such as --upstream.
-_VARIABLES = {
-    SHARED: "CALLGATE_PROVIDER_KEY",
-    "openai": "CALLGATE_OPENAI_KEY",
-    "anthropic": "CALLGATE_ANTHROPIC_KEY",
-}
+_VARIABLES = {SHARED: "CALLGATE_PROVIDER_KEY"} | {name: f"CALLGATE_{name.upper()}_KEY" for name in VENDORS}
 
 
 def key_sources(settings: Settings) -> dict[tuple[str, str], ProviderKeySettings]:

@@ -36,7 +36,7 @@ class Access:
             raise unauthorized("send an agent key, or else a provider key of your own")
         if principal.is_anonymous or not (principal.secrets or self._keys.any):
             return upstreams.target(route, headers)
-        caller, upstream = principal.caller, upstreams.choice(route)
+        caller, upstream = principal.caller, upstreams.selection(route)
         key = self._keys.find(caller.team, upstream.names)
         is_isolated = key and principal.secrets  # Without agent keys there are no teams to keep apart.
         tenant = Tenant(caller, self._teams.get(caller.team, _NO_TEAM), self._owners if is_isolated else None)
@@ -44,6 +44,8 @@ class Access:
         plain = upstreams.target(route, headers, own_login=not key)
         target = TenantTarget(plain, route, tenant, principal.secrets, key, self._in_background)
         if principal.secrets and not (key or upstream.url or credential_in(target.headers)):
-            message = f'this proxy holds no provider key for "{route.vendor}" (the setting provider_keys)'
+            message = (
+                f'this proxy holds no provider key for "{route.vendor.name}" (the setting provider_keys)'
+            )
             raise ProxyError(500, "no_provider_key", message, retry=False)
         return target

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from proxy.common.errors import StartupError
+from proxy.dialects.registry import VENDORS
 from proxy.settings import Settings
 from proxy.settings.identity import ProviderKeySettings
 from proxy.settings.key_sources import SHARED, key_sources, upstream_name
@@ -46,7 +47,7 @@ class ProviderKey:
 
 class ProviderKeys:
     def __init__(self, settings: Settings) -> None:
-        upstreams = {"openai", "anthropic", *([SHARED] if settings.upstream else [])}
+        upstreams = {*VENDORS, *([SHARED] if settings.upstream else [])}
         upstreams |= {
             upstream_name(f"/{e.prefix}") if e.prefix else e.api or SHARED for e in settings.upstreams
         }

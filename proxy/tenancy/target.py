@@ -6,10 +6,10 @@ from typing import Any
 
 from proxy.common.caller import CREDENTIAL_HEADERS, KEY_HEADER
 from proxy.common.errors import ProxyError
+from proxy.dialects.referenced_ids import NOTHING, ReferencedIds
 from proxy.dialects.request import Request
 from proxy.tenancy.ownership import recorder_for
 from proxy.tenancy.provider_keys import ProviderKey
-from proxy.tenancy.referenced_ids import NOTHING, ReferencedIds, referenced_in
 from proxy.tenancy.response import KeyMaskingResponse
 from proxy.tenancy.tenant import COLLECTION, Tenant
 from proxy.transport.routes import Route
@@ -21,14 +21,13 @@ _ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project", "ChatGPT-Account-Id
 _ROUTING_HEADER = re.compile(
     r"(?i)x-portkey-|helicone-target|x-litellm-api|x-forwarded-host|x-(http-)?method"
 )
-_KEY_HEADERS = {"openai": "authorization", "anthropic": "x-api-key"}
 
 Background = Callable[[Coroutine[Any, Any, None]], object]
 
 
 class TenantTarget(Target):
     reads_bodies = True
-    asked: Request | None = None  # The body as its dialect has read it, on a route that has one.
+    parsed: Request | None = None  # The body as its dialect has read it, on a route that has one.
 
     def __init__(
         self,
@@ -70,10 +69,8 @@ class TenantTarget(Target):
         if not self._key:
             return self._checked(await super().send(method, body, **options))
         key = self._key.value
-        if (header := self._key.source.header or _KEY_HEADERS[self.route.vendor]) == "authorization":
-            self.headers["Authorization"] = f"Bearer {key}"
-        else:
-            self.headers[header] = key
+        header = self._key.source.header or self.route.vendor.key_header
+        self.headers[header] = f"Bearer {key}" if header.lower() == "authorization" else key
         options.pop("auto_decompress", None)  # The key is looked for in the answer.
         answer = self._checked(await super().send(method, body, **options))
         ownership = recorder_for(method, self.route, referenced, tenant) if tenant.is_isolated else None
@@ -82,9 +79,9 @@ class TenantTarget(Target):
         )
 
     def _referenced_in(self, body: bytes) -> ReferencedIds:
-        if (asked := self.asked) and not self.tenant.has_model_list and asked.is_only_text():
-            return ReferencedIds(models=[asked.model])  # Saves a second pass over a long history.
-        return referenced_in(body, ", ".join(self.headers.getall("Content-Type", ())))
+        if (parsed := self.parsed) and not self.tenant.has_model_list and parsed.is_only_text():
+            return ReferencedIds(models=[parsed.model])  # Saves a second pass over a long history.
+        return self.route.dialect.referenced_ids(body, ", ".join(self.headers.getall("Content-Type", ())))
 
     def _checked(self, answer: UpstreamResponse) -> UpstreamResponse:
         if answer.status == 401 and self._key:  # Its text quotes part of the key, and blames the agent's.

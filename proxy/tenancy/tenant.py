@@ -7,12 +7,12 @@ from urllib.parse import unquote
 
 from proxy.common.caller import Caller
 from proxy.common.errors import ProxyError
+from proxy.dialects.created_ids import CreatedIds
 from proxy.dialects.history import is_random
+from proxy.dialects.referenced_ids import ITEM, ReferencedIds
 from proxy.settings.identity import TeamSettings
 from proxy.store.owners import Owners
-from proxy.tenancy.created_ids import CreatedIds
-from proxy.tenancy.referenced_ids import ITEM, ReferencedIds
-from proxy.transport.routes import Kind, Route
+from proxy.transport.routes import Route
 
 FINE_TUNED = "ft:"
 MAX_IDS, MAX_ID = 100_000, 1024
@@ -33,7 +33,7 @@ _DEPLOYMENT = re.compile(r"/(?:deployments|engines)/([^/]+)/")  # Azure's place 
 
 
 def calls_a_model(route: Route) -> bool:
-    return route.kind in (Kind.JUDGED, Kind.HISTORY) or bool(_MODEL_CALLS.fullmatch(route.name))
+    return route.takes_history or bool(_MODEL_CALLS.fullmatch(route.name))
 
 
 class Tenant:

@@ -45,10 +45,15 @@ class DownstreamWriter:
         """False, with nothing sent, if sending has to be awaited."""
         if not data:  # An empty chunk would end the response.
             return True
-        wire = self._chunked
-        if wire is None or self.queued or wire.is_closing() or wire.get_write_buffer_size() > MAX_UNSENT:
+        transport = self._chunked
+        if (
+            transport is None
+            or self.queued
+            or transport.is_closing()
+            or transport.get_write_buffer_size() > MAX_UNSENT
+        ):
             return False
-        wire.write(b"%x\r\n%b\r\n" % (len(data), data))
+        transport.write(b"%x\r\n%b\r\n" % (len(data), data))
         self._quiet = 0.0
         return True
 

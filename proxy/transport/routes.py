@@ -1,65 +1,34 @@
 """What each path is for."""
 
 import re
-from enum import Enum, auto
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Literal
 from urllib.parse import unquote
 
 from msgspec import Struct
+from multidict import istr
 
-from proxy.dialects import CHAT, MESSAGES, RESPONSES, Dialect
+from proxy.dialects.dialect import Dialect, Endpoint, RouteKind, Vendor
+from proxy.dialects.registry import DIALECTS
 from proxy.settings import Settings
 from proxy.transport.side_routes import delivers_calls
 
-Api = Literal["openai", "chat", "responses", "anthropic"]
-
-
-class Kind(Enum):
-    JUDGED = auto()  # Runs the denial loop.
-    HISTORY = auto()  # Takes a history, and so gets the model's view of it.
-    STORED = auto()  # Reads what the provider has stored, which may include denied calls.
-    PASSED = auto()  # Cannot deliver a call.
-    CONVERSATION = auto()  # OpenAI stores items there, but Mistral starts a turn. The body tells which.
-    UNKNOWN = auto()  # Passes with the caller's own credential, unless its body could start a turn.
-    UNJUDGED = auto()  # Known to deliver calls, which are not judged there.
-    MALFORMED = auto()
-
-
-_ID = r"[^/:]+"
-_TABLE: list[tuple[str, str, Kind, Api | None]] = [
-    ("POST", r"(.*/)?chat/completions", Kind.JUDGED, "chat"),
-    ("POST", r"(.*/(v1|codex)/)?responses", Kind.JUDGED, "responses"),
-    ("POST", r"(.*/v1/)?messages", Kind.JUDGED, "anthropic"),
-    ("POST", r"(.*/v1/)?messages/count_tokens", Kind.HISTORY, "anthropic"),
-    ("POST", r"responses/(input_tokens|compact)", Kind.HISTORY, "responses"),
-    ("GET|DELETE", rf"responses/{_ID}", Kind.STORED, "responses"),
-    ("GET", rf"responses/{_ID}/input_items", Kind.STORED, "responses"),
-    ("POST", rf"responses/{_ID}/cancel", Kind.STORED, "responses"),
-    ("GET|POST|DELETE", rf"conversations/{_ID}/items(/{_ID})?", Kind.STORED, "responses"),
-    ("POST", rf"conversations(/{_ID})?", Kind.CONVERSATION, "responses"),
-    ("GET|DELETE", rf"conversations(/{_ID})?", Kind.PASSED, "responses"),
-    ("GET|HEAD|DELETE", r"models(/.*)?", Kind.PASSED, None),  # A POST there is Gemini's way to chat.
-    ("POST", r"oauth/token", Kind.PASSED, "anthropic"),
-    ("POST", r"(.*/)?alpha/search|decisions", Kind.PASSED, "openai"),  # They take messages, and give no call.
-    ("GET|HEAD", r"|api/(hello|tags|version|ps)|health|usage", Kind.PASSED, None),
-    (
-        "POST",
-        r"completions|embeddings|moderations|rerank|tokenize|detokenize|api/(show|embed|pull)",
-        Kind.PASSED,
-        None,
-    ),
-    (
-        ".*",
-        r"(audio|images|videos|files|uploads|vector_stores|containers|skills|fine_tuning)(/.*)?",
-        Kind.PASSED,
-        None,
-    ),
+# Routes that vendors share, and that deliver no call.
+_SHARED = (
+    ("GET|HEAD|DELETE", r"models(/.*)?"),  # A POST there is Gemini's way to chat.
+    ("GET|HEAD", r"|api/(hello|tags|version|ps)|health|usage"),
+    ("POST", r"completions|decisions|embeddings|moderations|rerank|(de)?tokenize|api/(show|embed|pull)"),
+    (".*", r"(audio|images|videos|files|uploads|vector_stores|containers|skills|fine_tuning)(/.*)?"),
+)
+_ENDPOINTS: list[tuple[Endpoint, Dialect | None]] = [
+    *((endpoint, dialect) for dialect in DIALECTS for endpoint in dialect.endpoints),
+    *((Endpoint(methods, path, RouteKind.PASSED), None) for methods, path in _SHARED),
 ]
-_ROUTES = [(re.compile(methods), re.compile(path), kind, api) for methods, path, kind, api in _TABLE]
-_MOUNT = re.compile(rf"/(openai/)?(v1/|v1$)?((deployments|engines)/{_ID}/)?")  # Azure's, too.
-_DIALECTS = {"openai": CHAT, "chat": CHAT, "responses": RESPONSES, "anthropic": MESSAGES}
+_CLIENT_HEADERS = {istr(d.vendor.client_header): d for d in reversed(DIALECTS) if d.vendor.client_header}
+_MOUNT = re.compile(r"/(openai/)?(v1/|v1$)?((deployments|engines)/[^/:]+/)?")  # Azure's, too.
+# A provider might resolve such a path to another route than the one that it seems to name.
+_AMBIGUOUS = re.compile(r"(^|/)\.\.?(/|$)|[\\;?#%\x00-\x1f]")
 _COMPATIBLE = {
     r"^v1/": "a base URL that does not end in /v1",  # Anthropic's SDKs add their own.
     r"generatecontent|^v1beta/|^interactions": "Gemini's OpenAI-compatible /v1beta/openai/chat/completions",
@@ -71,19 +40,23 @@ _COMPATIBLE = {
 
 
 class Route(Struct, frozen=True, eq=False):
-    """Made once for each path, and then known by its identity."""
+    """Cached for each path, and so compared by identity."""
 
-    kind: Kind
-    api: Api
+    kind: RouteKind
+    dialect: Dialect  # On a route that vendors share, the one whose errors the client can read.
+    api: str  # The dialect's name, or on a shared route the vendor's.
     name: str  # The path without version, deployment or escapes, such as `chat/completions`.
     prefix: str  # Names an upstream.
     path: str  # What follows the upstream's base URL, as the agent spelt it.
     query: str
-    dialect: Dialect
 
     @property
-    def vendor(self) -> Literal["openai", "anthropic"]:
-        return "anthropic" if self.api == "anthropic" else "openai"
+    def vendor(self) -> Vendor:
+        return self.dialect.vendor
+
+    @property
+    def takes_history(self) -> bool:
+        return self.kind in (RouteKind.JUDGED, RouteKind.HISTORY, RouteKind.COMPACTION)
 
     @property
     def advice(self) -> str:
@@ -96,29 +69,35 @@ class Router:
         prefixes = {entry.prefix.strip("/") for entry in settings.upstreams if entry.prefix}
         self._prefixes = sorted(prefixes, key=len, reverse=True)
         self._passed = [f"/{glob.lstrip('/')}" for glob in settings.pass_routes]
-        self.find = lru_cache(maxsize=1024)(self._find)
+        self._cached = lru_cache(maxsize=1024)(self._find)
 
-    def _find(self, method: str, target: str, anthropic_client: bool) -> Route:
+    def find(self, method: str, target: str, headers: Mapping[str, str]) -> Route:
+        for header, dialect in _CLIENT_HEADERS.items():
+            if header in headers:
+                return self._cached(method, target, dialect)
+        return self._cached(method, target, DIALECTS[0])
+
+    def _find(self, method: str, target: str, assumed: Dialect) -> Route:
         full_path, _, query = target.partition("?")
         prefix = next((p for p in self._prefixes if f"{full_path}/".startswith(f"/{p}/")), "")
         path = re.sub("/{2,}", "/", full_path[len(prefix) + 1 :] if prefix else full_path)
         plain = unquote(path)
         name = plain[mount.end() :].strip("/") if (mount := _MOUNT.match(plain)) else plain
-        kind, api = next(
-            (
-                (kind, api)
-                for methods, paths, kind, api in _ROUTES
-                if methods.fullmatch(method) and paths.fullmatch(name)
-            ),
-            (Kind.UNJUDGED if delivers_calls(method, name) else Kind.UNKNOWN, None),
-        )
-        # A provider might resolve these to another route than the one that they seem to name.
-        if re.search(r"(^|/)\.\.?(/|$)|[\\;?#%\x00-\x1f]", plain) or not target.startswith("/"):
-            kind = Kind.MALFORMED
-        elif kind in (Kind.UNJUDGED, Kind.UNKNOWN) and self._is_let_through(plain, f"/{name}", f"/v1/{name}"):
-            kind = Kind.PASSED
-        api = api or ("anthropic" if anthropic_client or name.startswith("messages") else "openai")
-        return Route(kind, api, name, prefix, re.sub("^/v1(?=/|$)", "", path), query, _DIALECTS[api])
+        kind, dialect = _endpoint(method, name)
+        is_refusable = kind in (RouteKind.UNJUDGED, RouteKind.UNKNOWN)
+        if _AMBIGUOUS.search(plain) or not target.startswith("/"):
+            kind = RouteKind.MALFORMED
+        elif is_refusable and self._is_let_through(plain, f"/{name}", f"/v1/{name}"):
+            kind = RouteKind.PASSED
+        api = dialect.name if dialect else assumed.vendor.name
+        return Route(kind, dialect or assumed, api, name, prefix, re.sub("^/v1(?=/|$)", "", path), query)
 
     def _is_let_through(self, *spellings: str) -> bool:
         return any(fnmatchcase(path, glob) for glob in self._passed for path in spellings)
+
+
+def _endpoint(method: str, name: str) -> tuple[RouteKind, Dialect | None]:
+    for endpoint, dialect in _ENDPOINTS:
+        if re.fullmatch(endpoint.methods, method) and re.fullmatch(endpoint.path, name):
+            return endpoint.kind, dialect
+    return RouteKind.UNJUDGED if delivers_calls(method, name) else RouteKind.UNKNOWN, None

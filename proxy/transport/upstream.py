@@ -16,22 +16,17 @@ from yarl import URL
 
 from proxy.common.caller import CREDENTIAL_PARAMETERS, GROUPS_HEADER, SUBJECT_HEADER, credential_in
 from proxy.common.errors import ProxyError, StartupError
-from proxy.dialects.vendor_credentials import is_issued_by
+from proxy.dialects.dialect import RouteKind
 from proxy.settings import Settings
 from proxy.settings.key_sources import SHARED
 from proxy.transport.read_hook import ReadHook
 from proxy.transport.routes import Route
 
-VENDORS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
-CHATGPT = "https://chatgpt.com/backend-api/codex"
 MAX_HEADER_BYTES = 64 << 10  # Tokens with many groups, and Codex's metadata, pass aiohttp's 8 KiB.
 VIA = f"1.1 callgate-{secrets.token_hex(4)}"  # Lets this process know a request that it sent itself.
 
-_CA_VARIABLES = (
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-)  # OpenSSL reads SSL_CERT_FILE.
+# OpenSSL reads SSL_CERT_FILE by itself.
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _HOP_BY_HOP = frozenset(
     istr(name)
     for name in (
@@ -134,7 +129,7 @@ class Upstreams:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._proxies = urllib.request.getproxies_environment()
-        self.choice = lru_cache(maxsize=1024)(self._choose)
+        self.selection = lru_cache(maxsize=1024)(self._select)
         self._locate = lru_cache(maxsize=1024)(self._locate_uncached)
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=_tls(settings)),
@@ -148,19 +143,22 @@ class Upstreams:
     def target(self, route: Route, headers: Mapping[str, str], *, own_login: bool = True) -> Target:
         outgoing = end_to_end(headers, _NOT_FOR_PROVIDERS)
         outgoing.add(hdrs.VIA, VIA)
-        url, proxy = self._locate(route, own_login and "ChatGPT-Account-Id" in headers)
+        assumed = route.vendor.base_url
+        for header, login_url in route.vendor.login_urls if own_login else ():
+            assumed = login_url if header in headers else assumed
+        url, proxy = self._locate(route, assumed)
         return Target(self.session, url, proxy, outgoing)
 
     def check_credentials(self, route: Route, target: Target, *, has_body: bool) -> None:
         """With no upstream named, the vendor is a guess. Only its own credential shows that it is right."""
-        if self.choice(route).url:
+        if self.selection(route).url:
             return
         sent = credential_in(target.headers).split()
         if route.query:
             sent += [target.url.query[name] for name in CREDENTIAL_PARAMETERS if name in target.url.query]
-        if not sent and (not has_body or route.name == "oauth/token"):
+        if not sent and (not has_body or route.kind is RouteKind.LOGIN):
             return
-        if sent and all(is_issued_by(route.vendor, credential) for credential in sent):
+        if sent and all(map(route.vendor.has_issued, sent)):
             return
         what = "a credential that is not recognisably that vendor's" if sent else "no credential"
         message = (
@@ -169,29 +167,26 @@ class Upstreams:
         )
         raise ProxyError(400, "upstream_not_named", message)
 
-    def _choose(self, route: Route) -> UpstreamSelection:
+    def _select(self, route: Route) -> UpstreamSelection:
         entries = self._settings.upstreams
         if route.prefix:
             url = next(entry.url for entry in entries if (entry.prefix or "").strip("/") == route.prefix)
             return UpstreamSelection(url, (f"/{route.prefix}",))
         by_api = {entry.api: entry.url for entry in reversed(entries) if not entry.prefix}
-        for api in route.api, route.vendor:
+        vendor = route.vendor.name
+        for api in route.api, vendor:
             if api in by_api:
                 return UpstreamSelection(by_api[api], (api,))
         shared = self._settings.upstream or by_api.get(None)
-        return UpstreamSelection(shared, (route.vendor, SHARED) if shared else (route.vendor,))
+        return UpstreamSelection(shared, (vendor, SHARED) if shared else (vendor,))
 
-    def base_url(self, route: Route, chatgpt_login: bool = False) -> str:
-        vendors = CHATGPT if chatgpt_login and route.vendor == "openai" else VENDORS[route.vendor]
-        return self.choice(route).url or vendors
-
-    def _locate_uncached(self, route: Route, chatgpt_login: bool) -> tuple[URL, str | None]:
-        base, _, base_query = str(URL(self.base_url(route, chatgpt_login))).partition("?")
+    def _locate_uncached(self, route: Route, assumed: str) -> tuple[URL, str | None]:
+        base, _, base_query = str(URL(self.selection(route).url or assumed)).partition("?")
         base = base.rstrip("/")
         if route.path.startswith("/api/"):  # Ollama's own routes lie beside its /v1.
             base = base.removesuffix("/v1")
-        elif route.vendor == "anthropic" and not base.endswith("/v1"):
-            base += "/v1"
+        elif not base.endswith(route.vendor.version_path):
+            base += route.vendor.version_path
         query = "&".join(filter(None, (base_query, route.query)))
         url = URL(base + route.path + (f"?{query}" if query else ""), encoded=True)
         return url, self.proxy_for(url)

@@ -57,15 +57,15 @@ def _amended(error: object) -> object:
     return without_failed_call(error) if isinstance(error, dict) else error
 
 
-def refuse_upgrade(answer: UpstreamResponse) -> None:
-    if answer.status < 200:
-        answer.close()
-        raise unreadable(f"it switches protocols unasked (status {answer.status})")
+def refuse_upgrade(response: UpstreamResponse) -> None:
+    if response.status < 200:
+        response.close()
+        raise unreadable(f"it switches protocols unasked (status {response.status})")
 
 
-def headers_of(answer: UpstreamResponse) -> CIMultiDict[str]:
+def headers_of(response: UpstreamResponse) -> CIMultiDict[str]:
     """Without those that aiohttp reads but will not write."""
-    headers = end_to_end(answer.headers)
+    headers = end_to_end(response.headers)
     if "".join(headers.values()).isprintable():
         return headers
     return CIMultiDict([pair for pair in headers.items() if pair[1].replace("\t", "").isprintable()])
@@ -102,7 +102,7 @@ class UpstreamReader:
         self._is_waiting = False  # For the provider, rather than for a processor or the agent.
         self._silent = 0.0  # Seconds spent waiting since the provider was last heard.
         self._timed_out = self._is_bulk = False
-        self._look: Callable[[], None] | None = None  # At the body, while it is tapped.
+        self._read_available: Callable[[], None] | None = None  # At the body, while it is tapped.
         self.broke = False
 
     async def ask(self, body: bytes | None = None, *, redirects_pass: bool = False) -> bytes:
@@ -178,7 +178,7 @@ class UpstreamReader:
         body = self._response.content
         outcome: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
 
-        def look() -> None:
+        def read_available() -> None:
             if outcome.done():
                 return
             chunk = taken = None
@@ -194,17 +194,17 @@ class UpstreamReader:
             if chunk is None or taken is not None or self._is_bulk or body.is_eof():
                 outcome.set_result(taken)
 
-        read_hook.listener = self._look = look
+        read_hook.listener = self._read_available = read_available
         self._is_waiting = True
         try:
-            look()
+            read_available()
             return await outcome
         except asyncio.CancelledError:
             self._raise_if_timed_out()
             raise
         finally:
-            self._look, self._is_waiting = None, False
-            if read_hook.listener is look:  # Else the connection already serves another request.
+            self._read_available, self._is_waiting = None, False
+            if read_hook.listener is read_available:  # Else the connection already serves another request.
                 read_hook.listener = None
 
     async def read_rest(self, start: bytes) -> bytes:
@@ -226,8 +226,8 @@ class UpstreamReader:
             return
         if self._silent:
             self._target.notice_broken_framing()
-            if self._look:
-                self._look()
+            if self._read_available:
+                self._read_available()
         self._silent += seconds
         if self._silent > timeout and self._task and not self._timed_out:
             self._timed_out = True

@@ -9,7 +9,7 @@ from pathlib import Path
 import policy
 from policy import Call, ConfigError, Context, Verdict
 from proxy import settings
-from proxy.dialects.sse import EventReader
+from proxy.dialects.framing import EventReader
 from tests.fuzz.dice import Dice
 from tests.support.program import DENIED, POLICY
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from policy import parse
 from policy.types import Context, Mode
-from proxy.dialects import CHAT
+from proxy.dialects.chat import DIALECT as CHAT
 from proxy.dialects.turn import Text, TextBlock, Turn
 from proxy.processors.pipeline import Pipeline
 from tests.processors.support import CARD, CUSTOM, EMAIL, TOKEN
@@ -84,7 +84,7 @@ def pipeline_of(policy):
     scene = SimpleNamespace(
         policy=policy, mode=Mode.ENFORCE, policy_context=Context(), record=SimpleNamespace
     )
-    return Pipeline(services, scene, request)
+    return Pipeline(services, SimpleNamespace(**vars(scene), request=request))
 
 
 def live(policy, chunks):

@@ -17,7 +17,7 @@ _LONG_NAME = 4096  # Policy refuses far shorter ones, so the rest does not matte
 _CALL_OVERHEAD = 256  # Counts toward the limit on held calls, so that it also limits their number.
 
 
-class Draft(Struct, eq=False):
+class PartialCall(Struct, eq=False):
     """One call, as far as it has arrived."""
 
     kind: str  # function, custom or legacy
@@ -47,13 +47,6 @@ class Draft(Struct, eq=False):
         if piece:
             pieces.append(piece)
         return grown
-
-    def add_texts(self, pieces: list[str]) -> int:
-        lengths = list(map(len, pieces))
-        if max(lengths) > _LONG_PIECE:
-            return sum(map(self.add_text, pieces))
-        self.pieces += filter(None, pieces)
-        return sum(lengths)
 
     def is_complete(self) -> bool:
         if self.kind == "custom" or self.fault:
@@ -107,13 +100,13 @@ def _repeats(piece: str, last: str) -> bool:
     return len(last) > _LONG_PIECE and last.startswith("{") and piece.startswith(last)
 
 
-class Drafts(Struct, eq=False):
+class PartialCalls(Struct, eq=False):
     """The calls of one choice."""
 
-    all: list[Draft] = []
-    by_index: dict[Any, Draft] = {}
-    _by_id: dict[str, Draft] = {}
-    _legacy: Draft | None = None
+    all: list[PartialCall] = []
+    by_index: dict[Any, PartialCall] = {}
+    _by_id: dict[str, PartialCall] = {}
+    _legacy: PartialCall | None = None
 
     def add(self, fragment: Any, *, whole: bool = False) -> int:
         """Returns how much the calls grew. A `whole` call is never the rest of another."""
@@ -129,24 +122,24 @@ class Drafts(Struct, eq=False):
         if not (call_id or name or sent or has_extras):
             return 0
         grown = len(name)
-        draft = None if whole else self._continued(index, call_id, name, sent)
-        if draft is None:
-            draft = Draft(kind, index)
-            self.all.append(draft)
+        partial = None if whole else self._continued(index, call_id, name, sent)
+        if partial is None:
+            partial = PartialCall(kind, index)
+            self.all.append(partial)
             grown += _CALL_OVERHEAD
-        elif name == draft.name:
+        elif name == partial.name:
             grown = 0
-        self.by_index[index] = draft
+        self.by_index[index] = partial
         if kind == "custom":
-            draft.kind = kind
+            partial.kind = kind
         if call_id:
-            draft.id = draft.id or call_id
-            self._by_id[call_id] = draft
+            partial.id = partial.id or call_id
+            self._by_id[call_id] = partial
         if name:
-            draft.add_name(name)
+            partial.add_name(name)
         if has_extras:
-            draft.extras |= {k: v for k, v in fragment.items() if k not in _KNOWN_KEYS and v is not None}
-        return grown + draft.add_arguments(sent)
+            partial.extras |= {k: v for k, v in fragment.items() if k not in _KNOWN_KEYS and v is not None}
+        return grown + partial.add_arguments(sent)
 
     def add_whole(self, calls: list[Any]) -> int:
         """The calls of a `message`, but for those that it only repeats from the deltas."""
@@ -161,36 +154,38 @@ class Drafts(Struct, eq=False):
         if self._legacy is None:
             if not name and not sent:
                 return 0
-            self._legacy = Draft("legacy")
+            self._legacy = PartialCall("legacy")
             self.all.append(self._legacy)
         if name:
             self._legacy.add_name(name)
         return len(name) + self._legacy.add_arguments(sent)
 
-    def _continued(self, index: Any, call_id: str, name: str, sent: Any) -> Draft | None:
+    def _continued(self, index: Any, call_id: str, name: str, sent: Any) -> PartialCall | None:
         """The call that a fragment belongs to, or None if it opens a new one."""
         opens = isinstance(sent, dict) or string(sent).lstrip().startswith("{")
         known = self._by_id.get(call_id)
         if known and (index is None or index == known.index or not name):
-            draft, same_id = known, True
+            partial, same_id = known, True
         elif index in self.by_index or (index is None and self.all):
-            draft = self.all[-1] if index is None else self.by_index[index]
-            same_id = not call_id or not draft.id or call_id == draft.id
+            partial = self.all[-1] if index is None else self.by_index[index]
+            same_id = not call_id or not partial.id or call_id == partial.id
         elif self.all and not call_id and not name and not self.all[-1].is_complete():
             return self.all[-1]  # A wrong index in the middle of a call.
         else:
             return None
         if not same_id:
             # Some servers give each fragment a new id; others number every call 0.
-            if name and draft.name:
-                goes_on = name == draft.name and bool(sent and draft.pieces) and not opens
-                return draft if goes_on else None
-            return None if (opens or not sent) and draft.is_complete() else draft
-        if name and draft.name and (opens or name != draft.name) and draft.is_complete():
-            resent = name == draft.name and (bool(call_id) or (index is not None and len(draft.pieces) > 1))
-            return draft if resent else None
-        return draft
+            if name and partial.name:
+                goes_on = name == partial.name and bool(sent and partial.pieces) and not opens
+                return partial if goes_on else None
+            return None if (opens or not sent) and partial.is_complete() else partial
+        if name and partial.name and (opens or name != partial.name) and partial.is_complete():
+            resent = name == partial.name and (
+                bool(call_id) or (index is not None and len(partial.pieces) > 1)
+            )
+            return partial if resent else None
+        return partial
 
     def pending_calls(self, cut: bool) -> list[PendingCall]:
         taken_ids: set[str] = set()
-        return [draft.pending_call(taken_ids, cut and draft is self.all[-1]) for draft in self.all]
+        return [partial.pending_call(taken_ids, cut and partial is self.all[-1]) for partial in self.all]

@@ -6,12 +6,12 @@ from msgspec import Struct, field
 
 from policy.types import Json
 from proxy.common.jsontext import dumps, member, objects, string
-from proxy.dialects.chat.calls import Drafts
+from proxy.dialects.chat.calls import PartialCalls
 from proxy.dialects.reply import as_input
 from proxy.dialects.turn import PendingCall, TextBlock
 
 CUT_REASONS = ("length", "content_filter", "model_length")
-ASIDES = ("reasoning_content", "reasoning", "refusal")
+SIDE_FIELDS = ("reasoning_content", "reasoning", "refusal")
 # Repeated in each piece, so not to be joined.
 _LABELS = frozenset({"id", "type", "format", "signature", "channel", "name", "phase"})
 _MESSAGE_INPUT = frozenset({"role", "content", "name", "refusal", "audio", "images", "tool_plan", "phase"})
@@ -20,8 +20,8 @@ _MESSAGE_INPUT = frozenset({"role", "content", "name", "refusal", "audio", "imag
 class Choice(Struct, eq=False):
     index: int
     text_block: TextBlock
-    drafts: Drafts = field(default_factory=Drafts)
-    asides: dict[str, TextBlock] = {}  # By field.
+    partial_calls: PartialCalls = field(default_factory=PartialCalls)
+    side_texts: dict[str, TextBlock] = {}  # By field.
     unfinished: list[TextBlock] = []  # The asides that are streaming now.
     pending_calls: list[PendingCall] = []
     fields: dict[str, list[Any]] = {}  # The pieces of all else in the message, such as reasoning.

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
 from proxy.common.jsontext import member, objects, string, to_json
-from proxy.dialects.history import Entry, ShownText, answered
+from proxy.dialects.chat.splicing import ChatSplicer, text_part
 from proxy.dialects.openai_shared import forces_call
 from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import PendingCall
@@ -60,9 +60,9 @@ _OUTLINE = msgspec.json.Decoder(_Outline)
 
 class ChatRequest(Request):
     api = "chat"
+    splicer = ChatSplicer()
 
-    def __init__(self, body: bytes) -> None:
-        super().__init__(body)
+    def read_outline(self) -> None:
         self._outline = outline = self.skim(_OUTLINE)
         self.model = outline.model or ""
         self.user = outline.safety_identifier or outline.user or ""
@@ -72,11 +72,11 @@ class ChatRequest(Request):
         for at, message in enumerate(outline.messages):
             if message.role == "assistant":
                 if calls := message.tool_calls:
-                    self.marks.append((at, calls[0].id or ""))
+                    self.echoed.append((at, calls[0].id or ""))
                     for call in calls:
                         self.raw_calls.append(call.function or call.custom)
                 else:
-                    self.marks.append((at, ""))
+                    self.echoed.append((at, ""))
                     self.raw_calls.append(message.function_call)
             elif (side := _SIDES.get(message.role, "user")) != "result":
                 self._add_to_preamble(_ROLES[side], message.content)
@@ -112,7 +112,7 @@ class ChatRequest(Request):
             yield Part("reasoning", role, reasoning)
         for text, place in texts_in(message.get("content"), ("messages", at, "content")):
             if role == "tool":
-                yield Part("result", role, text, _answered_call(message), place=place)
+                yield Part("result", role, text, self.splicer.call_id(message), place=place)
             else:
                 yield Part("text", role, text, place=place)
         for position, call in enumerate(message.get("tool_calls") or ()):
@@ -132,26 +132,13 @@ class ChatRequest(Request):
             echoed = echoed_call(legacy.get("name"), legacy.get("arguments"))
             yield Part("call", role, call=echoed, place=("messages", at, "function_call"))
 
-    def anchors_of(self, item: Json) -> list[str]:
+    def turn_ids_of(self, item: Json) -> list[str]:
         return [string(call.get("id")) for call in objects(item.get("tool_calls"))]
 
     def error_result(self, pending: PendingCall, text: str) -> list[Json]:
         if not pending.id:
             return [{"role": "function", "name": pending.wire["name"], "content": text}]
         return [{"role": "tool", "tool_call_id": pending.id, "content": text}]
-
-    def restored(self, turn: list[Json], results: list[Json], entry: Entry) -> list[Json]:
-        final = [_marked_like(turn[0], message) for message in entry.final or ()]
-        return entry.hidden + final + answered(entry.answers, results, _answered_call)
-
-    def continued(self, turn: list[Json], entry: Entry) -> list[Json]:
-        [echo] = turn
-        echoed_text = "".join(text for text, _ in texts_in(echo.get("content"), ()))
-        rest = ShownText(entry.hidden_length).remove_from(echoed_text)
-        calls = {key: echo[key] for key in ("tool_calls", "function_call") if echo.get(key)}
-        if not rest and not calls:
-            return entry.hidden
-        return [*entry.hidden, _marked_like(echo, {"role": "assistant", "content": rest or None, **calls})]
 
     def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
         """A prefill is valid only as the last message, so it becomes the start of the first hidden round."""
@@ -165,7 +152,7 @@ class ChatRequest(Request):
             # Mistral's answer repeats the prefill, and the others' continue it.
             first = {**first, "content": said if said.startswith(start) else start + said}
         messages = [*self.items_of(document)[:-1], first, *later]
-        if self.document.get("stream"):  # The agent has been sent the answer's start already.
+        if self.wants_stream:  # The agent has been sent the answer's start already.
             document = {key: value for key, value in document.items() if key not in _PREFILL_PARAMETERS}
         else:
             messages.append(last)
@@ -179,7 +166,7 @@ class ChatRequest(Request):
         if messages and self.side(messages[0]) == "system":
             first, content = messages[0], messages[0].get("content") or ""
             joined = (
-                f"{content}\n\n{text}" if isinstance(content, str) else [*objects(content), _text_block(text)]
+                f"{content}\n\n{text}" if isinstance(content, str) else [*objects(content), text_part(text)]
             )
             document["messages"] = [{**first, "content": joined}, *messages[1:]]
         else:
@@ -190,20 +177,3 @@ def _is_prefill(message: Json, request: Request) -> bool:
     return bool(
         message.get("prefix") or message.get("partial") or request.document.get(_PREFILL_PARAMETERS[0])
     )
-
-
-def _answered_call(result: Json) -> str:
-    return string(result.get("tool_call_id"))  # A legacy call has no id, and so has its result.
-
-
-def _text_block(text: str) -> Json:
-    return {"type": "text", "text": text}
-
-
-def _marked_like(echo: Json, message: Json) -> Json:
-    """The agent's own marks on its echo, moved to the model's message."""
-    marked = message | {key: value for key, value in echo.items() if key in ("name", "cache_control")}
-    marks = [block["cache_control"] for block in objects(echo.get("content")) if "cache_control" in block]
-    if marks and (text := string(message.get("content"))):
-        marked["content"] = [{**_text_block(text), "cache_control": marks[-1]}]
-    return marked

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from policy.types import Call, Json
 from proxy.common.jsontext import dumps, string
+from proxy.dialects.blocks import Block
 from proxy.dialects.reply import as_input, unique_id
 from proxy.dialects.turn import PendingCall, TextBlock, cut_off, read_arguments
 
@@ -21,18 +22,14 @@ _INPUT_KEYS = {
 }
 
 
-class Block:
-    __slots__ = ("closed", "index", "is_held", "kind", "pieces", "start", "text_block")
-
+class ContentBlock(Block):
     def __init__(self, start: Json) -> None:
         self.start = start
         self.kind = string(start.get("type"))
         looks_like_call = "input" in start or "arguments" in start or self.kind.endswith(("_use", "_call"))
-        self.is_held = looks_like_call and self.kind not in HOSTED
-        self.pieces: dict[str, list[str]] = {}
+        super().__init__(is_call=looks_like_call and self.kind not in HOSTED)
+        self.pieces: dict[str, list[str]] = {}  # By the key of their deltas.
         self.text_block: TextBlock | None = None
-        self.index: int | None = None  # In the agent's stream, once it has been started there.
-        self.closed = False
 
     def add_other(self, delta: Json) -> None:
         if "citation" in delta:
@@ -44,11 +41,11 @@ class Block:
     def arguments(self) -> tuple[Json, str]:
         return read_arguments("".join(self.pieces.get("partial_json", ())) or self.start.get("input"))
 
-    def whole(self, *, shown: bool = False) -> Json:
-        """The block as the model made it, or as the agent is `shown` it."""
+    def whole(self) -> Json:
+        """The block as the model made it."""
         block = dict(self.start)
         if self.text_block:
-            block["text"] = self.text_block.shown_text if shown else self.text_block.text
+            block["text"] = self.text_block.text
         if "thinking" in self.pieces:
             block["thinking"] = string(block.get("thinking")) + "".join(self.pieces["thinking"])
         if "signature" in self.pieces:
@@ -57,12 +54,20 @@ class Block:
             block["input"] = self.arguments()[0]
         return block
 
-    def pending_call(self, taken_ids: set[str], *, cut: bool) -> PendingCall:
+    def shown(self) -> Json:
+        return self.whole() | ({"text": self.text_block.shown_text} if self.text_block else {})
+
+    def hosted_call(self) -> Call | None:
+        if self.kind not in HOSTED:
+            return None
+        return Call(string(self.start.get("name")), self.arguments()[0], hosted=True)
+
+    def pending_call(self, taken_ids: set[str], *, is_cut: bool) -> PendingCall:
         name = string(self.start.get("name"))
         arguments, fault = self.arguments()
         if self.kind != "tool_use":
             fault = f"it is a block of type {self.kind!r}, which callgate does not know"
-        elif cut and (fault or not self.pieces.get("partial_json")):
+        elif is_cut and (fault or not self.pieces.get("partial_json")):
             fault = cut_off(fault)
         elif not name:
             fault = "it names no tool"

@@ -4,16 +4,15 @@ import secrets
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from policy.types import Call, Json
+from policy.types import Json
 from proxy.common.errors import ProviderError, ProxyError, unreadable
 from proxy.common.jsontext import dumps, loads_flagging_duplicates, member, objects, string
+from proxy.dialects.blocks import BlockReply, State
 from proxy.dialects.fast_path import DECODE_ERRORS, messages_delta
-from proxy.dialects.messages.blocks import DELTAS, HOSTED, Block, block_events, input_block
+from proxy.dialects.messages.blocks import DELTAS, ContentBlock, block_events, input_block
 from proxy.dialects.messages.errors import error_body
-from proxy.dialects.messages.request import block_anchor
-from proxy.dialects.reply import Interruption, Piece, Reply, reread
-from proxy.dialects.sse import named_event
-from proxy.dialects.turn import PendingCall, Text, TextBlock, Turn, token_count
+from proxy.dialects.reply import Piece, reread
+from proxy.dialects.turn import Ending, PendingCall, Text, TextBlock, Turn, token_count
 
 _CUT = ("max_tokens", "model_context_window_exceeded", "server_timeout")
 _VOIDING = ("refusal", "schema_enforcement_failed")  # The provider itself says not to run the calls.
@@ -22,11 +21,11 @@ _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 _NOT_IN_DELTA = ("id", "type", "role", "model", "content", "incomplete_content", "usage")
 
 
-class MessagesReply(Reply):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._started = False
-        self._next_index = self._reread = 0
+class MessagesReply(BlockReply[ContentBlock]):
+    def start(self) -> None:
+        super().start()
+        self._has_started = False  # The agent has its `message_start`.
+        self._reread = 0
 
     def begin(self) -> None:
         super().begin()
@@ -34,10 +33,8 @@ class MessagesReply(Reply):
         self._closing: Json = {}  # The `message_delta` event.
         self._stop: Json = {"type": "message_stop"}
         self._usage: Json = {}
-        self._blocks: list[Block] = []
-        self._by_index: dict[Any, Block] = {}
-        self._newest: dict[str, Block] = {}  # By the key of each kind of delta that it can take.
-        self._pending_calls: dict[Block, PendingCall] = {}
+        self._by_index: dict[Any, ContentBlock] = {}  # By the provider's index.
+        self._newest: dict[str, ContentBlock] = {}  # By the key of each kind of delta that it can take.
 
     def try_fast_path(self, data: bytes) -> Piece | None:
         try:
@@ -45,11 +42,11 @@ class MessagesReply(Reply):
             block, delta = self._by_index[event.index], event.delta
         except (*DECODE_ERRORS, KeyError):
             return None
-        if block.is_held and delta.type == "input_json_delta" and delta.partial_json:
+        if block.state is State.HELD and delta.type == "input_json_delta" and delta.partial_json:
             block.pieces.setdefault("partial_json", []).append(delta.partial_json)
             self.held += len(delta.partial_json)
             return b""
-        if block.closed or block.index != event.index or self.filtered:
+        if block.is_complete or block.index != event.index or self.is_checked:
             return None
         if block.text_block and delta.type == "text_delta" and delta.text:
             block.text_block.pieces.append(delta.text)
@@ -57,37 +54,34 @@ class MessagesReply(Reply):
             block.pieces.setdefault("thinking", []).append(delta.thinking)
         else:
             return None
-        return b"event: content_block_delta\ndata: %b\n\n" % data
+        return self.framing.frame(data, "content_block_delta")
 
     def on_event(self, event: Json, data: bytes) -> Iterable[Piece]:
         kind = event.get("type")
-        if kind == "content_block_delta":
-            return self._take_delta(event, data)
-        if kind == "error":
-            raise ProviderError(event.get("error") or event)
         if kind in ("message_start", "content_block_start") and b'"input"' in data:
-            event = loads_flagging_duplicates(data.decode())  # Only this parser tells of duplicate keys.
-        if kind == "message_start":
-            return self._take_message(event)
-        if kind == "content_block_start":
-            return self._open(event)
-        if kind == "content_block_stop":
-            block = self._by_index.get(event.get("index"))
-            return self._close(block, event) if block else ()
-        if kind == "message_delta":
-            delta = self._closing.get("delta", {})
-            delta |= event["delta"].items()
-            self._closing = {**event, "delta": delta}
-            self._usage |= {
-                key: value for key, value in (event.get("usage") or {}).items() if value is not None
-            }
-        elif kind == "message_stop":
-            self._stop = event
-            self.ended = True
-        elif not isinstance(kind, str) or any(mark in data for mark in (b"tool_use", b"_call", b'"input"')):
-            raise unreadable(f"an event of unknown type {kind!r} may hold a call")
-        elif self.streamed:
-            return (named_event(kind, data),)
+            event = loads_flagging_duplicates(data.decode())
+        match kind:
+            case "content_block_delta":
+                return self._on_delta(event, data)
+            case "error":
+                raise ProviderError(event.get("error") or event)
+            case "message_start":
+                return self._on_message(event)
+            case "content_block_start":
+                return self._on_start(event)
+            case "content_block_stop":
+                block = self._by_index.get(event.get("index"))
+                return self._on_stop(block, event) if block else ()
+            case "message_delta":
+                self._closing = {**event, "delta": {**self._closing.get("delta", {}), **event["delta"]}}
+                counts = (event.get("usage") or {}).items()
+                self._usage |= {key: value for key, value in counts if value is not None}
+            case "message_stop":
+                self._stop, self.ended = event, True
+            case str() if not any(sign in data for sign in (b"tool_use", b"_call", b'"input"')):
+                return (self.framing.frame(data, kind),) if self.is_stream else ()
+            case _:
+                raise unreadable(f"an event of unknown type {kind!r} may hold a call")
         return ()
 
     def on_document(self, document: Json) -> Iterable[Piece]:
@@ -95,7 +89,7 @@ class MessagesReply(Reply):
             raise unreadable("the body has no list of content blocks")
         self.ended = True
         self._closing = {"delta": {key: value for key, value in document.items() if key not in _NOT_IN_DELTA}}
-        return self._take_message({"message": document})
+        return self._on_message({"message": document})
 
     def empty_response(self) -> Iterable[Piece]:
         head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
@@ -104,138 +98,124 @@ class MessagesReply(Reply):
             {**head, "model": self.request.model, "content": [], "stop_sequence": None, "usage": usage}
         )
 
-    def _take_message(self, event: Json) -> Iterator[Piece]:
+    def _on_message(self, event: Json) -> Iterator[Piece]:
         self._message = message = event["message"]
-        if message.get("incomplete_content"):
-            message["incomplete_content"] = self._without_unread(message["incomplete_content"])
+        if unfinished := objects(message.get("incomplete_content")):
+            # These blocks stand beside the content, where neither the policy nor a processor reads them.
+            shown = ["incomplete_thinking", *([] if self.has_text_checks else ["incomplete_text"])]
+            message["incomplete_content"] = [block for block in unfinished if block.get("type") in shown]
         self._usage = dict(message.get("usage") or {})
-        if not self._started:
+        if not self._has_started:
             self.id = string(message.get("id"))
-            if self.streamed:
-                self._started = True
+            if self.is_stream:
+                self._has_started = True
                 opening: Json = {**message, "content": [], "stop_reason": None}
-                yield _event({**event, "type": "message_start", "message": opening})
+                yield self.write({**event, "type": "message_start", "message": opening})
         for index, content in enumerate(message.get("content") or ()):
-            yield from self._open({"content_block": content, "index": index})
-            yield from self._close(self._blocks[-1], {})
+            yield from self._on_start({"content_block": content, "index": index})
+            yield from self._on_stop(self.blocks[-1], {})
 
-    def _without_unread(self, unfinished: Any) -> list[Json]:
-        """Of the blocks that the provider left unfinished, those with no call and no text to be checked."""
-        shown = ("incomplete_thinking",) if self.checks_text else ("incomplete_thinking", "incomplete_text")
-        return [block for block in objects(unfinished) if block.get("type") in shown]
-
-    def _open(self, event: Json) -> Iterator[Piece]:
+    def _on_start(self, event: Json) -> Iterator[Piece]:
         start, index = event["content_block"], event.get("index")
         if not self._message:
             raise unreadable("content came before message_start")
         if overlapped := self._by_index.get(index):
-            yield from self._close(overlapped, {})
-        block = self._by_index[index] = Block(start)
-        self._blocks.append(block)
-        self.count_part()
+            yield from self._on_stop(overlapped, {})
+        block = self._by_index[index] = self.add(ContentBlock(start))
         self._newest |= {key: block for key, kinds in DELTAS.values() if block.kind in kinds}
-        if block.is_held:
+        if block.state is State.HELD:
             self.held += len(dumps(start))
             return
         if block.kind == "text":
-            block.text_block = self.new_text_block(self._next_index)
-        if self.live:
-            block.index = self._next_index
-            self._next_index += 1
+            block.text_block = self.new_text_block(len(self.sent))
+        if self.open(block):
+            self._note_id(block)
             opening = {**start, "text": ""} if block.text_block else start
-            self._note_anchor(block)
-            yield _event(
+            yield self.write(
                 {**event, "type": "content_block_start", "index": block.index, "content_block": opening}
             )
         if block.text_block and (text := start.get("text")):
             delta = {"type": "text_delta", "text": text}
-            yield from self._take_delta({"type": "content_block_delta", "index": index, "delta": delta}, b"")
+            yield from self._on_delta({"type": "content_block_delta", "index": index, "delta": delta}, b"")
 
-    def _take_delta(self, event: Json, data: bytes) -> Iterable[Piece]:
-        delta, block = event["delta"], self._by_index.get(event.get("index"))
-        key, block_kinds = DELTAS.get(delta.get("type"), ("", ()))
-        if block is None or (
-            key and block.kind not in block_kinds and not (block.is_held and key == "partial_json")
-        ):
-            # A wrong index: the delta is meant for the newest block that can take it.
-            block = self._newest.get(key)
-            if block is None:
-                raise unreadable(f"a {delta.get('type')} belongs to no block")
+    def _on_delta(self, event: Json, data: bytes) -> Iterable[Piece]:
+        delta = event["delta"]
+        key, block = self._block_for(delta.get("type"), event.get("index"))
         if not key:
-            if not block.is_held:
+            if block.state is not State.HELD:
                 block.add_other(delta)
         elif not isinstance(piece := delta[key], str):
             raise unreadable(f"a {delta['type']} is not text")
         elif block.text_block:
             block.text_block.pieces.append(piece)
-            if self.filtered:
+            if self.is_checked:
                 return (Text(block.text_block, piece),)
         elif piece:
             block.pieces.setdefault(key, []).append(piece)
-            if block.is_held:
+            if block.state is State.HELD:
                 self.held += len(piece)
-            elif key == "signature" and self.live:
-                self._note_anchor(block)
+            elif key == "signature" and self.is_live:
+                self._note_id(block)
         if block.index is None:
             return ()
         if data and event.get("index") == block.index:
-            return (b"event: content_block_delta\ndata: %b\n\n" % data,)
-        return (_event({**event, "index": block.index}),)
+            return (self.framing.frame(data, "content_block_delta"),)
+        return (self.write({**event, "index": block.index}),)
 
-    def _note_anchor(self, block: Block) -> None:
-        if anchor := "".join(block.pieces.get("signature", ())) or block_anchor(block.start):
-            self._reread = reread(self._reread, anchor)
-            self.anchors.append(anchor)
+    def _block_for(self, delta_type: Any, index: Any) -> tuple[str, ContentBlock]:
+        """The key under which a delta has its text, and the block that it adds to."""
+        key, block_kinds = DELTAS.get(delta_type, ("", ()))
+        if block := self._by_index.get(index):
+            is_arguments = block.state is State.HELD and key == "partial_json"
+            if not key or block.kind in block_kinds or is_arguments:
+                return key, block
+        if key not in self._newest:
+            raise unreadable(f"a {delta_type} belongs to no block")
+        return key, self._newest[key]  # Some servers send a wrong index.
 
-    def _close(self, block: Block, event: Json) -> Iterator[Piece]:
-        if block.closed:
+    def _note_id(self, block: ContentBlock) -> None:
+        signature = "".join(block.pieces.get("signature", ()))
+        for turn_id in [signature] if signature else self.request.block_ids(block.start):
+            self._reread = reread(self._reread, turn_id)
+            self.turn_ids.append(turn_id)
+
+    def _on_stop(self, block: ContentBlock, event: Json) -> Iterator[Piece]:
+        if block.is_complete:
             return
-        block.closed = True
-        if block.text_block and self.filtered:
+        block.is_complete = True
+        if block.text_block and self.is_checked:
             yield Text(block.text_block, "", last=True)
-        if block.index is not None:
-            yield _event({**event, "type": "content_block_stop", "index": block.index})
+        if self.close(block):
+            yield self.write({**event, "type": "content_block_stop", "index": block.index})
         if event.get("incomplete"):
             self._discard(block)
 
-    def _discard(self, block: Block) -> None:
+    def _discard(self, block: ContentBlock) -> None:
         """Clients drop a block that closes as incomplete, and the next one takes its index."""
-        self._blocks.remove(block)
+        self.blocks.remove(block)
         if block.text_block:
             self.text_blocks.remove(block.text_block)
-        if block.index == self._next_index - 1:
-            self._next_index -= 1
+        if self.sent[-1:] == [block]:
+            self.sent.pop()
 
     def close_text_blocks(self) -> Iterator[Piece]:
-        for block in self._blocks:
-            yield from self._close(block, {})
+        for block in self.blocks:
+            yield from self._on_stop(block, {})
 
-    @property
-    def _stop_reason(self) -> str:
-        return string(member(self._closing.get("delta"), "stop_reason") or self._message.get("stop_reason"))
+    def _reported(self, key: str) -> Any:
+        return member(self._closing.get("delta"), key) or self._message.get(key)
 
     def end(self, *, aborted: bool = False) -> Turn:
-        reason = self._stop_reason
+        reason = string(self._reported("stop_reason"))
         if not aborted and not (self._message and (reason or self.ended)):
             raise unreadable("the stream ended before the message did")
-        turn = Turn([], self.text_blocks, truncated=reason in _CUT + _VOIDING, aborted=aborted)
         # Where another model took over, the calls of the one before it are void.
-        last_fallback = max((at for at, b in enumerate(self._blocks) if b.kind == "fallback"), default=0)
-        self._blocks[:last_fallback] = [block for block in self._blocks[:last_fallback] if not block.is_held]
-        taken_ids: set[str] = set()
-        for block in self._blocks:
-            if block.is_held:
-                pending = block.pending_call(taken_ids, cut=reason in _CUT and block is self._blocks[-1])
-                if reason in _VOIDING:
-                    pending.fault = f"the provider ended the turn with {reason}"
-                self._pending_calls[block] = pending
-                turn.pending_calls.append(pending)
-                continue
-            turn.reordered |= bool(turn.pending_calls)
-            if block.kind in HOSTED:
-                turn.hosted.append(Call(string(block.start.get("name")), block.arguments()[0], hosted=True))
-        container = member(self._closing.get("delta"), "container") or self._message.get("container")
-        if container_id := member(container, "id"):
+        fallback = max((at for at, block in enumerate(self.blocks) if block.kind == "fallback"), default=0)
+        self.blocks[:fallback] = [block for block in self.blocks[:fallback] if block.state is not State.HELD]
+        turn = self.turn(truncated=reason in _CUT + _VOIDING, aborted=aborted)
+        for pending in turn.pending_calls if reason in _VOIDING else ():
+            pending.fault = f"the provider ended the turn with {reason}"
+        if container_id := member(self._reported("container"), "id"):
             self.carried = {"container": container_id}  # Code that made a call is waiting in there.
         turn.has_usage = bool(self._usage)
         turn.input_tokens = sum(token_count(self._usage, key) for key in _INPUT_TOKENS)
@@ -244,56 +224,59 @@ class MessagesReply(Reply):
 
     def model_turn(self, turn: Turn) -> list[Json]:
         content = []
-        for block in self._blocks:
-            if block.kind == "tool_use":
-                content.append(self._pending_calls[block].wire)
-            elif not block.is_held and not (block.text_block and not block.text_block.text.strip()):
-                content.append(block.whole())  # Blank text is left out, since history may not have any.
-        return [{"role": "assistant", "content": list(map(input_block, content))}] if content else []
+        for block in self.blocks:
+            is_blank = block.text_block and not block.text_block.text.strip()  # A history may have none.
+            if block.pending and block.kind == "tool_use":
+                content.append(block.pending.wire)
+            elif not (block.pending or is_blank):
+                content.append(input_block(block.whole()))
+        return [{"role": "assistant", "content": content}] if content else []
 
-    def emit_text(self, text_block: TextBlock, text: str) -> bytes:
-        text_block.shown.append(text)
+    def write(self, event: Json) -> bytes:
+        return self.framing.frame(dumps(event), event["type"])
+
+    def text_event(self, text_block: TextBlock, text: str) -> bytes:
         delta = {"type": "text_delta", "text": text}
-        return _event({"type": "content_block_delta", "index": text_block.place[0], "delta": delta})
+        return self.write({"type": "content_block_delta", "index": text_block.place[0], "delta": delta})
 
-    def finish(
-        self, turn: Turn, notice: str = "", *, show: bool = True, interruption: Interruption = None
-    ) -> bytes:
-        content = [b.whole(shown=True) for b in self._blocks if show and not self.live and not b.is_held]
-        self.anchors += filter(None, map(block_anchor, content))
-        if notice:
-            content.append({"type": "text", "text": notice})
-        released = turn.released
-        content += [{**pending.wire, "input": pending.call.arguments} for pending in released]
-        reason = self._stop_reason
-        if interruption:
-            reason = _INTERRUPTIONS[interruption]
-        elif not turn.truncated and (released or notice or reason in ("", "tool_use")):
-            reason = "tool_use" if released else "end_turn"
-        stop = {**self._closing.get("delta", {}), "stop_reason": reason}
-        usage = self._usage | {"output_tokens": self.earlier_output_tokens + turn.output_tokens}
-        if not self.streamed:
-            return dumps({**self._message, **stop, "content": content, "usage": usage})
+    def notice_block(self, text: str) -> Json:
+        return {"type": "text", "text": text}
+
+    def released_block(self, pending: PendingCall) -> Json:
+        return {**pending.wire, "input": pending.call.arguments}
+
+    def block_events(self, value: Json, index: int) -> Iterable[Json]:
+        return block_events(value, index)
+
+    def end_events(self, block: ContentBlock) -> Iterable[Json]:
+        return [{"type": "content_block_stop", "index": block.index}]
+
+    def last_events(self, turn: Turn, ending: Ending, rest: list[Json]) -> Iterable[Json]:
+        usage = self._total_usage(turn)
         if self.rounds > 1:  # These overwrite the first round's, which `message_start` gave.
             usage = dict.fromkeys(_INPUT_TOKENS, 0) | usage
         elif sent := self._closing.get("usage"):
             usage = sent
-        unclosed = [block.index for block in self._blocks if block.index is not None and not block.closed]
-        events: list[Json] = [{"type": "content_block_stop", "index": index} for index in unclosed]
-        for index, block in enumerate(content, self._next_index):
-            events += block_events(block, index)
-        events += [{**self._closing, "type": "message_delta", "delta": stop, "usage": usage}]
-        return b"".join(map(_event, [*events, self._stop]))
+        delta = self._stop_fields(turn, ending)
+        return [{**self._closing, "type": "message_delta", "delta": delta, "usage": usage}, self._stop]
 
-    def failed_body(self, failure: ProviderError) -> bytes:
-        return dumps(error_body(failure))
+    def document(self, turn: Turn, ending: Ending, blocks: list[Json]) -> Json:
+        stop = self._stop_fields(turn, ending)
+        return {**self._message, **stop, "content": blocks, "usage": self._total_usage(turn)}
+
+    def _total_usage(self, turn: Turn) -> Json:
+        return self._usage | {"output_tokens": self.earlier_output_tokens + turn.output_tokens}
+
+    def _stop_fields(self, turn: Turn, ending: Ending) -> Json:
+        reason = string(self._reported("stop_reason"))
+        if ending.interruption:
+            reason = _INTERRUPTIONS[ending.interruption]
+        elif not turn.truncated and (turn.released or ending.notice or reason in ("", "tool_use")):
+            reason = "tool_use" if turn.released else "end_turn"
+        return {**self._closing.get("delta", {}), "stop_reason": reason}
 
     def keepalive(self) -> bytes:
-        return _event({"type": "ping"})
+        return self.write({"type": "ping"})
 
-    def failure(self, failure: ProxyError) -> bytes:
-        return _event(error_body(failure))
-
-
-def _event(event: Json) -> bytes:
-    return named_event(event["type"], dumps(event))
+    def error_event(self, error: ProxyError) -> bytes:
+        return self.write(error_body(error))

@@ -9,14 +9,14 @@ from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
 from proxy.common.jsontext import loads, member, objects, string, to_json
-from proxy.dialects.history import Entry, ShownText, answered, is_random
-from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
+from proxy.dialects.history import is_random
+from proxy.dialects.messages.splicing import MessagesSplicer, as_blocks, block_id
+from proxy.dialects.request import ABSENT, NULL, JsonPath, Request, Side, echoed_call, holds_items, texts_in
 from proxy.dialects.turn import PendingCall
 
 # Anthropic defines these tools, but the agent runs them.
 _CLIENT_TOOL = re.compile(r"custom|bash|text_editor|computer|memory|browser|wait")
 _TOOL_VERSION = re.compile(r"_\d{8}$")
-_UNMARKABLE = ("thinking", "redacted_thinking")
 
 
 class _Block(Struct, gc=False):
@@ -63,9 +63,9 @@ _OUTLINE = msgspec.json.Decoder(_Outline)
 
 class MessagesRequest(Request):
     api = "messages"
+    splicer = MessagesSplicer()
 
-    def __init__(self, body: bytes) -> None:
-        super().__init__(body)
+    def read_outline(self) -> None:
         outline = self.skim(_OUTLINE)
         self.model = outline.model or ""
         self.user = (outline.metadata and outline.metadata.user_id) or ""
@@ -95,17 +95,17 @@ class MessagesRequest(Request):
                 self._add_to_preamble(role, blocks)
 
     def _skim_turn(self, at: int, blocks: list[_Block]) -> None:
-        """One mark finds a turn. A call's id is the shortest, and outlasts thinking that is cleared."""
+        """One id finds a turn. A call's is the shortest, and outlasts thinking that is cleared."""
         first_call = ""
         for block in blocks:
             if block.input:
                 self.raw_calls.append(block.input)
                 first_call = first_call or (block.id if block.type == "tool_use" else "") or ""
         if is_random(first_call):
-            self.marks.append((at, first_call))
+            self.echoed.append((at, first_call))
         else:
-            marks = [mark for block in blocks if (mark := block.id or block.signature or block.data)]
-            self.marks += [(at, mark) for mark in marks or [""]]
+            ids = [found for block in blocks if (found := block.id or block.signature or block.data)]
+            self.echoed += [(at, turn_id) for turn_id in ids or [""]]
 
     def _skimmed(self, block: _Block) -> Json:
         if block.text:
@@ -135,7 +135,7 @@ class MessagesRequest(Request):
             return "model"
         if item.get("role") == "system":
             return "system"
-        return "result" if any(map(_is_result, objects(item.get("content")))) else "user"
+        return "result" if any(map(self.splicer.is_result, objects(item.get("content")))) else "user"
 
     def system_parts(self) -> Iterator[Part]:
         for text, place in texts_in(self.document.get("system"), ("system",)):
@@ -162,8 +162,8 @@ class MessagesRequest(Request):
                 for text, text_place in _block_texts(block, place):
                     yield Part("text", role, text, place=text_place)
 
-    def anchors_of(self, item: Json) -> list[str]:
-        return [anchor for block in objects(item.get("content")) if (anchor := block_anchor(block))]
+    def block_ids(self, block: Json) -> list[str]:
+        return [turn_id] if (turn_id := block_id(block)) else []
 
     def error_result(self, pending: PendingCall, text: str) -> list[Json]:
         if pending.wire.get("type") != "tool_use":
@@ -172,33 +172,6 @@ class MessagesRequest(Request):
         if toolset := pending.wire.get("toolset_name"):
             result["toolset_name"] = toolset
         return [result]
-
-    def result_messages(self, results: list[Json]) -> list[Json]:
-        ordered = sorted(results, key=lambda block: not _is_result(block))  # Results must come first.
-        return [{"role": "user", "content": ordered}] if results else []
-
-    def restored(self, turn: list[Json], results: list[Json], entry: Entry) -> list[Json]:
-        blocks = [block for message in results for block in message["content"]]
-        merged = answered(entry.answers, list(filter(_is_result, blocks)), lambda b: b.get("tool_use_id"))
-        answers = self.result_messages(merged + [block for block in blocks if not _is_result(block)])
-        if results and answers:
-            answers = [{**results[0], **answers[0]}]
-        return _with_cache_mark(entry.hidden + (entry.final or []), turn[0]) + answers
-
-    def continued(self, turn: list[Json], entry: Entry) -> list[Json]:
-        [echo] = turn
-        shown = ShownText(entry.hidden_length)
-        hidden = [block for message in entry.hidden for block in objects(message["content"])]
-        hidden_marks = {_identity(block) for block in hidden if block.get("type") != "tool_use"}
-        rest = []
-        for block in _as_blocks(echo.get("content")):
-            block = {key: value for key, value in block.items() if key != "cache_control"}
-            if block.get("type") == "text":
-                if (text := shown.remove_from(string(block.get("text")))).strip():
-                    rest.append({**block, "text": text})
-            elif block.get("type") == "tool_use" or _identity(block) not in hidden_marks:
-                rest.append(block)
-        return _with_cache_mark(entry.hidden + ([{**echo, "content": rest}] if rest else []), echo)
 
     def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
         document = self.outgoing()
@@ -213,28 +186,11 @@ class MessagesRequest(Request):
         return to_json(document)
 
     def instruct(self, document: Json, text: str, replace: bool) -> None:
-        kept = [] if replace else _as_blocks(document.get("system"))
+        kept = [] if replace else as_blocks(document.get("system"))
         document["system"] = [*kept, {"type": "text", "text": text}]
 
 
-def block_anchor(block: Json) -> str:
-    return string(block.get("id") or block.get("signature") or block.get("data"))
-
-
-def _identity(block: Json) -> tuple[str, str]:
-    mark = block_anchor(block) or string(block.get("tool_use_id") or block.get("thinking"))
-    return string(block.get("type")), mark
-
-
-def _is_result(block: Json) -> bool:
-    return block.get("type") == "tool_result"
-
-
-def _as_blocks(content: object) -> list[Json]:
-    return [{"type": "text", "text": content}] if content and isinstance(content, str) else objects(content)
-
-
-def _block_texts(block: Json, place: tuple[str | int, ...]) -> Iterator[tuple[str, tuple[str | int, ...]]]:
+def _block_texts(block: Json, place: JsonPath) -> Iterator[tuple[str, JsonPath]]:
     """The text in a block, and in the results, search hits and plain documents that it holds."""
     if isinstance(text := block.get("text"), str):
         yield text, (*place, "text")
@@ -249,17 +205,3 @@ def _block_texts(block: Json, place: tuple[str | int, ...]) -> Iterator[tuple[st
             for position, inner in enumerate(content):
                 if isinstance(inner, dict):
                     yield from _block_texts(inner, (*at, position))
-
-
-def _with_cache_mark(messages: list[Json], echo: Json) -> list[Json]:
-    """Moves the echo's `cache_control` to the last block that can carry it."""
-    marks = [block["cache_control"] for block in objects(echo.get("content")) if block.get("cache_control")]
-    if not marks:
-        return messages
-    for at in reversed(range(len(messages))):
-        blocks = _as_blocks(messages[at]["content"])
-        for position in reversed(range(len(blocks))):
-            if blocks[position].get("type") not in _UNMARKABLE:
-                blocks[position] = {**blocks[position], "cache_control": marks[-1]}
-                return [*messages[:at], {**messages[at], "content": blocks}, *messages[at + 1 :]]
-    return messages

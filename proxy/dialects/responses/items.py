@@ -7,7 +7,7 @@ from proxy.common.jsontext import dumps, member, string
 from proxy.dialects.reply import as_input, unique_id
 from proxy.dialects.turn import PendingCall, read_arguments
 
-Nature = Literal["call", "hosted", "plain", "unknown"]
+ItemKind = Literal["call", "hosted", "plain", "unknown"]
 
 # Each call that the agent runs: the tool's name where the item has none, and the keys that say what to do.
 _CALLS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -64,7 +64,7 @@ _BLANK_SCREEN = (
 )
 
 
-def nature(item: Json) -> Nature:
+def item_kind(item: Json) -> ItemKind:
     kind = string(item.get("type")) or ("message" if "role" in item else "")
     if kind in _PLAIN or kind.endswith("_output"):
         return "plain"
@@ -81,6 +81,10 @@ def nature(item: Json) -> Nature:
     return "call" if kind in _CALLS else "unknown"
 
 
+def is_held(item: Json) -> bool:
+    return item_kind(item) in ("call", "unknown")
+
+
 def input_item(item: Json) -> Json:
     """An output item as a request may hold it. A call keeps unknown keys, in which servers sign it."""
     return as_input(item, _INPUT_KEYS.get(string(item.get("type")), item.keys() - {"created_by"}))
@@ -90,6 +94,11 @@ def call_id_of(item: Json) -> str:
     """What pairs a call with its result, read from either."""
     own = item.get("id") if item.get("type") in ("mcp_approval_request", "local_shell_call_output") else None
     return string(item.get("call_id") or item.get("approval_request_id") or own)
+
+
+def item_ids(item: Json) -> list[str]:
+    ids = (item.get("call_id"), item.get("id"), item.get("encrypted_content"))
+    return [each for each in ids if each and isinstance(each, str)]
 
 
 def is_result(item: Json) -> bool:
@@ -102,7 +111,7 @@ def is_result(item: Json) -> bool:
 
 
 def has_object_arguments(item: Json) -> bool:
-    return nature(item) == "call" and not isinstance(item.get("arguments", item.get("input")), str)
+    return item_kind(item) == "call" and not isinstance(item.get("arguments", item.get("input")), str)
 
 
 def read_call(item: Json) -> tuple[Call, str]:
@@ -127,12 +136,12 @@ def read_call(item: Json) -> tuple[Call, str]:
         name = f"mcp__{item.get('server_label')}__{name}"
     elif (namespace := string(item.get("namespace"))).startswith("mcp__"):
         name = f"{namespace.removesuffix('__')}__{name}"
-    its_nature = nature(item)
-    if its_nature == "unknown":
+    its_kind = item_kind(item)
+    if its_kind == "unknown":
         fault = f"it is an item of type {kind!r}, which callgate does not know"
     elif not (name or fault):
         fault = "it names no tool"
-    return Call(name or "unnamed", arguments, its_nature == "hosted"), fault
+    return Call(name or "unnamed", arguments, its_kind == "hosted"), fault
 
 
 def pending_call_of(item: Json, taken_ids: set[str]) -> PendingCall:

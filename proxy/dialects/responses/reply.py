@@ -8,41 +8,40 @@ from typing import Any
 from policy.types import Json
 from proxy.common.errors import ProviderError, ProxyError, unreadable
 from proxy.common.jsontext import dumps, loads_flagging_duplicates, member, objects, string
+from proxy.dialects.blocks import BlockReply, State
 from proxy.dialects.fast_path import DECODE_ERRORS, responses_delta
 from proxy.dialects.history import Thread
 from proxy.dialects.openai_shared import error_body
-from proxy.dialects.reply import Interruption, Piece, Reply
+from proxy.dialects.reply import Piece
+from proxy.dialects.responses.blocks import STREAMED_CALLS, TEXT_KEYS, ItemBlock, item_events, text_part
 from proxy.dialects.responses.items import (
     as_judged,
     has_object_arguments,
     input_item,
-    nature,
-    pending_call_of,
-    read_call,
+    is_held,
+    item_ids,
+    item_kind,
 )
-from proxy.dialects.responses.request import ResponsesRequest, item_anchors
-from proxy.dialects.responses.slots import STREAMED_CALLS, WORDS, Slot, item_events, text_part
-from proxy.dialects.sse import named_event
-from proxy.dialects.turn import PendingCall, Text, TextBlock, Turn, cut_off, token_count
+from proxy.dialects.responses.request import ResponsesRequest
+from proxy.dialects.turn import Ending, PendingCall, Text, TextBlock, Turn, token_count
 
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _CLOSING = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _ITEM_EVENTS = ("response.output_item.added", "response.output_item.done")
 _LIFECYCLE = frozenset(_OPENING + _ITEM_EVENTS + _CLOSING)
 _INTERRUPTIONS = {"blocked": "content_filter", "length": "max_output_tokens"}
-_WORD_DELTAS = {f"response.{part}.delta": key for part, key in WORDS.items()}
-_WORD_ENDS = {f"response.{part}.done": key for part, key in WORDS.items()}
+_TEXT_DELTAS = {f"response.{part}.delta": key for part, key in TEXT_KEYS.items()}
+_TEXT_ENDS = {f"response.{part}.done": key for part, key in TEXT_KEYS.items()}
 _CALL_EVENTS = tuple(prefix for prefix, _ in STREAMED_CALLS.values())
 
 
-class ResponsesReply(Reply):
+class ResponsesReply(BlockReply[ItemBlock]):
     request: ResponsesRequest
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def start(self) -> None:
+        super().start()
         self._opening: Json = {}  # The response object as the agent first saw it.
         self._sequence = 0
-        self._sent: list[Slot] = []  # The items in the agent's stream, over all rounds.
         self._output: list[Json] | None = None  # The agent's view, once finished.
         self._round_ids: list[str] = []
         self._aborted = self._numbers_events = False
@@ -51,29 +50,27 @@ class ResponsesReply(Reply):
         super().begin()
         self._response: Json = {}  # The round's closing response object.
         self._closing: Json = {}  # The event that brought it.
-        self._slots: list[Slot] = []
-        self._by_mark: dict[Any, Slot] = {}  # By item id, call id and the provider's output index.
-        self._pending_calls: dict[Slot, PendingCall] = {}
+        self._by_key: dict[Any, ItemBlock] = {}  # By item id, call id and the provider's output index.
 
     def try_fast_path(self, data: bytes) -> Piece | None:
         try:
             event = responses_delta(data)
-            slot = self._by_mark[event.item_id]
+            block = self._by_key[event.item_id]
         except (*DECODE_ERRORS, KeyError):
             return None
         if event.type.startswith(_CALL_EVENTS):
-            if slot.relayed or not event.delta:
+            if block.state is not State.HELD or not event.delta:
                 return None
-            slot.pieces.append(event.delta)
+            block.pieces.append(event.delta)
             self.held += len(event.delta)
             return b""
-        in_step = slot.index == event.output_index and self._is_next(event.sequence_number)
-        if not in_step or slot.done or slot.sealed or self.filtered:
+        in_step = block.index == event.output_index and self._is_next(event.sequence_number)
+        if not in_step or block.is_complete or block.ended_parts or self.is_checked:
             return None
         if event.type == "response.output_text.delta":
-            self._text_block(slot, event.content_index, "text").pieces.append(event.delta)
+            self._text_block(block, event.content_index, "text").pieces.append(event.delta)
         self._sequence += 1
-        return b"event: %b\ndata: %b\n\n" % (event.type.encode(), data)
+        return self.framing.frame(data, event.type)
 
     def on_event(self, event: Json, data: bytes) -> Iterable[Piece]:
         kind = event.get("type")
@@ -85,68 +82,68 @@ class ResponsesReply(Reply):
         if "item" in event or "response" in event:
             items = [event.get("item"), *objects(member(event.get("response"), "output"))]
             if any(map(has_object_arguments, objects(items))):
-                event = loads_flagging_duplicates(data.decode())  # Only this parser tells of duplicate keys.
-            return self._take_items(kind, event)
+                event = loads_flagging_duplicates(data.decode())
+            return self._on_item_or_response(kind, event)
         if kind in _LIFECYCLE:
             raise unreadable(f"a {kind} event has neither an item nor a response")
-        slot = self._by_mark.get(event.get("item_id")) or self._by_mark.get(event.get("output_index"))
-        if slot is None:
+        block = self._by_key.get(event.get("item_id")) or self._by_key.get(event.get("output_index"))
+        if block is None:
             about_an_item = "item_id" in event or "output_index" in event or "call" in kind
-            return () if about_an_item or not self.streamed else (self._relayed(event, data),)
+            return () if about_an_item or not self.is_stream else (self._relayed(event, data),)
         if kind.startswith(_CALL_EVENTS):
-            self._take_arguments(slot, event)
+            self._on_arguments(block, event)
             return ()
-        if not slot.relayed:
+        if block.state is State.HELD:
             self.held += len(string(event.get("delta")))
             return ()
-        if key := _WORD_DELTAS.get(kind):
+        if key := _TEXT_DELTAS.get(kind):
             at = _content_index(event)
-            if slot.done or at in slot.sealed:  # The agent has been sent the whole text.
+            if block.is_complete or at in block.ended_parts:  # The agent has been sent the whole text.
                 return ()
-            text_block = self._text_block(slot, at, key)
+            text_block = self._text_block(block, at, key)
             text_block.pieces.append(string(event["delta"]))
-            if self.filtered:
+            if self.is_checked:
                 return (Text(text_block, text_block.pieces[-1]),)
-        elif self.filtered and slot.item.get("type") == "message":
-            return () if slot.done else self._take_filtered(slot, kind, event)
-        return () if slot.index is None else (self._relayed(event, data, slot.index),)
+        elif self.is_checked and block.is_message:
+            return () if block.is_complete else self._on_checked_message(block, kind, event)
+        return () if block.index is None else (self._relayed(event, data, block.index),)
 
-    def _take_arguments(self, slot: Slot, event: Json) -> None:
+    def _on_arguments(self, block: ItemBlock, event: Json) -> None:
         if whole := string(event.get("arguments") or event.get("input")):
-            self.held -= sum(map(len, slot.pieces))
-            slot.pieces.clear()
+            self.held -= sum(map(len, block.pieces))
+            block.pieces.clear()
         if piece := whole or string(event.get("delta")):
-            slot.pieces.append(piece)
+            block.pieces.append(piece)
             self.held += len(piece)
 
-    def _take_filtered(self, slot: Slot, kind: str, event: Json) -> Iterator[Piece]:
+    def _on_checked_message(self, block: ItemBlock, kind: str, event: Json) -> Iterator[Piece]:
         """The events that repeat a message's text must repeat what the agent was shown."""
         at, part = _content_index(event), event.get("part")
-        if key := _WORD_ENDS.get(kind):
-            yield from self._seal(slot, at, key, string(event.get(key)))
-            event = slot.shown_part(at, event)
-        elif isinstance(part, dict) and (key := WORDS.get(part.get("type", ""))):
+        if key := _TEXT_ENDS.get(kind):
+            yield from self._end_part(block, at, key, string(event.get(key)))
+            event = block.shown_part(at, event)
+        elif isinstance(part, dict) and (key := TEXT_KEYS.get(part.get("type", ""))):
             if kind.endswith(".done"):
-                yield from self._seal(slot, at, key, string(part.get(key)))
+                yield from self._end_part(block, at, key, string(part.get(key)))
             event = {
                 **event,
-                "part": slot.shown_part(at, part) if at in slot.sealed else {**part, key: ""},
+                "part": block.shown_part(at, part) if at in block.ended_parts else {**part, key: ""},
             }
-        yield self._relayed(event, b"", slot.index)
+        yield self._relayed(event, b"", block.index)
 
-    def _text_block(self, slot: Slot, at: int, key: str) -> TextBlock:
-        if at not in slot.text_blocks:
-            slot.text_blocks[at] = self.new_text_block(
-                slot.index or 0, at, aside="" if key == "text" else key
+    def _text_block(self, block: ItemBlock, at: int, key: str) -> TextBlock:
+        if at not in block.text_blocks:
+            block.text_blocks[at] = self.new_text_block(
+                block.index or 0, at, side_field="" if key == "text" else key
             )
-        return slot.text_blocks[at]
+        return block.text_blocks[at]
 
-    def _seal(self, slot: Slot, at: int, key: str, text: str) -> Iterator[Piece]:
-        if at in slot.sealed:
+    def _end_part(self, block: ItemBlock, at: int, key: str, text: str) -> Iterator[Piece]:
+        if at in block.ended_parts:
             return
-        slot.sealed.add(at)
-        text_block = self._text_block(slot, at, key)
-        if not self.filtered:
+        block.ended_parts.add(at)
+        text_block = self._text_block(block, at, key)
+        if not self.is_checked:
             text_block.pieces[:] = [text or text_block.text]
             return
         if missing := text[len(text_block.text) :]:
@@ -154,10 +151,10 @@ class ResponsesReply(Reply):
             yield Text(text_block, missing)
         yield Text(text_block, "", last=True)
 
-    def _take_items(self, kind: str, event: Json) -> Iterable[Piece]:
+    def _on_item_or_response(self, kind: str, event: Json) -> Iterable[Piece]:
         event.pop("response" if kind in _ITEM_EVENTS else "item", None)  # It would pass unread.
         if kind in _ITEM_EVENTS:
-            return self._take_item(event, done=kind.endswith("done"))
+            return self._on_item(event, is_complete=kind.endswith("done"))
         if kind in _CLOSING:
             self._closing = event
             return self.on_document(
@@ -165,16 +162,16 @@ class ResponsesReply(Reply):
             )
         if kind in _OPENING and self.rounds == 1:
             self._numbers_events = "sequence_number" in event
-            return self._open(event)
+            return self._on_opening(event)
         return ()
 
-    def _open(self, event: Json) -> Iterator[Piece]:
+    def _on_opening(self, event: Json) -> Iterator[Piece]:
         response, kind = event["response"], event["type"] if self._opening else "response.created"
-        is_late = kind == "response.created" and (self._opening or self._sent)  # Clients would start afresh.
+        is_late = kind == "response.created" and (self._opening or self.sent)  # Clients would start afresh.
         self.id = self.id or string(response.get("id"))
         self._opening = self._as_seen(response, status="in_progress", output=[], usage=None)
-        if self.streamed and not is_late:
-            yield self._event({**event, "type": kind, "response": self._opening})
+        if self.is_stream and not is_late:
+            yield self.write({**event, "type": kind, "response": self._opening})
 
     def _as_seen(self, response: Json, **fields: Any) -> Json:
         seen = {**response, "id": self.id, **fields}
@@ -185,70 +182,68 @@ class ResponsesReply(Reply):
             seen["instructions"] = self.request.document.get("instructions")
         return seen
 
-    def _take_item(self, event: Json, *, done: bool) -> Iterator[Piece]:
+    def _on_item(self, event: Json, *, is_complete: bool) -> Iterator[Piece]:
         item, index = event["item"], event.get("output_index")
-        slot = self._slot_of(item, index) if done else None
-        if slot is None:
-            slot = Slot(item)
-            self._slots.append(slot)
-            self.count_part()
-            marks = (item.get("id"), index, None if self.ended else item.get("call_id"))
-            self._by_mark.update((mark, slot) for mark in marks if mark not in (None, ""))
-        elif slot.done:
+        block = self._block_of(item, index) if is_complete else None
+        if block is None:
+            block = self.add(ItemBlock(item))
+            keys = (item.get("id"), index, None if self.ended else item.get("call_id"))
+            self._by_key.update((key, block) for key in keys if key not in (None, ""))
+        elif block.is_complete:
             return
-        slot.item, slot.done = item, done
-        if nature(item) not in ("plain", "hosted"):
-            self.held += max(len(dumps(item)) - sum(map(len, slot.pieces)), 0)
-            if slot.index is not None:
+        block.item, block.is_complete = item, is_complete
+        if is_held(item):
+            if block.index is not None:
                 raise unreadable("an item became a call after it had been announced as something else")
+            block.state = State.HELD
+            self.held += max(len(dumps(item)) - sum(map(len, block.pieces)), 0)
             return
-        slot.relayed = True
-        is_new = self.live and slot.index is None
-        if is_new:
-            slot.index = len(self._sent)
-            self._sent.append(slot)
-        if self.live:
-            self.anchors += item_anchors(item)
-        if is_new and (not done or (self.filtered and item.get("type") == "message")):
-            opening = {**item, "content": []} if self.filtered and item.get("type") == "message" else item
-            added = {"type": "response.output_item.added", "output_index": slot.index, "item": opening}
-            yield self._event(event | added)
-            is_new = False
-            if done:
-                yield from self._announce_parts(slot)
-        if done:
-            yield from self._close(slot, event, announced=not is_new)
+        if block.state is State.HELD:  # Only its end shows that the provider ran it.
+            block.state = State.WAITING
+        is_announced = not self.open(block)
+        if self.is_live:
+            self.turn_ids += item_ids(item)
+        awaits_checks = self.is_checked and block.is_message
+        if not is_announced and (awaits_checks or not is_complete):
+            opening = {**item, "content": []} if awaits_checks else item
+            added = {"type": "response.output_item.added", "output_index": block.index, "item": opening}
+            yield self.write(event | added)
+            is_announced = True
+            if is_complete:
+                yield from self._announce_parts(block)
+        if is_complete:
+            yield from self._on_complete(block, event, announced=is_announced)
 
-    def _announce_parts(self, slot: Slot) -> Iterator[Piece]:
-        address = {"item_id": slot.item.get("id"), "output_index": slot.index}
-        for at, part in enumerate(objects(slot.item.get("content"))):
+    def _announce_parts(self, block: ItemBlock) -> Iterator[Piece]:
+        address = {"item_id": block.item.get("id"), "output_index": block.index}
+        for at, part in enumerate(objects(block.item.get("content"))):
             empty = {"output_text": text_part(""), "refusal": {**part, "refusal": ""}}.get(
                 part.get("type", ""), part
             )
-            yield self._event(
+            yield self.write(
                 {"type": "response.content_part.added", **address, "content_index": at, "part": empty}
             )
 
-    def _slot_of(self, item: Json, index: Any) -> Slot | None:
-        """The slot that a finished item belongs to. Servers change or drop ids between events."""
+    def _block_of(self, item: Json, index: Any) -> ItemBlock | None:
+        """The block that a finished item belongs to. Servers change or drop ids between events."""
         call_id = item.get("call_id")
-        for mark in (item.get("id"), index, call_id):
-            known = slot.item if (slot := self._by_mark.get(mark)) else {}
+        for key in (item.get("id"), index, call_id):
+            known = block.item if (block := self._by_key.get(key)) else {}
             if known.get("type") == item.get("type") and known.get("call_id") in (call_id, None, ""):
-                return slot
+                return block
         return None
 
-    def _close(self, slot: Slot, event: Json, *, announced: bool = True) -> Iterator[Piece]:
-        slot.done = True
-        parts = objects(slot.item.get("content")) if slot.item.get("type") == "message" else []
+    def _on_complete(self, block: ItemBlock, event: Json, *, announced: bool = True) -> Iterator[Piece]:
+        block.is_complete = True
+        parts = objects(block.item.get("content")) if block.is_message else []
         for at, part in enumerate(parts):
-            if key := WORDS.get(part.get("type", "")):
-                yield from self._seal(slot, at, key, string(part.get(key)))
-        for at in slot.text_blocks:
-            yield from self._seal(slot, at, "text", "")
-        if slot.index is not None:
-            *leading, last = item_events(slot.shown_item(), slot.index)
-            yield from map(self._event, [*(() if announced else leading), event | last])
+            if key := TEXT_KEYS.get(part.get("type", "")):
+                yield from self._end_part(block, at, key, string(part.get(key)))
+        for at in block.text_blocks:
+            yield from self._end_part(block, at, "text", "")
+        if self.close(block):
+            *leading, last = item_events(block.shown(), block.index or 0)
+            yield from map(self.write, [*(() if announced else leading), event | last])
 
     def on_document(self, document: Json) -> Iterator[Piece]:
         if document.get("status") == "failed":
@@ -259,9 +254,9 @@ class ResponsesReply(Reply):
         self._response = document
         self.ended = True
         if not self._opening:
-            yield from self._open({"response": document})
+            yield from self._on_opening({"response": document})
         for index, item in enumerate(document["output"] or ()):
-            yield from self._take_item({"item": item, "output_index": index}, done=True)
+            yield from self._on_item({"item": item, "output_index": index}, is_complete=True)
 
     def empty_response(self) -> Iterator[Piece]:
         head = {"id": f"resp_{secrets.token_hex(24)}", "object": "response", "created_at": int(time.time())}
@@ -274,46 +269,26 @@ class ResponsesReply(Reply):
         return self.on_document({**head, **asked, "status": "completed", "output": [], "usage": usage})
 
     def close_text_blocks(self) -> Iterator[Piece]:
-        for slot in self._slots if self.ended else ():
-            if slot.relayed and not slot.done:
-                yield from self._close(slot, {})
+        for block in self.blocks if self.ended else ():
+            if block.state is not State.HELD and not block.is_complete:
+                yield from self._on_complete(block, {})
 
     def end(self, *, aborted: bool = False) -> Turn:
         if not (self._response or aborted):
             raise unreadable("the stream ended before the response did")
         self._round_ids.append(string(self._response.get("id")) or self.id)
-        if not self.streamed:
+        if not self.is_stream:
             self.id = self._round_ids[-1]  # The agent has seen no id yet, and this one needs no mapping.
         self._aborted = aborted
-        turn = Turn(
-            [], self.text_blocks, truncated=self._response.get("status") == "incomplete", aborted=aborted
-        )
-        turn.asides = self.asides
-        taken_ids: set[str] = set()
-        for slot in self._slots:
-            item = slot.model_item()
-            if slot.relayed:
-                turn.reordered |= bool(turn.pending_calls)
-                if nature(item) == "hosted":
-                    turn.hosted.append(read_call(item)[0])
-                continue
-            pending = self._pending_calls[slot] = pending_call_of(item, taken_ids)
-            looks_whole = item.get("status") == "completed" and pending.call.arguments
-            is_at_the_cut = turn.truncated and slot is self._slots[-1]
-            if not slot.done or item.get("status") == "incomplete" or (is_at_the_cut and not looks_whole):
-                pending.fault = cut_off(pending.fault)
-            turn.pending_calls.append(pending)
+        turn = self.turn(truncated=self._response.get("status") == "incomplete", aborted=aborted)
         turn.has_usage = bool(self._response.get("usage"))
         turn.input_tokens = token_count(self._response.get("usage"), "input_tokens")
         turn.output_tokens = token_count(self._response.get("usage"), "output_tokens")
         return turn
 
     def model_turn(self, turn: Turn) -> list[Json]:
-        items = [
-            self._pending_calls[slot].wire if slot in self._pending_calls else slot.item
-            for slot in self._slots
-        ]
-        items = [input_item(item) for item in items if nature(item) != "unknown"]
+        items = [block.pending.wire if block.pending else block.item for block in self.blocks]
+        items = [input_item(item) for item in items if item_kind(item) != "unknown"]
         while items and items[-1].get("type") == "reasoning":
             items.pop()  # Reasoning is refused without the item that followed it.
         replayable = [
@@ -324,45 +299,44 @@ class ResponsesReply(Reply):
         # The provider kept no copy of that reasoning, and would look for it by the other items' ids.
         return [{key: value for key, value in item.items() if key != "id"} for item in replayable]
 
-    def emit_text(self, text_block: TextBlock, text: str) -> bytes:
-        text_block.shown.append(text)
+    def text_event(self, text_block: TextBlock, text: str) -> bytes:
         index, at = text_block.place
-        address = {"item_id": self._sent[index].item.get("id"), "output_index": index, "content_index": at}
-        if text_block.aside:
-            return self._event({"type": "response.refusal.delta", **address, "delta": text})
-        return self._event({"type": "response.output_text.delta", **address, "delta": text, "logprobs": []})
+        address = {"item_id": self.sent[index].item.get("id"), "output_index": index, "content_index": at}
+        if text_block.side_field:
+            return self.write({"type": "response.refusal.delta", **address, "delta": text})
+        return self.write({"type": "response.output_text.delta", **address, "delta": text, "logprobs": []})
 
-    def finish(
-        self, turn: Turn, notice: str = "", *, show: bool = True, interruption: Interruption = None
-    ) -> bytes:
-        for slot in self._sent:
-            if not slot.done and "status" in slot.item:
-                slot.item = {**slot.item, "status": "incomplete"}
-        rest = [slot.shown_item() for slot in self._slots if show and not self.live and slot.relayed]
-        if notice:
-            message = {"type": "message", "id": f"msg_{secrets.token_hex(24)}", "role": "assistant"}
-            rest.append({**message, "status": "completed", "content": [text_part(notice)]})
-        self.anchors += [anchor for item in rest for anchor in item_anchors(item)]
-        rest += map(as_judged, turn.released)
-        self._output = [slot.shown_item() for slot in self._sent] + rest
-        closing_items = self._output[-max(len(turn.released), 1) :]
-        self.closing_anchors = [item["id"] for item in closing_items if isinstance(item.get("id"), str)]
-        response = self._as_seen(self._response or self._opening, output=self._output)
-        if interruption:
-            response |= {
-                "status": "incomplete",
-                "incomplete_details": {"reason": _INTERRUPTIONS[interruption]},
-            }
-        if "usage" in response:
-            response["usage"] = self.total_usage(response["usage"], "output_tokens")
-        if not self.streamed:
-            return dumps(response)
-        unclosed = [(index, slot) for index, slot in enumerate(self._sent) if not slot.done]
-        events = [list(item_events(slot.shown_item(), index))[-1] for index, slot in unclosed]
-        for index, item in enumerate(rest, len(self._sent)):
-            events += item_events(item, index)
+    def notice_block(self, text: str) -> Json:
+        message = {"type": "message", "id": f"msg_{secrets.token_hex(24)}", "role": "assistant"}
+        return {**message, "status": "completed", "content": [text_part(text)]}
+
+    def released_block(self, pending: PendingCall) -> Json:
+        return as_judged(pending)
+
+    def block_events(self, value: Json, index: int) -> Iterable[Json]:
+        return item_events(value, index)
+
+    def end_events(self, block: ItemBlock) -> Iterable[Json]:
+        if not block.is_complete and "status" in block.item:
+            block.item = {**block.item, "status": "incomplete"}
+        return list(item_events(block.shown(), block.index or 0))[-1:]
+
+    def last_events(self, turn: Turn, ending: Ending, rest: list[Json]) -> Iterable[Json]:
+        response = self.document(turn, ending, [block.shown() for block in self.sent] + rest)
         kind = "response.incomplete" if response.get("status") == "incomplete" else "response.completed"
-        return b"".join(map(self._event, [*events, {**self._closing, "type": kind, "response": response}]))
+        return [{**self._closing, "type": kind, "response": response}]
+
+    def document(self, turn: Turn, ending: Ending, blocks: list[Json]) -> Json:
+        self._output = blocks
+        closing_items = blocks[-max(len(turn.released), 1) :]
+        self.closing_ids = [item["id"] for item in closing_items if isinstance(item.get("id"), str)]
+        response = self._as_seen(self._response or self._opening, output=blocks)
+        if ending.interruption:
+            details = {"reason": _INTERRUPTIONS[ending.interruption]}
+            response |= {"status": "incomplete", "incomplete_details": details}
+        if "usage" in response:
+            response["usage"] = self.total_usage(response["usage"], "output_tokens", "total_tokens")
+        return response
 
     def threads(self, owed: list[Json]) -> dict[str, Thread]:
         request, thread = self.request, Thread(self._round_ids, owed, self._output)
@@ -374,15 +348,15 @@ class ResponsesReply(Reply):
             thread.follows = string(asked.get("previous_response_id"))
         return dict.fromkeys(filter(None, (self.id, request.conversation)), thread)
 
-    def failed_body(self, failure: ProviderError) -> bytes:
-        return dumps({**self._response, "output": []} if self._response else error_body(failure))
+    def failed_body(self, error_body: Json) -> bytes:
+        return dumps({**self._response, "output": []} if self._response else error_body)
 
     def keepalive(self) -> bytes:
         if not self._opening or self._output is not None:  # The ending's events already have their numbers.
             return b""
-        return self._event({"type": "response.in_progress", "response": self._opening})
+        return self.write({"type": "response.in_progress", "response": self._opening})
 
-    def failure(self, failure: ProxyError) -> bytes:
+    def error_event(self, failure: ProxyError) -> bytes:
         error = error_body(failure)["error"]
         events = []
         if member(self._response, "status") != "failed":
@@ -393,25 +367,25 @@ class ResponsesReply(Reply):
                     "code": "server_error" if failure.retry else "invalid_prompt",
                     "message": str(failure),
                 }
-        output = [slot.shown_item() for slot in self._sent]
+        output = [block.shown() for block in self.sent]
         failed = self._as_seen(self._response or self._opening, status="failed", error=error, output=output)
         if self._opening or not events:
             events.append({"type": "response.failed", "response": failed})
-        return b"".join(map(self._event, events))
+        return b"".join(map(self.write, events))
 
     def _relayed(self, event: Json, data: bytes, index: int | None = None) -> bytes:
         if data and self._is_next(event.get("sequence_number")) and event.get("output_index") == index:
             self._sequence += 1
-            return named_event(event["type"], data)
-        return self._event(event if index is None else {**event, "output_index": index})
+            return self.framing.frame(data, event["type"])
+        return self.write(event if index is None else {**event, "output_index": index})
 
     def _is_next(self, number: Any) -> bool:
         """Codex asks for deltas without numbers. A server that numbers nothing gets its events numbered."""
         return bool(number == self._sequence or (number is None and self._numbers_events))
 
-    def _event(self, event: Json) -> bytes:
+    def write(self, event: Json) -> bytes:
         self._sequence += 1
-        return named_event(event["type"], dumps({**event, "sequence_number": self._sequence - 1}))
+        return self.framing.frame(dumps({**event, "sequence_number": self._sequence - 1}), event["type"])
 
 
 def _content_index(event: Json) -> int:

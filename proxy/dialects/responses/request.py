@@ -8,17 +8,18 @@ from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
 from proxy.common.jsontext import loads, member, objects, string, to_json
-from proxy.dialects.history import Entry, ShownText, answered
 from proxy.dialects.openai_shared import forces_call
-from proxy.dialects.request import ABSENT, NULL, Request, Side, holds_items, texts_in
+from proxy.dialects.request import ABSENT, NULL, JsonPath, Request, Side, holds_items, texts_in
 from proxy.dialects.responses.items import (
     RESULT_ENDINGS,
     call_id_of,
     error_items,
     is_result,
-    nature,
+    item_ids,
+    item_kind,
     read_call,
 )
+from proxy.dialects.responses.splicing import ResponsesSplicer
 from proxy.dialects.turn import PendingCall
 
 _CLIENT_TOOLS = (
@@ -73,11 +74,11 @@ _OUTLINE = msgspec.json.Decoder(_Outline)
 
 class ResponsesRequest(Request):
     api = "responses"
+    splicer = ResponsesSplicer()
     history_key = "input"
     itemized = True
 
-    def __init__(self, body: bytes) -> None:
-        super().__init__(body)
+    def read_outline(self) -> None:
         outline = self.skim(_OUTLINE)
         self.model = outline.model or ""
         self.user = outline.safety_identifier or outline.user or ""
@@ -113,7 +114,7 @@ class ResponsesRequest(Request):
             elif not (item.type or "").endswith(RESULT_ENDINGS):
                 self.has_references |= not item.role and item.type in (None, "item_reference")
                 self.raw_calls.append(item.arguments or item.input or item.action or item.operation)
-                self.marks.append((at, item.call_id or item.id or item.encrypted_content or ""))
+                self.echoed.append((at, item.call_id or item.id or item.encrypted_content or ""))
 
     def items_of(self, document: Json) -> list[Json]:
         history = document.get("input") or []
@@ -162,7 +163,7 @@ class ResponsesRequest(Request):
             yield Part(
                 "reasoning", "assistant", "\n".join(text for text, _ in texts_in(item.get("summary"), ()))
             )
-        elif nature(item) == "call":
+        elif item_kind(item) == "call":
             yield Part(
                 "call", "assistant", call_id=call_id_of(item), call=read_call(item)[0], place=("input", at)
             )
@@ -171,36 +172,16 @@ class ResponsesRequest(Request):
             for text, place in texts_in(item.get("content"), ("input", at, "content")):
                 yield Part("text", role, text, place=place)
 
-    def anchors_of(self, item: Json) -> list[str]:
-        return [call_id] if (call_id := string(item.get("call_id"))) else item_anchors(item)
+    def block_ids(self, block: Json) -> list[str]:
+        return item_ids(block)
+
+    def turn_ids_of(self, item: Json) -> list[str]:
+        return [call_id] if (call_id := string(item.get("call_id"))) else item_ids(item)
 
     def error_result(self, pending: PendingCall, text: str) -> list[Json]:
         if pending.error is None and pending.wire.get("async"):
             return []  # Its result may come turns later.
         return error_items(pending.wire, text)
-
-    def result_messages(self, results: list[Json]) -> list[Json]:
-        return sorted(results, key=lambda item: not is_result(item))
-
-    def restored(self, turn: list[Json], results: list[Json], entry: Entry) -> list[Json]:
-        answers = self.result_messages(answered(entry.answers, results, call_id_of))
-        return entry.hidden + (entry.final or []) + answers
-
-    def continued(self, turn: list[Json], entry: Entry) -> list[Json]:
-        shown = ShownText(entry.hidden_length)
-        was_shown = (item for item in entry.hidden if nature(item) != "call" and not is_result(item))
-        hidden = {anchor for item in was_shown for anchor in item_anchors(item)}
-        rest = []
-        for item in turn:
-            is_hidden = not hidden.isdisjoint(self.anchors_of(item))
-            if item.get("role") == "assistant":
-                echoed = "".join(text for text, _ in texts_in(item.get("content"), ()))
-                text = shown.remove_from(echoed)
-                if text.strip() and not is_hidden:
-                    rest.append(item if text == echoed else self.assistant_message(text))
-            elif not is_hidden:
-                rest.append(item)
-        return entry.hidden + rest
 
     def instruct(self, document: Json, text: str, replace: bool) -> None:
         kept = "" if replace else string(document.get("instructions"))
@@ -224,7 +205,7 @@ class ResponsesRequest(Request):
             ]
             results = next((at for at, item in enumerate(items) if not is_result(item)), len(items))
             if owed:
-                document["input"] = self.result_messages(items[:results] + owed) + items[results:]
+                document["input"] = self.splicer.result_items(items[:results] + owed) + items[results:]
             if not self.conversation:
                 document["previous_response_id"] = self.resumed.round_ids[-1]
         return document
@@ -247,12 +228,7 @@ def _is_run_by_the_agent(kind: str, tool: Json) -> bool:
     return kind.startswith(_CLIENT_TOOLS) or is_local_shell or tool.get("execution") == "client"
 
 
-def item_anchors(item: Json) -> list[str]:
-    marks = (item.get("call_id"), item.get("id"), item.get("encrypted_content"))
-    return [mark for mark in marks if mark and isinstance(mark, str)]
-
-
-def _result_texts(item: Json, place: tuple[str | int, ...]) -> Iterator[tuple[str, tuple[str | int, ...]]]:
+def _result_texts(item: Json, place: JsonPath) -> Iterator[tuple[str, JsonPath]]:
     output = item.get("output")
     yield from texts_in(output, place)
     if item.get("type") == "shell_call_output" and isinstance(output, list):

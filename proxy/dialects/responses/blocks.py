@@ -2,36 +2,48 @@
 
 from collections.abc import Iterator
 
-from policy.types import Json
+from policy.types import Call, Json
 from proxy.common.jsontext import objects, string
-from proxy.dialects.responses.items import nature
-from proxy.dialects.turn import TextBlock
+from proxy.dialects.blocks import Block
+from proxy.dialects.responses.items import is_held, item_kind, pending_call_of, read_call
+from proxy.dialects.turn import PendingCall, TextBlock, cut_off
 
 # The calls whose arguments stream: their events' prefix, and the key that those fill.
 STREAMED_CALLS = {
     "function_call": ("response.function_call_arguments", "arguments"),
     "custom_tool_call": ("response.custom_tool_call_input", "input"),
 }
-# The parts of a message that have words, and their key.
-WORDS = {"output_text": "text", "refusal": "refusal"}
+# The parts of a message that have text, and their key.
+TEXT_KEYS = {"output_text": "text", "refusal": "refusal"}
 
 
-class Slot:
-    __slots__ = ("done", "index", "item", "pieces", "relayed", "sealed", "text_blocks")
-
+class ItemBlock(Block):
     def __init__(self, item: Json) -> None:
+        super().__init__(is_call=is_held(item))
         self.item = item
-        self.done = False
-        self.relayed = nature(item) in ("plain", "hosted")  # Else it is held, with all of its events.
-        self.index: int | None = None  # In the agent's stream, once it has been added there.
         self.pieces: list[str] = []  # A call's streamed arguments.
         self.text_blocks: dict[int, TextBlock] = {}  # By content index.
-        self.sealed: set[int] = set()  # The passages that have ended.
+        self.ended_parts: set[int] = set()  # The content indexes whose text has ended.
+
+    @property
+    def is_message(self) -> bool:
+        return self.item.get("type") == "message"
+
+    def pending_call(self, taken_ids: set[str], *, is_cut: bool) -> PendingCall:
+        item = self.model_item()
+        pending = pending_call_of(item, taken_ids)
+        looks_whole = item.get("status") == "completed" and pending.call.arguments
+        if not self.is_complete or item.get("status") == "incomplete" or (is_cut and not looks_whole):
+            pending.fault = cut_off(pending.fault)
+        return pending
+
+    def hosted_call(self) -> Call | None:
+        return read_call(self.item)[0] if item_kind(self.item) == "hosted" else None
 
     def model_item(self) -> Json:
         """The item whole. Some servers give a call's arguments only in its own events."""
         key = STREAMED_CALLS.get(string(self.item.get("type")), ("", ""))[1]
-        if key and self.pieces and not (self.done and self.item.get(key)):
+        if key and self.pieces and not (self.is_complete and self.item.get(key)):
             return {**self.item, key: "".join(self.pieces)}
         return self.item
 
@@ -39,18 +51,18 @@ class Slot:
         """A content part, or the event that closes its text, as the agent is shown it."""
         text_block = self.text_blocks.get(at)
         if text_block is None or (text := text_block.shown_text) == part.get(
-            key := text_block.aside or "text"
+            key := text_block.side_field or "text"
         ):
             return part
         # Log probabilities spell out the model's text, and annotations point into it.
         return {**part, key: text, **{other: [] for other in ("logprobs", "annotations") if other in part}}
 
-    def shown_item(self) -> Json:
+    def shown(self) -> Json:
         if not self.text_blocks:
             return self.item
         parts = objects(self.item.get("content"))
         parts += [
-            {"type": "refusal"} if text_block.aside else text_part("")
+            {"type": "refusal"} if text_block.side_field else text_part("")
             for at, text_block in self.text_blocks.items()
             if at >= len(parts)
         ]

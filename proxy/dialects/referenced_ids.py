@@ -1,4 +1,4 @@
-"""The models and the stored things that a request names.
+"""The models and the stored resources that a request to OpenAI or Anthropic names.
 
 A request is read by a typed decoder that skips all else and calls back for each mention. So a long history
 costs little, and an escaped key hides nothing.
@@ -35,7 +35,7 @@ class _Models:
     """A model's name, a list of them, or objects that have one."""
 
 
-_MARKS: dict[type, object] = {kind: kind() for kind in (_Ids, _Holder, _Models)}
+_PLACEHOLDERS: dict[type, object] = {kind: kind() for kind in (_Ids, _Holder, _Models)}
 
 
 class _Part(Struct, gc=False):
@@ -112,13 +112,13 @@ class ReferencedIds(Struct):
     has_thread: bool = False
     may_make_files: bool = False
 
-    def hear(self, kind: type, value: Any) -> object:
+    def add(self, kind: type, value: Any) -> object:
         if kind is _Models:
             for entry in value if isinstance(value, list) else [value]:
                 self.models.append(str(entry.get("model") if isinstance(entry, dict) else entry))
         else:
             self._collect(value, is_id=kind is _Ids)
-        return _MARKS[kind]
+        return _PLACEHOLDERS[kind]
 
     def _collect(self, value: Any, *, is_id: bool) -> None:
         if isinstance(value, dict):
@@ -154,7 +154,7 @@ def referenced_in(body: bytes, content_type: str) -> ReferencedIds:
 
 def _in_json(body: bytes) -> ReferencedIds:
     found = ReferencedIds()
-    top = msgspec.json.decode(body, type=_Body, dec_hook=found.hear)
+    top = msgspec.json.decode(body, type=_Body, dec_hook=found.add)
     for items in top.input, top.items:
         for item in items if type(items) is list else [items]:
             if type(item) is _Item and (name := item.id or item.approval_request_id):
@@ -162,7 +162,7 @@ def _in_json(body: bytes) -> ReferencedIds:
                 (found.ids if only_points else found.item_ids).add(ITEM + name)
     if isinstance(top.thread, dict):
         found.has_thread = True
-        found.hear(_Ids, top.thread.get("previous_message_id"))
+        found.add(_Ids, top.thread.get("previous_message_id"))
     tools = [tool.type for tool in top.tools if type(tool) is _Tool] if type(top.tools) is list else []
     found.may_make_files = bool(found.ids or top.audio or top.container or set(tools) - _AGENTS_TOOLS)
     found.is_stored = top.store is not False
@@ -186,5 +186,5 @@ def _in_form(body: bytes, content_type: str) -> ReferencedIds:
             may_be_id = last in _TOP_FIELDS[_Ids].split() and not headers.get_filename()
             if may_be_id or _ID_KEY.fullmatch(last) or last == "model":
                 value = content[0][:1024].decode(errors="replace").strip()
-                found.hear(_Models if last == "model" else _Ids, value)
+                found.add(_Models if last == "model" else _Ids, value)
     return found

@@ -1,14 +1,19 @@
 """The ids of what a provider's reply says that it has stored."""
 
-from typing import Any
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
 from policy.types import Json
 from proxy.common.jsontext import objects, string
-from proxy.tenancy.referenced_ids import ITEM
+from proxy.dialects.referenced_ids import ITEM, ReferencedIds
 
 _BRANCHES = ("response", "message", "output", "item", "content", "content_block", "delta", "choices")
+LAST_EVENT = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|message_stop)"')
+_FILE_KEYS = re.compile(rb'"(?:file_id"|video_id"|audio"|container)|' + LAST_EVENT.pattern)
+_ID_KEYS = re.compile(rb'"(?:id"|file_id"|message_stop")')
 
 
 class CreatedIds(Struct):
@@ -41,3 +46,28 @@ class CreatedIds(Struct):
 
     def _add(self, *ids: Any) -> None:
         self.lasting.update(filter(None, map(string, ids)))
+
+
+class IdScan(NamedTuple):
+    """How to find the ids in a reply's document or events."""
+
+    readers: list[Callable[[CreatedIds, Json], None]]
+    prefilter: re.Pattern[bytes]  # Only a document or event that this is found in is parsed.
+
+
+RESOURCE_SCAN = IdScan([CreatedIds.add_resource], re.compile(b""))
+
+
+def scan_reply(referenced: ReferencedIds, *, is_stored: bool = False) -> IdScan | None:
+    """For a model's reply. None if the request cannot make the provider store anything."""
+    files: list[Callable[[CreatedIds, Json], None]] = (
+        [CreatedIds.add_files] if referenced.may_make_files else []
+    )
+    if is_stored or referenced.has_thread:
+        return IdScan([CreatedIds.add_response, *files], _ID_KEYS)
+    return IdScan(files, _FILE_KEYS) if files else None
+
+
+def scan_stored_reply(referenced: ReferencedIds) -> IdScan | None:
+    """For an API that keeps each reply unless the request says not to."""
+    return scan_reply(referenced, is_stored=referenced.is_stored)

@@ -1,16 +1,44 @@
-"""Server-sent events: network reads in, whole payloads out."""
+"""How a stream is cut into events, and put together again. Server-sent events are the default."""
 
 import re
+from typing import Protocol
 
 from proxy.common.errors import too_large, unreadable
 
 MAX_EVENT_BYTES = 64 << 20  # A closing event repeats the whole reply, images included.
 MAX_LINES = 4_000_000  # Over a million streamed tokens. Each costs time, however short it is.
 MAX_BYTES = 1 << 30  # Some servers repeat all of a call's arguments with every token.
-_NAME, _DATA = rb"event: (?!error).*+\n", rb"data: (.++)\n\n"
-_lone_event = re.compile(rb"(?:%b)?+%b" % (_NAME, _DATA)).fullmatch
-_around_named_data = re.compile(rb"^%b%b" % (_NAME, _DATA), re.MULTILINE).split
+_lone_event = re.compile(rb"(?:event: (?!error).*+\n)?+data: (.++)\n\n").fullmatch
+_around_named_data = re.compile(rb"^event: (?!error).*+\ndata: (.++)\n\n", re.MULTILINE).split
 _CR, _LF = b"\r\n"  # `in` finds a number several times faster than a string.
+
+
+class Reader(Protocol):
+    """Reads one round. Both methods return the payload of each event that is now whole."""
+
+    def feed(self, chunk: bytes) -> list[bytes]: ...
+    def close(self) -> list[bytes]: ...
+
+
+class Framing:
+    """Server-sent events. Another framing overrides all of this. Each response has an instance."""
+
+    content_type = "text/event-stream"
+
+    @staticmethod
+    def is_document(first_bytes: bytes) -> bool:
+        """Whether the provider sends one JSON document. What it sent counts, not what was asked for."""
+        return first_bytes.lstrip().startswith(b"{")
+
+    def reader(self) -> Reader:
+        return EventReader()
+
+    def frame(self, payload: bytes, name: str = "") -> bytes:
+        if not name:
+            return b"data: %b\n\n" % payload
+        if not name.isprintable():
+            raise unreadable("an event's type has control characters")
+        return b"event: %b\ndata: %b\n\n" % (name.encode(), payload)
 
 
 class EventReader:
@@ -18,7 +46,7 @@ class EventReader:
 
     def __init__(self) -> None:
         self._unfinished = bytearray()
-        self._after_cr = self.is_closed = False
+        self._after_cr = False
         self._lines = self._bytes = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -38,7 +66,6 @@ class EventReader:
 
     def close(self) -> list[bytes]:
         """The last event of a server that leaves out the final blank line."""
-        self.is_closed = True
         return self.feed(b"\n\n\n")
 
     def _with_plain_newlines(self, chunk: bytes) -> bytes:
@@ -75,9 +102,3 @@ def _payload(event: bytes) -> bytes:
     if data and b'"error"' not in data and any(line.replace(b" ", b"") == b"event:error" for line in lines):
         return b'{"type":"error","error":%b}' % data
     return data or next((line for line in lines if line.startswith(b":")), b"")
-
-
-def named_event(name: str, data: bytes) -> bytes:
-    if not name.isprintable():
-        raise unreadable("an event's type has control characters")
-    return b"event: %b\ndata: %b\n\n" % (name.encode(), data)

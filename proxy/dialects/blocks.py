@@ -1,0 +1,133 @@
+"""Holding and renumbering, for every API whose reply is a list of blocks.
+
+Calls are taken out of the list and sent last, and all rounds go into one list, so the agent's indexes are
+not the provider's. A dialect says what a block is and how it is written. This module decides when.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import Generic, TypeVar
+
+from policy.types import Call, Json
+from proxy.common.jsontext import dumps
+from proxy.dialects.reply import Reply
+from proxy.dialects.turn import Ending, PendingCall, Turn
+
+
+class State(Enum):
+    """What the agent has of a block."""
+
+    HELD = auto()  # Nothing, since it is a call. If released, it is written anew from what was judged.
+    WAITING = auto()  # Nothing yet. It opens now if the reply is live, and else goes out whole at the end.
+    OPEN = auto()  # Its start, under `index`.
+    CLOSED = auto()  # All of it.
+
+
+class Block(ABC):
+    """One block of a reply: a content block, an output item or a part."""
+
+    def __init__(self, *, is_call: bool) -> None:
+        self.state = State.HELD if is_call else State.WAITING
+        self.index: int | None = None  # In the agent's stream, once it has opened there.
+        self.is_complete = False  # The provider has ended it.
+        self.pending: PendingCall | None = None  # For a call, once the round has ended.
+
+    @abstractmethod
+    def shown(self) -> Json:
+        """The whole block as the agent is to have it. Never asked of a call."""
+
+    @abstractmethod
+    def pending_call(self, taken_ids: set[str], *, is_cut: bool) -> PendingCall:
+        """`is_cut` if a limit ended the round in this block. See `unique_id` for `taken_ids`."""
+
+    def hosted_call(self) -> Call | None:
+        """The call that the provider has run, if the block is one."""
+        return None
+
+
+B = TypeVar("B", bound=Block)
+
+
+class BlockReply(Reply, Generic[B]):
+    def start(self) -> None:
+        self.sent: list[B] = []  # The blocks in the agent's stream, over all rounds.
+
+    def begin(self) -> None:
+        super().begin()
+        self.blocks: list[B] = []
+
+    def add(self, block: B) -> B:
+        self.count_part()
+        self.blocks.append(block)
+        return block
+
+    def open(self, block: B) -> bool:
+        """Gives a block the agent's next index, if it is to start there now."""
+        if not (self.is_live and block.state is State.WAITING):
+            return False
+        block.state, block.index = State.OPEN, len(self.sent)
+        self.sent.append(block)
+        return True
+
+    def close(self, block: B) -> bool:
+        """Whether the agent is to get the block's end now."""
+        if block.state is not State.OPEN:
+            return False
+        block.state = State.CLOSED
+        return True
+
+    def turn(self, *, truncated: bool, aborted: bool) -> Turn:
+        turn = Turn([], self.text_blocks, side_texts=self.side_texts, truncated=truncated, aborted=aborted)
+        taken_ids: set[str] = set()
+        for block in self.blocks:
+            if block.state is State.HELD:
+                block.pending = block.pending_call(taken_ids, is_cut=truncated and block is self.blocks[-1])
+                turn.pending_calls.append(block.pending)
+                continue
+            turn.reordered |= bool(turn.pending_calls)
+            if hosted := block.hosted_call():
+                turn.hosted.append(hosted)
+        return turn
+
+    def finish(self, turn: Turn, ending: Ending) -> bytes:
+        rest = [block.shown() for block in self.blocks if ending.shows_text and block.state is State.WAITING]
+        if ending.notice:
+            rest.append(self.notice_block(ending.notice))
+        for value in rest:
+            self.turn_ids += self.request.block_ids(value)
+        rest += map(self.released_block, turn.released)
+        if not self.is_stream:
+            return dumps(self.document(turn, ending, rest))
+        events = [
+            event for block in self.sent if block.state is State.OPEN for event in self.end_events(block)
+        ]
+        for index, value in enumerate(rest, len(self.sent)):
+            events += self.block_events(value, index)
+        events += self.last_events(turn, ending, rest)
+        return b"".join(map(self.write, events))
+
+    @abstractmethod
+    def write(self, event: Json) -> bytes: ...
+
+    @abstractmethod
+    def notice_block(self, text: str) -> Json: ...
+
+    @abstractmethod
+    def released_block(self, pending: PendingCall) -> Json:
+        """The call with the arguments that were judged."""
+
+    @abstractmethod
+    def block_events(self, value: Json, index: int) -> Iterable[Json]:
+        """A whole block as a provider would stream it."""
+
+    @abstractmethod
+    def end_events(self, block: B) -> Iterable[Json]:
+        """What ends a block that is still open."""
+
+    @abstractmethod
+    def last_events(self, turn: Turn, ending: Ending, rest: list[Json]) -> Iterable[Json]:
+        """The stop reason, the usage and the end marker. `rest` has the blocks that `finish` sent."""
+
+    @abstractmethod
+    def document(self, turn: Turn, ending: Ending, blocks: list[Json]) -> Json: ...
