@@ -9,7 +9,6 @@ MAX_EVENT_BYTES = 64 << 20  # A closing event repeats the whole reply, images in
 MAX_LINES = 4_000_000  # Over a million streamed tokens. Each costs time, however short it is.
 MAX_BYTES = 1 << 30  # Some servers repeat all of a call's arguments with every token.
 _lone_event = re.compile(rb"(?:event: (?!error).*+\n)?+data: (.++)\n\n").fullmatch
-_around_named_data = re.compile(rb"^event: (?!error).*+\ndata: (.++)\n\n", re.MULTILINE).split
 _CR, _LF = b"\r\n"  # `in` finds a number several times faster than a string.
 
 
@@ -60,9 +59,7 @@ class EventReader:
             return [lone[1]]
         if self._unfinished or not chunk.endswith(b"\n\n"):
             chunk = self._whole_events(chunk)
-        return _regular_payloads(chunk) or [
-            payload for event in chunk.split(b"\n\n") if event and (payload := _payload(event))
-        ]
+        return [payload for event in chunk.split(b"\n\n") if event and (payload := _payload(event))]
 
     def close(self) -> list[bytes]:
         """The last event of a server that leaves out the final blank line."""
@@ -86,16 +83,9 @@ class EventReader:
         return whole
 
 
-def _regular_payloads(chunk: bytes) -> list[bytes]:
-    """None at all, unless the events are one line of data each, all with a name before it or all without."""
-    if chunk.startswith(b"data: "):
-        payloads = chunk[6:-2].split(b"\n\ndata: ")
-        return [] if _LF in b"".join(payloads) else payloads
-    pieces = _around_named_data(chunk)
-    return [] if any(pieces[::2]) else pieces[1::2]
-
-
 def _payload(event: bytes) -> bytes:
+    if event.startswith(b"data: ") and _LF not in event:
+        return event[6:]
     lines = event.split(b"\n")
     # A space joins the lines as well as a newline does, since the data is JSON.
     data = b" ".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))

@@ -1,1 +1,8 @@
-"""exchange"""
+"""The denial loop: one request from an agent, as many rounds with the provider as it takes, one response.
+
+`loop.Exchange` decides what follows each round: release its calls, ask again, or give up. `rounds.Rounds`
+reads one round, from the provider's socket through the dialect's `Reply` to the agent's socket.
+`services.Services` holds what all exchanges share, and `failures` turns an exception into the agent's error.
+
+Start with `Exchange.run`, then `Exchange._enforce`.
+"""

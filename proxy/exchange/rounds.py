@@ -135,7 +135,7 @@ class Rounds:
             if self._downstream.queued:
                 await self._downstream.send()
             if reply.is_checked:
-                pieces = self._on_read(await self._read_or_nudge())
+                pieces = self._on_read(await self._read_or_flush_due())
             else:
                 pieces = await self._upstream.follow(self._on_read)
 
@@ -168,7 +168,7 @@ class Rounds:
             yield from self.reply.feed(payloads)
         self._count(size, held_before)
 
-    async def _read_or_nudge(self) -> bytes:
+    async def _read_or_flush_due(self) -> bytes:
         """While the provider is silent, text that a processor holds only for a time still goes out."""
         while due := self._pipeline.due:
             with suppress(TimeoutError):

@@ -42,7 +42,7 @@ class Services:
     def request_context(
         self, caller: Caller, session: str, request: Request | None = None, workspace: str | None = None
     ) -> RequestContext:
-        """Raises Failure if the console that this proxy is enrolled with has suspended it."""
+        """Raises ProxyError if the console that this proxy is enrolled with has suspended it."""
         caller = self.policies.admit(caller)
         workspace = self._workspace or (stated_workspace(request.preamble) if request else workspace)
         context = Context(workspace, caller.agent, caller.team, caller.subject, request, self._own_paths)
