@@ -1,5 +1,6 @@
 """Fixtures for tests that put the real proxy between an agent and a scripted provider."""
 
+import secrets
 from contextlib import ExitStack
 
 import pytest
@@ -8,6 +9,8 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.program import Proxy  # noqa: E402
 from tests.support.provider import Provider  # noqa: E402
+
+pytest_plugins = ["tests.support.layouts"]
 
 
 @pytest.fixture(scope="session")
@@ -65,9 +68,9 @@ def shared(provider, serve_for_session, running_proxies):
 
 
 @pytest.fixture
-def proxy(shared):
+def proxy(deploy):
     """A shared proxy with default settings and the rig's policy."""
-    return shared()
+    return deploy()
 
 
 @pytest.fixture(params=["chat", "responses", "anthropic"])
@@ -101,3 +104,9 @@ def connect(api, stream):
 @pytest.fixture
 def agent(connect, proxy):
     return connect(proxy)
+
+
+@pytest.fixture
+def mark():
+    """A word of this test's own, to find its entries in a shared log."""
+    return "mark" + "".join(secrets.choice("ghijklmnopqrstuvwxyz") for _ in range(10))

@@ -5,13 +5,6 @@ import pytest
 
 from tests.console.rig import Alone
 from tests.support.need import need
-from tests.support.postgres import Postgres
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.cluster.common import call as request
 from tests.console.rig import by_link, by_name, call, in_background, log, waiting
 from tests.support.agent import API_ERRORS
 from tests.support.program import ASKED, eventually
 from tests.support.script import Call, by_history, shell
+from tests.support.teams import call as request
 
 HOLDING = f"rules: [{{id: careful, effect: ask, command: {ASKED}, wait: 120}}]\n"
 QUESTION = {"tool_name": "bash", "arguments": {"command": ASKED}}

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from policy import load
 from proxy.active_policy.compose import without_tools
-from tests.cluster.common import call as request
 from tests.console.rig import by_link, by_name, call, in_background, log
 from tests.support.program import eventually
+from tests.support.teams import call as request
 
 
 def is_allowed(proxy, key, tool):

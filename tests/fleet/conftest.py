@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from tests.fleet.rig import Admin, Console, Tries
-from tests.support.postgres import Postgres
 from tests.support.program import POLICY
 
 
@@ -29,12 +28,6 @@ def tries(provider, connect):
 def own_state(tmp_path, monkeypatch):
     """For what a test does in its own process."""
     monkeypatch.setenv("CALLGATE_STATE_DIR", str(tmp_path / "own-state"))
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture

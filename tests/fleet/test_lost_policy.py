@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from tests.cluster.common import call, metrics, mint
 from tests.console.rig import by_link, words_of
 from tests.fleet.rig import policy, rule
 from tests.support.marks import cases
 from tests.support.program import eventually
+from tests.support.teams import call, metrics, mint
 
 WHOLE = """\
 version: 1

@@ -90,7 +90,9 @@ def stream_seeds():
 
 def call_seeds():
     rows = [
-        json.loads(line) for path in sorted(ROOT.glob("tests/actions/sets/*.jsonl")) for line in path.open()
+        json.loads(line)
+        for path in sorted(ROOT.glob("tests/policy/actions/sets/*.jsonl"))
+        for line in path.open()
     ]
     commands = [str(row["arguments"]["command"]) for row in rows if "command" in row["arguments"]]
     written = [number.to_bytes(2) + code for number in range(len(TOOLS)) for code in CODE]

@@ -9,14 +9,7 @@ import pytest
 
 from proxy.settings.log import LogSettings
 from proxy.store import Store
-from tests.support.postgres import Postgres
 from tests.support.program import CALLGATE, clean_environment
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(autouse=True)

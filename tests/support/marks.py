@@ -4,6 +4,7 @@ import pytest
 
 streamed = pytest.mark.parametrize("stream", [True], ids=["streamed"])
 whole = pytest.mark.parametrize("stream", [False], ids=["whole"])
+also_on_replicas = pytest.mark.parametrize("layout", ["single", "replicas"])
 
 
 def only(*apis):

@@ -1,0 +1,1 @@
+from tests.support.teams import key, minted, proxy  # noqa: F401
