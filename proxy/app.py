@@ -1,4 +1,4 @@
-"""Puts the proxy together, starts it and takes it down again."""
+"""Builds the proxy from its settings, starts it and shuts it down. `serving` is the one entry point."""
 
 import gc
 from collections.abc import AsyncIterator
@@ -23,7 +23,7 @@ from proxy.transport.upstream import Upstreams
 async def serving(
     settings: Settings, *, run_id: str = "", worker_context: WorkerContext | None = None
 ) -> AsyncIterator[Server]:
-    """Without a `worker_context` the proxy is one agent's own: it has no console, and asks for no key."""
+    """Without a `worker_context` the proxy is private to one agent, with no console and no agent keys."""
     if worker_context:  # An agent that a private proxy starts would inherit the limit.
         allow_many_sockets()
     async with AsyncExitStack() as stack:
@@ -51,10 +51,9 @@ async def serving(
         if settings.webhooks:
             services.gate.on_request.append(await enter(delivering(settings, store)))
         if settings.tracing:
-            await enter(_traced(server))
-        if (
-            worker_context and worker_context.is_first
-        ):  # Left after the streams have ended, as held calls may need an answer.
+            await enter(_tracing(server))
+        # The console starts before the listener so that it stops after it: held calls may need approval.
+        if worker_context and worker_context.is_first:
             server.console = await enter(attached(settings, store))
         await enter(accepting(server, listener))
         # Requests leave no cycles behind, and collecting took a quarter of the time to parse a large one.
@@ -63,7 +62,7 @@ async def serving(
         yield server
 
 
-def _traced(server: Server) -> AbstractAsyncContextManager[None]:
+def _tracing(server: Server) -> AbstractAsyncContextManager[None]:
     try:
         from proxy.server.tracing import traced
     except ModuleNotFoundError:

@@ -1,10 +1,12 @@
-"""Work that goes on for as long as a block lasts."""
+"""Background tasks. `running` keeps one alive for the length of an `async with` block."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
+
+Spawn = Callable[[Coroutine[Any, Any, None]], object]  # Starts a background task.
 
 logger = logging.getLogger("callgate")
 

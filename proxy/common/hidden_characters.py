@@ -8,13 +8,13 @@ _BLANK = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0f\U000e010
 
 
 def visible(text: str) -> str:
-    """Line breaks and tabs stay."""
-    return text if _shows(text) else _MAYBE_HIDDEN.sub(_spelled, text)
+    """`text` with its hidden characters as escapes. Line breaks and tabs stay."""
+    return text if _is_visible(text) else _MAYBE_HIDDEN.sub(_escaped, text)
 
 
-def _shows(text: str) -> bool:
+def _is_visible(text: str) -> bool:
     return text.isprintable() and (text.isascii() or not _BLANK.search(text))
 
 
-def _spelled(found: re.Match[str]) -> str:
-    return found[0] if _shows(found[0]) else ascii(found[0])[1:-1]
+def _escaped(found: re.Match[str]) -> str:
+    return found[0] if _is_visible(found[0]) else ascii(found[0])[1:-1]

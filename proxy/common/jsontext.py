@@ -33,11 +33,12 @@ def loads(data: bytes | str | msgspec.Raw) -> Any:
 def check_values(data: bytes | str | msgspec.Raw, limit: int = MAX_VALUES) -> None:
     """Raises ValueError if a text has over `limit` values, keys included, without parsing it."""
     raw = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
-    marks = raw.translate(None, _NOT_STRUCTURE)
-    if len(marks) <= limit:
+    structure = raw.translate(None, _NOT_STRUCTURE)
+    if len(structure) <= limit:
         return
-    marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    if marks.count(b'"') > 2 * limit or sum(map(len, marks.split(b'"')[::2])) > limit:
+    # That count includes punctuation inside strings. Count again, outside them only.
+    structure = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    if structure.count(b'"') > 2 * limit or sum(map(len, structure.split(b'"')[::2])) > limit:
         raise ValueError(f"it is over the limit of {limit:,} values")
 
 
@@ -75,12 +76,12 @@ def loads_flagging_duplicates(text: str) -> Any:
     except (ValueError, TypeError, RecursionError):
         pass
     try:
-        return _marking.decode(text)
+        return _duplicate_decoder.decode(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 
 
-def _mark_duplicates(pairs: list[tuple[str, Any]]) -> Json:
+def _flag_duplicates(pairs: list[tuple[str, Any]]) -> Json:
     members = dict(pairs)
     return members if len(members) == len(pairs) else DuplicateKeyObject(members)
 
@@ -89,16 +90,16 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-_marking = json.JSONDecoder(object_pairs_hook=_mark_duplicates, parse_constant=_refuse_constant)
+_duplicate_decoder = json.JSONDecoder(object_pairs_hook=_flag_duplicates, parse_constant=_refuse_constant)
 
 
 def objects(value: Any) -> list[Json]:
-    """The objects in what should be a list of them."""
+    """The objects in `value`, or none if `value` is not a list."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def member(value: Any, key: str) -> Any:
-    """A member of what should be an object."""
+    """`value[key]`, or None if `value` is not an object or lacks `key`."""
     return value.get(key) if isinstance(value, dict) else None
 
 
@@ -106,10 +107,10 @@ def string(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
-def replaced(document: Any, place: tuple[str | int, ...], value: Any) -> Any:
-    """A copy with one value changed, sharing all that is not on the way to it."""
-    if not place:
+def replaced(document: Any, path: tuple[str | int, ...], value: Any) -> Any:
+    """A copy of `document` with `value` at `path`. Only the containers along `path` are copied."""
+    if not path:
         return value
     copy = document.copy()
-    copy[place[0]] = replaced(document[place[0]], place[1:], value)
+    copy[path[0]] = replaced(document[path[0]], path[1:], value)
     return copy

@@ -21,12 +21,12 @@ from proxy.ledger.encrypted import EncryptedStore
 from proxy.ledger.sessions import NotRecalled, Session, shared_by_tools
 from proxy.processors.pipeline import Pipeline
 
-MAX_BYTES = 16 << 20  # As for a model's calls.
+MAX_BYTES = 16 << 20  # The same limit as on the calls of one model turn.
 MAX_COMPLETED = 1000
-WAIT_SECONDS = 8  # For an approval. Guards give up after 10.
+WAIT_SECONDS = 8  # For an approval. In-process guards time out after 10 s.
 
 
-class Question(Struct):
+class EvaluateRequest(Struct):
     tool_name: str
     arguments: Any = None
     agent: str | None = None  # The framework.
@@ -46,18 +46,18 @@ async def evaluate(
     if request.method != "POST":
         raise ProxyError(405, "method_not_allowed", "/v1/evaluate takes POST")
     body = await services.bodies.read(request, MAX_BYTES)
-    question = _read(body)
-    ctx = _request_context(question, _as_claimed(question, request, principal, authenticator), services)
-    sent = question.arguments
+    query = _parse(body)
+    ctx = _request_context(query, _claimed_principal(query, request, principal, authenticator), services)
+    sent = query.arguments
     arguments, fault = read_arguments(sent if sent is None or isinstance(sent, dict) else {"input": sent})
-    pending = PendingCall("", Call(question.tool_name, arguments), {}, fault)
+    pending = PendingCall("", Call(query.tool_name, arguments), {}, fault)
     session = Session(EncryptedStore(services.store, ctx.caller), ctx)
-    await session.recall_labels(question.session_id or "", question.completed)
+    await session.recall_labels(query.session_id or "", query.completed)
     ruling = await _judge(session, pending, len(body), services)
     decision, record = ruling.decision, ruling.record
     if pending.error is None:
         await session.keep(pending, record.id)
-    answer = {
+    result = {
         "allow": pending.error is None,
         "verdict": decision.verdict,
         "reason": pending.error or ("" if decision.verdict is Verdict.ALLOW else decision.reason),
@@ -66,49 +66,46 @@ async def evaluate(
         "mode": ctx.mode,
         "subject": record.subject or None,
     }
-    return web.Response(body=dumps(answer), content_type="application/json")
+    return web.Response(body=dumps(result), content_type="application/json")
 
 
-def _read(body: bytes) -> Question:
+def _parse(body: bytes) -> EvaluateRequest:
     try:
         document = loads_flagging_duplicates(body.decode("utf-8-sig"))
         if isinstance(document, DuplicateKeyObject):
             raise ValueError("it names a key twice")
-        question = msgspec.convert(document, Question)
-        if not question.tool_name:
+        query = msgspec.convert(document, EvaluateRequest)
+        if not query.tool_name:
             raise ValueError("`tool_name` is empty")
-        return question
+        return query
     except (ValueError, msgspec.ValidationError) as error:
         raise ProxyError(400, "invalid_request", f"the request does not fit /v1/evaluate: {error}") from None
 
 
-def _as_claimed(
-    question: Question, request: web.BaseRequest, principal: Principal, authenticator: Authenticator
+def _claimed_principal(
+    query: EvaluateRequest, request: web.BaseRequest, principal: Principal, authenticator: Authenticator
 ) -> Principal:
-    """An agent's own word on its name counts only where there are no keys at all."""
+    """Adds the subject that the request names. Its agent name is trusted only on a proxy without keys."""
     if not (principal.secrets or principal.is_anonymous):
-        name = question.agent_name or request.headers.get("X-Prismor-Agent-Name") or question.agent or ""
+        name = query.agent_name or request.headers.get("X-Prismor-Agent-Name") or query.agent or ""
         if not are_names(name):
             raise ProxyError(400, "invalid_request", "the agent's name is too long or not printable")
         principal = replace(principal, caller=replace(principal.caller, agent=name))
-    subject = question.subject or request.headers.get("X-Prismor-Subject", "")
-    principal = (
-        authenticator.acting_for(principal, subject, question.groups)
-        if subject or question.groups
-        else principal
-    )
+    subject = query.subject or request.headers.get("X-Prismor-Subject", "")
+    if subject or query.groups:
+        principal = authenticator.acting_for(principal, subject, query.groups)
     authenticator.refuse_if_suspended(principal.caller)
     return principal
 
 
-def _request_context(question: Question, principal: Principal, services: Services) -> RequestContext:
-    workspace = usable_workspace(question.workspace or "")
+def _request_context(query: EvaluateRequest, principal: Principal, services: Services) -> RequestContext:
+    workspace = usable_workspace(query.workspace or "")
     ctx = services.request_context(
-        principal.caller, shared_by_tools(question.session_id or ""), workspace=workspace
+        principal.caller, shared_by_tools(query.session_id or ""), workspace=workspace
     )
-    if question.mode is Mode.OBSERVE and principal.may_observe and not services.policies.enrolled:
+    if query.mode is Mode.OBSERVE and principal.may_observe and not services.policies.enrolled:
         ctx.mode = Mode.OBSERVE
-    ctx.waited = MAX_WAIT_SECONDS - WAIT_SECONDS
+    ctx.waited = MAX_WAIT_SECONDS - WAIT_SECONDS  # Leaves WAIT_SECONDS of the gate's budget.
     return ctx
 
 
@@ -119,5 +116,5 @@ async def _judge(session: Session, pending: PendingCall, size: int, services: Se
         try:
             [ruling] = await services.gate.judge(ctx, [pending], size=size, review=review)
             return ruling
-        except NotRecalled as script:
-            await session.recall_writes(script.name)
+        except NotRecalled as missing:
+            await session.recall_writes(missing.name)

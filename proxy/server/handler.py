@@ -35,7 +35,8 @@ from proxy.transport.upstream_reader import UpstreamReader, idle_timeout
 
 Handler = Callable[[web.BaseRequest, Route], Awaitable[web.StreamResponse]]
 
-_BULK_UPLOAD = re.compile(r"files|uploads/[^/]+/parts|skills(/[^/]+/versions)?")  # These name nothing else.
+# These bodies refer to no model and no stored id, so they stream through without a tenant's checks.
+_BULK_UPLOAD = re.compile(r"files|uploads/[^/]+/parts|skills(/[^/]+/versions)?")
 
 
 class Server:
@@ -48,7 +49,8 @@ class Server:
         self.origin = self.console = ""
         self.refusals = Refusals(services)
         self.requests_passed = self.requests_open = 0
-        self.is_draining = self.is_hurried = False
+        self.is_draining = False
+        self.is_hurried = False  # A second Ctrl-C: shut down without waiting for open requests.
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         route = self._router.find(request.method, request.raw_path, request.headers)
@@ -63,9 +65,8 @@ class Server:
         finally:
             self.requests_open -= 1
             self.services.bodies.release(request)
-        self.services.metrics.count(
-            "requests", "evaluate" if route.name == "evaluate" else route.api, response.status
-        )
+        api = "evaluate" if route.name == "evaluate" else route.api
+        self.services.metrics.count("requests", api, response.status)
         if self.is_draining:
             response.force_close()
         return response
@@ -106,42 +107,46 @@ class Server:
             return await self._exchange(request, route, principal, target)
         ctx = services.request_context(principal.caller, session_in(headers))
         if route.kind in (RouteKind.PASSED, RouteKind.LOGIN) or ctx.mode is Mode.OBSERVE:
-            return await self._pass(request, route, principal, target)
+            return await self._relay(request, route, principal, target)
         if route.kind is RouteKind.STORED:
-            body, _ = await self._read(request, target)
+            body, _ = await self._read_body(request, target)
             stored = StoredResponses(EncryptedStore(services.store, ctx.caller), ctx, target)
             async with idle_timeout(self._settings.provider_timeout):
                 return await stored.serve(request, route, body)
         if route.kind is RouteKind.UNJUDGED:
-            raise _refusal(request, route, "could deliver a tool call that is not judged")
+            raise _unjudged_route(request, route, "could deliver a tool call that is not judged")
         if route.kind is RouteKind.UNKNOWN and target.holds_key:
-            raise _refusal(request, route, "is not a route for which this proxy lends its provider key")
-        return await self._pass_unless_turn(request, route, principal, target)
+            raise _unjudged_route(
+                request, route, "is not a route for which this proxy lends its provider key"
+            )
+        return await self._relay_unless_turn(request, route, principal, target)
 
-    async def _pass_unless_turn(
+    async def _relay_unless_turn(
         self, request: web.BaseRequest, route: Route, principal: Principal, target: Target
     ) -> web.StreamResponse:
         content_type = request.headers.get(hdrs.CONTENT_TYPE, "")
         if not request.body_exists or is_upload(content_type):
-            return await self._pass(request, route, principal, target)
-        body, plain = await self._read(request, target)
-        if could_start_turn(plain, content_type, may_hold_items=route.kind is RouteKind.CONVERSATION):
-            raise _refusal(request, route, "could start a model turn whose tool calls are not judged")
-        return await self._pass(request, route, principal, target, body)
+            return await self._relay(request, route, principal, target)
+        body, decoded = await self._read_body(request, target)
+        if could_start_turn(decoded, content_type, may_hold_items=route.kind is RouteKind.CONVERSATION):
+            raise _unjudged_route(request, route, "could start a model turn whose tool calls are not judged")
+        return await self._relay(request, route, principal, target, body)
 
     async def _exchange(
         self, request: web.BaseRequest, route: Route, principal: Principal, target: Target
     ) -> web.StreamResponse:
-        body, plain = await self._read(request, target)
-        received, parsed = time.monotonic(), route.dialect.request(plain, route.name, route.query)
+        body, decoded = await self._read_body(request, target)
+        received = time.monotonic()
+        parsed = route.dialect.request(decoded, route.name, route.query)
         if isinstance(target, TenantTarget):
             target.parsed = parsed
-        # Without keys, `user` is mostly a session's id, which would split the ledger.
+        # Without agent keys, `user` is mostly a session id. As a subject it would split a caller's ledger.
         if principal.secrets and parsed.user:
             principal = self.authenticator.acting_for(principal, parsed.user, principal.caller.subject.groups)
         ctx = self.services.request_context(principal.caller, session_in(request.headers), parsed)
         if route.kind is RouteKind.JUDGED:
             return await self.exchanges.run(request, route.dialect, ctx, principal, target, body, received)
+        # The route takes a history but gives no turn, as when counting tokens.
         exchange = Exchange(
             self.services, ctx, route.dialect, UpstreamReader(target, body), DownstreamWriter(request)
         )
@@ -153,7 +158,7 @@ class Server:
                 return await stored.relay("POST", restored or body)
         return await relay(request, target, self._settings.provider_timeout, restored or body)
 
-    async def _pass(
+    async def _relay(
         self,
         request: web.BaseRequest,
         route: Route,
@@ -168,7 +173,7 @@ class Server:
             async with idle_timeout(self._settings.provider_timeout):
                 return await own_entries(target)
         if body is None and not _BULK_UPLOAD.fullmatch(route.name):
-            body, _ = await self._read(request, target)
+            body, _ = await self._read_body(request, target)
         caller = principal.caller
 
         def count(tail: bytes) -> None:
@@ -177,22 +182,22 @@ class Server:
 
         return await relay(request, target, self._settings.provider_timeout, body, count)
 
-    async def _read(self, request: web.BaseRequest, target: Target) -> tuple[bytes, bytes]:
-        """The body as it is to go up, and decoded."""
+    async def _read_body(self, request: web.BaseRequest, target: Target) -> tuple[bytes, bytes]:
+        """Returns the body to send upstream, and the same body without its Content-Encoding."""
         body = await self.services.bodies.read(request)
         if not (encoding := request.headers.get(hdrs.CONTENT_ENCODING)):
             return body, body
-        plain = await self.services.bodies.decode(request, body, encoding)
+        decoded = await self.services.bodies.decode(request, body, encoding)
         if not target.reads_bodies:
-            return body, plain
+            return body, decoded
         target.headers.popall("Content-Encoding")
-        return plain, plain
+        return decoded, decoded
 
 
-def _refusal(request: web.BaseRequest, route: Route, why: str) -> ProxyError:
-    mend = f"{route.advice} The setting pass_routes lets it through unjudged"
+def _unjudged_route(request: web.BaseRequest, route: Route, why: str) -> ProxyError:
+    advice = f"{route.advice} The setting pass_routes lets it through unjudged"
     return ProxyError(
-        403, "unjudged_route", f"{request.method} {request.path} {why}, so it is refused.{mend}"
+        403, "unjudged_route", f"{request.method} {request.path} {why}, so it is refused.{advice}"
     )
 
 

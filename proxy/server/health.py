@@ -23,7 +23,9 @@ async def answer(request: web.BaseRequest, name: str, services: Services, is_dra
     if name == "metrics":
         kind = "text/plain; version=0.0.4; charset=utf-8"
         return web.Response(body=await services.metrics.scrape(), headers={"Content-Type": kind})
-    problem = name == "readyz" and ("shutting down" if is_draining else await _store_problem(services))
+    problem = ""
+    if name == "readyz":
+        problem = "shutting down" if is_draining else await _store_problem(services)
     status = {"status": problem or "ok"}
     return web.json_response(status, status=503 if problem else 200, headers={"Server": "callgate"})
 

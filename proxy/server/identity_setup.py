@@ -1,4 +1,4 @@
-"""Puts the parts of identity together, and keeps them up to date while the proxy runs."""
+"""Builds authentication, provider access and usage counting, and refreshes them while the proxy runs."""
 
 import asyncio
 import logging
@@ -36,7 +36,8 @@ class Identity(NamedTuple):
 @asynccontextmanager
 async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[Identity]:
     settings, store = services.settings, services.store
-    provider_keys, issuers = ProviderKeys(settings), None
+    provider_keys = ProviderKeys(settings)
+    issuers = None
     if settings.identity.issuers:
         from proxy.identity.oidc import Issuers
 
@@ -54,8 +55,8 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
     )
     await key_cache.refresh()
     urls = map(URL, settings.upstream_urls)
-    is_in_a_url = any(url.password or url.query.keys() & CREDENTIAL_PARAMETERS for url in urls)
-    if (provider_keys.any or is_in_a_url) and not (authenticator.is_guarded or is_loopback(settings.host)):
+    has_key_in_url = any(url.password or url.query.keys() & CREDENTIAL_PARAMETERS for url in urls)
+    if (provider_keys.any or has_key_in_url) and not (authenticator.is_guarded or is_loopback(settings.host)):
         raise StartupError(
             f"this proxy holds a provider key, which anyone who reaches {settings.host} could use. "
             "First mint an agent key (`callgate keys mint NAME`), name an issuer, or set identity.required"

@@ -20,7 +20,7 @@ from proxy.transport.tls import server_context
 from proxy.transport.upstream import MAX_HEADER_BYTES
 
 BACKLOG = 4096
-MAX_URL_BYTES = 16 << 10  # Routes are cached by it.
+MAX_URL_BYTES = 16 << 10  # The URL is the key of the route cache.
 FLUSH_GRACE_SECONDS = 2  # For the final bytes of responses to leave.
 
 logger = logging.getLogger("callgate")
@@ -46,15 +46,15 @@ def listen(settings: Settings, port: int, *, shared: bool = False) -> socket.soc
 
 
 def allow_many_sockets() -> None:
-    """A stream takes two, and a shell allows 1,024 on Linux and 256 on macOS."""
+    """Raises the limit on open files, often 1,024 on Linux and 256 on macOS. A stream takes two sockets."""
     if sys.platform != "win32":
         import resource
 
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        with suppress(ValueError, OSError):  # macOS has no hard limit, and refuses to go past this one.
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (10_240 if most == resource.RLIM_INFINITY else most, most)
-            )
+        hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        # macOS reports no hard limit, but refuses more than 10,240.
+        soft_limit = 10_240 if hard_limit == resource.RLIM_INFINITY else hard_limit
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft_limit, hard_limit))
 
 
 @asynccontextmanager
@@ -64,7 +64,7 @@ async def accepting(server: Server, listener: socket.socket) -> AsyncIterator[No
     protocol = web.Server(
         server.handle,
         handler_cancellation=True,  # An agent that hangs up cancels the provider's request.
-        auto_decompress=False,  # A request goes up as it came.
+        auto_decompress=False,  # A compressed request is forwarded byte for byte.
         access_log=None,
         logger=_protocol_logger,
         max_line_size=MAX_URL_BYTES,
@@ -86,7 +86,8 @@ async def accepting(server: Server, listener: socket.socket) -> AsyncIterator[No
 
 async def _drain(server: Server, seconds: float) -> None:
     """aiohttp's own shutdown stops reading, which would strand a request that is still arriving."""
-    server.is_draining, deadline = True, time.monotonic() + seconds
+    server.is_draining = True
+    deadline = time.monotonic() + seconds
     if server.requests_open:
         logger.info("waiting up to %g s for open requests: %d", seconds, server.requests_open)
     while server.requests_open and time.monotonic() < deadline and not server.is_hurried:

@@ -9,7 +9,7 @@ from proxy.server.stored_responses import fetch_object
 from proxy.tenancy.target import TenantTarget
 from proxy.transport.upstream_reader import ProviderRefusal
 
-MAX_PAGES = 200  # Of the provider's, for one of ours.
+MAX_PAGES = 200  # Provider pages that are read to fill one page for the agent.
 _CURSORS = ("after", "after_id", "before", "before_id", "page")
 
 
@@ -38,14 +38,15 @@ async def own_entries(target: TenantTarget) -> web.Response:
 
 
 def _is_public(entry: Json) -> bool:
-    """The provider's own skills."""
+    """Whether `entry` is one of Anthropic's own skills, which every team may see."""
     return "anthropic" in (entry.get("source"), member(entry.get("source"), "type"))
 
 
 def _next_cursor(target: TenantTarget, page: Json, ids: list[str]) -> dict[str, str]:
     if token := string(page.get("next_page")):
         return {"page": token}
-    suffix, query = "_id" if target.route.vendor.name == "anthropic" else "", target.url.query
+    suffix = "_id" if target.route.vendor.name == "anthropic" else ""
+    query = target.url.query
     if f"before{suffix}" in query and f"after{suffix}" not in query:
         return {f"before{suffix}": ids[0]}
     return {f"after{suffix}": ids[-1]}

@@ -1,4 +1,4 @@
-"""The exchanges that are open: keeps their time, counts them, and ends those that may not go on."""
+"""Runs each judged request as an `Exchange`, with keepalives, timeouts, metrics and early cancellation."""
 
 import asyncio
 import time
@@ -37,9 +37,7 @@ class OpenExchanges:
         self._authenticator, self._usage = identity.authenticator, identity.usage
         self._open: set[_OpenExchange] = set()
         self.judged = self.judged_with_tools = 0  # Requests whose reply was read.
-        self.listeners: list[
-            Callable[[RequestContext, list[Turn]], None]
-        ] = []  # Hear of each exchange at its end.
+        self.listeners: list[Callable[[RequestContext, list[Turn]], None]] = []  # Called as an exchange ends.
 
     async def run(
         self,
@@ -51,19 +49,20 @@ class OpenExchanges:
         body: bytes,
         received: float,
     ) -> web.StreamResponse:
-        each = _OpenExchange(
+        entry = _OpenExchange(
             DownstreamWriter(request), UpstreamReader(target, body), principal, asyncio.current_task()
         )
-        exchange = Exchange(self._services, ctx, dialect, each.upstream, each.downstream)
-        self._open.add(each)
+        exchange = Exchange(self._services, ctx, dialect, entry.upstream, entry.downstream)
+        self._open.add(entry)
         try:
             return await exchange.run()
         except asyncio.CancelledError:
-            if not (each.failure and each.task) or each.task.uncancel():
+            # Only a cancellation by `_end`, with no other pending, becomes an error for the agent.
+            if not (entry.failure and entry.task) or entry.task.uncancel():
                 raise
-            return await exchange.fail(each.failure)
+            return await exchange.fail(entry.failure)
         finally:
-            self._open.discard(each)
+            self._open.discard(entry)
             if exchange.turns:
                 self._count(exchange, ctx, target.first_sent and target.first_sent - received)
 
@@ -83,8 +82,8 @@ class OpenExchanges:
             listener(ctx, turns)
 
     def end_all(self, failure: ProxyError) -> None:
-        for each in self._open:
-            _end(each, failure)
+        for entry in self._open:
+            _end(entry, failure)
 
     async def run_clock(self) -> None:
         """One clock for all open exchanges, which is far cheaper than timers for each."""
@@ -93,31 +92,33 @@ class OpenExchanges:
         step = min(0.5, interval / 4, timeout / 4)
         while True:
             await asyncio.sleep(step)
-            for each in self._open:
-                each.downstream.tick(step, interval - step)
-                each.upstream.tick(step, timeout)
+            for entry in self._open:
+                entry.downstream.tick(step, interval - step)
+                entry.upstream.tick(step, timeout)
 
     async def recheck_callers(self) -> None:
         """A revocation or suspension also stops the calls of a turn that began before it."""
-        policies, checked, passed = self._services.policies, (0, 0), set[_OpenExchange]()
+        policies = self._services.policies
+        seen_changes = (0, 0)
+        cleared: set[_OpenExchange] = set()  # Admitted since the last change of keys or policy.
         while True:
             await asyncio.sleep(RECHECK_SECONDS)
-            if (changes := (self._authenticator.changes, policies.changes)) != checked:
-                checked, passed = changes, set()
-            passed &= self._open
-            for each in self._open - passed:  # New ones too: a change may have come while they were read.
+            if (changes := (self._authenticator.changes, policies.changes)) != seen_changes:
+                seen_changes, cleared = changes, set()
+            cleared &= self._open
+            for entry in self._open - cleared:  # New exchanges too: a change may follow their key check.
                 try:
-                    await self._authenticator.recheck(each.principal)
-                    policies.admit(each.principal.caller)
-                    passed.add(each)
+                    await self._authenticator.recheck(entry.principal)
+                    policies.admit(entry.principal.caller)
+                    cleared.add(entry)
                 except StoreUnavailable:
                     break
                 except ProxyError as failure:
-                    if each in self._open:
-                        _end(each, failure)
+                    if entry in self._open:
+                        _end(entry, failure)
 
 
-def _end(each: _OpenExchange, failure: ProxyError) -> None:
-    if each.task and not each.failure:
-        each.failure = failure
-        each.task.cancel()
+def _end(entry: _OpenExchange, failure: ProxyError) -> None:
+    if entry.task and not entry.failure:
+        entry.failure = failure
+        entry.task.cancel()

@@ -7,7 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from proxy.store import StoreUnavailable
-from proxy.transport.request_body import invite_body
+from proxy.transport.request_body import send_continue
 from proxy.transport.upstream import Target
 from proxy.transport.upstream_reader import headers_of, idle_timeout, refuse_upgrade
 
@@ -22,25 +22,25 @@ async def relay(
     body: bytes | None = None,
     on_end: Callable[[bytes], None] | None = None,
 ) -> web.StreamResponse:
-    """Both bodies stream, so a large file costs no memory. `body` replaces one that has been read.
+    """Both bodies stream, so a large file costs no memory. Pass `body` if it has already been read.
 
-    `on_end` gets the last bytes of a successful answer.
+    `on_end` gets the last bytes of a successful response.
     """
     if body is None and request.body_exists:
-        invite_body(request)
+        send_continue(request)
         if request.content_length is not None:
             target.headers["Content-Length"] = str(request.content_length)
     async with idle_timeout(timeout) as set_waiting:
         data = _upload(request, set_waiting) if body is None and request.body_exists else body
-        answer = await target.send(request.method, data, auto_decompress=False)
-        refuse_upgrade(answer)
-        response, tail = web.StreamResponse(status=answer.status, headers=headers_of(answer)), b""
-        response.content_length = answer.content_length
-        is_whole = False
+        upstream = await target.send(request.method, data, auto_decompress=False)
+        refuse_upgrade(upstream)
+        response = web.StreamResponse(status=upstream.status, headers=headers_of(upstream))
+        response.content_length = upstream.content_length
+        tail, is_whole = b"", False
         try:
             await response.prepare(request)
             set_waiting(True)
-            while chunk := await answer.content.readany():
+            while chunk := await upstream.content.readany():
                 set_waiting(False)
                 await response.write(chunk)
                 tail = tail[-TAIL_BYTES:] + chunk[-TAIL_BYTES:]
@@ -49,10 +49,10 @@ async def relay(
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, StoreUnavailable):
             pass
         finally:
-            answer.close()
+            upstream.close()
             if not is_whole and request.transport:
                 request.transport.close()  # A clean end would pass a broken body off as whole.
-    if on_end and answer.status < 300:
+    if on_end and upstream.status < 300:
         on_end(tail)
     return response
 
@@ -64,10 +64,8 @@ async def _upload(request: web.BaseRequest, set_waiting: Callable[[bool], None])
 
 
 def tokens_in(tail: bytes) -> tuple[int, int] | None:
-    """The input and output tokens that the end of an answer reports, as embeddings and completions do."""
+    """The input and output tokens that the end of a response reports, as embeddings and completions do."""
     counts = dict(_TOKENS.findall(tail.rpartition(b'"usage"')[2]))
-    sent, made = (
-        counts.get(new) or counts.get(old, 0)
-        for new, old in ((b"input", b"prompt"), (b"output", b"completion"))
-    )
-    return (int(sent), int(made)) if counts else None
+    input_tokens = counts.get(b"input") or counts.get(b"prompt", 0)
+    output_tokens = counts.get(b"output") or counts.get(b"completion", 0)
+    return (int(input_tokens), int(output_tokens)) if counts else None

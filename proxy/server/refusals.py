@@ -20,7 +20,7 @@ class Refusals:
         self.counts: Counter[str] = Counter()  # By error code.
         self.reasons: dict[str, str] = {}  # The newest for each code.
         self._minute = 0
-        self._logged: Counter[str] = Counter()  # In that minute.
+        self._logged: Counter[str] = Counter()  # During `_minute`.
         self._unlogged: Counter[str] = Counter()  # Since the last record of each code.
 
     def note(self, failure: ProxyError, route: Route, caller: Caller | None) -> None:
@@ -28,15 +28,15 @@ class Refusals:
         self._services.metrics.count("refusals", code)
         self.counts[code] += 1
         self.reasons[code] = reason
-        if failure.status < 500 and code not in _LOGGED_ELSEWHERE and self._has_room(code):
+        if failure.status < 500 and code not in _LOGGED_ELSEWHERE and self._within_rate(code):
             self._log(code, reason, route, caller)
 
-    def _has_room(self, code: str) -> bool:
+    def _within_rate(self, code: str) -> bool:
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._minute, self._logged = minute, Counter()
-        has_room = self._logged[code] < MAX_LOGGED_PER_MINUTE
-        (self._logged if has_room else self._unlogged)[code] += 1
-        return has_room
+        is_within = self._logged[code] < MAX_LOGGED_PER_MINUTE
+        (self._logged if is_within else self._unlogged)[code] += 1
+        return is_within
 
     def _log(self, code: str, reason: str, route: Route, caller: Caller | None) -> None:
         record = Record(kind="refusal", api=route.api, rule=code, reason=reason, run=self._services.run_id)

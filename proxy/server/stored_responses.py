@@ -23,10 +23,8 @@ class StoredResponses:
         self._entries, self._ctx, self._target = entries, ctx, target
 
     async def serve(self, request: web.BaseRequest, route: Route, body: bytes) -> web.Response:
-        if (
-            request.query.get("stream", "false").lower() not in ("false", "0")
-            or "starting_after" in request.query
-        ):
+        wants_stream = request.query.get("stream", "false").lower() not in ("false", "0")
+        if wants_stream or "starting_after" in request.query:
             message = "a resumed stream is refused: it would replay denied calls. Retrieve the response whole"
             raise ProxyError(400, "unsupported_request", message)
         collection, name, *rest = route.name.split("/")
@@ -45,6 +43,7 @@ class StoredResponses:
     async def relay(
         self, method: str, body: bytes, seen_as: tuple[str, Thread] | None = None
     ) -> web.Response:
+        """`seen_as` is the response id that the agent knows, and the rounds that it stands for."""
         try:
             document, response = await fetch_object(self._target, method, body)
         except ProviderRefusal as refusal:
@@ -69,7 +68,7 @@ class StoredResponses:
         return decrypt(key, found[key], Thread) if found else None
 
     async def _visible(self, items: list[Json]) -> list[Json]:
-        """The ledger knows what was withheld. Policy covers what was stored some other way."""
+        """Drops withheld calls and their results. Policy decides on calls that the ledger never saw."""
         calls = [(item, *read_call(item)) for item in items if is_held(item)]
         keys = [withheld_key(self._entries, call_id_of(item), call) for item, call, _ in calls]
         withheld = await self._entries.get(keys)
@@ -89,8 +88,8 @@ class StoredResponses:
 async def fetch_object(target: Target, method: str, body: bytes) -> tuple[Json, web.Response]:
     upstream = UpstreamReader(target, body, method=method)
     try:
-        answer = await upstream.read_rest(await upstream.ask())
-        document = loads_flagging_duplicates(answer.decode() or "{}")
+        content = await upstream.read_rest(await upstream.ask())
+        document = loads_flagging_duplicates(content.decode() or "{}")
         if not isinstance(document, dict):
             raise ValueError("it is not an object")
         return document, web.Response(headers=upstream.headers())

@@ -1,7 +1,7 @@
 """OpenTelemetry traces: a span for each request, with its decisions as events. Never text or arguments."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -13,12 +13,10 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from proxy.dialects.turn import Turn, tokens_of
 from proxy.judging.context import RequestContext
-from proxy.server.handler import Server
+from proxy.server.handler import Handler, Server
 from proxy.store import Record
 from proxy.store.database import storable
 from proxy.transport.routes import Route
-
-Handler = Callable[[web.BaseRequest, Route], Awaitable[web.StreamResponse]]
 
 
 @asynccontextmanager

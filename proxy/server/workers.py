@@ -29,8 +29,8 @@ class WorkerContext(Struct, frozen=True):
     listener: socket.socket
     is_first: bool = True  # It serves the console and prints the start-up lines.
     metrics_folder: Path | None = None
-    lifeline: int | None = None  # A pipe that ends when the worker is to stop, or its parent is killed.
-    started: int | None = None  # A pipe to write to once it serves.
+    lifeline: int | None = None  # A pipe that reaches EOF when the parent stops or is killed.
+    started: int | None = None  # A pipe that the first worker writes to once it serves.
 
 
 def start_workers(settings: Settings) -> WorkerContext:
@@ -44,24 +44,24 @@ def start_workers(settings: Settings) -> WorkerContext:
 
 def _listeners(settings: Settings) -> list[socket.socket]:
     """Linux spreads connections evenly over sockets that share a port. Elsewhere the workers share one."""
-    alone = listen(settings, settings.port)  # Sharing at once would hide that the port is taken.
+    exclusive = listen(settings, settings.port)  # Sharing at once would hide that the port is taken.
     if sys.platform != "linux":
-        return [alone] * settings.workers
-    with alone:
-        port = alone.getsockname()[1]
+        return [exclusive] * settings.workers
+    with exclusive:
+        port = exclusive.getsockname()[1]
     return [listen(settings, port, shared=True) for _ in range(settings.workers)]
 
 
 class _Parent:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        # They stay open here, so that connections wait for a worker's successor rather than fail.
+        # The parent keeps the sockets open, so that connections wait for a replaced worker rather than fail.
         self._listeners = _listeners(settings)
         self._port = self._listeners[0].getsockname()[1]
-        self._folder = Path(tempfile.mkdtemp(prefix="callgate-metrics-"))
-        self._lifeline, self._lifeline_end = os.pipe()
+        self._metrics_folder = Path(tempfile.mkdtemp(prefix="callgate-metrics-"))
+        self._lifeline, self._lifeline_writer = os.pipe()
         self._running: dict[int, int] = {}  # Workers' numbers by pid.
-        self._due = dict.fromkeys(range(1, settings.workers), 0.0)  # When to start each of the others.
+        self._start_times = dict.fromkeys(range(1, settings.workers), 0.0)  # Of all workers but the first.
         self._is_stopping = self._has_failed = False
 
     def run(self) -> WorkerContext:
@@ -71,18 +71,18 @@ class _Parent:
         if worker_context := self._start(0, started):
             return worker_context
         os.close(started)
-        if not os.read(waiting, 1):  # One worker alone says what is wrong with the set-up.
+        if not os.read(waiting, 1):  # The first worker failed and said why. The rest would only repeat it.
             self._stop()
         while self._running or not self._is_stopping:
-            for worker in [worker for worker, due in self._due.items() if due <= time.monotonic()]:
-                del self._due[worker]
+            for worker in [worker for worker, due in self._start_times.items() if due <= time.monotonic()]:
+                del self._start_times[worker]
                 if worker_context := self._start(worker):
                     return worker_context
             time.sleep(POLL_SECONDS)
             while self._running and (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] in self._running:  # As a container's first process, this one inherits orphans.
                     self._replace(ended[0], os.waitstatus_to_exitcode(ended[1]))
-        rmtree(self._folder, ignore_errors=True)
+        rmtree(self._metrics_folder, ignore_errors=True)
         sys.exit(int(self._has_failed))
 
     def _replace(self, pid: int, status: int) -> None:
@@ -90,7 +90,7 @@ class _Parent:
         if self._is_stopping:
             self._has_failed |= status > 0
             return
-        self._due[worker] = time.monotonic() + (RETRY_SECONDS if status > 0 else 0)
+        self._start_times[worker] = time.monotonic() + (RETRY_SECONDS if status > 0 else 0)
         if status > 0 and sys.platform == "linux":  # It cannot start, so the others take its connections.
             self._listeners[worker].close()
         logger.error("worker %d ended with status %d, and is replaced", pid, status)
@@ -109,15 +109,15 @@ class _Parent:
                 signal.signal(number, signal.SIG_DFL)
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
-        os.close(self._lifeline_end)
+        os.close(self._lifeline_writer)
         own = self._listeners[worker]
         for listener in set(self._listeners) - {own}:
             listener.close()
-        return WorkerContext(own, worker == 0, self._folder, self._lifeline, started)
+        return WorkerContext(own, worker == 0, self._metrics_folder, self._lifeline, started)
 
     def _stop(self, *_: object) -> None:
         if not self._is_stopping:
             self._is_stopping = True
-            os.close(self._lifeline_end)
+            os.close(self._lifeline_writer)
             for listener in self._listeners:
                 listener.close()

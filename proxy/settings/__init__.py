@@ -1,4 +1,10 @@
-"""The config file. Command-line options and CALLGATE_* variables override it."""
+"""The config file, as frozen structs. Command-line options and CALLGATE_* variables override it.
+
+`Settings` is the top level, and `console`, `fleet`, `identity` and `log` hold its sections. `paths` says
+where callgate keeps its files, and `key_sources` where provider keys are read from.
+
+Start with `Settings`, then `load`. docs/configuration.md describes each setting.
+"""
 
 import os
 from collections.abc import Callable
@@ -21,8 +27,8 @@ Port = Annotated[int, Meta(ge=0, le=65535)]
 Seconds = Annotated[float, Meta(gt=0)]
 Filled = Annotated[str, Meta(min_length=1)]  # A template left blank must not quietly mean the default.
 
-# The settings that name files, which a config gives from its own folder.
-_FILES = (
+# A relative path in one of these settings is relative to the config file.
+_PATH_SETTINGS = (
     *("policy", "workspace", "ca_bundle", "store", "log.signing_key", "fleet.signing_key", "fleet.bundle"),
     *("provider_keys.file", "teams.provider_keys.file", "teams.policy", "tls.certificate", "tls.key"),
     *("identity.issuers.jwks_file", "identity.issuers.ca_bundle", "identity.issuers.token_file"),
@@ -60,7 +66,7 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     upstream: str | None = None
     upstreams: tuple[UpstreamSettings, ...] = ()
     ca_bundle: str | None = None
-    provider_timeout: Seconds = 900  # Of silence. The SDKs give up after 600.
+    provider_timeout: Seconds = 900  # Without a byte from the provider. The SDKs give up after 600.
     agent_timeout: Seconds = 600  # To send a request's body, or to take any of a waiting response.
     max_open_megabytes: Annotated[int, Meta(ge=1)] = 2048  # Of all open requests' bodies, in one process.
     policy: Filled | None = None
@@ -85,8 +91,8 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     pass_routes: tuple[str, ...] = ()
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
-    config: str | None = None  # The file that these came from. Set by `load`.
-    mode_is_given: bool = False  # Likewise. Only an explicit `enforce` beats a fleet's `observe`.
+    config: str | None = None  # The config file's own path. Set by `load`.
+    mode_is_given: bool = False  # Set by `load`. Only an explicit `enforce` beats a fleet's `observe`.
 
     def __post_init__(self) -> None:
         if not self.stop_message.strip():
@@ -106,7 +112,7 @@ def load(config: Path | None, **options: Any) -> Settings:
     settings = _read(config) if config else Settings()
     given = {name: value for name, value in options.items() if value not in (None, ())}
     for name, value in given.items():
-        settings = _changed(settings, name.split("."), partial(_instead, value))
+        settings = _updated(settings, name.split("."), partial(_instead, value))
     return replace(settings, mode_is_given=True) if "mode" in given else settings
 
 
@@ -127,21 +133,21 @@ def _read(config: Path) -> Settings:
         raise document.error(("upstream",), str(error)) from None
 
     def beside_config(path: str | None) -> str | None:
-        return (
-            str(config.absolute().parent / os.path.expanduser(path)) if path and "://" not in path else path
-        )
+        if not path or "://" in path:
+            return path
+        return str(config.absolute().parent / os.path.expanduser(path))
 
-    for name in _FILES:
-        settings = _changed(settings, name.split("."), beside_config)
+    for name in _PATH_SETTINGS:
+        settings = _updated(settings, name.split("."), beside_config)
     return replace(settings, config=str(config.absolute()), mode_is_given="mode" in document.keys(()))
 
 
-def _changed(value: Any, names: list[str], change: Callable[[Any], Any]) -> Any:
+def _updated(value: Any, names: list[str], change: Callable[[Any], Any]) -> Any:
     """A copy with `change` applied to the setting at `names`, in every member of a list or mapping."""
     if not names:
         return change(value)
     if isinstance(value, dict):
-        return {key: _changed(member, names, change) for key, member in value.items()}
+        return {key: _updated(member, names, change) for key, member in value.items()}
     if isinstance(value, tuple):
-        return tuple(_changed(member, names, change) for member in value)
-    return value and replace(value, **{names[0]: _changed(getattr(value, names[0]), names[1:], change)})
+        return tuple(_updated(member, names, change) for member in value)
+    return value and replace(value, **{names[0]: _updated(getattr(value, names[0]), names[1:], change)})

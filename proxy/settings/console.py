@@ -6,8 +6,8 @@ from proxy.common.addresses import is_web_address
 
 
 class ConsoleSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    enabled: bool = True  # Whether `serve` has one.
-    host: str | None = None  # None is the proxy's.
+    enabled: bool = True  # Whether `callgate serve` starts the console.
+    host: str | None = None  # None means the proxy's `host`.
     url: str | None = None  # As people reach it, such as through an ingress.
 
     def __post_init__(self) -> None:
@@ -19,7 +19,7 @@ class ConsoleSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=T
 
 class WebhookSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     url: str | None = None
-    url_env: str | None = None  # The variable that holds it, since Slack's addresses are secrets.
+    url_env: str | None = None  # A variable that holds the URL, since a Slack webhook's URL is a secret.
     teams: tuple[str, ...] = ()  # All, if none is named.
 
     def __post_init__(self) -> None:

@@ -14,9 +14,9 @@ KEY_PREFIX = "ed25519:"
 class FleetSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     console: str | None = None  # The address to enrol at.
     bundle: str | None = None  # Instead of a console: a file or URL with the output of `policy sign`.
-    public_keys: tuple[str, ...] = ()  # Whose signatures count. If empty, the console's at first contact.
+    public_keys: tuple[str, ...] = ()  # Trusted signers. If empty, the console's key on first use.
     plain_http: bool = False  # For a network that encrypts by itself, such as a service mesh.
-    signing_key: str | None = None  # The console's own. If None, it keeps one in the store.
+    signing_key: str | None = None  # The console's key file. If None, a key is kept in the store.
 
     def __post_init__(self) -> None:
         if self.console:

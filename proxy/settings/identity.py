@@ -12,7 +12,7 @@ Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]*$")]
 class ProviderKeySettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     env: str | None = None
     file: str | None = None  # Read again when it changes.
-    header: Literal["authorization", "x-api-key", "api-key"] | None = None  # None is the API's own.
+    header: Literal["authorization", "x-api-key", "api-key"] | None = None  # None is the vendor's usual.
 
     def __post_init__(self) -> None:
         if bool(self.env) == bool(self.file):
@@ -28,7 +28,7 @@ class TeamSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True
 
 
 class IssuerSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    name: Name  # Starts the names of its agents.
+    name: Name  # The prefix of its agents' names.
     url: str  # The tokens' `iss`.
     audience: Annotated[str, Meta(min_length=1)]
     kind: Literal["oidc", "kubernetes"] = "oidc"
@@ -37,7 +37,7 @@ class IssuerSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=Tr
     ca_bundle: str | None = None
     token_file: str | None = None  # A bearer token for `jwks_url`, as the Kubernetes API wants.
     refresh_seconds: Annotated[float, Meta(gt=0, le=3600)] = 300
-    require: dict[str, tuple[str, ...]] = {}  # Claims, and the globs of which each must match one.
+    require: dict[str, tuple[str, ...]] = {}  # By claim: globs, one of which the claim must match.
     agent_claim: str = "sub"
     team: str = ""  # Where no claim or namespace names one.
     team_claim: str | None = None

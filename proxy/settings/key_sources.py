@@ -11,7 +11,7 @@ _VARIABLES = {SHARED: "CALLGATE_PROVIDER_KEY"} | {name: f"CALLGATE_{name.upper()
 
 
 def key_sources(settings: Settings) -> dict[tuple[str, str], ProviderKeySettings]:
-    """By team and upstream. The organisation's have no team."""
+    """Keyed by team and upstream name. The organisation's own keys have the team "" (empty)."""
     sources = {("", name): source for name, source in settings.provider_keys.items()}
     for name, variable in _VARIABLES.items():
         if file := os.environ.get(f"{variable}_FILE"):

@@ -1,14 +1,15 @@
-"""Gives each caller its way to the provider."""
+"""Chooses the `Target` for a caller's request: its own credential, or a provider key that the proxy holds."""
 
 from collections.abc import Mapping
 
+from proxy.common.background import Spawn
 from proxy.common.caller import credential_in
 from proxy.common.errors import ProxyError
 from proxy.identity.principal import Principal, unauthorized
 from proxy.settings.identity import TeamSettings
 from proxy.store.owners import Owners
 from proxy.tenancy.provider_keys import ProviderKeys
-from proxy.tenancy.target import Background, TenantTarget
+from proxy.tenancy.target import TenantTarget
 from proxy.tenancy.tenant import Tenant
 from proxy.transport.routes import Route
 from proxy.transport.upstream import Target, Upstreams
@@ -23,7 +24,7 @@ class Access:
         keys: ProviderKeys,
         owners: Owners,
         upstreams: Upstreams,
-        in_background: Background,
+        in_background: Spawn,
     ) -> None:
         self._teams, self._keys, self._owners, self._upstreams = teams, keys, owners, upstreams
         self._in_background = in_background

@@ -28,30 +28,31 @@ class OwnershipRecorder:
         return bool(self._created.lasting or self._created.transient)
 
     def feed(self, chunk: bytes, is_last: bool) -> bool:
-        """Whether it is time to `claim`."""
+        """Scans `chunk` for new ids. Returns True if `claim` must finish before the agent gets `chunk`."""
         if not (self._events or self._document) and (start := chunk.lstrip(b" \t\r\n\xef\xbb\xbf")):
-            chunk, self._events = start, None if start.startswith(b"{") else EventReader()
+            chunk = start
+            self._events = None if start.startswith(b"{") else EventReader()
         if self._events:
-            self._events_of(self._events, chunk, is_last)
+            self._scan_events(self._events, chunk, is_last)
             return self.has_unclaimed and (is_last or self._has_ended)
         if len(self._document) < MAX_DOCUMENT_BYTES and (self._document or not chunk.isspace()):
             self._document += chunk
         if is_last and self._may_hold_ids(self._document):
-            self._read(bytes(self._document))
+            self._scan_json(bytes(self._document))
             self._document.clear()
         return is_last and self.has_unclaimed
 
-    def _events_of(self, events: EventReader, chunk: bytes, is_last: bool) -> None:
-        was_between, self._is_between_events = self._is_between_events, chunk.endswith(b"\n\n")
+    def _scan_events(self, events: EventReader, chunk: bytes, is_last: bool) -> None:
+        was_between = self._is_between_events
+        self._is_between_events = chunk.endswith(b"\n\n")
         if not (was_between and self._is_between_events) or self._may_hold_ids(chunk):
-            for payload in filter(
-                self._may_hold_ids, events.feed(chunk) + (events.close() if is_last else [])
-            ):
-                self._read(payload)
+            payloads = events.feed(chunk) + (events.close() if is_last else [])
+            for payload in filter(self._may_hold_ids, payloads):
+                self._scan_json(payload)
                 self._has_ended = self._has_ended or bool(LAST_EVENT.search(payload))
 
-    def _read(self, data: bytes) -> None:
-        with suppress(ValueError, RecursionError):  # The loop says what is wrong with such a reply.
+    def _scan_json(self, data: bytes) -> None:
+        with suppress(ValueError, RecursionError):  # The denial loop reports a malformed reply.
             if isinstance(document := loads(data), dict):
                 for reader in self._readers:
                     reader(self._created, document)
@@ -75,6 +76,6 @@ def recorder_for(
     found = COLLECTION.fullmatch(route.name)
     if not found or found["name"] == "responses":
         return None
-    makes = method == "POST" and (not found["id"] or found["below"] in ("/complete", "/remix"))
+    creates = method == "POST" and (not found["id"] or found["below"] in ("/complete", "/remix"))
     is_job = found["name"] == "fine_tuning/jobs" and found["id"] and not found["below"]
-    return OwnershipRecorder(tenant, RESOURCE_SCAN) if makes or is_job else None
+    return OwnershipRecorder(tenant, RESOURCE_SCAN) if creates or is_job else None

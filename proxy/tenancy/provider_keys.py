@@ -24,14 +24,14 @@ class ProviderKey:
         self._problem = ""
 
     def _read(self) -> str:
-        """No message quotes what was found, nor an `env` that may be the key itself."""
+        """Errors never quote the value, nor an `env` setting that may be a pasted key."""
         env, file = self.source.env or "", self.source.file
         try:
             text = Path(file).read_text("utf-8-sig", "replace") if file else os.environ.get(env, "")
         except OSError as error:
             raise StartupError(f"the provider key in {file} cannot be read: {error.strerror}") from None
         if not re.fullmatch(r"[!-~]{1,8192}", text.strip()):
-            is_a_name = re.fullmatch(r"[A-Z][A-Z0-9_]*", env)  # Else it may be the key itself.
+            is_a_name = re.fullmatch(r"[A-Z][A-Z0-9_]*", env)
             variable = f"${env}" if is_a_name else 'the variable that "env" names'
             raise StartupError(f"{file or variable} must hold one provider key, with nothing else")
         return text.strip()

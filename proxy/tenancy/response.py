@@ -1,10 +1,8 @@
-"""A provider's answer to a request under a key that the proxy holds, with no trace of that key."""
-
-from collections.abc import Callable, Coroutine
-from typing import Any
+"""Wraps the response to a request made with a held provider key. Masks that key, and records new ids."""
 
 from multidict import CIMultiDict
 
+from proxy.common.background import Spawn
 from proxy.store import StoreUnavailable
 from proxy.tenancy.ownership import OwnershipRecorder
 from proxy.transport.upstream import UpstreamResponse
@@ -14,27 +12,27 @@ MIN_SECRET_LENGTH = 16
 
 
 class KeyMaskingResponse:
-    """Stands in for both the response and its body."""
+    """Implements both `UpstreamResponse` and its `Body`."""
 
     def __init__(
         self,
-        answer: UpstreamResponse,
+        response: UpstreamResponse,
         key: str,
         ownership: OwnershipRecorder | None,
-        in_background: Callable[[Coroutine[Any, Any, None]], object],
+        in_background: Spawn,
     ) -> None:
-        self._answer, self._body, self._ownership = answer, answer.content, ownership
+        self._response, self._body, self._ownership = response, response.content, ownership
         self._in_background = in_background
-        self.status, self.content_length = answer.status, answer.content_length
-        is_secret = len(key) >= (MIN_SECRET_LENGTH if answer.status < 400 else MIN_SECRET_LENGTH // 2)
-        self.headers = CIMultiDict(answer.headers)
+        self.status, self.content_length = response.status, response.content_length
+        is_secret = len(key) >= (MIN_SECRET_LENGTH if response.status < 400 else MIN_SECRET_LENGTH // 2)
+        self.headers = CIMultiDict(response.headers)
         if is_secret and key in "".join(self.headers.values()):
             self.headers = CIMultiDict([pair for pair in self.headers.items() if key not in pair[1]])
         if self.headers.popall("Content-Encoding", None):  # It is decoded here, so that the key can be seen.
             self.content_length = None
         self._key = key.encode() if is_secret else b""
-        self._kept = b""  # The end of the last read, where that could be the start of the key.
-        self._unclaimed: bytes | None = None  # A read that waits until what it names has an owner.
+        self._partial_key = b""  # The end of the last chunk, held back if the key starts that way.
+        self._unclaimed: bytes | None = None  # A chunk held back until its new ids have an owner.
         self._has_ended = self._is_claiming = False
 
     @property
@@ -47,38 +45,38 @@ class KeyMaskingResponse:
         chunk = b""
         while not (chunk or self.at_eof()):
             if self._unclaimed is None:
-                chunk = self._screened(await self._body.readany())
+                chunk = self._process(await self._body.readany())
             else:
                 assert self._ownership
-                self._is_claiming = True  # It stays so after a failure, which later reads then repeat.
+                self._is_claiming = True  # Stays True if `claim` raises, so that later reads fail too.
                 await self._ownership.claim()
                 chunk, self._unclaimed, self._is_claiming = self._unclaimed, None, False
         return chunk
 
     def read_nowait(self) -> bytes:
         chunk = self._body.read_nowait() if self._unclaimed is None else b""
-        chunk = chunk and self._screened(chunk)
+        chunk = chunk and self._process(chunk)
         if self._unclaimed is not None:
             raise BlockingIOError
         return chunk
 
-    def _screened(self, chunk: bytes) -> bytes:
-        """What may be passed on now."""
+    def _process(self, chunk: bytes) -> bytes:
+        """Returns the part of `chunk` that the agent may have now, with the key masked."""
         self._has_ended = not chunk or self._body.at_eof()
         must_claim = self._ownership and self._ownership.feed(chunk, self._has_ended)
-        if self._key and (self._kept or self._key in chunk or not chunk.endswith(b"\n")):
-            chunk = self._masked(self._kept + chunk)
+        if self._key and (self._partial_key or self._key in chunk or not chunk.endswith(b"\n")):
+            chunk = self._masked(self._partial_key + chunk)
         if must_claim:
             self._unclaimed, chunk = chunk, b""
         return chunk
 
     def _masked(self, chunk: bytes) -> bytes:
-        key, self._kept = self._key, b""
+        key, self._partial_key = self._key, b""
         chunk = chunk.replace(key, b"*" * len(key))  # Of the same length, so that Content-Length holds.
         if not (self._has_ended or chunk.endswith(b"\n")):
             for at in range(max(len(chunk) - len(key) + 1, 0), len(chunk)):
                 if chunk[at] == key[0] and key.startswith(chunk[at:]):
-                    chunk, self._kept = chunk[:at], chunk[at:]
+                    chunk, self._partial_key = chunk[:at], chunk[at:]
                     break
         return chunk
 
@@ -89,7 +87,7 @@ class KeyMaskingResponse:
         return self._body.is_eof()
 
     def close(self) -> None:
-        self._answer.close()
+        self._response.close()
         if self._ownership and self._ownership.has_unclaimed:
             self._in_background(self._ownership.claim_rest())
             self._ownership = None

@@ -1,9 +1,9 @@
-"""The way to the provider for an agent with a key: all that goes up is checked, and credentials swapped."""
+"""A `Target` for a known agent. Checks each body against the team's limits, and swaps credentials."""
 
 import re
-from collections.abc import Callable, Coroutine
 from typing import Any
 
+from proxy.common.background import Spawn
 from proxy.common.caller import CREDENTIAL_HEADERS, KEY_HEADER
 from proxy.common.errors import ProxyError
 from proxy.dialects.referenced_ids import NOTHING, ReferencedIds
@@ -17,12 +17,10 @@ from proxy.transport.upstream import Target, UpstreamResponse
 
 WITHHELD = b"[agent key withheld by callgate]"
 _ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project", "ChatGPT-Account-Id", "Anthropic-Workspace-Id")
-# With these, a gateway would send a held key elsewhere, or take a request for another.
+# With these, a gateway would send a held key elsewhere, or treat a request as another method.
 _ROUTING_HEADER = re.compile(
     r"(?i)x-portkey-|helicone-target|x-litellm-api|x-forwarded-host|x-(http-)?method"
 )
-
-Background = Callable[[Coroutine[Any, Any, None]], object]
 
 
 class TenantTarget(Target):
@@ -36,7 +34,7 @@ class TenantTarget(Target):
         tenant: Tenant,
         secrets: tuple[str, ...],
         key: ProviderKey | None,
-        in_background: Background,
+        in_background: Spawn,
     ) -> None:
         super().__init__(plain.session, plain.url, plain.proxy, plain.headers)
         self.holds_key = key is not None
@@ -44,11 +42,11 @@ class TenantTarget(Target):
         self._secrets, self._key, self._in_background = secrets, key, in_background
         headers = self.headers
         headers.popall(KEY_HEADER, None)
-        headers.popall("Accept-Encoding", None)  # Answers are read on their way.
-        unfit = [name for secret in secrets for name, value in headers.items() if secret in value]
+        headers.popall("Accept-Encoding", None)  # The proxy has to read the response.
+        dropped = [name for secret in secrets for name, value in headers.items() if secret in value]
         if key:
-            unfit += (*CREDENTIAL_HEADERS, *_ACCOUNT_HEADERS, *filter(_ROUTING_HEADER.match, headers))
-        for name in unfit:
+            dropped += (*CREDENTIAL_HEADERS, *_ACCOUNT_HEADERS, *filter(_ROUTING_HEADER.match, headers))
+        for name in dropped:
             headers.popall(name, None)
 
     @property
@@ -71,27 +69,25 @@ class TenantTarget(Target):
         key = self._key.value
         header = self._key.source.header or self.route.vendor.key_header
         self.headers[header] = f"Bearer {key}" if header.lower() == "authorization" else key
-        options.pop("auto_decompress", None)  # The key is looked for in the answer.
-        answer = self._checked(await super().send(method, body, **options))
-        ownership = recorder_for(method, self.route, referenced, tenant) if tenant.is_isolated else None
-        return KeyMaskingResponse(
-            answer, key, ownership if answer.status < 300 else None, self._in_background
-        )
+        options.pop("auto_decompress", None)  # The key can be masked only in a decoded body.
+        response = self._checked(await super().send(method, body, **options))
+        may_create = tenant.is_isolated and response.status < 300
+        ownership = recorder_for(method, self.route, referenced, tenant) if may_create else None
+        return KeyMaskingResponse(response, key, ownership, self._in_background)
 
     def _referenced_in(self, body: bytes) -> ReferencedIds:
         if (parsed := self.parsed) and not self.tenant.has_model_list and parsed.is_only_text():
             return ReferencedIds(models=[parsed.model])  # Saves a second pass over a long history.
         return self.route.dialect.referenced_ids(body, ", ".join(self.headers.getall("Content-Type", ())))
 
-    def _checked(self, answer: UpstreamResponse) -> UpstreamResponse:
-        if answer.status == 401 and self._key:  # Its text quotes part of the key, and blames the agent's.
-            code, why = "provider_key_refused", "refuses this proxy's key, which its operator must replace"
-        elif self._secrets and 300 <= answer.status < 400 and "Location" in answer.headers:
-            code, why = (
-                "upstream_redirect",
-                "redirects, and the agent's key must not follow. Check the upstream",
-            )
+    def _checked(self, response: UpstreamResponse) -> UpstreamResponse:
+        if response.status == 401 and self._key:  # Its text quotes part of the key, and blames the agent's.
+            code = "provider_key_refused"
+            why = "refuses this proxy's key, which its operator must replace"
+        elif self._secrets and 300 <= response.status < 400 and "Location" in response.headers:
+            code = "upstream_redirect"
+            why = "redirects, and the agent's key must not follow. Check the upstream"
         else:
-            return answer
-        answer.close()
+            return response
+        response.close()
         raise ProxyError(502, code, f"the provider {why}", retry=False)

@@ -1,4 +1,4 @@
-"""What one team may use at the provider: its models and, under a key that the proxy holds, what it made."""
+"""What one team may use at the provider: its allowed models and, under a held key, the objects it created."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -15,9 +15,10 @@ from proxy.store.owners import Owners
 from proxy.transport.routes import Route
 
 FINE_TUNED = "ft:"
-MAX_IDS, MAX_ID = 100_000, 1024
+MAX_IDS = 100_000
+MAX_ID_LENGTH = 1024
 
-# Each of these holds things by id. All that lies below an id belongs to that id's owner.
+# The providers' REST collections. Every path below an id belongs to that id's owner.
 COLLECTION = re.compile(
     r"(?P<name>files|uploads|vector_stores|containers|skills|conversations|responses|fine_tuning/jobs"
     r"|audio/voices|audio/voice_consents|videos/characters|videos/(?:edits|extensions)$|videos)"
@@ -28,7 +29,7 @@ _MODEL_CALLS = re.compile(
     r"|audio/(speech|transcriptions|translations)|images/(generations|edits|variations)"
 )
 _HARMLESS = re.compile(r"|models(/.*)?|health|api/(hello|tags|version|ps)")
-_MAKES_WITH_A_MODEL = ("videos", "fine_tuning/jobs")
+_CREATES_WITH_MODEL = ("videos", "fine_tuning/jobs")
 _DEPLOYMENT = re.compile(r"/(?:deployments|engines)/([^/]+)/")  # Azure's place for the model's name.
 
 
@@ -59,7 +60,7 @@ class Tenant:
 
     async def check_body(self, route: Route, referenced: ReferencedIds) -> None:
         models = referenced.models + _DEPLOYMENT.findall(unquote(route.path))
-        if self.has_model_list and not models and (calls_a_model(route) or route.name in _MAKES_WITH_A_MODEL):
+        if self.has_model_list and not models and (calls_a_model(route) or route.name in _CREATES_WITH_MODEL):
             raise self._model_refusal("a request must name its model")
         if self.has_model_list or FINE_TUNED in "".join(models):
             await self._check_models(models)
@@ -81,34 +82,35 @@ class Tenant:
         return ProxyError(403, "model_not_allowed", f"{why}. The {self._name} may use: {allowed}")
 
     async def _check_ids(self, ids: Collection[str], unless_unowned: Collection[str] = ()) -> None:
-        if foreign := await self._foreign(ids, unless_unowned):
-            # The same answer whether it is another team's or nobody's.
-            name = min(foreign).removeprefix(ITEM)[:200]
+        if forbidden := await self._forbidden_ids(ids, unless_unowned):
+            # The error does not reveal whether the id exists.
+            name = min(forbidden).removeprefix(ITEM)[:200]
             raise ProxyError(404, "not_found", f"the {self._name} has nothing stored under the id {name!r}")
 
-    async def _foreign(self, ids: Collection[str], unless_unowned: Collection[str] = ()) -> set[str]:
+    async def _forbidden_ids(self, ids: Collection[str], unless_unowned: Collection[str] = ()) -> set[str]:
+        """Those of `ids` that this team does not own, and those of `unless_unowned` that another owns."""
         if self._owners is None:
             return set()
-        if (
-            len(ids) + len(unless_unowned) > MAX_IDS
-            or max(map(len, (*ids, *unless_unowned)), default=0) > MAX_ID
-        ):
-            limits = f"{MAX_IDS} ids of up to {MAX_ID} characters"
+        named = (*ids, *unless_unowned)
+        if len(named) > MAX_IDS or max(map(len, named), default=0) > MAX_ID_LENGTH:
+            limits = f"{MAX_IDS} ids of up to {MAX_ID_LENGTH} characters"
             raise ProxyError(400, "invalid_request", f"a request may name at most {limits}")
         owners = await self._owners.of(ids)
-        foreign = [name for name, owner in owners.items() if owner != self._name]
-        # A random id that nobody had when it was first named will hardly be another team's later.
+        forbidden = [name for name, owner in owners.items() if owner != self._name]
+        # A cached miss will do: a random id that had no owner is unlikely to become another team's.
         owners = await self._owners.of(unless_unowned, afresh=False)
         taken = [name for name, owner in owners.items() if owner and owner != self._name]
-        foreign += [name for name in taken if name.startswith(FINE_TUNED) or is_random(name)]  # Not `msg_0`.
-        return {name for name in foreign if not _matches(name.removeprefix(ITEM), self._team.resources)}
+        forbidden += [
+            name for name in taken if name.startswith(FINE_TUNED) or is_random(name)
+        ]  # Not `msg_0`.
+        return {name for name in forbidden if not _matches(name.removeprefix(ITEM), self._team.resources)}
 
     async def hidden(self, route: Route, ids: Collection[str]) -> set[str]:
         """Those of a list's entries that this team is not to see."""
         if route.name != "models":
-            return await self._foreign(ids)
+            return await self._forbidden_ids(ids)
         fine_tuned = [model for model in ids if model.startswith(FINE_TUNED)]
-        return {model for model in ids if not self._allows(model)} | await self._foreign((), fine_tuned)
+        return {model for model in ids if not self._allows(model)} | await self._forbidden_ids((), fine_tuned)
 
     async def claim(self, created: CreatedIds) -> None:
         if self._owners:

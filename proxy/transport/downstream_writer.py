@@ -15,10 +15,10 @@ class DownstreamWriter:
         self._request = request
         self._headers: CIMultiDict[str] = CIMultiDict()
         self._stream: web.StreamResponse | None = None
-        self._chunked: asyncio.Transport | None = None  # Once a response of chunks has started on it.
+        self._chunked_transport: asyncio.Transport | None = None  # Set once a chunked response has started.
         self.queued: list[bytes] = []  # Goes out with the next write, which is due at once.
-        self._quiet = 0.0  # Seconds since the last write.
-        self._ping: asyncio.Task[None] | None = None
+        self._idle_seconds = 0.0  # Seconds since the last write.
+        self._keepalive_task: asyncio.Task[None] | None = None
         self.keepalive: Callable[[], bytes] | None = None  # Set if the response is a stream of events.
 
     @property
@@ -30,7 +30,7 @@ class DownstreamWriter:
         return self._stream is not None or bool(self.queued)
 
     def use(self, headers: CIMultiDict[str]) -> None:
-        """The provider's headers, which a response that has not started takes over."""
+        """Sets the headers that the response will start with."""
         self._headers = headers
 
     async def send(self, data: bytes = b"") -> None:
@@ -38,14 +38,14 @@ class DownstreamWriter:
             self._stream = web.StreamResponse(headers=self._headers)
             await self._stream.prepare(self._request)
             if "Transfer-Encoding" in self._stream.headers:  # Not for HTTP/1.0.
-                self._chunked = self._request.transport
+                self._chunked_transport = self._request.transport
         await self._stream.write(self._dequeue() + data)
 
     def send_now(self, data: bytes) -> bool:
-        """False, with nothing sent, if sending has to be awaited."""
+        """Writes straight to the socket. Returns False, with nothing sent, if `send` must be awaited."""
         if not data:  # An empty chunk would end the response.
             return True
-        transport = self._chunked
+        transport = self._chunked_transport
         if (
             transport is None
             or self.queued
@@ -54,13 +54,13 @@ class DownstreamWriter:
         ):
             return False
         transport.write(b"%x\r\n%b\r\n" % (len(data), data))
-        self._quiet = 0.0
+        self._idle_seconds = 0.0
         return True
 
     def _dequeue(self) -> bytes:
         data = b"".join(self.queued)
         self.queued.clear()
-        self._quiet = 0.0
+        self._idle_seconds = 0.0
         return data
 
     async def flush(self) -> None:
@@ -68,7 +68,8 @@ class DownstreamWriter:
             await self.send()
 
     async def close(self, data: bytes) -> web.StreamResponse:
-        self.keepalive, data = None, self._dequeue() + data
+        self.keepalive = None
+        data = self._dequeue() + data
         if self._stream is None:
             return web.Response(body=data, headers=self._headers)
         await self._stream.write_eof(data)
@@ -82,12 +83,15 @@ class DownstreamWriter:
 
     def tick(self, seconds: float, interval: float) -> None:
         """Called every `seconds`. Sends a no-op event before `interval` has passed in silence."""
-        self._quiet += seconds
-        idle = self._ping is None or self._ping.done()
-        if self.keepalive and idle and (self.queued or self._quiet >= interval):
-            self._ping = asyncio.create_task(self._send_keepalive())
+        self._idle_seconds += seconds
+        is_free = self._keepalive_task is None or self._keepalive_task.done()
+        if self.keepalive and is_free and (self.queued or self._idle_seconds >= interval):
+            self._keepalive_task = asyncio.create_task(self._send_keepalive())
 
     async def _send_keepalive(self) -> None:
-        if self.keepalive and ((data := b"" if self.queued else self.keepalive()) or self.queued):
+        if not self.keepalive:  # The response has ended since `tick`.
+            return
+        data = b"" if self.queued else self.keepalive()
+        if data or self.queued:
             with suppress(ConnectionError):
                 await self.send(data)

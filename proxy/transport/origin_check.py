@@ -1,4 +1,4 @@
-"""Keeps web pages away from the proxy. A page can post to loopback, and can point its own name there."""
+"""Refuses requests from web pages. A page can post to loopback, directly or by DNS rebinding."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -16,10 +16,9 @@ def refuse_web_pages(headers: Mapping[str, str], settings: Settings) -> None:
     origin = headers.get(hdrs.ORIGIN)
     if origin is None:
         from_page = headers.get("Sec-Fetch-Site", "none") != "none"
-    else:  # Desktop programs built on a browser have schemes of their own.
-        from_page = (
-            origin.lower().startswith(("http", "null", "file")) and origin not in settings.allowed_origins
-        )
+    else:  # Desktop programs built on a browser have schemes of their own, which pass.
+        is_web = origin.lower().startswith(("http", "null", "file"))
+        from_page = is_web and origin not in settings.allowed_origins
     if from_page:
         raise ProxyError(
             403, "web_page", "requests from web pages are refused. The setting allowed_origins admits one"

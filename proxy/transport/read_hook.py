@@ -1,4 +1,4 @@
-"""Hears of a provider's bytes as they arrive. Waking a task for each token costs more than reading it."""
+"""Calls back as a provider's bytes arrive. Waking a task for each token costs more than reading the token."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,11 +10,11 @@ class ReadHook(asyncio.Protocol):
 
     def __init__(self, protocol: asyncio.Protocol) -> None:
         self._protocol = protocol
-        self.listener: Callable[[], None] | None = None  # Called when the protocol has had news.
+        self.listener: Callable[[], None] | None = None  # Called after new data, and on disconnect.
 
     @classmethod
     def on(cls, transport: asyncio.BaseTransport) -> "ReadHook":
-        """It stays for as long as the connection does."""
+        """Returns the hook of `transport`, installing one that lasts as long as the connection."""
         protocol = transport.get_protocol()
         if isinstance(protocol, ReadHook):
             return protocol

@@ -21,10 +21,12 @@ else:
     from backports import zstd
 
 MAX_REQUEST_BYTES = 64 << 20  # Also after decompression. Providers stop at 32 to 50 MB.
-DECODING_SECONDS = 2  # Of CPU. A full body takes a fifth of that, and one made of empty frames a minute.
+DECODING_SECONDS = 2  # Of CPU. The largest real body takes 0.4 s, but a body of empty frames takes a minute.
 
 
-class _Hurried(io.BytesIO):
+class _DeadlineReader(io.BytesIO):
+    """Input for a decompressor, which fails once this thread has used DECODING_SECONDS of CPU."""
+
     def __init__(self, data: bytes) -> None:
         super().__init__(data)
         self._deadline = time.thread_time() + DECODING_SECONDS
@@ -36,8 +38,8 @@ class _Hurried(io.BytesIO):
 
 
 _DECODERS: dict[str, Callable[[bytes, int], bytes]] = {
-    "gzip": lambda data, limit: gzip.GzipFile(fileobj=_Hurried(data)).read(limit),
-    "zstd": lambda data, limit: zstd.ZstdFile(_Hurried(data)).read(limit),
+    "gzip": lambda data, limit: gzip.GzipFile(fileobj=_DeadlineReader(data)).read(limit),
+    "zstd": lambda data, limit: zstd.ZstdFile(_DeadlineReader(data)).read(limit),
     "deflate": lambda data, limit: zlib.decompressobj().decompress(data, limit),
     "br": lambda data, limit: brotli.Decompressor().process(data, output_buffer_limit=limit),
 }
@@ -47,65 +49,66 @@ class Bodies:
     """Reads agents' requests, and limits the memory that all open ones take together."""
 
     def __init__(self, settings: Settings) -> None:
-        self._seconds, self._megabytes = settings.agent_timeout, settings.max_open_megabytes
+        self._timeout, self._megabytes = settings.agent_timeout, settings.max_open_megabytes
         self._free = self._megabytes << 20
-        self._taken: dict[int, int] = {}  # By the request's identity.
+        self._reserved: dict[int, int] = {}  # Bytes, by `id(request)`.
 
     async def read(self, request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES) -> bytes:
         if (content := request.content).is_eof() and content.total_bytes <= limit:
-            self._take(request, content.total_bytes)
+            self._reserve(request, content.total_bytes)
             return content.read_nowait()  # Most bodies arrive with their headers, and need no timer.
         try:
-            async with asyncio.timeout(self._seconds):
-                return await read_body(request, limit, partial(self._take, request))
+            async with asyncio.timeout(self._timeout):
+                return await read_body(request, limit, partial(self._reserve, request))
         except TimeoutError:
             message = (
-                f"the request body did not arrive within {self._seconds:g} s (the setting agent_timeout)"
+                f"the request body did not arrive within {self._timeout:g} s (the setting agent_timeout)"
             )
             raise ProxyError(408, "request_timeout", message) from None
 
     async def decode(self, request: web.BaseRequest, body: bytes, encoding: str) -> bytes:
-        plain = await asyncio.to_thread(decoded, body, encoding)
-        self._take(request, len(plain))
+        plain = await asyncio.to_thread(_decompress, body, encoding)
+        self._reserve(request, len(plain))
         return plain
 
     def release(self, request: web.BaseRequest) -> None:
-        self._free += self._taken.pop(id(request), 0)
+        self._free += self._reserved.pop(id(request), 0)
 
-    def _take(self, request: web.BaseRequest, size: int) -> None:
+    def _reserve(self, request: web.BaseRequest, size: int) -> None:
         if size > self._free:
             message = (
                 f"open requests are over the limit of {self._megabytes} MiB (the setting max_open_megabytes)"
             )
             raise ProxyError(503, "overloaded", f"{message}. Try again")
         self._free -= size
-        self._taken[id(request)] = self._taken.get(id(request), 0) + size
+        self._reserved[id(request)] = self._reserved.get(id(request), 0) + size
 
 
 async def read_body(
-    request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES, take: Callable[[int], None] | None = None
+    request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES, reserve: Callable[[int], None] | None = None
 ) -> bytes:
-    """`take` hears the size of each piece, and may refuse it."""
+    """`reserve` is called with the size of each chunk, and may raise to refuse the body."""
     if (request.content_length or 0) > limit:
         raise _too_large(limit)
-    invite_body(request)
+    send_continue(request)
     content, chunks, size = request.content, [], 0
     while not content.at_eof():
         chunks.append(await content.readany())
         size += len(chunks[-1])
         if size > limit:
             raise _too_large(limit)
-        if take:
-            take(len(chunks[-1]))
+        if reserve:
+            reserve(len(chunks[-1]))
     return b"".join(chunks)
 
 
-def invite_body(request: web.BaseRequest) -> None:
+def send_continue(request: web.BaseRequest) -> None:
+    """Answers `Expect: 100-continue`."""
     if "Expect" in request.headers and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
-def decoded(body: bytes, encoding: str) -> bytes:
+def _decompress(body: bytes, encoding: str) -> bytes:
     name = encoding.strip().lower().removeprefix("x-")
     if name == "identity":
         return body

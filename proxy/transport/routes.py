@@ -1,4 +1,4 @@
-"""What each path is for."""
+"""Maps a request's method and path to a `Route`: its dialect, its upstream and how it is handled."""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +29,8 @@ _CLIENT_HEADERS = {istr(d.vendor.client_header): d for d in reversed(DIALECTS) i
 _MOUNT = re.compile(r"/(openai/)?(v1/|v1$)?((deployments|engines)/[^/:]+/)?")  # Azure's, too.
 # A provider might resolve such a path to another route than the one that it seems to name.
 _AMBIGUOUS = re.compile(r"(^|/)\.\.?(/|$)|[\\;?#%\x00-\x1f]")
-_COMPATIBLE = {
+# What a refusal suggests in place of a route that is not judged.
+_ALTERNATIVES = {
     r"^v1/": "a base URL that does not end in /v1",  # Anthropic's SDKs add their own.
     r"generatecontent|^v1beta/|^interactions": "Gemini's OpenAI-compatible /v1beta/openai/chat/completions",
     r"^api/(chat|generate)": "Ollama's /v1/chat/completions",
@@ -60,7 +61,7 @@ class Route(Struct, frozen=True, eq=False):
 
     @property
     def advice(self) -> str:
-        other = next((way for path, way in _COMPATIBLE.items() if re.search(path, self.name.lower())), None)
+        other = next((way for path, way in _ALTERNATIVES.items() if re.search(path, self.name.lower())), None)
         return f" Use {other} instead." if other else ""
 
 
@@ -68,7 +69,7 @@ class Router:
     def __init__(self, settings: Settings) -> None:
         prefixes = {entry.prefix.strip("/") for entry in settings.upstreams if entry.prefix}
         self._prefixes = sorted(prefixes, key=len, reverse=True)
-        self._passed = [f"/{glob.lstrip('/')}" for glob in settings.pass_routes]
+        self._pass_routes = [f"/{glob.lstrip('/')}" for glob in settings.pass_routes]
         self._cached = lru_cache(maxsize=1024)(self._find)
 
     def find(self, method: str, target: str, headers: Mapping[str, str]) -> Route:
@@ -77,23 +78,26 @@ class Router:
                 return self._cached(method, target, dialect)
         return self._cached(method, target, DIALECTS[0])
 
-    def _find(self, method: str, target: str, assumed: Dialect) -> Route:
+    def _find(self, method: str, target: str, default_dialect: Dialect) -> Route:
         full_path, _, query = target.partition("?")
         prefix = next((p for p in self._prefixes if f"{full_path}/".startswith(f"/{p}/")), "")
         path = re.sub("/{2,}", "/", full_path[len(prefix) + 1 :] if prefix else full_path)
-        plain = unquote(path)
-        name = plain[mount.end() :].strip("/") if (mount := _MOUNT.match(plain)) else plain
+        unescaped = unquote(path)
+        mount = _MOUNT.match(unescaped)
+        name = unescaped[mount.end() :].strip("/") if mount else unescaped
         kind, dialect = _endpoint(method, name)
         is_refusable = kind in (RouteKind.UNJUDGED, RouteKind.UNKNOWN)
-        if _AMBIGUOUS.search(plain) or not target.startswith("/"):
+        if _AMBIGUOUS.search(unescaped) or not target.startswith("/"):
             kind = RouteKind.MALFORMED
-        elif is_refusable and self._is_let_through(plain, f"/{name}", f"/v1/{name}"):
+        elif is_refusable and self._in_pass_routes(unescaped, f"/{name}", f"/v1/{name}"):
             kind = RouteKind.PASSED
-        api = dialect.name if dialect else assumed.vendor.name
-        return Route(kind, dialect or assumed, api, name, prefix, re.sub("^/v1(?=/|$)", "", path), query)
+        api = dialect.name if dialect else default_dialect.vendor.name
+        return Route(
+            kind, dialect or default_dialect, api, name, prefix, re.sub("^/v1(?=/|$)", "", path), query
+        )
 
-    def _is_let_through(self, *spellings: str) -> bool:
-        return any(fnmatchcase(path, glob) for glob in self._passed for path in spellings)
+    def _in_pass_routes(self, *spellings: str) -> bool:
+        return any(fnmatchcase(path, glob) for glob in self._pass_routes for path in spellings)
 
 
 def _endpoint(method: str, name: str) -> tuple[RouteKind, Dialect | None]:

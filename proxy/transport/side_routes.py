@@ -1,4 +1,4 @@
-"""Routes that callgate has no entry for. A list always lags the vendors, so the request itself decides."""
+"""Finds tool calls on routes that no dialect lists. A list lags the vendors, so the body is inspected too."""
 
 import re
 from typing import Any
@@ -27,7 +27,7 @@ def delivers_calls(method: str, name: str) -> bool:
 
 
 def is_upload(content_type: str) -> bool:
-    """Such a body streams through unread."""
+    """An upload streams through unread."""
     return bool(_UPLOAD.match(content_type.lower()))
 
 

@@ -12,17 +12,17 @@ logger = logging.getLogger("callgate")
 
 
 def server_context(settings: Settings) -> ssl.SSLContext | None:
-    return _Certificate(settings.tls).first if settings.tls else None
+    return _Certificate(settings.tls).initial if settings.tls else None
 
 
 class _Certificate:
     def __init__(self, files: TlsSettings) -> None:
         self._files = files
-        self._loaded = self._stamp()
-        self.first = self._current = self._load()
-        self.first.sni_callback = self._on_handshake  # OpenSSL calls it also when the client names no host.
+        self._loaded_times = self._modification_times()
+        self.initial = self._current = self._load()
+        self.initial.sni_callback = self._on_handshake  # OpenSSL calls it also when the client names no host.
 
-    def _stamp(self) -> list[int]:
+    def _modification_times(self) -> list[int]:
         paths = self._files.certificate, self._files.key
         return [os.stat(path).st_mtime_ns if os.path.exists(path) else 0 for path in paths]
 
@@ -40,8 +40,8 @@ class _Certificate:
     def _on_handshake(
         self, connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _context: object
     ) -> None:
-        if (stamp := self._stamp()) != self._loaded:
-            self._loaded = stamp
+        if (times := self._modification_times()) != self._loaded_times:
+            self._loaded_times = times
             try:
                 self._current = self._load()
             except StartupError as error:

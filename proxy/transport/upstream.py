@@ -23,7 +23,7 @@ from proxy.transport.read_hook import ReadHook
 from proxy.transport.routes import Route
 
 MAX_HEADER_BYTES = 64 << 10  # Tokens with many groups, and Codex's metadata, pass aiohttp's 8 KiB.
-VIA = f"1.1 callgate-{secrets.token_hex(4)}"  # Lets this process know a request that it sent itself.
+VIA = f"1.1 callgate-{secrets.token_hex(4)}"  # Lets this process detect a loop back to itself.
 
 # OpenSSL reads SSL_CERT_FILE by itself.
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
@@ -38,9 +38,10 @@ _NOT_FOR_PROVIDERS = _HOP_BY_HOP | {SUBJECT_HEADER, GROUPS_HEADER}
 
 
 def end_to_end(headers: Mapping[str, str], dropped: frozenset[str] = _HOP_BY_HOP) -> CIMultiDict[str]:
+    """A copy of `headers` without the hop-by-hop ones."""
     kept = CIMultiDict(headers)
-    if (named := kept.get(hdrs.CONNECTION, "keep-alive")) != "keep-alive":
-        dropped = dropped.union(named.replace(",", " ").split())
+    if (listed := kept.get(hdrs.CONNECTION, "keep-alive")) != "keep-alive":
+        dropped = dropped.union(listed.replace(",", " ").split())
     for name in kept.keys() & dropped:
         kept.popall(name, None)
     return kept
@@ -54,7 +55,7 @@ class Body(Protocol):
 
 
 class UpstreamResponse(Protocol):
-    """What is used of aiohttp's response."""
+    """The part of aiohttp's `ClientResponse` that the proxy uses, so that `tenancy` can wrap it."""
 
     @property
     def status(self) -> int: ...
@@ -69,7 +70,7 @@ class UpstreamResponse(Protocol):
 
 class UpstreamSelection(NamedTuple):
     url: str | None  # None is the API's own vendor.
-    names: tuple[str, ...]  # Under which a provider key may be given for it, the closest first.
+    names: tuple[str, ...]  # The names to look for in `provider_keys`, most specific first.
 
 
 class Target:
@@ -109,13 +110,11 @@ class Target:
         return self._response
 
     def read_hook(self) -> ReadHook | None:
-        """On the connection of the last answer, unless that has ended."""
+        """The hook on the latest response's connection, or None if that connection is released or closed."""
         connection = self._response and self._response.connection
-        return (
-            ReadHook.on(connection.transport)
-            if connection and not connection.closed and connection.transport
-            else None
-        )
+        if connection and not connection.closed and connection.transport:
+            return ReadHook.on(connection.transport)
+        return None
 
     def notice_broken_framing(self) -> None:
         """aiohttp hangs up on a malformed chunk, but leaves the body's reader waiting."""
@@ -143,14 +142,15 @@ class Upstreams:
     def target(self, route: Route, headers: Mapping[str, str], *, own_login: bool = True) -> Target:
         outgoing = end_to_end(headers, _NOT_FOR_PROVIDERS)
         outgoing.add(hdrs.VIA, VIA)
-        assumed = route.vendor.base_url
-        for header, login_url in route.vendor.login_urls if own_login else ():
-            assumed = login_url if header in headers else assumed
-        url, proxy = self._locate(route, assumed)
+        default_url = route.vendor.base_url
+        for header, login_url in route.vendor.login_urls:
+            if own_login and header in headers:  # A subscription login has a host of its own.
+                default_url = login_url
+        url, proxy = self._locate(route, default_url)
         return Target(self.session, url, proxy, outgoing)
 
     def check_credentials(self, route: Route, target: Target, *, has_body: bool) -> None:
-        """With no upstream named, the vendor is a guess. Only its own credential shows that it is right."""
+        """With no upstream named the vendor is a guess, so only a credential of that vendor is sent."""
         if self.selection(route).url:
             return
         sent = credential_in(target.headers).split()
@@ -180,8 +180,8 @@ class Upstreams:
         shared = self._settings.upstream or by_api.get(None)
         return UpstreamSelection(shared, (vendor, SHARED) if shared else (vendor,))
 
-    def _locate_uncached(self, route: Route, assumed: str) -> tuple[URL, str | None]:
-        base, _, base_query = str(URL(self.selection(route).url or assumed)).partition("?")
+    def _locate_uncached(self, route: Route, default_url: str) -> tuple[URL, str | None]:
+        base, _, base_query = str(URL(self.selection(route).url or default_url)).partition("?")
         base = base.rstrip("/")
         if route.path.startswith("/api/"):  # Ollama's own routes lie beside its /v1.
             base = base.removesuffix("/v1")
@@ -200,14 +200,17 @@ class Upstreams:
 
 
 def _tls(settings: Settings) -> ssl.SSLContext | bool:
-    named = {os.environ.get(name) for name in _CA_VARIABLES} - {os.environ.get("SSL_CERT_FILE")}
-    bundles = sorted(filter(None, {settings.ca_bundle, *named}))
+    listed = {os.environ.get(name) for name in _CA_VARIABLES} - {os.environ.get("SSL_CERT_FILE")}
+    bundles = sorted(filter(None, {settings.ca_bundle, *listed}))
     if not bundles:
         return True
     context = ssl.create_default_context()
     for bundle in bundles:
         try:
-            context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
+            if os.path.isdir(bundle):
+                context.load_verify_locations(capath=bundle)
+            else:
+                context.load_verify_locations(cafile=bundle)
         except OSError as error:
             raise StartupError(f"the CA bundle {bundle} cannot be read: {error}") from None
     return context

@@ -1,4 +1,4 @@
-"""The provider's side of an exchange: sends a round's request, and reads the answer."""
+"""The provider's side of an exchange: sends a round's request, and reads the response."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -18,12 +18,12 @@ from proxy.transport.upstream import Target, UpstreamResponse, end_to_end
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 64 << 20  # Of a reply that is not streamed.
-LARGE_READ = 64 << 10  # After one, other streams get a turn: a compressed body never has to wait for more.
-BULK_READ = 8 << 10  # After one, aiohttp may hold more that no further arrival would announce.
+LARGE_READ = 64 << 10  # Bytes. Yield after a read this large: a compressed body may never block.
+BULK_READ = 8 << 10  # Bytes. After a read this large aiohttp may hold more, which no callback would announce.
 LINGER_SECONDS = 1  # For the end of a body after its end marker, which keeps the connection usable.
 
-_DECODED = ("", "identity", "gzip", "deflate", "br", "zstd")  # By aiohttp.
-_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError)
+_DECODED_ENCODINGS = ("", "identity", "gzip", "deflate", "br", "zstd")  # By aiohttp.
+_CONNECTION_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 _LOST_LEDGER = (
     " [callgate: if a call was denied earlier in this session, the ledger entry that these thinking blocks"
     " depend on is gone. Run callgate on the store that it had then, remove the thinking blocks from the"
@@ -64,7 +64,7 @@ def refuse_upgrade(response: UpstreamResponse) -> None:
 
 
 def headers_of(response: UpstreamResponse) -> CIMultiDict[str]:
-    """Without those that aiohttp reads but will not write."""
+    """The end-to-end headers, without any value that aiohttp would refuse to write."""
     headers = end_to_end(response.headers)
     if "".join(headers.values()).isprintable():
         return headers
@@ -75,7 +75,7 @@ def headers_of(response: UpstreamResponse) -> CIMultiDict[str]:
 async def idle_timeout(seconds: float) -> AsyncIterator[Callable[[bool], None]]:
     """For routes outside the denial loop, which has its own clock.
 
-    Yields a switch: True starts the wait anew, and False stops it while the agent is the slow one.
+    Yields `set_waiting`: True restarts the timer, and False pauses it while the proxy waits for the agent.
     """
 
     def set_waiting(is_waiting: bool) -> None:
@@ -98,20 +98,20 @@ class UpstreamReader:
     def __init__(self, target: Target, body: bytes, *, method: str = "POST") -> None:
         self._target, self._body, self._method = target, body, method
         self._response: UpstreamResponse | None = None
-        self._task: asyncio.Task[object] | None = None  # The one that reads the round.
+        self._task: asyncio.Task[object] | None = None  # Reads the round, and is cancelled on a timeout.
         self._is_waiting = False  # For the provider, rather than for a processor or the agent.
-        self._silent = 0.0  # Seconds spent waiting since the provider was last heard.
+        self._idle_seconds = 0.0  # Seconds spent waiting since the provider was last heard.
         self._timed_out = self._is_bulk = False
-        self._read_available: Callable[[], None] | None = None  # At the body, while it is tapped.
-        self.broke = False
+        self._read_available: Callable[[], None] | None = None  # The `ReadHook` listener, while one is set.
+        self.broke = False  # The response cannot be read to its end.
 
     async def ask(self, body: bytes | None = None, *, redirects_pass: bool = False) -> bytes:
-        """Sends `body`, or else the agent's own bytes. Returns the answer's first bytes past blanks."""
+        """Sends `body`, or else the agent's own bytes. Returns the response's first non-blank chunk."""
         if self._response:
             self.close()
         if body is not None:
             self._target.headers.popall("Content-Encoding", None)
-        self._task, self._is_waiting, self._silent = asyncio.current_task(), True, 0.0
+        self._task, self._is_waiting, self._idle_seconds = asyncio.current_task(), True, 0.0
         try:
             self._response = response = await self._target.send(
                 self._method, self._body if body is None else body
@@ -126,7 +126,7 @@ class UpstreamReader:
                 f"the provider redirects to {where}, where calls would go unjudged. Make that the upstream"
             )
             raise ProxyError(502, "upstream_redirect", message, retry=False)
-        if (encoding := response.headers.get(hdrs.CONTENT_ENCODING, "")).lower() not in _DECODED:
+        if (encoding := response.headers.get(hdrs.CONTENT_ENCODING, "")).lower() not in _DECODED_ENCODINGS:
             raise unreadable(f"its Content-Encoding is {encoding!r}")
         if response.status >= 300:
             raise ProviderRefusal(response.status, self.headers(), await self.read_rest(b""))
@@ -143,12 +143,12 @@ class UpstreamReader:
         return headers
 
     async def read(self) -> bytes:
-        """The next bytes of the answer, or none at its end."""
+        """The next chunk of the response, or empty bytes at its end."""
         assert self._response
         self._is_waiting = True
         try:
             chunk = await self._response.content.readany()
-        except _BROKEN as error:
+        except _CONNECTION_ERRORS as error:
             self.broke = True
             raise ProxyError(
                 502, "upstream_broke", f"the provider's reply broke off: {type(error).__name__}"
@@ -158,22 +158,22 @@ class UpstreamReader:
             raise
         finally:
             self._is_waiting = False
-        self._silent, self._is_bulk = 0.0, len(chunk) >= BULK_READ
+        self._idle_seconds, self._is_bulk = 0.0, len(chunk) >= BULK_READ
         if len(chunk) >= LARGE_READ:
             await asyncio.sleep(0)
         return chunk
 
-    async def follow(self, take: Callable[[bytes], T | None]) -> T:
-        """Gives each read to `take`, and at the end no bytes, until that returns something."""
+    async def follow(self, on_read: Callable[[bytes], T | None]) -> T:
+        """Calls `on_read` with each chunk (empty at the end). Returns its first result that is not None."""
         while True:
             read_hook = None if self._is_bulk else self._target.read_hook()
-            if read_hook and (taken := await self._follow_on(read_hook, take)) is not None:
-                return taken
-            if (taken := take(await self.read())) is not None:
-                return taken
+            if read_hook and (result := await self._follow_with_hook(read_hook, on_read)) is not None:
+                return result
+            if (result := on_read(await self.read())) is not None:
+                return result
 
-    async def _follow_on(self, read_hook: ReadHook, take: Callable[[bytes], T | None]) -> T | None:
-        """Reads while this task sleeps. None leaves the next read to `read`, as at the end or a fault."""
+    async def _follow_with_hook(self, read_hook: ReadHook, on_read: Callable[[bytes], T | None]) -> T | None:
+        """Reads in the connection's callback. Returns None if `read` must take over, as at EOF."""
         assert self._response
         body = self._response.content
         outcome: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
@@ -181,18 +181,18 @@ class UpstreamReader:
         def read_available() -> None:
             if outcome.done():
                 return
-            chunk = taken = None
+            chunk = result = None
             try:
                 if chunk := body.read_nowait():
-                    self._silent, self._is_bulk = 0.0, len(chunk) >= BULK_READ
-                    taken = take(chunk)
+                    self._idle_seconds, self._is_bulk = 0.0, len(chunk) >= BULK_READ
+                    result = on_read(chunk)
             except Exception as error:  # noqa: BLE001 - the task raises it
-                is_left_to_read = chunk is None and isinstance(error, (*_BROKEN, BlockingIOError))
+                is_left_to_read = chunk is None and isinstance(error, (*_CONNECTION_ERRORS, BlockingIOError))
                 if not is_left_to_read:
                     outcome.set_exception(error)
                     return
-            if chunk is None or taken is not None or self._is_bulk or body.is_eof():
-                outcome.set_result(taken)
+            if chunk is None or result is not None or self._is_bulk or body.is_eof():
+                outcome.set_result(result)
 
         read_hook.listener = self._read_available = read_available
         self._is_waiting = True
@@ -224,22 +224,22 @@ class UpstreamReader:
         """Called every `seconds`. aiohttp's own read timeout would set a timer on every read."""
         if not self._is_waiting:
             return
-        if self._silent:
+        if self._idle_seconds:
             self._target.notice_broken_framing()
             if self._read_available:
                 self._read_available()
-        self._silent += seconds
-        if self._silent > timeout and self._task and not self._timed_out:
+        self._idle_seconds += seconds
+        if self._idle_seconds > timeout and self._task and not self._timed_out:
             self._timed_out = True
             self._task.cancel()
 
     def _raise_if_timed_out(self) -> None:
         if self._timed_out and self._task and not self._task.uncancel():
             self.broke = True
-            raise _timed_out(self._silent) from None
+            raise _timed_out(self._idle_seconds) from None
 
     def done(self) -> None:
-        """The round has been read to its end marker."""
+        """Call at a round's end marker. Lets the body finish, so that the connection can be reused."""
         response, self._response, self._task = self._response, None, None
         if response and not response.content.is_eof():
             asyncio.get_running_loop().call_later(LINGER_SECONDS, response.close)
