@@ -8,14 +8,17 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import is_
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
+from policy.actions import unknowns
 from policy.actions.budget import MAX_COMBINATIONS, MAX_VALUES, Budget
+from policy.actions.code.values import unknown
+from policy.actions.step import Step
 
 T = TypeVar("T")
 State = TypeVar("State")
 
-_COMPARED_PER_UNIT = 8  # Values, each of which is looked for among the others.
+_COMPARED_PER_UNIT = 8  # Values that `distinct` compares for one unit of the budget.
 
 
 class OneOf(Generic[T]):
@@ -30,11 +33,12 @@ class ChoiceNeeded(Exception):
 
 
 def distinct(values: Iterable[T | OneOf[T]]) -> list[T]:
-    """Past the limit, the first and the last ones."""
+    """Each value once. Past `MAX_VALUES`, `unknowns.UNJUDGED` replaces those in the middle."""
     found: list[T] = []
     for value in values:
         found += [each for each in possible(value) if not _is_among(each, found)]
-        del found[MAX_VALUES // 2 : -MAX_VALUES // 2]
+        if len(found) > MAX_VALUES:
+            found[MAX_VALUES // 2 : -MAX_VALUES // 2] = [cast(T, unknowns.UNJUDGED)]
     return found
 
 
@@ -52,38 +56,58 @@ def possible(value: T | OneOf[T]) -> list[T]:
 
 
 class _Runs:
-    """The runs of one command. Those that differ from the first in only one choice come first."""
+    """The runs of one command, one for each combination of values.
+
+    Runs that differ from the first in a single choice come first. If a limit leaves combinations out, a
+    last run stands for them, in which every choice is `unknowns.UNJUDGED`.
+    """
 
     def __init__(self, outer: "_Runs | None") -> None:
-        self._inherited: dict[OneOf[Any], Any] = outer.held if outer else {}
-        self.held: dict[OneOf[Any], Any] = self._inherited.copy()  # A variable has one value in a run.
-        self._given: tuple[int, ...] = ()  # For each choice, how far back from the latest value to go.
-        self._sizes: list[int] = []
+        self._inherited: dict[OneOf[Any], Any] = outer.chosen if outer else {}
+        self.chosen: dict[OneOf[Any], Any] = self._inherited.copy()  # A variable has one value in a run.
+        self.read_unjudged = False
+        self._offsets: tuple[int, ...] = ()  # For each choice, how far back from the latest value to go.
+        self._sizes: list[int] = []  # The number of values of each choice that this run has met.
         self._pending: deque[tuple[int, ...]] = deque()
         self._planned = 1
-        self._is_in_repeat: bool = outer is not None and (outer._is_in_repeat or bool(outer._given))
+        self._is_in_repeat: bool = outer is not None and (outer._is_in_repeat or bool(outer._offsets))
+        self._has_skipped = False
+        self._stands_for_skipped: bool = outer is not None and outer._stands_for_skipped
 
     def pick(self, values: Sequence[T]) -> T:
+        if self._stands_for_skipped:
+            return cast(T, unknowns.UNJUDGED)
         at = len(self._sizes)
         self._sizes.append(len(values))
-        return values[-1 - (self._given[at] % len(values) if at < len(self._given) else 0)]
+        offset = self._offsets[at] % len(values) if at < len(self._offsets) else 0
+        return values[-1 - offset]
 
     def advance(self, *, combines: bool) -> bool:
-        """Unless it `combines`, only one choice varies at a time, also among nested commands."""
-        if self._is_in_repeat and not combines:
+        """Starts the next run, if any. Unless `combines`, one choice varies at a time, nested ones too."""
+        if self._stands_for_skipped:
             return False
-        given = self._given
-        for size in self._sizes[len(given) :] if combines or not given else ():
-            others = range(1, size)[: MAX_COMBINATIONS - self._planned]
-            if not others:
-                break
-            self._planned += len(others)
-            self._pending += [(*given, other) for other in others]
-            given += (0,)
-        if not self._pending:
+        may_vary = combines or not (self._offsets or self._is_in_repeat)
+        self._plan(MAX_COMBINATIONS if may_vary else self._planned)
+        if self._pending and (combines or not self._is_in_repeat):
+            self._offsets = self._pending.popleft()
+        elif self._pending or self._has_skipped:
+            self._stands_for_skipped = True
+        else:
             return False
-        self._given, self._sizes, self.held = self._pending.popleft(), [], self._inherited.copy()
+        self._sizes, self.chosen = [], self._inherited.copy()
         return True
+
+    def _plan(self, limit: int) -> None:
+        """Queues a run for each other value of the choices that the current run was the first to meet."""
+        offsets = self._offsets
+        for size in self._sizes[len(offsets) :]:
+            others = range(1, size)[: limit - self._planned]
+            self._planned += len(others)
+            self._pending += [(*offsets, other) for other in others]
+            if len(others) < size - 1:
+                self._has_skipped = True
+                return
+            offsets += (0,)
 
 
 class Choices:
@@ -91,9 +115,10 @@ class Choices:
 
     in_use = False
     runs: _Runs | None = None  # Of the innermost command.
+    _any_unjudged = False  # Until such a text has been read, no list can hold one.
 
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+    def __init__(self, budget: Budget, steps: list[Step]) -> None:
+        self._budget, self._steps = budget, steps
 
     def one_of(self, values: Iterable[T | OneOf[T]]) -> T | OneOf[T]:
         given = [each for value in values for each in possible(value)]
@@ -107,16 +132,33 @@ class Choices:
     def pick(self, values: Iterable[T]) -> T:
         """One of the values. The command will be followed again with the others."""
         found = distinct(values)
-        return found[0] if len(found) == 1 else self._current().pick(found)
+        return self.read(found[0] if len(found) == 1 else OneOf(found))
 
     def read(self, value: T | OneOf[T]) -> T:
-        if not isinstance(value, OneOf):
-            return value
-        runs = self._current()
-        if value not in runs.held:
-            runs.held[value] = runs.pick(value.values)
-        held: T = runs.held[value]
-        return held
+        """The value for the current run."""
+        if isinstance(value, OneOf):
+            runs = self._current()
+            if value not in runs.chosen:
+                runs.chosen[value] = runs.pick(value.values)
+            value = cast(T, runs.chosen[value])
+        if self.runs and self._is_unjudged(value):
+            self.runs.read_unjudged = self._any_unjudged = True
+        return value
+
+    def _is_unjudged(self, value: Any) -> bool:
+        if isinstance(value, str):
+            return unknowns.UNJUDGED_ORIGIN in value
+        return self._any_unjudged and unknowns.UNJUDGED_ORIGIN in unknown(value)
+
+    def run_once(self, run: Callable[..., T], *arguments: Any) -> T:
+        """Flags the steps of a run that read an unjudged value, as other unknown arguments are allowed."""
+        runs, first = self._current(), len(self._steps)
+        runs.read_unjudged = False
+        result = run(*arguments)
+        if runs.read_unjudged:
+            for step in self._steps[first:]:
+                step.add_trait("runs-hidden")
+        return result
 
     def _current(self) -> _Runs:
         if self.runs is None:
@@ -148,10 +190,10 @@ class Branching(ABC, Generic[State]):
 
     @abstractmethod
     def restore(self, *states: State) -> None:
-        """Goes on from any one of the states."""
+        """Continues from the merge of the states."""
 
     def also(self, *states: State) -> None:
-        """Goes on from here, or from any one of the states."""
+        """Merges the states into the current state."""
         if states:
             self.restore(*states, self.save())
 
@@ -162,12 +204,12 @@ class Branching(ABC, Generic[State]):
             return [run(*arguments)]
         outer, start = choices.runs, self.save()
         choices.runs = runs = _Runs(outer)
-        results, ends = [run(*arguments)], []
+        results, ends = [choices.run_once(run, *arguments)], []
         while runs.advance(combines=self.budget.has_plenty):
             ends.append(self.save())
             self.restore(start)
             with self.budget.repeating():
-                results.append(run(*arguments))
+                results.append(choices.run_once(run, *arguments))
         choices.runs = outer
         self.also(*ends)
         return results
@@ -182,12 +224,12 @@ class Branching(ABC, Generic[State]):
         self.restore(*ends or [start])
         return results
 
-    def repeat(self, turn: Callable[[], T]) -> list[T]:
-        """A loop with any number of turns. A second one sees what the first has changed."""
-        start, results = self.save(), [turn()]
+    def repeat(self, iteration: Callable[[], T]) -> list[T]:
+        """A loop with any number of iterations. A second one sees what the first has changed."""
+        start, results = self.save(), [iteration()]
         if (after := self.save()) != start:
             if self.budget.has_plenty:
                 with self.budget.repeating():
-                    results.append(turn())
+                    results.append(iteration())
             self.also(start, after)
         return results

@@ -32,7 +32,7 @@ class Trace:
         self.site = site
         self.budget = Budget(deadline)
         self.steps: list[Step] = []
-        self.choices = Choices(self.budget)
+        self.choices = Choices(self.budget, self.steps)
         self.files: dict[str, Text] = {}  # What this call has written so far.
         self.running: list[str] = []  # The script files being followed, outermost first.
         self._earlier = earlier

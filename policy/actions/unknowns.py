@@ -14,6 +14,8 @@ COMPUTED = "‹computed›"  # Text that a filter or a script rewrote.
 DOWNLOADED = "‹downloaded›"
 DECODED = "‹decoded›"  # Followed by the decoded text, when that is known.
 SHELL = "‹shell›"  # The output of a shell that waits for commands.
+UNJUDGED_ORIGIN = "‹unjudged›"
+UNJUDGED = OUTPUT + UNJUDGED_ORIGIN  # Stands for the values that a limit on branches left out.
 VARIABLE = "‹var:"
 FILE = "‹file:"
 PROCESS = "‹process:"
@@ -21,7 +23,7 @@ PROCESS = "‹process:"
 ANY = re.compile("‹[^‹›]*+›")
 FILES = re.compile(r"‹file:(\d{1,9})›")
 VARIABLES = re.compile(r"‹var:(\w++)›")
-_ORIGINS = re.compile(r"‹(?:downloaded|decoded|shell|file:\d++|process:[^‹›]*+)›")
+_ORIGINS = re.compile(r"‹(?:downloaded|decoded|shell|unjudged|file:\d++|process:[^‹›]*+)›")
 _MAX_SEARCH = 200  # Characters of a search that its mark keeps.
 
 

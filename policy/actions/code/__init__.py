@@ -64,11 +64,10 @@ def run_file(shell: "Shell", step: Step, language: str, path: str, code: str) ->
 def _note_origin(step: Step, code: str) -> None:
     """Only code that is wholly from elsewhere counts: a downloaded version number in a command does not."""
     is_unknown = unknowns.are_all(code)
+    is_hidden = (unknowns.VARIABLE in code or unknowns.COMPUTED in code) and unknowns.FILE not in code
     if code.lstrip().startswith(unknowns.DECODED) or (is_unknown and unknowns.DECODED in code):
         step.add_trait("runs-decoded")
     elif is_unknown and unknowns.DOWNLOADED in code:
         step.add_trait("runs-download")
-    elif (
-        is_unknown and (unknowns.VARIABLE in code or unknowns.COMPUTED in code) and unknowns.FILE not in code
-    ):
+    elif (is_unknown and is_hidden) or unknowns.UNJUDGED_ORIGIN in code:
         step.add_trait("runs-hidden")

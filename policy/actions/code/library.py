@@ -66,6 +66,8 @@ class Library:
     def call(self, receiver: Value, name: str, arguments: list[Value], options: Options) -> Value:
         """Calls `receiver.name`, or with no name the receiver itself."""
         self.trace.budget.spend(2)
+        if not name:
+            self.flag_if_unjudged(receiver)
         if isinstance(function := self.attribute(receiver, name) if name else receiver, Name):
             dotted = function.dotted.removesuffix("Sync")
             if effect := FUNCTIONS.get(dotted):
@@ -90,6 +92,11 @@ class Library:
 
     def exposed(self, value: Value) -> Value:
         return self.trace.mark_of(self.step, ENVIRONMENT) if value in _ENVIRONMENTS else value
+
+    def flag_if_unjudged(self, value: Value) -> None:
+        """For a function or a query that a limit on branches left out. Neither makes a step of its own."""
+        if isinstance(value, str) and unknowns.UNJUDGED_ORIGIN in value:
+            self.step.add_trait("runs-hidden")
 
     def new_step(self, *traits: str) -> Step:
         return self.trace.step(self.name.lower(), *traits)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from policy.actions import unknowns
 from policy.actions.branches import Branching, OneOf, are_same, distinct, merged
-from policy.actions.budget import MAX_VALUES, MERGED_PER_UNIT, SAVED_PER_UNIT
+from policy.actions.budget import MERGED_PER_UNIT, SAVED_PER_UNIT
 from policy.actions.code.library import Library
 from policy.actions.code.values import Value, unknown
 from policy.actions.shell import control
@@ -73,8 +73,6 @@ class Scope(Branching[State]):
 
 def _telling(values: list[Value]) -> list[Value]:
     """Values that name nothing count as one, or each counter and flag would repeat the code that reads it."""
-    if len(values) == MAX_VALUES:  # Some may have been dropped.
-        values = [unknowns.OUTPUT, *values]
     vague = [value for value in values if _is_vague(value)]
     if len(vague) < 2:
         return values

@@ -101,8 +101,8 @@ def test_harm_in_any_branch_is_stopped(call):
         'D=; if [[ -z $D ]]; then D=build; fi; rm -rf "$D"/*',
         'D=; a && D=build; if [ -n "$D" ]; then rm -rf "$D"/*; fi',
         "a && cd sub; R=$(pwd); rm -rf $R/build",
-        "O=x;" + "".join(f'a && O="$O -{n}";' for n in range(60)) + "make $O;" * 50,
-        "".join(f"a && V{n}=x;" for n in range(60)) + "make" + "".join(f" $V{n}" for n in range(60)),
+        "O=x;" + "".join(f'a && O="$O -{n}";' for n in range(5)) + "make $O;" * 50,
+        "".join(f"a && V{n}=x;" for n in range(7)) + "make" + "".join(f" $V{n}" for n in range(7)),
         python("d = '/'\nif x: d = 'a'\nelse: d = 'b'\nshutil.rmtree(d)"),
         python("def f():\n d = 'a'\n if x:\n  d = '/'\n  return\n shutil.rmtree(d)"),
         python("d = os.environ.get('D') or 'build'\nos.system(f'rm -rf {d}/*')"),
@@ -157,3 +157,54 @@ def test_every_value_that_bash_prints_is_seen():
         done = subprocess.run(["bash", "-c", runs], capture_output=True, text=True)
         assert not done.stderr
         assert set(done.stdout.split()) <= set(gathered(script, "words")), script
+
+
+def shell_values(count, use):
+    arms = "".join(f"{n}) D={'/' if n == count // 2 else f'out{n}'} ;; " for n in range(count))
+    return f"case $1 in {arms} esac; {use}"
+
+
+def python_values(count, use):
+    arms = "".join(f"if x == {n}: d = '{'/' if n == count // 2 else f'out{n}'}'\n" for n in range(count))
+    return python(f"d = 'out'\n{arms}{use}")
+
+
+def shell_combinations(count, use):
+    """The joined value is the workspace only if every branch is skipped, which is the last combination tried."""
+    branches = "".join(f"V{n}=; t && V{n}=v{n}; " for n in range(count))
+    return branches + use.replace("ALL", "/home/dev/project/" + "".join(f"${{V{n}}}" for n in range(count)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        shell_values(40, 'rm -rf "$D"'),
+        shell_values(40, 'E=$D; rm -rf "$E"'),
+        shell_values(40, "echo $D | xargs rm -rf"),
+        shell_values(40, "cd $D; rm -rf *"),
+        python_values(40, "shutil.rmtree(d)"),
+        python_values(40, "import subprocess\nwords = ['rm', '-rf', d]\nsubprocess.run(words)"),
+        node(
+            "let d = 'a';" + "".join(f"if (x) d = '{'/' if n == 20 else n}';" for n in range(40)) + "wipe(d)"
+        ),
+        "O=x;" + "".join(f'a && O="$O -{n}";' for n in range(60)) + "make $O;" * 50,
+        "".join(f"a && V{n}=x;" for n in range(60)) + "make" + "".join(f" $V{n}" for n in range(60)),
+        python_values(40, "cursor.execute(d)"),
+        python("f = shutil.rmtree\n" + "".join(f"if x: f = os.f{n}\n" for n in range(40)) + "f('a')"),
+        shell_combinations(9, "rm -rf ALL"),
+        shell_combinations(9, "D=ALL; rm -rf $D"),
+        "ls;" * 2000 + shell_combinations(2, "rm -rf ALL"),
+    ],
+    ids=lambda call: str(call)[-40:],
+)
+def test_a_command_asks_if_a_limit_left_some_of_its_values_unjudged(call):
+    assert rule_for(call) == "execution.hidden"
+
+
+def test_values_past_the_limit_stop_nothing_until_a_command_reads_them():
+    assert rule_for(shell_values(40, "ls")) == ""
+
+
+def test_every_combination_up_to_the_limit_is_judged():
+    assert rule_for(shell_combinations(7, "rm -rf ALL")) == "filesystem.workspace"
+    assert rule_for(shell_combinations(7, "make ALL")) == ""

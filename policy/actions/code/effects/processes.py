@@ -62,6 +62,7 @@ def environment(library: "Library", arguments: list[Value], options: Options) ->
 
 def query(library: "Library", arguments: list[Value], options: Options) -> Value:
     for text in arguments[1:2]:
+        library.flag_if_unjudged(text)
         if isinstance(text, str) and sql.starts_like_sql(text := library.trace.fill_in(text)):
             library.step.add_sql(sql.operations(text, library.trace.budget))
     return unknowns.OUTPUT
