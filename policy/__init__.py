@@ -1,8 +1,8 @@
 """The policy engine: `load(path).judge(call, context) -> Decision`. It is synchronous and knows no HTTP.
 
-A call becomes steps (`steps`, `actions`). Each policy file is a `layer`, whose `rulebook` finds the rules
-that match each step and whose `limits` say what the call would cost. `engine` weighs all that into one
-decision. `language` is the file format, which `yamlfile` reads.
+A `Call` becomes `Step`s, one for each thing that it would do (`calls`, `actions`). Each policy file
+(`schema`) is compiled to a `Layer`, whose rules and limits are matched against the steps (`rules`,
+`conditions`). `Policy` combines the findings into one `Decision`. Start with `types`, then `engine`.
 """
 
 from importlib import import_module

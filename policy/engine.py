@@ -1,7 +1,7 @@
 """`Policy`: judges a call against one policy file, or against several that tighten each other."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from hashlib import sha256
 from pathlib import Path
@@ -18,7 +18,7 @@ from policy.rules.flow import Labeller
 from policy.rules.layer import Layer
 from policy.rules.limits import Limits
 from policy.rules.profiles import applies, combine
-from policy.rules.ruleset import Finding, RuleSet, review_tools
+from policy.rules.ruleset import Finding, RuleEntry, RuleSet, review_tools
 from policy.schema.model import DEFAULT_DENY, CallerProfile
 from policy.schema.yamlfile import ConfigError, Document, Place
 from policy.types import Call, Charge, Context, DeadlineExceeded, Decision, Profile, Subject, Verdict
@@ -30,31 +30,31 @@ log = logging.getLogger(__name__)
 
 
 class ProcessorEntry(Struct, frozen=True):
-    """An item of `processors:`. The proxy validates it, through `document` for errors with a line."""
+    """An item of `processors:`. The proxy validates `value`, and uses `document` to give errors a line."""
 
     value: Any
     document: Document
     place: Place
 
 
-class _Gate(Struct, frozen=True):
+class _CallerLayer(Struct, frozen=True):
     """One layer as it applies to one caller."""
 
     reader: StepReader
-    rulebook: RuleSet
+    rules: RuleSet
     tool_lists: tuple[CallerProfile, ...]
     limits: Limits | None
 
 
-class _View(Struct, frozen=True):
+class _CallerPolicy(Struct, frozen=True):
     """The whole policy as it applies to one caller."""
 
-    gates: tuple[_Gate, ...]
+    layers: tuple[_CallerLayer, ...]
     profile: Profile
     wait: float
     staff_approves: bool
 
-    def asking(self, decision: Decision, wait: float = 0) -> Decision:
+    def with_approver(self, decision: Decision, wait: float = 0) -> Decision:
         """An `ask` with the caller's own approver and wait."""
         if decision.verdict is not Verdict.ASK:
             return decision
@@ -71,7 +71,7 @@ def load(path: Path | None, above: "Policy | None" = None) -> "Policy":
 
 
 def parse(text: str, name: str, above: "Policy | None" = None) -> "Policy":
-    """Raises ConfigError. With `above`, the text is a team's: it tightens that and lifts its `liftable`."""
+    """Raises ConfigError. With `above`, `text` is a team's policy, which can lift only `liftable` rules."""
     return _build(Document(text, name), above)
 
 
@@ -96,33 +96,33 @@ class Policy:
         profiles = [profile for layer in layers for profile in layer.file.profiles]
         limits = [limit for layer in layers for limit in layer.file.limits]
         limits += [limit for profile in profiles for limit in profile.limits]
-        is_closed = any(layer.file.default == "deny" for layer in layers)
+        denies_by_default = any(layer.file.default == "deny" for layer in layers)
         self.judges_hosted = (
-            is_closed
+            denies_by_default
             or any(rule.hosted for rule in rules)
             or any(profile.lists_tools for profile in profiles)
         )
         self.watched_labels = frozenset(label for rule in rules for label in rule.after)
         self.needs_labels = bool(self.watched_labels)
-        lifting = (Verdict.ALLOW, Verdict.ASK) if is_closed else (Verdict.ALLOW,)
+        lifting = (Verdict.ALLOW, Verdict.ASK) if denies_by_default else (Verdict.ALLOW,)
         self._lifts_by_labels = any(rule.after and rule.effect in lifting for rule in rules)
         self.needs_conversation = self.needs_labels or any(limit.per == "conversation" for limit in limits)
 
         self._allowed = Decision(Verdict.ALLOW, revision=self.revision)
         self._reader = cache(self._make_reader)
         self._labeller = cache(self._make_labeller)
-        self._rulebook = cache(self._make_rulebook)
-        self._gate = lru_cache(maxsize=4096)(self._make_gate)
-        self._view_of = lru_cache(maxsize=16_384)(self._make_view)
-        without_profiles = self._view_of("", "", Subject())
-        self._only_view = None if profiles else without_profiles
+        self._ruleset = cache(self._make_ruleset)
+        self._caller_layer = lru_cache(maxsize=4096)(self._make_caller_layer)
+        self._cached_for_caller = lru_cache(maxsize=16_384)(self._make_for_caller)
+        without_profiles = self._cached_for_caller("", "", Subject())  # Compiled now, not on the first call.
+        self._for_everyone = None if profiles else without_profiles
 
     def tightened_by(self, other: "Policy") -> "Policy":
         """A policy that stops whatever either stops. `other` lifts nothing and sets no mode or workspace."""
         return Policy((*self.layers, *other.layers))
 
     def judge(self, call: Call, context: Context) -> Decision:
-        """A call that cannot be judged is denied. Raises only Postponed, past `context.deadline`."""
+        """A call that cannot be judged is denied. Raises only DeadlineExceeded."""
         return self._judge(call, context, None)
 
     def explain(self, call: Call, context: Context) -> Explanation:
@@ -137,61 +137,60 @@ class Policy:
 
     def steps(self, call: Call, context: Context) -> list[Step]:
         """What the call would do, as the top layer reads it. Raises Unjudgeable past a limit."""
-        view = self._view(context)
-        return view.gates[0].reader.of(call, _in_workspace(context, view))
+        caller = self._for_caller(context)
+        return caller.layers[0].reader.steps_of(call, _in_workspace(context, caller))
 
     def profile(self, context: Context) -> Profile:
-        return self._view(context).profile
+        return self._for_caller(context).profile
 
     def labels_earned(self, context: Context, calls: Iterable[Call] = ()) -> frozenset[str]:
-        """The labels to remember for a conversation: those it had, its history's and those of `calls`."""
+        """The labels to store: `context.labels`, plus those of the history's calls and of `calls`."""
         labellers, context = self._labellers(context)
         calls = tuple(calls)
         return context.labels.union(*(labeller.earned(context, calls) for labeller in labellers))
 
     def labels_proven(self, context: Context) -> frozenset[str]:
-        """The next `proven_labels` of a conversation: those it had, and those of its history's results."""
+        """`context.proven_labels`, plus the labels of the history's calls that have a result."""
         if not self._lifts_by_labels:
             return context.proven_labels
         labellers, context = self._labellers(context)
         return context.proven_labels.union(*(labeller.proven(context) for labeller in labellers))
 
     def labels_awaited(self, context: Context, call: Call) -> frozenset[str]:
-        """What joins `proven_labels` once this call has its result."""
+        """The labels to add to `proven_labels` once `call` has its result."""
         if not self._lifts_by_labels:
             return frozenset()
         labellers, context = self._labellers(context)
         return frozenset(label for labeller in labellers for label in labeller.proven_by(call, context))
 
     def _labellers(self, context: Context) -> tuple[list[Labeller], Context]:
-        view = self._view(context)
-        labellers = [gate.rulebook.labeller for gate in view.gates if gate.rulebook.labeller]
-        return labellers, _in_workspace(context, view)
+        caller = self._for_caller(context)
+        labellers = [layer.rules.labeller for layer in caller.layers if layer.rules.labeller]
+        return labellers, _in_workspace(context, caller)
 
     def _judge(self, call: Call, context: Context, reviews: list[Review] | None) -> Decision:
         try:
-            view = self._view(context)
-            context = _in_workspace(context, view)
+            caller = self._for_caller(context)
+            context = _in_workspace(context, caller)
             findings: list[Finding] = []
             charges: list[Charge] = []
             stops: list[Decision] = []
             reader = None
-            for gate in view.gates:
-                if gate.reader is not reader:
-                    reader = gate.reader
-                    steps = reader.of(call, context)
-                found = gate.rulebook.review(steps, context)
-                for profile in gate.tool_lists:
+            for layer in caller.layers:
+                if layer.reader is not reader:
+                    reader = layer.reader
+                    steps = reader.steps_of(call, context)
+                found = layer.rules.review(steps, context)
+                for profile in layer.tool_lists:
                     found += review_tools(profile, steps)
                 findings += found
                 if reviews is not None:
                     reviews.append((steps, found))
-                if gate.limits and not call.hosted:
-                    charged, stopped = gate.limits.review(steps, context)
+                if layer.limits and not call.hosted:
+                    charged, stopped = layer.limits.review(steps, context)
                     charges += charged
                     stops += stopped
-            plain = not (findings or charges or stops)
-            decision = self._allowed if plain else self._decide(findings, stops, charges, view)
+            decision = self._decide(findings, stops, charges, caller)
             for step in steps:
                 if step.writes and (step.contents or step.reads or step.deletes):
                     return replace(decision, writes=True)
@@ -209,81 +208,85 @@ class Policy:
         return Decision(Verdict.DENY, UNJUDGEABLE, reason, self.revision)
 
     def _decide(
-        self, findings: list[Finding], stops: list[Decision], charges: list[Charge], view: _View
+        self, findings: list[Finding], stops: list[Decision], charges: list[Charge], caller: _CallerPolicy
     ) -> Decision:
+        if not (findings or stops or charges):
+            return self._allowed
         decisions = [finding.decision() for finding in findings if not finding.lifted_by] + stops
         winner = max(decisions, key=_severity, default=self._allowed)
         observed = tuple(dict.fromkeys(name for decision in decisions for name in decision.observed))
         if winner.verdict is Verdict.DENY:
             return replace(winner, revision=self.revision, observed=observed)
-        charges = [replace(charge, exceeded=view.asking(charge.exceeded)) for charge in charges]
-        winner = view.asking(winner, max((decision.wait for decision in decisions), default=0))
+        charges = [replace(charge, exceeded=caller.with_approver(charge.exceeded)) for charge in charges]
+        winner = caller.with_approver(winner, max((decision.wait for decision in decisions), default=0))
         return replace(winner, revision=self.revision, observed=observed, charges=tuple(charges))
 
-    def _view(self, context: Context) -> _View:
-        return self._only_view or self._view_of(context.agent, context.team, context.subject)
+    def _for_caller(self, context: Context) -> _CallerPolicy:
+        return self._for_everyone or self._cached_for_caller(context.agent, context.team, context.subject)
 
-    def _make_view(self, agent: str, team: str, subject: Subject) -> _View:
-        gates = []
+    def _make_for_caller(self, agent: str, team: str, subject: Subject) -> _CallerPolicy:
+        layers = []
         matching: list[list[CallerProfile]] = []
         for depth, layer in enumerate(self.layers):
             written = layer.file.profiles
             active = tuple(at for at, each in enumerate(written) if applies(each, agent, team, subject))
             matching.append([written[at] for at in active])
-            gates.append(self._gate(depth, active))
+            layers.append(self._caller_layer(depth, active))
         profiles = [each for of_layer in matching for each in of_layer]
         wait = max((each.wait for each in profiles), default=0)
         staff = any(each.approver == "staff" for each in profiles)
-        return _View(tuple(gates), combine(matching, agent, team, subject), wait, staff)
+        return _CallerPolicy(tuple(layers), combine(matching, agent, team, subject), wait, staff)
 
-    def _make_gate(self, depth: int, active: tuple[int, ...]) -> _Gate:
+    def _make_caller_layer(self, depth: int, active: tuple[int, ...]) -> _CallerLayer:
         """`active` holds the positions of the layer's profiles that apply."""
         layer = self.layers[depth]
         profiles = [layer.file.profiles[at] for at in active]
         packs = tuple(sorted({name for at in active for name in layer.profile_packs[at]}))
         limits = [*layer.limits, *(entry for at in active for entry in layer.profile_limits[at])]
-        return _Gate(
+        return _CallerLayer(
             self._reader(depth),
-            self._rulebook(depth, packs),
+            self._ruleset(depth, packs),
             tuple(each for each in profiles if each.lists_tools),
             Limits(limits, self.revision, shared=depth == 0) if limits else None,
         )
 
     def _make_reader(self, depth: int) -> StepReader:
-        """A lower layer knows the tools above it, but what it says of them counts only for its own rules."""
+        """A layer inherits the `tools:` of the layers above. Its own never change how those read a call."""
         if depth and not self.layers[depth].file.tools:
             return self._reader(depth - 1)
         shapes = {
             name: shape for layer in self.layers[: depth + 1] for name, shape in layer.file.tools.items()
         }
-        return StepReader(shapes, rereads=any(layer.rereads_arguments for layer in self.layers))
+        return StepReader(shapes, rereads_arguments=any(layer.rereads_arguments for layer in self.layers))
 
     def _make_labeller(self, depth: int) -> Labeller:
         return Labeller(self.layers[depth].all_labels(self.layers[:depth]), self._reader(depth), depth)
 
-    def _make_rulebook(self, depth: int, extra_packs: tuple[str, ...]) -> RuleSet:
+    def _make_ruleset(self, depth: int, extra_packs: tuple[str, ...]) -> RuleSet:
         layer = self.layers[depth]
-        # The default pack is the top layer's to bring. Here again, it would undo the exceptions made there.
+        # Only the top layer gets the default pack: a second copy would undo the top layer's exceptions.
         packs = layer.listed_packs if depth else layer.packs
         rules = [*layer.rules, *layer.rules_of([*packs, *extra_packs])]
         labeller = self._labeller(depth) if any(entry.spec.uses_flow for entry in rules) else None
-        opens = DEFAULT_DENY in layer.liftable
         for team_depth, team in enumerate(self.layers):
-            if layer not in team.above:
-                continue
-            disabled = team.disabled_above & layer.liftable
-            rules = [entry for entry in rules if entry.spec.id not in disabled]
-            for entry in team.rules:
-                if entry.permits and (opens or entry.lifts & layer.liftable):
-                    own = self._labeller(team_depth) if entry.spec.uses_flow else None
-                    rules.append(
-                        replace(entry, lifts=entry.lifts & layer.liftable, opens=opens, labeller=own)
-                    )
-        return RuleSet(rules, labeller, layer.observed, closed=layer.file.default == "deny")
+            if layer in team.above:
+                disabled = team.disabled_above & layer.liftable
+                rules = [entry for entry in rules if entry.spec.id not in disabled]
+                rules += self._team_exceptions(team_depth, layer.liftable)
+        return RuleSet(rules, labeller, layer.observed, denies_by_default=layer.file.default == "deny")
+
+    def _team_exceptions(self, depth: int, liftable: frozenset[str]) -> Iterator[RuleEntry]:
+        """A team's `allow` rules, narrowed to what the layer above lets teams lift."""
+        allowlists = DEFAULT_DENY in liftable
+        for entry in self.layers[depth].rules:
+            lifts = entry.lifts & liftable
+            if entry.permits and (allowlists or lifts):
+                labeller = self._labeller(depth) if entry.spec.uses_flow else None
+                yield replace(entry, lifts=lifts, allowlists=allowlists, labeller=labeller)
 
 
-def _in_workspace(context: Context, view: _View) -> Context:
-    return replace(context, workspace=view.profile.workspace) if view.profile.workspace else context
+def _in_workspace(context: Context, caller: _CallerPolicy) -> Context:
+    return replace(context, workspace=caller.profile.workspace) if caller.profile.workspace else context
 
 
 def _severity(decision: Decision) -> tuple[bool, ...]:

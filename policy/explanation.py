@@ -9,13 +9,14 @@ from policy.actions import Step
 from policy.rules.ruleset import Finding
 from policy.types import Decision, Verdict
 
+Outcome = Literal["decided", "matched", "lifted", "observed"]
 Review = tuple[list[Step], list[Finding]]  # What one layer saw and found.
 
 
 class Match(Struct, frozen=True):
     rule: str
     effect: Verdict
-    outcome: Literal["decided", "matched", "lifted", "observed"]
+    outcome: Outcome
     lifted_by: str
     source: str  # `file:line`, or nothing for `default: deny` and a profile's tool lists.
 
@@ -48,14 +49,7 @@ def describe(decision: Decision, reviews: Sequence[Review]) -> Explanation:
 
 def _match(finding: Finding, decision: Decision) -> Match:
     source = finding.entry.source if finding.entry else ""
+    outcome: Outcome = "decided" if finding.rule == decision.rule else "matched"
     if finding.lifted_by or finding.observed:
-        return Match(
-            finding.rule,
-            finding.effect,
-            "lifted" if finding.lifted_by else "observed",
-            finding.lifted_by,
-            source,
-        )
-    return Match(
-        finding.rule, finding.effect, "decided" if finding.rule == decision.rule else "matched", "", source
-    )
+        outcome = "lifted" if finding.lifted_by else "observed"
+    return Match(finding.rule, finding.effect, outcome, finding.lifted_by, source)

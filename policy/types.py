@@ -76,8 +76,8 @@ class Context(Struct, frozen=True):
     conversation: str = ""  # The same on every turn of one conversation. See `Policy.needs_conversation`.
     labels: frozenset[str] = frozenset()  # What the conversation may have read. These only tighten.
     proven_labels: frozenset[str] = frozenset()  # Earned by results that are surely its own. These can lift.
-    deadline: float = 0  # If set, the `time.monotonic` after which judging gives up with Postponed.
-    notes: dict[object, Any] = {}  # What the engine has worked out of the above, for the turn's next call.
+    deadline: float = 0  # If set, the `time.monotonic` after which judging gives up with DeadlineExceeded.
+    notes: dict[object, Any] = {}  # The engine's cache of `TurnTotal` values, for the turn's next call.
 
 
 class DeadlineExceeded(Exception):
@@ -102,7 +102,7 @@ class Decision(Struct, frozen=True):
     staff_approves: bool = False  # For `ask`: the person in the conversation is not the approver.
     wait: float = 0  # For `ask`: seconds to hold the call for an answer.
     writes: bool = False  # The call writes or copies a file's text, which a later call might run.
-    charges: tuple["Charge", ...] = ()  # To be made, all or none, before the call is released.
+    charges: tuple["Charge", ...] = ()  # Counted, all or none, before the call is released.
 
 
 class Charge(Struct, frozen=True):
@@ -112,4 +112,4 @@ class Charge(Struct, frozen=True):
     amount: float  # Finite and never negative.
     cap: float  # The most that the counter may reach within the window.
     window: float  # In seconds.
-    exceeded: Decision  # Stands instead if the charge would pass the cap. `allow` if the limit only observes.
+    exceeded: Decision  # Replaces the decision past `cap`. `allow` if the limit only observes.

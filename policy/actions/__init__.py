@@ -1,4 +1,9 @@
-"""Works out what a tool call would do, as a list of steps that rules can match. See docs/actions.md."""
+"""Works out what a tool call would do, as `Step`s that rules can match. See docs/actions.md.
+
+Start at `step.Step`, then `tools.calls.analyze`. `tools` finds the commands, code and paths in a call's
+arguments. `shell`, `programs` and `code` follow them without running anything, and add steps to a
+`trace.Trace`. `match` finds the rules for a step.
+"""
 
 from policy.actions.match import ActionIndex, ActionMatch
 from policy.actions.step import Step, is_local

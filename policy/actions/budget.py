@@ -8,16 +8,16 @@ from policy.types import DeadlineExceeded
 
 MAX_DEPTH = 48  # Nested substitutions, groups, wrappers and scripts. Real calls stay under 10.
 MAX_WORK = 400_000  # About one unit per word parsed or expanded; a second or two of CPU in all.
-DETAILED_WORK = 20_000  # Past this, loops are no longer followed turn by turn.
-MAX_VALUES = 32  # That one variable, folder or file may have after branches.
-MAX_COMBINATIONS = 128  # Of such values, with which one command is followed.
+DETAILED_WORK = 20_000  # Past this, loops are no longer followed one iteration at a time.
+MAX_VALUES = 32  # Possible values of one variable, folder or file after branches.
+MAX_COMBINATIONS = 128  # Combinations of those values with which one command is followed.
 COMMAND_COST = 15
 SAVED_PER_UNIT = 32  # Variables that are copied where a branch starts, and kept until it ends.
 MERGED_PER_UNIT = 16  # Variables that are compared where branches meet.
 CHARACTERS_PER_UNIT = 512  # Copying text is cheap: a 16 MiB heredoc can be copied a dozen times.
 SCANNED_PER_UNIT = 64  # Characters of text that is searched or put together, which costs more than a copy.
 ITEMS_PER_UNIT = 16  # Entries of a list or a scope in inline code.
-UNITS_PER_CHECK = 500  # Between looks at the clock.
+UNITS_PER_CHECK = 500  # Work between checks of the deadline.
 MAX_PATH = 4096  # Linux refuses longer paths.
 MAX_NAME = 255  # No file system takes a longer name for one file.
 
@@ -46,7 +46,7 @@ class Budget:
 
     @contextmanager
     def repeating(self) -> Iterator[None]:
-        """Following a command again must not cost the later ones their detail."""
+        """Work done inside does not count towards `is_tight`, so later commands keep their detail."""
         first_time = self._spent - self._repeated
         yield
         self._repeated = self._spent - first_time
@@ -61,7 +61,7 @@ class Budget:
             self._next_check = self._spent + UNITS_PER_CHECK
 
     def expect_a_wait(self) -> None:
-        """For work that cannot stop to look at the clock."""
+        """Call before work that cannot check the deadline as it goes."""
         if self._deadline:
             raise DeadlineExceeded
 

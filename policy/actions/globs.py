@@ -53,7 +53,9 @@ def _past_stars(pattern: Sequence[str], states: set[int]) -> set[int]:
 
 
 def word_matches(word: str, pattern: str) -> bool:
-    is_glob = len(pattern) <= MAX_NAME and has_wildcard(pattern) is not None  # A longer one names no file.
+    is_glob = (
+        len(pattern) <= MAX_NAME and has_wildcard(pattern) is not None
+    )  # A longer pattern names no file.
     return word == pattern or (is_glob and fnmatchcase(word, pattern))
 
 

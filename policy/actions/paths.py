@@ -1,7 +1,7 @@
 """Paths: their one normal spelling, and the named places in which they lie.
 
 A normal path is absolute, with `C:\\x` written `/c:/x`. It starts with `~` if the home folder is unknown, is
-relative if the workspace is unknown, and starts with a mark if its beginning is only known at run time.
+relative if the workspace is unknown, and starts with a placeholder if its start is only known at run time.
 """
 
 import re

@@ -105,7 +105,7 @@ _NOT_SQL = {
 
 
 def covered_by(operation: str, is_strict: bool) -> tuple[str, ...]:
-    """Denying `delete` denies `delete-all` too, but allowing it does not allow that."""
+    """Denying `delete` denies `delete-all` too, but allowing `delete` does not allow `delete-all`."""
     return (operation,) if is_strict else (operation, *_FAMILIES.get(operation, ()))
 
 
@@ -203,7 +203,7 @@ def _parser() -> Callable[[str], list[str] | None]:
 
 
 def _by_keywords(statement: str, word: str) -> Iterator[str]:
-    """For statements whose words say it all, and for what the parser cannot read."""
+    """For statements that keywords alone classify, and for those that the parser cannot read."""
     if word not in _NEUTRAL_WORDS and word != "drop":
         yield _FIRST_WORDS.get(word, "other")
     if _loses_columns(statement):

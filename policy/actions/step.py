@@ -49,7 +49,7 @@ class Step(Struct):
     """A simple command, a redirection, a library call in a script, or the one job of a tool."""
 
     call: Call  # For a call made by a script, that inner call.
-    site: PathResolver
+    resolver: PathResolver
     program: str = ""
     words: Sequence[str] = ()  # The command as it would run.
     operands: tuple[str, ...] = ()
@@ -65,7 +65,7 @@ class Step(Struct):
     sql: tuple[str, ...] = ()
     traits: tuple[str, ...] = ()
     contents: dict[str, str] = {}  # The text written to each path, where it is known.
-    may_not_write: bool = False  # Another branch leaves one of its files with other text.
+    may_not_write: bool = False  # Another branch leaves other text in a file of `writes`.
 
     @property
     def changes(self) -> tuple[str, ...]:

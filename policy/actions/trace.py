@@ -25,11 +25,11 @@ _HOST_COST = 5
 
 class Trace:
     def __init__(
-        self, call: Call, site: PathResolver, tools: "Tools", earlier: Earlier | None, deadline: float
+        self, call: Call, resolver: PathResolver, tools: "Tools", earlier: Earlier | None, deadline: float
     ) -> None:
         self.call = call
         self.tools = tools
-        self.site = site
+        self.resolver = resolver
         self.budget = Budget(deadline)
         self.steps: list[Step] = []
         self.choices = Choices(self.budget, self.steps)
@@ -37,11 +37,11 @@ class Trace:
         self.running: list[str] = []  # The script files being followed, outermost first.
         self._earlier = earlier
         self._recalled: dict[str, Text] = {}
-        self._sources: list[tuple[str, Step]] = []  # By the number in a file's mark: its path and reader.
+        self._sources: list[tuple[str, Step]] = []  # Path and reader, by file placeholder number.
 
     def step(self, program: str = "", *traits: str) -> Step:
         self.budget.spend(COMMAND_COST)
-        step = Step(self.call, self.site, program, traits=traits)
+        step = Step(self.call, self.resolver, program, traits=traits)
         self.steps.append(step)
         return step
 
@@ -49,19 +49,19 @@ class Trace:
         return self.choices.read(self.files.get(path)) if self.files else None
 
     def read(self, step: Step, path: str) -> str:
-        """The file's text if this call wrote it, or else a mark that stands for it."""
+        """The file's text if this call wrote it, or else a placeholder that stands for it."""
         self.budget.spend(1 + len(step.reads) // _PATHS_PER_UNIT)
         step.reads += (path,)
         if (text := self.written(path)) is not None:
             self.budget.spend_on(text)
             return text
-        return self.mark_of(step, path)
+        return self.placeholder_for(step, path)
 
     def use(self, step: Step, path: str) -> None:
         self.budget.spend(1 + len(step.uses) // _PATHS_PER_UNIT)
         step.uses += (path,)
 
-    def mark_of(self, step: Step, path: str) -> str:
+    def placeholder_for(self, step: Step, path: str) -> str:
         self._sources.append((path, step))
         return unknowns.file(len(self._sources) - 1)
 
@@ -73,7 +73,7 @@ class Trace:
         if partly:
             step.add_trait("edits")
             before = self.written(path)
-            text = (self.mark_of(step, path) + "\n" if before is None else before) + text
+            text = (self.placeholder_for(step, path) + "\n" if before is None else before) + text
         elif not text.strip("\n"):
             step.add_trait("empties")
         self.budget.spend_on(text)
@@ -109,19 +109,19 @@ class Trace:
         return self.choices.read(self._recalled.get(path))
 
     def fill_in(self, text: str) -> str:
-        """Puts the text of files that the conversation wrote in place of their marks."""
+        """Puts the text of files that the conversation wrote in place of their placeholders."""
         if not self._earlier or unknowns.FILE not in text:
             return text
-        for mark, (path, _) in self._marked(text).items():
+        for placeholder, (path, _) in self._sources_in(text).items():
             if (content := self._recall(path)) is not None:
-                self.budget.spend(text.count(mark) * (1 + len(content) // SCANNED_PER_UNIT))
-                text = text.replace(mark, content)
+                self.budget.spend(text.count(placeholder) * (1 + len(content) // SCANNED_PER_UNIT))
+                text = text.replace(placeholder, content)
         return text
 
     def show(self, text: str) -> None:
         """Notes that a text reaches the conversation."""
         if unknowns.FILE in text:
-            for path, reader in self._marked(text).values():
+            for path, reader in self._sources_in(text).values():
                 reader.shows += (path,)
 
     def connect(self, step: Step, address: str) -> None:
@@ -133,7 +133,7 @@ class Trace:
         """Notes that a text goes to the step's hosts. A login, such as a header, may hold a token."""
         if unknowns.START not in text:
             return
-        step.sends += tuple(path for path, _ in self._marked(text).values())
+        step.sends += tuple(path for path, _ in self._sources_in(text).values())
         if unknowns.SHELL in text:
             step.add_trait("remote-shell")
         if not as_login and any(
@@ -141,6 +141,6 @@ class Trace:
         ):
             step.add_trait("sends-secret")
 
-    def _marked(self, text: str) -> dict[str, tuple[str, Step]]:
+    def _sources_in(self, text: str) -> dict[str, tuple[str, Step]]:
         sources = self._sources
         return {m[0]: sources[int(m[1])] for m in unknowns.FILES.finditer(text) if int(m[1]) < len(sources)}

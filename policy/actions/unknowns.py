@@ -1,7 +1,7 @@
-"""Stand-ins for text that is only known once a call runs.
+"""Placeholders for text that is only known once a call runs.
 
-A mark is a short piece of text in angle quotes. It travels through variables, pipes and files like any other
-text, so `x=$(curl ...); eval "$x"` is seen to run the mark DOWNLOADED. Marks hold no character that a shell
+A placeholder is a short text in angle quotes. It travels through variables, pipes and files like any other
+text, so `x=$(curl ...); eval "$x"` is seen to run DOWNLOADED. Placeholders hold no character that a shell
 treats specially, so they survive being parsed again.
 """
 
@@ -24,7 +24,7 @@ ANY = re.compile("‹[^‹›]*+›")
 FILES = re.compile(r"‹file:(\d{1,9})›")
 VARIABLES = re.compile(r"‹var:(\w++)›")
 _ORIGINS = re.compile(r"‹(?:downloaded|decoded|shell|unjudged|file:\d++|process:[^‹›]*+)›")
-_MAX_SEARCH = 200  # Characters of a search that its mark keeps.
+_MAX_SEARCH = 200  # Characters of a search that its placeholder keeps.
 
 
 def variable(name: str) -> str:
@@ -47,7 +47,7 @@ def picked(path: str) -> str:
 
 
 def origins(text: str) -> str:
-    """The marks that say where a text came from. Whatever is made from the text keeps them."""
+    """The placeholders that say where a text came from. Derived text keeps them."""
     return "".join(dict.fromkeys(_ORIGINS.findall(text))) if START in text else ""
 
 
@@ -57,5 +57,5 @@ def are_all(text: str) -> bool:
 
 
 def not_empty(text: str) -> str:
-    """What a value is once a test has found something in it. A bare variable's mark may stand for nothing."""
+    """The value after a test has shown it to be non-empty. A lone variable placeholder may be empty."""
     return text + OUTPUT if not text or VARIABLES.fullmatch(text) else text

@@ -45,7 +45,7 @@ class Draft:
         if not allowed:
             self._stopped[call.tool, call.hosted] += 1
             return
-        steps = [step for step in self._reader.of_past(call, Context()) if needs_listing(step)]
+        steps = [step for step in self._reader.steps_of_earlier(call, Context()) if needs_listing(step)]
         self._allowed.update({(step.call.tool, call.hosted) for step in steps} or [(call.tool, call.hosted)])
         for step in steps:
             self._programs[step.call.tool].add(step.program)

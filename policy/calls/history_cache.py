@@ -1,4 +1,4 @@
-"""Works out each fact about earlier calls once, though every later verdict asks for it."""
+"""Caches facts about earlier calls, which every later verdict needs again."""
 
 import re
 import time
@@ -55,7 +55,7 @@ def _is_error(result: Part) -> bool:
 
 
 class Memo(Generic[T]):
-    """Facts about earlier calls, which come back with every turn. Holds digests, not the calls."""
+    """Caches a function of a call and its caller. The keys are digests, so no call is kept in memory."""
 
     def __init__(self, work: Callable[[Call, Context], T]) -> None:
         self._work = work
@@ -72,8 +72,8 @@ class Memo(Generic[T]):
         return fact
 
 
-class Tally(Generic[T]):
-    """A sum over `Context.turn`. That grows by a call with each verdict, and only the new one is added."""
+class TurnTotal(Generic[T]):
+    """A running total over `Context.turn`, which grows by one call with each verdict."""
 
     def __init__(self, start: Callable[[Context], T], add: Callable[[T, Call, Context], None]) -> None:
         self._start, self._add = start, add
@@ -81,7 +81,8 @@ class Tally(Generic[T]):
     def __call__(self, context: Context) -> T:
         total: T
         basis = context.history, *_caller(context)  # A copy of a context shares its notes.
-        known, counted, total = context.notes.pop(self, (None, (), None))  # A postponed sum is not kept.
+        # Popped, so that DeadlineExceeded leaves no half-updated total behind.
+        known, counted, total = context.notes.pop(self, (None, (), None))
         if known != basis or context.turn[: len(counted)] != counted:
             counted, total = (), self._start(context)
         for call in context.turn[len(counted) :]:

@@ -13,7 +13,7 @@ from policy.actions import Step, Tools, ToolShape, analyze, unknowns
 from policy.actions.json_values import Unjudgeable
 from policy.actions.paths import PathResolver
 from policy.actions.trace import Earlier
-from policy.calls.history_cache import Memo, Tally, outcomes
+from policy.calls.history_cache import Memo, TurnTotal, outcomes
 from policy.calls.toolnames import dispatched
 from policy.calls.written_files import Writer, WrittenFiles
 from policy.types import Call, Context, History, Json
@@ -24,21 +24,13 @@ MAX_STEPS = 50_000
 MAX_REREAD = 200_000_000  # Steps times characters: about half a second for a condition.
 
 _COMPUTED = re.compile(
-    "|".join(
-        (
-            unknowns.OUTPUT,
-            unknowns.COMPUTED,
-            unknowns.DOWNLOADED,
-            unknowns.DECODED,
-            unknowns.VARIABLE,
-            unknowns.FILE,
-        )
-    )
+    f"{unknowns.OUTPUT}|{unknowns.COMPUTED}|{unknowns.DOWNLOADED}|{unknowns.DECODED}"
+    f"|{unknowns.VARIABLE}|{unknowns.FILE}"
 )
 
 
 def is_computed(value: Any) -> bool:
-    """Whether a script's call has a mark here, in place of something that is only known when it runs."""
+    """Whether an argument of a script's call holds a placeholder for a run-time value."""
     if isinstance(value, str):
         return unknowns.START in value and _COMPUTED.search(value) is not None
     if isinstance(value, dict):
@@ -58,11 +50,12 @@ def bare_step(call: Call) -> Step:
 
 
 def _bit(name: str) -> int:
+    """The name's bit in a 1,024-bit Bloom filter."""
     return 1 << hash(name) % 1024
 
 
 def _have_succeeded(calls: Sequence[Call], history: History) -> set[int]:
-    """The positions of those with a good result. `calls` are some of the history's, in its order."""
+    """The positions in `calls` whose result shows no error. `calls` is a subsequence of the history's."""
     made = iter(outcomes(history.parts()))
     return {
         at for at, call in enumerate(calls) if next((ok for part, ok in made if part.call == call), False)
@@ -79,30 +72,30 @@ class _TurnWriters(Struct):
 
 
 class StepReader:
-    def __init__(self, shapes: Mapping[str, ToolShape], *, rereads: bool = False) -> None:
-        self._rereads = rereads  # Some condition takes the arguments anew for every step.
+    def __init__(self, shapes: Mapping[str, ToolShape], *, rereads_arguments: bool = False) -> None:
+        self._rereads_arguments = rereads_arguments  # Some condition reads `args` again for every step.
         self._tools = Tools(shapes)
         self._written_names = Memo(self._hash_written_names)
-        self._turn_writers = Tally[_TurnWriters](lambda _: _TurnWriters(), self._file_by_names)
+        self._turn_writers = TurnTotal[_TurnWriters](lambda _: _TurnWriters(), self._index_written_names)
 
-    def of(self, call: Call, context: Context) -> list[Step]:
+    def steps_of(self, call: Call, context: Context) -> list[Step]:
         has_past = context.history is not None or context.turn
         earlier = WrittenFiles(partial(self._writers, context)).text if has_past else None
         return self._read(call, context, earlier)
 
-    def of_past(self, call: Call, context: Context) -> list[Step]:
-        """The steps of a call that has already run. An odd one must not stop all later calls."""
+    def steps_of_earlier(self, call: Call, context: Context) -> list[Step]:
+        """The steps of a call that has already run. Empty if unjudgeable, so that later calls go on."""
         try:
             return self._read(call, context, None)
         except Unjudgeable:
             return []
 
     def _hash_written_names(self, call: Call, context: Context) -> int:
-        """A bit for each path and name, so that the fact has one size however many files the call writes."""
-        paths = [path for step in self.of_past(call, context) for path in step.writes]
+        """A Bloom filter of the paths and file names that the call writes. Its size is fixed."""
+        paths = [path for step in self.steps_of_earlier(call, context) for path in step.writes]
         return sum({*map(_bit, paths), *(_bit(basename(path)) for path in paths)})
 
-    def _file_by_names(self, writers: _TurnWriters, call: Call, context: Context) -> None:
+    def _index_written_names(self, writers: _TurnWriters, call: Call, context: Context) -> None:
         bits = self._written_names(call, context)
         while lowest := bits & -bits:
             writers.positions.setdefault(lowest, []).append(writers.count)
@@ -112,7 +105,7 @@ class StepReader:
     def _writers(self, context: Context, path: str) -> Iterator[Writer]:
         """The earlier calls that may have written a path, or a file of a bare name. The latest come first."""
         for at in reversed(self._turn_writers(context).positions.get(_bit(path), ())):
-            steps = partial(self.of_past, context.turn[at], context)
+            steps = partial(self.steps_of_earlier, context.turn[at], context)
             yield Writer(steps, partial(contains, context.succeeded, at))
         if not (history := context.history):
             return
@@ -120,7 +113,9 @@ class StepReader:
         succeeded = cache(partial(_have_succeeded, calls, history))
         for at in reversed(range(len(calls))):
             if self._written_names(calls[at], context) & _bit(path):
-                yield Writer(partial(self.of_past, calls[at], context), partial(_is_among, succeeded, at))
+                yield Writer(
+                    partial(self.steps_of_earlier, calls[at], context), partial(_is_among, succeeded, at)
+                )
 
     def _read(self, call: Call, context: Context, earlier: Earlier | None) -> list[Step]:
         steps: list[Step] = []
@@ -136,6 +131,6 @@ class StepReader:
                 calls += dispatched(each)
             if len(calls) > MAX_DISPATCHED or len(steps) > MAX_STEPS:
                 raise Unjudgeable(f"it makes more than {MAX_DISPATCHED} calls or {MAX_STEPS:,} steps")
-        if self._rereads and len(steps) > 8 and len(steps) * len(str(call.arguments)) > MAX_REREAD:
+        if self._rereads_arguments and len(steps) > 8 and len(steps) * len(str(call.arguments)) > MAX_REREAD:
             raise Unjudgeable("it has too many steps for its size; send large data in a call of its own")
         return steps

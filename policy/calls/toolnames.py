@@ -19,21 +19,10 @@ _DISPATCHER = re.compile(
 )
 _TOOL_KEYS = frozenset({"tool", "tool_name", "toolName", "tool_slug", "recipient_name"})
 _NAME_KEYS = _TOOL_KEYS | {"name", "tool_id", "function", "function_name", "action"}
-_ARGUMENT_KEYS = frozenset(
-    {
-        "arguments",
-        "args",
-        "parameters",
-        "params",
-        "input",
-        "tool_args",
-        "toolArgs",
-        "tool_arguments",
-        "tool_input",
-    }
-)
+_ARGUMENT_KEYS = frozenset({"arguments", "args", "parameters", "params", "input"})
+_ARGUMENT_KEYS |= {"tool_args", "toolArgs", "tool_arguments", "tool_input"}
 _BATCH_KEYS = frozenset({"tool_calls", "tool_uses", "tools", "calls", "invocations"})
-_TELLING_KEYS = _TOOL_KEYS | _BATCH_KEYS
+_DISPATCH_KEYS = _TOOL_KEYS | _BATCH_KEYS
 _SERVER_KEYS = ("server", "server_name", "serverName")
 
 
@@ -45,7 +34,7 @@ def spellings(tool: str, separator: re.Pattern[str] = _WORD_END) -> tuple[str, .
 
 
 def is_named(tool: str, globs: Iterable[str], *, whole: bool) -> bool:
-    """Whether a glob names the tool. What permits needs the `whole` name: any server can offer a `read`."""
+    """Whether a glob names the tool. Allow rules need the `whole` name: any server can offer `read`."""
     return _matches(spellings(tool)[: 1 if whole else None], globs)
 
 
@@ -67,7 +56,7 @@ def dispatched(call: Call) -> list[Call]:
     """The calls that a dispatcher such as `run_tool` would make. For any other tool, none."""
     arguments = call.arguments
     by_name = _is_dispatcher(call.tool)
-    if not by_name and _TELLING_KEYS.isdisjoint(arguments):
+    if not by_name and _DISPATCH_KEYS.isdisjoint(arguments):
         return []
     batches = (value for key, value in arguments.items() if isinstance(value, list) and key in _BATCH_KEYS)
     entries = [arguments, *(entry for batch in batches for entry in batch if isinstance(entry, dict))]
@@ -83,7 +72,7 @@ def _is_dispatcher(tool: str) -> bool:
 
 
 def _calls_in(entry: Json, name_keys: frozenset[str]) -> Iterator[Call]:
-    """Each reading of the entry: with two names in it, the dispatcher might take either."""
+    """Each call that the entry could mean: given two tool names, a dispatcher might use either."""
     server = next((entry[key] for key in _SERVER_KEYS if isinstance(entry.get(key), str)), "")
     given = [_as_arguments(value) for key, value in entry.items() if key in _ARGUMENT_KEYS]
     for key, name in entry.items():

@@ -11,7 +11,7 @@ from policy.actions.trace import Text
 from policy.types import Json
 
 MAX_MOVES = 4  # How many copies and renames of a script are followed back.
-MAX_DOUBTFUL = 3  # Rewrites that may have failed, whose texts are judged beside the one from before them.
+MAX_DOUBTFUL = 3  # Rewrites that may have failed, each judged as well as the last certain text.
 MAX_GROWTH = 100_000  # Characters that one replace-all may add; repeated, it could fill the memory.
 
 _MOVERS = ("cp", "mv", "install", "ln")
@@ -19,7 +19,7 @@ _EDIT_KEYS = (("old_string", "new_string"), ("oldString", "newString"), ("old_st
 
 
 class Writer(Struct, frozen=True):
-    """An earlier call. Its steps and its result are costly to find, so each waits until it is needed."""
+    """An earlier call. Its steps and its result are costly to find, so both are computed lazily."""
 
     steps: Callable[[], list[Step]]
     has_succeeded: Callable[[], bool]
@@ -31,7 +31,7 @@ class _Write(Struct, frozen=True):
 
 
 class WrittenFiles:
-    """Serves one verdict. Reads earlier calls from the latest back, as far as one that replaced the file."""
+    """Lives for one verdict. Reads earlier calls backwards, up to the last that replaced the whole file."""
 
     def __init__(self, writers: Callable[[str], Iterator[Writer]]) -> None:
         """`writers` gives the calls that may have written a path, or any file of a name, the latest first."""
@@ -45,11 +45,11 @@ class WrittenFiles:
     def _texts(self, path: str, moves: int) -> list[str]:
         if (path, moves) not in self._known:
             # A shell keeps its folder from call to call, so a relative path may be known only by its name.
-            found = (self._replay(each, moves) for each in self._namesakes(path))
+            found = (self._replay(each, moves) for each in self._paths_with_same_name(path))
             self._known[path, moves] = next(filter(None, found), [])
         return self._known[path, moves]
 
-    def _namesakes(self, path: str) -> Iterator[str]:
+    def _paths_with_same_name(self, path: str) -> Iterator[str]:
         yield path
         seen = {path}
         for writer in self._writers(basename(path)):
@@ -92,7 +92,7 @@ class WrittenFiles:
         return path in step.writes and bool(self._written(step, path, [""], moves))
 
     def _written(self, step: Step, path: str, texts: list[str], moves: int) -> list[str]:
-        """What a step makes of each text. Nothing, if that is unknown."""
+        """The file's possible texts after `step`, given `texts` before. Empty if unknown."""
         if path in step.contents:
             given = [step.contents[path]]
         elif step.program in _MOVERS and step.operands and moves < MAX_MOVES:

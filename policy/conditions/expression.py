@@ -10,7 +10,7 @@ from policy.conditions.cel.values import BOOL, NUMBER
 from policy.conditions.prefilter import Precondition
 from policy.types import Context
 
-_GUARDED = ("agent", "team", "tool", "workspace", "subject.id")
+_INDEXED = ("agent", "team", "tool", "workspace", "subject.id")
 _PATTERNS = {"contains": "{}", "startsWith": "^{}", "endsWith": "{}$"}
 
 
@@ -43,14 +43,15 @@ class Condition(Expression):
 
     def __init__(self, source: str) -> None:
         super().__init__(source)
-        self.guard = next(filter(None, map(_as_guard, joined_by("&&", self._tree))), None)
+        preconditions = map(_as_precondition, joined_by("&&", self._tree))
+        self.precondition = next(filter(None, preconditions), None)
 
     def holds(self, step: Step, context: Context) -> bool:
         return bool(self.evaluate(step, context))
 
 
-def _as_guard(part: Node) -> Precondition | None:
-    """The look-up that stands for this part of a condition, if there is one."""
+def _as_precondition(part: Node) -> Precondition | None:
+    """The `Precondition` equal to one operand of a condition's `&&`, if it is simple enough."""
     match part:
         case Node("in", (left, right)) if left.text is not None and dotted(right) == "subject.groups":
             return Precondition("subject.groups", (left.text,))
@@ -58,7 +59,7 @@ def _as_guard(part: Node) -> Precondition | None:
             return _equals(left, items)
         case Node("==", (left, right)):
             return _equals(left, (right,)) or _equals(right, (left,))
-        case Node("call", (left, right), test) if right.text is not None and (name := _guarded(left)):
+        case Node("call", (left, right), test) if right.text is not None and (name := _indexed_name(left)):
             if test == "matches":
                 return Precondition(name, pattern=right.text)
             exact = "".join(f"\\x{{{ord(character):x}}}" for character in right.text)
@@ -68,10 +69,10 @@ def _as_guard(part: Node) -> Precondition | None:
 
 def _equals(value: Node, choices: tuple[Node, ...]) -> Precondition | None:
     texts = tuple(choice.text for choice in choices if choice.text is not None)
-    name = _guarded(value)
+    name = _indexed_name(value)
     return Precondition(name, texts) if name and len(texts) == len(choices) else None
 
 
-def _guarded(node: Node) -> str:
+def _indexed_name(node: Node) -> str:
     is_argument = node.kind == "select" and dotted(node.operands[0]) == "args"
-    return dotted(node) if is_argument or dotted(node) in _GUARDED else ""
+    return dotted(node) if is_argument or dotted(node) in _INDEXED else ""

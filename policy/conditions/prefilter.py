@@ -1,7 +1,7 @@
 """Rules out most conditions without evaluating them, so that a thousand cost little more than ten.
 
-A condition such as `agent == "a" && ...` cannot hold unless its first part does. That part is its guard,
-and all guards on one value are tried in a single look-up.
+A condition such as `agent == "a" && ...` cannot hold unless its first part does. That part is its
+`Precondition`, and all preconditions on one value are tried in a single look-up.
 """
 
 from collections import defaultdict
@@ -26,23 +26,23 @@ class Precondition(Struct, frozen=True):
 
 
 class Prefilter:
-    """The guards on one value."""
+    """The preconditions on one value."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._everyone: list[int] = []
+        self._all_positions: list[int] = []
         self._by_text: dict[str, list[int]] = defaultdict(list)
         self._patterns: list[tuple[str, int]] = []
 
-    def add(self, guard: Precondition, position: int) -> None:
-        self._everyone.append(position)
-        for text in guard.texts:
+    def add(self, precondition: Precondition, position: int) -> None:
+        self._all_positions.append(position)
+        for text in precondition.texts:
             self._by_text[text].append(position)
-        if guard.pattern is not None:
-            self._patterns.append((guard.pattern, position))
+        if precondition.pattern is not None:
+            self._patterns.append((precondition.pattern, position))
 
     def passing(self, call: Call, context: Context) -> Iterable[int]:
-        """The positions whose guard holds. All of them, if the value is missing or not plain text."""
+        """The positions whose precondition holds. All of them, if the value is missing or not plain text."""
         if self._name == "subject.groups":
             return [at for group in context.subject.groups for at in self._by_text.get(plain(group), ())]
         if self._name.startswith("args."):
@@ -50,7 +50,7 @@ class Prefilter:
         else:
             value = call.tool if self._name == "tool" else attrgetter(self._name)(context) or ""
         if not isinstance(value, str) or is_computed(value):
-            return self._everyone
+            return self._all_positions
         text = plain(value)
         equal = self._by_text.get(text, ())
         return [*equal, *self._matching(text)] if self._patterns else equal
@@ -58,7 +58,7 @@ class Prefilter:
     def _matching(self, text: str) -> Collection[int]:
         hits = self._set and self._set.Match(text.encode())
         if not hits:  # The last pattern matches anything, so RE2 ran out of memory.
-            return self._everyone
+            return self._all_positions
         return [self._patterns[hit][1] for hit in hits if hit < len(self._patterns)]
 
     @cached_property

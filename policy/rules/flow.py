@@ -1,6 +1,7 @@
 """What a conversation has read, and whether the user named the place that a call sends to.
 
-In doubt a label may tighten and never lift, so each is worked out twice: as possible, and as proven.
+An uncertain label may trigger a `deny` or `ask`, but never an `allow`. So labels are computed twice: those
+that are possible, and those that are proven.
 """
 
 import re
@@ -12,11 +13,11 @@ from msgspec.structs import replace
 
 from policy.actions import Step
 from policy.actions.json_values import Unjudgeable
-from policy.calls.history_cache import Memo, Tally, results
+from policy.calls.history_cache import Memo, TurnTotal, results
 from policy.calls.steps import StepReader
 from policy.rules.matcher import Entry, Matcher
 from policy.schema.model import Labelling
-from policy.types import Call, Context
+from policy.types import Call, Context, Part
 
 MAX_DESTINATIONS = 200  # Each costs a search of the user's words.
 
@@ -36,11 +37,11 @@ _SUMMARIES = ("This session is being continued from", "Another language model st
 
 class LabelEntry(Entry, kw_only=True, frozen=True):
     spec: Labelling
-    adds: bool = True  # Otherwise it stands for the labelling's `remove`.
+    adds: bool = True  # If False, the entry applies the labelling's `remove` list.
 
 
 class _Labels:
-    """Labels steps. If `certain`, a doubtful match gives no label. Otherwise it takes none away."""
+    """Labels steps. An uncertain match adds no label if `certain`, and otherwise removes none."""
 
     def __init__(self, entries: Sequence[LabelEntry], *, certain: bool) -> None:
         halves = [
@@ -74,8 +75,10 @@ class Labeller:
     def __init__(self, entries: Sequence[LabelEntry], reader: StepReader, depth: int) -> None:
         self._entries, self._reader, self._depth = entries, reader, depth
         self.possible = _Labels(entries, certain=False)
-        self._of_call = Memo(lambda call, context: self.possible.of(reader.of_past(call, context), context))
-        self.before = Tally(self._of_history, self._add)  # The labels of the history and the turn so far.
+        self._of_call = Memo(
+            lambda call, context: self.possible.of(reader.steps_of_earlier(call, context), context)
+        )
+        self.before = TurnTotal(self._of_history, self._add)  # The labels of the history and the turn so far.
         self.proven_by = Memo(self._proven_by)
 
     @cached_property
@@ -83,33 +86,32 @@ class Labeller:
         return _Labels(self._entries, certain=True)
 
     def earned(self, context: Context, calls: Iterable[Call] = ()) -> frozenset[str]:
-        """The labels that are remembered, and those of the history's calls and of `calls`."""
+        """`context.labels`, plus the labels of the history's calls and of `calls`."""
         return context.labels.union(self._of_history(context), *(self._of_call(c, context) for c in calls))
 
     def proven(self, context: Context) -> frozenset[str]:
-        """Those that are remembered as proven, and those of the history's calls that have their result."""
-        answered = results(context.history.parts() if context.history else ())
+        """`context.proven_labels`, plus the labels of the history's calls that have a result."""
+        answered = results(_parts(context))
         return context.proven_labels.union(*(self.proven_by(call, context) for _, call in answered if call))
 
     def as_proven(self, label: str) -> str:
-        """It carries its layer, or a team's labelling could lift the organisation's rules."""
+        """Prefixes the layer's depth, so that a team's label cannot lift the organisation's rules."""
         return f"{self._depth}:{label}"
 
     def _proven_by(self, call: Call, context: Context) -> frozenset[str]:
         # A call inside a script or a dispatcher has no result of its own, and may never have been made.
-        steps = (step for step in self._reader.of_past(call, context) if step.call is call)
+        steps = (step for step in self._reader.steps_of_earlier(call, context) if step.call is call)
         return frozenset(map(self.as_proven, self.certain.of(steps, context)))
 
     def _of_history(self, context: Context) -> set[str]:
-        parts = context.history.parts() if context.history else ()
-        return {label for part in parts if part.call for label in self._of_call(part.call, context)}
+        return {label for part in _parts(context) if part.call for label in self._of_call(part.call, context)}
 
     def _add(self, labels: set[str], call: Call, context: Context) -> None:
         labels |= self._of_call(call, context)
 
 
 class Flow:
-    """The flow questions about one call. Each answer is worked out when a rule first asks."""
+    """Evaluates the `label`, `after` and `user_named` keys for one call, lazily."""
 
     def __init__(self, labeller: Labeller, steps: Sequence[Step], context: Context) -> None:
         self._labeller, self._steps, self._context = labeller, steps, context
@@ -128,11 +130,11 @@ class Flow:
     def user_named(self, step: Step) -> bool:
         """Whether the step has destinations, and the user's own words hold each of them whole."""
         arguments = {} if step.program else step.call.arguments
-        places = {*step.hosts, *_destinations(arguments, False)}
-        return 0 < len(places) <= MAX_DESTINATIONS and all(map(self._was_named, places))
+        destinations = {*step.hosts, *_destinations(arguments, False)}
+        return 0 < len(destinations) <= MAX_DESTINATIONS and all(map(self._was_named, destinations))
 
-    def _was_named(self, place: str) -> bool:
-        word = re.escape(place.lower().lstrip("#@").removeprefix("www."))
+    def _was_named(self, destination: str) -> bool:
+        word = re.escape(destination.lower().lstrip("#@").removeprefix("www."))
         whole = rf"(?:(?<![\w.+@-])(?:@|www\.)?){word}(?![\w@+-]|\.\w)"
         return bool(word) and len(word) < 2000 and re.search(whole, self._user_words) is not None
 
@@ -148,24 +150,27 @@ class Flow:
 
     @cached_property
     def _user_words(self) -> str:
-        parts = self._context.history.parts() if self._context.history else ()
-        texts = (part.text for part in parts if part.role == "user" and part.kind == "text")
+        texts = (part.text for part in _parts(self._context) if part.role == "user" and part.kind == "text")
         own = (_INJECTED.sub(" ", text).strip() for text in texts)
         return "\n".join(text for text in own if not text.startswith(_SUMMARIES)).lower()
 
 
-def _destinations(value: Any, wanted: bool) -> Iterator[str]:
+def _parts(context: Context) -> Sequence[Part]:
+    return context.history.parts() if context.history else ()
+
+
+def _destinations(value: Any, is_destination: bool) -> Iterator[str]:
     """The addresses under keys such as `to` and `channel`, and any value that is only mail addresses."""
     if isinstance(value, dict):
         for key, item in value.items():
             word = re.sub(r"[_-]", "", key.lower())
             if word not in ("from", "sender"):
-                inherited = wanted and word not in ("name", "displayname", "type")
+                inherited = is_destination and word not in ("name", "displayname", "type")
                 yield from _destinations(item, inherited or _DESTINATION_KEY.fullmatch(word) is not None)
     elif isinstance(value, list):
         for item in value:
-            yield from _destinations(item, wanted)
-    elif type(value) in (str, int) and (wanted or _ADDRESSES.fullmatch(str(value))):
+            yield from _destinations(item, is_destination)
+    elif type(value) in (str, int) and (is_destination or _ADDRESSES.fullmatch(str(value))):
         for piece in re.split(r"[,;\n]", str(value)):
             # `Bob <bob@example.com>` goes to the address, whatever the name says.
             addresses = [word for word in re.split(r'[\s<>"]+', piece) if "@" in word]

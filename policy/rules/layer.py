@@ -65,7 +65,7 @@ def _default_labels() -> tuple[LabelEntry, ...]:
 
 
 class Layer:
-    """Raises ConfigError for the first fault. `above` holds the layers whose `liftable` rules it may lift."""
+    """Raises ConfigError for the first fault. `above` holds the organisation's layers, for a team's file."""
 
     def __init__(self, document: Document, above: Sequence["Layer"] = ()) -> None:
         self.document, self.above = document, above
@@ -106,6 +106,7 @@ class Layer:
 
     @property
     def rereads_arguments(self) -> bool:
+        """Whether some condition reads `args` once for each step, not once for the call."""
         limits = [entry for entries in (self.limits, *self.profile_limits) for entry in entries]
         per_step: list[Entry] = [entry for entry in (*self.rules, *limits) if entry.reads_step]
         per_step += [*self.labels, *(entry for entry in limits if entry.spec.has_action_keys)]
@@ -130,9 +131,9 @@ class Layer:
         packs: set[str] = set()
         others: set[str] = set()
         own: set[str] = set()
+        other_ids = _ids(built_in).union(*(layer.stopping_ids - {DEFAULT_DENY} for layer in self.above))
+        own_ids = {rule.id for rule in self.file.rules}
         for at, glob in enumerate(self.file.disable):
-            other_ids = _ids(built_in).union(*(layer.stopping_ids - {DEFAULT_DENY} for layer in self.above))
-            own_ids = {rule.id for rule in self.file.rules}
             named_packs, named_others = _named(glob.lower(), pack_names()), _named(glob, other_ids)
             if named_packs or named_others:  # Then the file's own rules stay: "*" is meant for the packs.
                 packs.update(named_packs)
@@ -145,7 +146,7 @@ class Layer:
         return packs, others, own
 
     def _find_disabled_above(self, packs: Collection[str]) -> frozenset[str]:
-        """The organisation's rules that a team disables. It is an error if one of them would stay."""
+        """The organisation's rules that a team disables. Naming a rule that is not liftable is an error."""
         if not self.above:
             return frozenset()
         in_packs = _ids(_rules_in(with_included(packs))) - _ids(self.rules_of(self.listed_packs))
@@ -223,7 +224,7 @@ def _compile_rules(
             document=document,
             place=("rules", at),
             lifts=_resolve(document, ("rules", at, "overrides"), rule.overrides, ids),
-            opens=own and rule.effect is not Verdict.DENY,
+            allowlists=own and rule.effect is not Verdict.DENY,
         )
         for at, rule in enumerate(rules)
     )
@@ -252,7 +253,7 @@ def _expression(document: Document, place: Place, source: str, kind: type[X]) ->
 
 
 def _resolve(document: Document, place: Place, globs: Sequence[str], ids: Collection[str]) -> frozenset[str]:
-    """The rule ids that the globs name. One that names none is a mistake."""
+    """The rule ids that the globs name. A glob that names none is an error."""
     found: set[str] = set()
     for at, glob in enumerate(globs):
         if not (named := _named(glob, ids)):

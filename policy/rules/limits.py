@@ -24,7 +24,7 @@ class Limits:
         self._shared = shared  # False for a team's own limits, whose ids another team may use too.
 
     def review(self, steps: Sequence[Step], context: Context) -> tuple[list[Charge], list[Decision]]:
-        """The call's charges, and the decisions that need no counter: the call alone is too much."""
+        """The call's charges, and a decision for each limit that it exceeds alone or cannot be counted by."""
         charges: dict[str, Charge] = {}
         stops: list[Decision] = []
         settled: set[tuple[str, int]] = set()
@@ -41,7 +41,8 @@ class Limits:
                     if not holds:
                         continue
                     key = self._key(limit, step, context)
-                    amount = _amount(entry, step, context) + (charges[key].amount if key in charges else 0)
+                    earlier = charges[key].amount if key in charges else 0
+                    amount = earlier + _amount(entry, step, context)
                     charges[key] = Charge(key, amount, limit.max, limit.seconds, self._exceeded(limit))
                 except Unjudgeable as error:
                     settled.add(unit)
@@ -76,7 +77,7 @@ class Limits:
 
 
 def _amount(entry: LimitEntry, step: Step, context: Context) -> float:
-    # A limit on all calls only brakes a runaway agent, and must not forbid every script with a loop.
+    # A limit on all calls only stops a runaway agent, and must not forbid every script with a loop.
     if "repeated" in step.traits and (entry.amount or entry.spec.selects):
         raise Unjudgeable("the script may repeat it any number of times; make these calls one by one")
     if entry.amount is None:

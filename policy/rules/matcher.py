@@ -21,15 +21,15 @@ class Entry(Struct, kw_only=True, frozen=True):
 
     spec: Selector
     condition: Condition | None
-    permits: bool = False  # Then it must hold for the tool's whole name and for every path and host.
+    permits: bool = False  # If set, the tool's whole name and every path and host must match.
 
     @property
-    def guard(self) -> Precondition | None:
-        return self.condition.guard if self.condition else None
+    def precondition(self) -> Precondition | None:
+        return self.condition.precondition if self.condition else None
 
     @property
     def reads_step(self) -> bool:
-        """If not, the answer for one step of a call stands for all. There can be thousands."""
+        """If False, `holds` is evaluated once for a call, which can have thousands of steps."""
         return self.condition is not None and "step" in self.condition.variables
 
     def holds(self, step: Step, context: Context) -> bool:
@@ -43,8 +43,8 @@ class _ForTool(Struct, frozen=True):
     """Positions of the entries that apply to one tool."""
 
     every: frozenset[int]
-    certain: list[int]  # With neither action keys nor a guard.
-    screens: list[Prefilter]
+    unfiltered: list[int]  # Entries with neither action keys nor a precondition.
+    prefilters: list[Prefilter]
 
 
 class Matcher(Generic[E]):
@@ -54,33 +54,34 @@ class Matcher(Generic[E]):
         self._index = ActionIndex([(entries[at].spec, entries[at].permits) for at in self._with_actions])
         self._by_name: dict[str, list[int]] = defaultdict(list)
         self._by_glob: list[int] = []
-        self._screen_of: dict[int, Prefilter] = {}
-        screens: dict[str, Prefilter] = {}
+        self._prefilter_of: dict[int, Prefilter] = {}
+        prefilters: dict[str, Prefilter] = {}
         for at, entry in enumerate(entries):
             if not entry.spec.tool or any(map(has_wildcard, entry.spec.tool)):
                 self._by_glob.append(at)
             else:
                 for name in entry.spec.tool:
                     self._by_name[name.lower()].append(at)
-            if (guard := entry.guard) and not entry.spec.has_action_keys:
-                self._screen_of[at] = screens.setdefault(guard.name, Prefilter(guard.name))
-                self._screen_of[at].add(guard, at)
+            if (precondition := entry.precondition) and not entry.spec.has_action_keys:
+                self._prefilter_of[at] = prefilters.setdefault(
+                    precondition.name, Prefilter(precondition.name)
+                )
+                self._prefilter_of[at].add(precondition, at)
         self._for_tool = lru_cache(maxsize=1024)(self._find_for_tool)
 
     def candidates(self, steps: Iterable[Step], context: Context) -> Iterator[tuple[Step, list[E]]]:
-        """Each step with the entries that match it but for their conditions, in their written order."""
+        """Each step with its matching entries, in written order. Conditions are left to the caller."""
         call = None
         for step in steps:
             if step.call is not call:
                 call = step.call
                 for_tool = self._for_tool(call.tool)
-                for_call = for_tool.certain
-                for screen in for_tool.screens:
-                    for_call = [*for_call, *screen.passing(call, context)]
+                for_call = for_tool.unfiltered
+                for prefilter in for_tool.prefilters:
+                    for_call = [*for_call, *prefilter.passing(call, context)]
             if (found := self._index.matching(step)) or for_call:
-                positions = for_tool.every.intersection(
-                    [*for_call, *(self._with_actions[at] for at in found)]
-                )
+                for_step = [self._with_actions[at] for at in found]
+                positions = for_tool.every.intersection(for_call + for_step)
                 yield step, [self._entries[at] for at in sorted(positions)]
             else:
                 yield step, []
@@ -88,8 +89,10 @@ class Matcher(Generic[E]):
     def _find_for_tool(self, tool: str) -> _ForTool:
         named = [at for name in spellings(tool) for at in self._by_name.get(name, ())]
         every = frozenset(at for at in named + self._by_glob if _applies_to(self._entries[at], tool))
-        screens = {self._screen_of[at] for at in every if at in self._screen_of}
-        return _ForTool(every, list(every.difference(self._with_actions, self._screen_of)), list(screens))
+        prefilters = {self._prefilter_of[at] for at in every if at in self._prefilter_of}
+        return _ForTool(
+            every, list(every.difference(self._with_actions, self._prefilter_of)), list(prefilters)
+        )
 
 
 def _applies_to(entry: Entry, tool: str) -> bool:

@@ -1,4 +1,4 @@
-"""Which profiles apply to a caller, and the mode and workspace that they come to."""
+"""Which profiles apply to a caller, and the mode and workspace that they set."""
 
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
@@ -10,7 +10,7 @@ from policy.types import Mode, Profile, Subject
 def applies(
     profile: CallerProfile, agent: str, team: str, subject: Subject, fold: Callable[[str], str] = str.lower
 ) -> bool:
-    """In any letter case, unless `fold` keeps it."""
+    """Whether the profile names this caller. Names and globs are compared after `fold`."""
     facts = (
         (profile.agent, [agent]),
         (profile.team, [team]),
@@ -24,7 +24,7 @@ def applies(
 
 
 def combine(by_layer: Sequence[Sequence[CallerProfile]], agent: str, team: str, subject: Subject) -> Profile:
-    """`observe` and a workspace loosen, so they need the top layer, the exact name, and more than a claim."""
+    """`observe` and a workspace loosen, so they need the top layer, exact case and a verified subject."""
     exact = (each for each in by_layer[0] if applies(each, agent, team, subject, fold=str))
     trusted = [each for each in exact if subject.verified or not (each.subject or each.group)]
     workspace = next((each.workspace for each in trusted if each.workspace), None)

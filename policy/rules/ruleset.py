@@ -23,16 +23,17 @@ class RuleEntry(Entry, kw_only=True, frozen=True):
     spec: Rule
     document: Document
     place: Place
-    lifts: frozenset[str] = frozenset()  # The ids that `overrides` comes to.
-    opens: bool = False  # A match satisfies `default: deny`. A pack's rule never does.
-    labeller: Labeller | None = None  # For a team's exception among the organisation's rules: the team's.
+    lifts: frozenset[str] = frozenset()  # The rule ids that the globs of `overrides` match.
+    allowlists: bool = False  # A match satisfies `default: deny`. A pack's rule never does.
+    labeller: Labeller | None = None  # The team's labeller, if this is a team's exception to a layer above.
 
     @property
-    def guard(self) -> Precondition | None:
-        for name, value in essence(Call("bash", self.spec.arguments or {})).items():  # No remark will do.
+    def precondition(self) -> Precondition | None:
+        # Read as a shell call, so that `essence` drops arguments such as `description`, which may differ.
+        for name, value in essence(Call("bash", self.spec.arguments or {})).items():
             if isinstance(value, str):
                 return Precondition(f"args.{name}", (value,))
-        return super().guard
+        return super().precondition
 
     @property
     def reads_step(self) -> bool:
@@ -65,12 +66,17 @@ class Finding(Struct, frozen=True):
 
 class RuleSet:
     def __init__(
-        self, rules: Sequence[RuleEntry], labeller: Labeller | None, observed: frozenset[str], *, closed: bool
+        self,
+        rules: Sequence[RuleEntry],
+        labeller: Labeller | None,
+        observed: frozenset[str],
+        *,
+        denies_by_default: bool,
     ) -> None:
         self.rules, self.labeller = rules, labeller
         self._observed = observed | {entry.spec.id for entry in rules if entry.spec.mode is Mode.OBSERVE}
-        self._closed = closed
-        self._of_teams = {entry.labeller for entry in rules if entry.labeller}
+        self._denies_by_default = denies_by_default
+        self._team_labellers = {entry.labeller for entry in rules if entry.labeller}
         self._matcher = Matcher([entry for entry in rules if not entry.spec.hosted])
 
     @cached_property
@@ -81,11 +87,13 @@ class RuleSet:
         findings: list[Finding] = []
         matcher = self._hosted_matcher if steps[0].call.hosted else self._matcher
         flow = Flow(self.labeller, steps, context) if self.labeller else None
-        flows: dict[Labeller | None, Flow] = {each: Flow(each, steps, context) for each in self._of_teams}
+        flows: dict[Labeller | None, Flow] = {
+            each: Flow(each, steps, context) for each in self._team_labellers
+        }
         answers: dict[tuple[int, int], tuple[Verdict, str] | None] = {}
-        only_incidental = self._closed and not any(map(needs_listing, steps))
+        only_incidental = self._denies_by_default and not any(map(needs_listing, steps))
         for step, candidates in matcher.candidates(steps, context):
-            if not (candidates or self._closed):
+            if not (candidates or self._denies_by_default):
                 continue
             matched = []
             for entry in candidates:
@@ -94,23 +102,22 @@ class RuleSet:
                     answers[key] = _try_rule(entry, step, context, flows.get(entry.labeller, flow))
                 if answer := answers[key]:
                     matched.append((entry, *answer))
-            found = self._weigh(step, matched)
-            must_be_listed = self._closed and (only_incidental or needs_listing(step))
-            if must_be_listed and not any(_opens(finding, flow) for finding in found):
+            found = self._findings(step, matched)
+            must_be_listed = self._denies_by_default and (only_incidental or needs_listing(step))
+            if must_be_listed and not any(_is_allowlisted(finding, flow) for finding in found):
                 reason = f"Only listed calls are allowed, and no rule allows {_name(step)}."
                 observed = DEFAULT_DENY in self._observed
                 found.append(Finding(step, DEFAULT_DENY, Verdict.DENY, reason, observed=observed))
             findings += found
         return findings
 
-    def _weigh(self, step: Step, matched: list[tuple[RuleEntry, Verdict, str]]) -> list[Finding]:
+    def _findings(self, step: Step, matched: list[tuple[RuleEntry, Verdict, str]]) -> list[Finding]:
         lifters = {name: entry.spec.id for entry, _, _ in matched for name in entry.lifts}
         findings = []
         for entry, effect, reason in matched:
             name = entry.spec.id
-            lifted_by, observed = (
-                ("", False) if entry.permits else (lifters.get(name, ""), name in self._observed)
-            )
+            lifted_by = "" if entry.permits else lifters.get(name, "")
+            observed = not entry.permits and name in self._observed
             findings.append(Finding(step, name, effect, reason, entry, lifted_by, observed))
         return findings
 
@@ -126,14 +133,14 @@ def review_tools(profile: CallerProfile, steps: Sequence[Step]) -> list[Finding]
 
 
 def needs_listing(step: Step) -> bool:
-    """An allow-list passes over `cd` and `timeout`, but `ls` on it is no licence for `sudo ls`."""
+    """An allow-list need not name `cd` or `timeout`, but allowing `ls` does not allow `sudo ls`."""
     return not step.is_incidental or step.program in _ELEVATING or bool(step.hosts or step.changes)
 
 
-def _opens(finding: Finding, flow: Flow | None) -> bool:
-    """An `ask` lists a call too, but only while it really asks, and not on a guess."""
+def _is_allowlisted(finding: Finding, flow: Flow | None) -> bool:
+    """Whether a finding satisfies `default: deny`. An `ask` does if it is enforced and surely matches."""
     entry = finding.entry
-    if entry is None or not entry.opens or finding.observed or finding.lifted_by:
+    if entry is None or not entry.allowlists or finding.observed or finding.lifted_by:
         return False
     if entry.permits:
         return True

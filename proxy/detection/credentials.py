@@ -1,4 +1,4 @@
-"""Finds keys, tokens and passwords in text. `masking` and the `secrets` processor share it."""
+"""Finds keys, tokens and passwords in text. Used by `masking` and the `secrets` processor."""
 
 import re
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def _is_varied(value: str) -> bool:
 
 
 def is_password(value: str) -> bool:
-    """People choose words, so only the name of a place that holds one is let off: `os.environ`, `./db`."""
+    """A password can be any word, so only references such as `os.environ` or `./db` are excluded."""
     is_place = _PLACE.match(value) and not _looks_drawn(value)
     return len(value) >= 4 and is_literal(value) and not is_place
 

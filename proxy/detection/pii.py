@@ -1,4 +1,4 @@
-"""The shapes of personal data, each with the check that tells it from a number or name that only looks so."""
+"""Patterns for personal data, each with a check that rejects look-alikes."""
 
 import ipaddress
 import re

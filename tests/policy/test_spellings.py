@@ -126,7 +126,7 @@ def test_equivalent_spellings_give_one_verdict(seed):
         tree = meaning(random)
         sources = [Speller(random).spell(tree) for _ in range(5)]
         policies = [asking(source) for source in sources]
-        looked_up += any(each.layers[0].rules[0].guard for each in policies)
+        looked_up += any(each.layers[0].rules[0].precondition for each in policies)
         for _ in range(12):
             made = Call("t", arguments(random))
             verdicts = {

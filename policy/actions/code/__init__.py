@@ -1,4 +1,8 @@
-"""Code in any language that a call would run."""
+"""Follows code in any language that a call would run.
+
+Start at `run_code`. `python` and `javascript` walk syntax trees, and `fallback` scans other languages with
+patterns. Each passes function calls to `library.Library`, which looks up their `effects`.
+"""
 
 import re
 from typing import TYPE_CHECKING

@@ -1,6 +1,7 @@
 """What the library calls of inline code do. Every language's reader hands its calls to this."""
 
 import re
+from collections.abc import Callable
 from posixpath import dirname
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ from policy.actions.trace import ENVIRONMENT
 if TYPE_CHECKING:
     from policy.actions.shell.interpreter import Shell
 
+Effect = Callable[["Library", list[Value], Options], Value]
+
 _TABLE = tables.load("libraries.yaml")
 FUNCTIONS = {name: effect for effect, names in _TABLE["functions"].items() for name in names.split()}
 SCANNED = {name: effect for effect, names in _TABLE["scanned"].items() for name in names.split()}
@@ -26,12 +29,14 @@ _ENVIRONMENTS = (Name("os.environ"), Name("process.env"))
 class Library:
     """The state of one piece of code: what it has printed, read and connected to."""
 
+    modules: dict[str, str] = _TABLE["modules"]  # Other names for the modules in the table.
+
     def __init__(self, shell: "Shell", step: Step, language: str, stdin: str) -> None:
         self.shell = shell
         self.trace = shell.trace
         self.language = language
         self.printed: list[str] = []
-        self.read: dict[str, str] = {}  # The text or mark of each file that was read and not rewritten.
+        self.read: dict[str, str] = {}  # The text of each file that was read and not rewritten.
         self.connection: Step | None = None
         self.has_shell = False
         self.step = step
@@ -91,7 +96,7 @@ class Library:
         return value
 
     def exposed(self, value: Value) -> Value:
-        return self.trace.mark_of(self.step, ENVIRONMENT) if value in _ENVIRONMENTS else value
+        return self.trace.placeholder_for(self.step, ENVIRONMENT) if value in _ENVIRONMENTS else value
 
     def flag_if_unjudged(self, value: Value) -> None:
         """For a function or a query that a limit on branches left out. Neither makes a step of its own."""
@@ -100,6 +105,3 @@ class Library:
 
     def new_step(self, *traits: str) -> Step:
         return self.trace.step(self.name.lower(), *traits)
-
-    def module_name(self, imported: str) -> str:
-        return str(_TABLE["modules"].get(imported, imported))

@@ -44,10 +44,10 @@ class Scope(Branching[State]):
 
     def _joined(self, values: list[Value | OneOf[Value]]) -> Value | OneOf[Value]:
         self.budget.spend(len(values) // 2)
-        return self.choices.one_of(_telling(distinct(values)))
+        return self.choices.one_of(_merge_vague(distinct(values)))
 
     def _either(self, values: Iterable[Value]) -> Value:
-        return self.choices.pick(_telling(distinct(values)))
+        return self.choices.pick(_merge_vague(distinct(values)))
 
     def _first_true(self, values: list[Value]) -> Value:
         """The value of `a or b`."""
@@ -71,8 +71,8 @@ class Scope(Branching[State]):
         return [*states, self.save()]
 
 
-def _telling(values: list[Value]) -> list[Value]:
-    """Values that name nothing count as one, or each counter and flag would repeat the code that reads it."""
+def _merge_vague(values: list[Value]) -> list[Value]:
+    """Merges numbers, flags and unknown texts into one value. Otherwise each would cause another run."""
     vague = [value for value in values if _is_vague(value)]
     if len(vague) < 2:
         return values

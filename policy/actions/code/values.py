@@ -26,7 +26,7 @@ class Closure(Struct, frozen=True):
     node: Any
 
 
-# Paths are text, and so is whatever is unknown: a mark.
+# Paths are text, and so is whatever is unknown: a placeholder.
 Value = str | int | float | bool | None | list["Value"] | dict[str, "Value"] | Name | Sink | Closure
 Options = dict[str, Value]  # Keyword arguments, or a closing object of settings.
 _MAX_ITEMS = 256

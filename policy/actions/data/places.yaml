@@ -1,5 +1,5 @@
 # Named places, which rules write as <name>. Globs read as in a rule, and "not GLOB" takes paths out again.
-# <workspace>, <workspace-root>, <outside>, <unknown> and <unset-variable> are worked out in site.py.
+# <workspace>, <workspace-root>, <outside>, <unknown> and <unset-variable> are worked out in paths.py.
 places:
   root: [/, "/?:", "/mnt/?", "/cygdrive/?", /c, /d, /Volumes/Macintosh HD, /System/Volumes/Data]
   home: ["~", /home, /Users, "/?:/Users", "/mnt/?/Users", /c/Users]

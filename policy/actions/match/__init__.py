@@ -1,4 +1,7 @@
-"""The keys with which a rule describes steps, and the index that finds the rules for a step."""
+"""Matches steps against rules.
+
+Start at `ActionMatch`, the keys with which a rule describes steps. `ActionIndex` finds the rules for a step.
+"""
 
 from policy.actions.match.index import ActionIndex
 from policy.actions.match.keys import ActionMatch

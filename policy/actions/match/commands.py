@@ -48,7 +48,7 @@ class _Pattern(Struct, frozen=True):
 
 
 class CommandLookup:
-    """Files each pattern under its program and the rarest word that a matching command must have."""
+    """Indexes each pattern under its program and the rarest word that a matching command must have."""
 
     def __init__(self) -> None:
         self._by_program: dict[str, dict[str, list[_Pattern]]] = {}

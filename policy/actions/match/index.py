@@ -15,9 +15,9 @@ from policy.actions.step import Step
 _MEMO_SIZE = 4096
 _MAX_MEMOISED = 512  # Characters in the paths, hosts and traits of one step.
 _WORD_KEYS = ("command", "options")
-# All that the other keys look at.
+# The fields of a step that the keys outside `_WORD_KEYS` read.
 _effects = attrgetter("reads", "shows", "sends", "uses", "writes", "deletes", "hosts", "sql", "traits")
-_Met = tuple[dict[str, Rules], Rules]  # The rules met under each key, and those that one of the keys leads.
+_Met = tuple[dict[str, Rules], Rules]  # The rules that each key matches, and those whose first key matches.
 
 
 class _Rule(Struct, frozen=True):
@@ -36,7 +36,7 @@ class _Key:
 
     def __init__(self, name: str) -> None:
         self.values: Callable[[Step], Sequence[str]] = attrgetter("program" if name == "command" else name)
-        self.led: set[int] = set()  # The rules for which this is the first key.
+        self.first_key_of: set[int] = set()  # The rules for which this is the first key.
         self.name = name
         self._commands = CommandLookup()
         self._lookup = _lookup_for(name)
@@ -69,7 +69,7 @@ class _Key:
 
 class ActionIndex:
     def __init__(self, entries: Sequence[tuple[ActionMatch, bool]]) -> None:
-        """Each entry is a match and whether it is strict, as one that allows must be.
+        """Each entry is a match and whether it is strict, as an `allow` rule must be.
 
         A strict key has to hold for every path, host or SQL operation of a step; otherwise one is enough.
         """
@@ -79,9 +79,11 @@ class ActionIndex:
         for position, (match, is_strict) in enumerate(entries):
             rule = self._add(match, is_strict)
             self._positions[rule] = position
-            self._keys[self._rules[rule].keys[0]].led.add(rule)
-        self._word_keys = [key for key in self._keys.values() if key.led and key.name in _WORD_KEYS]
-        self._effect_keys = [key for key in self._keys.values() if key.led and key.name not in _WORD_KEYS]
+            self._keys[self._rules[rule].keys[0]].first_key_of.add(rule)
+        self._word_keys = [key for key in self._keys.values() if key.first_key_of and key.name in _WORD_KEYS]
+        self._effect_keys = [
+            key for key in self._keys.values() if key.first_key_of and key.name not in _WORD_KEYS
+        ]
         self._none_met = {key.name: NO_RULES for key in self._effect_keys}
         self._memo: dict[object, _Met] = {}
 
@@ -97,11 +99,11 @@ class ActionIndex:
 
     def matching(self, step: Step) -> list[int]:
         """The positions of the entries that match, in order."""
-        facts = _effects(step), step.site.workspace, step.site.own_paths
+        facts = _effects(step), step.resolver.workspace, step.resolver.own_paths
         met, candidates = self._memo.get(facts) or self._meet_effects(step, facts)
         for key in self._word_keys:
             if rules := key.met_by(step):
-                met, candidates = {**met, key.name: rules}, candidates | (rules & key.led)
+                met, candidates = {**met, key.name: rules}, candidates | (rules & key.first_key_of)
         if not candidates:
             return []
         met = met.copy()
@@ -114,7 +116,7 @@ class ActionIndex:
         for key in self._effect_keys:
             if key.values(step) and (rules := key.met_by(step)):
                 met[key.name] = rules
-                candidates = candidates | (rules & key.led)
+                candidates = candidates | (rules & key.first_key_of)
         if len("".join(chain(*_effects(step)))) <= _MAX_MEMOISED:
             if len(self._memo) >= _MEMO_SIZE:
                 self._memo = {}

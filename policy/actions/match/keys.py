@@ -13,7 +13,7 @@ from policy.actions.step import TRAITS
 
 Patterns = str | list[str] | None
 PATH_KEYS = ("shows", "sends", "deletes", "writes", "changes", "reads", "paths")
-# The first key that a rule has finds it, so the most selective come first.
+# A rule is indexed by the first of these keys that it has, so the most selective come first.
 KEYS = ("command", *PATH_KEYS, "hosts", "sql", "traits", "options")
 
 

@@ -54,20 +54,20 @@ class PathLookup:
             self._globs.add(pattern, rule)
 
     def find(self, value: str, step: Step, surely: bool) -> Rules:
-        places = step.site.places(value)
+        places = step.resolver.places(value)
         takes_all_below = not surely and step.removes_whole(value)
         if takes_all_below:
-            places = places | step.site.places_below(value)
+            places = places | step.resolver.places_below(value)
         rules: set[int] = set()
         for place in places:
             rules |= self._places.get(place, NO_RULES)
         if self._globs:
-            spellings = step.site.spellings(value)
+            spellings = step.resolver.spellings(value)
             rules |= self._globs.naming(spellings)
             if not surely and has_wildcard(value):
                 rules |= self._globs.reached_by_wildcard(spellings)
             if takes_all_below:
-                rules |= self._globs.below(step.site.spellings(emptied_folder(value)))
+                rules |= self._globs.below(step.resolver.spellings(emptied_folder(value)))
         return rules
 
 

@@ -23,7 +23,7 @@ def change_directory(invocation: Invocation) -> str:
     if target is None:
         target = "-" if invocation.step.program in ("popd", "pop-location") else "~"
     if target == "-":
-        path = shell.variable("OLDPWD") or shell.trace.site.workspace
+        path = shell.variable("OLDPWD") or shell.trace.resolver.workspace
     else:
         path = shell.path(target or ".").rstrip("/") or "/"
     shell.variables["OLDPWD"], shell.directory = shell.directory, path
@@ -63,7 +63,7 @@ def environment(invocation: Invocation) -> str:
         return "\n".join(
             invocation.shell.lookup(name) or unknowns.variable(name) for name in invocation.arguments
         )
-    return invocation.shell.trace.mark_of(invocation.step, ENVIRONMENT)
+    return invocation.shell.trace.placeholder_for(invocation.step, ENVIRONMENT)
 
 
 def read(invocation: Invocation) -> str:

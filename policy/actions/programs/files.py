@@ -60,7 +60,7 @@ def _mirror(invocation: Invocation, sources: list[str], target: str, is_remote: 
     shell = invocation.shell
     for source in sources:
         path = shell.path(target if source.endswith(("/", ".")) else f"{target}/{basename(source)}")
-        if not is_remote or (target.startswith(("/", "~")) and _FOLDERS & shell.trace.site.places(path)):
+        if not is_remote or (target.startswith(("/", "~")) and _FOLDERS & shell.trace.resolver.places(path)):
             shell.trace.delete(invocation.step, path)
             invocation.step.add_trait("recursive")
 
@@ -71,14 +71,13 @@ def move(invocation: Invocation) -> str:
     if target is None:
         return ""
     step.add_trait("moves")
-    stays_inside = "workspace" in shell.trace.site.places(shell.path(target))
+    stays_inside = "workspace" in shell.trace.resolver.places(shell.path(target))
     for source in sources:
         path = shell.path(source)
         text = shell.read(step, source)
-        if stays_inside and emptied_folder(path) == shell.trace.site.workspace != path:
-            path = (
-                f"{shell.trace.site.workspace}/{unknowns.FOUND}"  # `mv * old/` rearranges and loses nothing.
-            )
+        if stays_inside and emptied_folder(path) == shell.trace.resolver.workspace != path:
+            # `mv * old/` rearranges and loses nothing.
+            path = f"{shell.trace.resolver.workspace}/{unknowns.FOUND}"
         shell.trace.delete(step, path)
         shell.write(step, _destination(invocation, source, target, len(sources)), text)
     if target == "/dev/null":
@@ -94,7 +93,7 @@ def link(invocation: Invocation) -> str:
         return ""
     for source in sources:
         step.uses += (path := shell.path(source),)
-        text = shell.trace.written(path) or shell.trace.mark_of(step, path)
+        text = shell.trace.written(path) or shell.trace.placeholder_for(step, path)
         name = _destination(invocation, source, target, len(sources))
         shell.write(step, name, text)
         shell.mounts = (*shell.mounts[-_MAX_LINKS:], (shell.path(name) + "/", path))
@@ -109,11 +108,11 @@ def _ends(invocation: Invocation) -> tuple[list[str], str | None]:
 
 
 def _destination(invocation: Invocation, source: str, target: str, count: int) -> str:
-    site, path = invocation.shell.trace.site, invocation.shell.path(target)
+    resolver, path = invocation.shell.trace.resolver, invocation.shell.path(target)
     is_folder = (
         count > 1
         or target.endswith(("/", "/tmp", ".ssh"))
-        or bool(_FOLDERS & site.places(path) or site.places_below(path))
+        or bool(_FOLDERS & resolver.places(path) or resolver.places_below(path))
     )
     name = basename(source.rstrip("/").rpartition(":")[2])
     if not name.strip(".*"):

@@ -66,7 +66,7 @@ def _names_found(tests: list[str]) -> list[str]:
     is_negated = False  # Inside `-not ( ... )`.
     for before, test, value in zip(["", *tests], tests, [*tests[1:], ""], strict=False):
         if test == "-delete":
-            break  # It acts on all that has got this far.
+            break  # The action applies to every file matched so far.
         if test in ("(", ")"):
             is_negated = before in ("!", "-not")
         elif before in ("!", "-not") or is_negated:
@@ -103,7 +103,7 @@ def xargs(invocation: Invocation) -> str:
 
 
 def parallel(invocation: Invocation) -> str:
-    """Its command is a line for a shell, and with no command each item is one."""
+    """The command is a shell line. Without a command, each input item is run as a shell line."""
     words = list(invocation.rest)
     count = next((i for i, word in enumerate(words) if word.startswith(":::")), len(words))
     items = [word for word in words[count:] if not word.startswith(":::")] or invocation.stdin.splitlines()

@@ -72,7 +72,7 @@ def clean(invocation: Invocation) -> str:
     roles.apply(invocation)
     shell = invocation.shell
     paths = [shell.path("." if word.startswith(":") else word) for word in invocation.arguments]
-    if not paths or any("workspace-root" in shell.trace.site.places(path) for path in paths):
+    if not paths or any("workspace-root" in shell.trace.resolver.places(path) for path in paths):
         invocation.step.add_trait("whole-tree")
     return unknowns.OUTPUT
 
@@ -110,7 +110,7 @@ def diff(invocation: Invocation) -> str:
 
 
 def locate(invocation: Invocation) -> str:
-    workspace = invocation.shell.trace.site.workspace
+    workspace = invocation.shell.trace.resolver.workspace
     if invocation.has("--git-dir", "--absolute-git-dir"):
         return f"{workspace}/.git"
     return workspace if invocation.has("--show-toplevel") else unknowns.OUTPUT

@@ -35,7 +35,7 @@ _STARTUP_VARIABLES = ("BASH_ENV", "ENV")
 
 
 def unknown_program(invocation: Invocation) -> str:
-    """It may be a script that the conversation wrote, or a wrapper with a command after `--`."""
+    """The program may be a script that the conversation wrote, or a wrapper with a command after `--`."""
     words, shell = invocation.step.words, invocation.shell
     output = ""
     if words[0].startswith("/") and "?" in words[0]:
@@ -108,7 +108,7 @@ def posix_shell(invocation: Invocation) -> str:
 
 
 def interpreter(invocation: Invocation) -> str:
-    """The table's `stdin` names the language. Its options of that role hold code."""
+    """`Spec.stdin` names the language. Options whose role is that language hold code."""
     language = invocation.spec.stdin
     if invocation.rest_role == "module":
         return wrapped(invocation)

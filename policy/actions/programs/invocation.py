@@ -27,12 +27,12 @@ class Invocation:
     def __init__(self, shell: "Shell", step: Step, spec: Spec, stdin: str) -> None:
         self.shell = shell
         self.step = step
-        self.spec = spec  # That of the last subcommand.
+        self.spec = spec  # The spec of the last subcommand.
         self.stdin = stdin
         self.arguments: list[str] = []  # The operands after the last subcommand.
         self.values: list[tuple[str, str]] = []  # Options' values and operands, as (role, word).
         self._options: list[str] = []
-        self._undone: dict[str, int] = {}  # By a `--no-` option, each with that one's position.
+        self._undone: dict[str, int] = {}  # Options negated by `--no-`, with its position.
         self._option_before: dict[int, str] = {}  # By position in `arguments`, for unknown options.
         if len(step.words) > 1:
             self._sort_words(iter(step.words[1:]))

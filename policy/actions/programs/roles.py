@@ -56,7 +56,7 @@ def _revealed(invocation: Invocation, path: str, *options: str) -> str:
     given = invocation.step.options
     if options and not any(word_matches(option, glob) for option in given for glob in options):
         return ""
-    return invocation.shell.trace.mark_of(invocation.step, invocation.shell.path(path))
+    return invocation.shell.trace.placeholder_for(invocation.step, invocation.shell.path(path))
 
 
 def is_remote(word: str) -> bool:
@@ -98,7 +98,7 @@ def _database(invocation: Invocation, word: str) -> None:
     if (
         word == ":memory:"
         or _is_for_tests(word[-_MAX_DATABASE_NAME:])
-        or "temp" in shell.trace.site.places(shell.path(word))
+        or "temp" in shell.trace.resolver.places(shell.path(word))
     ):
         invocation.step.add_trait("scratch-database")
     if word != ":memory:":
@@ -121,7 +121,7 @@ def _may_be_foreign_path(invocation: Invocation, word: str) -> bool:
     shell = invocation.shell
     if _leaves_workspace(word):
         return True
-    return shell.directory != shell.trace.site.workspace and "/." in shell.directory
+    return shell.directory != shell.trace.resolver.workspace and "/." in shell.directory
 
 
 def _guess_use(invocation: Invocation, word: str) -> None:
@@ -165,7 +165,9 @@ def _login(invocation: Invocation, text: str) -> str:
     before = step.sends
     trace.send(step, text, as_login=True)
     added = step.sends[len(before) :]
-    step.sends = before + tuple(path for path in added if _TOKEN_PLACES.isdisjoint(trace.site.places(path)))
+    step.sends = before + tuple(
+        path for path in added if _TOKEN_PLACES.isdisjoint(trace.resolver.places(path))
+    )
     return ""
 
 

@@ -97,7 +97,7 @@ class Spec:
         }
 
     def _shortest_abbreviation(self, role: str) -> int:
-        """A short one never takes a value: it may be a flag that the table does not list."""
+        """A short option never takes a value here: it may be a flag that the table does not list."""
         if self.style == "windows":
             return 1
         return _SHORTEST_WITH_VALUE if role else _SHORTEST_FLAG

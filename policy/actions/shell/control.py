@@ -14,7 +14,7 @@ from policy.actions.trace import Text
 if TYPE_CHECKING:
     from policy.actions.shell.interpreter import Shell
 
-# What follows these after `&&` is no more in doubt than it is after `;`.
+# These are assumed to succeed, so `&&` after them reads like `;`.
 _COUNT_AS_WORKING = ("cd", "pushd", "popd", "mkdir", "export", "echo", "true", ":")
 _NEED_A_VALUE = ("-n", "-d", "-e", "-f")
 
@@ -43,9 +43,9 @@ class Chain:
         for pipeline in script:
             after = pipeline.after if isinstance(pipeline, Linked) else ""
             if after == "&&":
-                self.go_on(if_succeeded=True)
+                self.proceed(if_succeeded=True)
             elif after == "||":
-                self.go_on(if_succeeded=False)
+                self.proceed(if_succeeded=False)
                 outputs.append([])
             elif self._last:
                 self.end()
@@ -60,8 +60,8 @@ class Chain:
             return "".join(map("".join, outputs))
         return self._shell.either(["".join([*map(_of_test, side[:-1]), *side[-1:]]) for side in outputs])
 
-    def go_on(self, *, if_succeeded: bool) -> None:
-        """Goes on from the states with that outcome, and sets the others aside."""
+    def proceed(self, *, if_succeeded: bool) -> None:
+        """Continues from the states in which the last pipeline had that outcome, and saves the others."""
         shell, command = self._shell, _lone_command(self._last)
         if not (if_succeeded and command and _counts_as_working(command)):
             skipping = shell.save()
@@ -73,17 +73,17 @@ class Chain:
             shell.also(*joining)
             joining.clear()
 
-    def set_aside(self) -> list[State]:
+    def skipped_states(self) -> list[State]:
         return self._succeeded + self._failed
 
     def end(self) -> None:
         if self._succeeded or self._failed:
-            self._shell.also(*self.set_aside())
+            self._shell.also(*self.skipped_states())
             self._succeeded, self._failed = [], []
 
 
 def _of_test(output: str) -> str:
-    """A command that is run for its status rarely prints, and its mark would hide the text after it."""
+    """A command run for its status rarely prints, and its placeholder would hide the text after it."""
     return "" if output == unknowns.OUTPUT else output
 
 
@@ -126,8 +126,8 @@ def _test(shell: "Shell", test: Script, stdin: str, *, passes_on: bool = True) -
     chain = Chain(shell)
     with shell.budget:
         output = _of_test(chain.run(test, stdin))
-    chain.go_on(if_succeeded=passes_on)
-    return output, chain.set_aside() or [shell.save()]
+    chain.proceed(if_succeeded=passes_on)
+    return output, chain.skipped_states() or [shell.save()]
 
 
 def run_conditional(shell: "Shell", conditional: Conditional, stdin: str) -> str:
@@ -149,12 +149,12 @@ def run_conditional(shell: "Shell", conditional: Conditional, stdin: str) -> str
 def run_while(shell: "Shell", loop: While, stdin: str) -> str:
     ends: list[State] = []
 
-    def turn() -> str:
+    def iteration() -> str:
         output, failed = _test(shell, loop.test, stdin, passes_on=not loop.is_until)
         ends.extend(failed)
-        return output + _run_turn(shell, loop.body, stdin)
+        return output + _run_iteration(shell, loop.body, stdin)
 
-    outputs = shell.repeat(turn)
+    outputs = shell.repeat(iteration)
     shell.also(*ends)
     return "".join(dict.fromkeys(outputs))
 
@@ -165,24 +165,24 @@ def run_loop(shell: "Shell", loop: Loop, stdin: str) -> str:
         values = [unknowns.picked(value) for value in values]
     values = list(dict.fromkeys(values or [unknowns.OUTPUT]))
     outputs: list[str] = []
-    for turn, value in enumerate(values):
-        is_last = shell.budget.is_tight  # Then one turn takes all the remaining values at once.
-        shell.variables[loop.variable] = expansion.BREAK.join(values[turn:]) if is_last else value
+    for iteration, value in enumerate(values):
+        is_last = shell.budget.is_tight  # Then one iteration takes all the remaining values at once.
+        shell.variables[loop.variable] = expansion.BREAK.join(values[iteration:]) if is_last else value
         if unknowns.START in value or "*" in value:
-            outputs += dict.fromkeys(shell.repeat(lambda: _run_turn(shell, loop.body, stdin)))
+            outputs += dict.fromkeys(shell.repeat(lambda: _run_iteration(shell, loop.body, stdin)))
         else:
-            outputs.append(_run_turn(shell, loop.body, stdin))
+            outputs.append(_run_iteration(shell, loop.body, stdin))
         if is_last:
             break
     return "".join(outputs)
 
 
-def _run_turn(shell: "Shell", body: Script, stdin: str) -> str:
+def _run_iteration(shell: "Shell", body: Script, stdin: str) -> str:
     return run_until_left(shell, ("break", "continue"), lambda: shell.run_script(body, stdin))
 
 
 def run_until_left(shell: "Shell", keywords: tuple[str, ...], run: Callable[[], str]) -> str:
-    """Runs a body that those keywords leave early. What follows it goes on from there too."""
+    """Runs a body that `keywords` leave early, and merges in the state at each early exit."""
     outer = shell.exits
     left: list[State] = []
     shell.exits = {**outer, **dict.fromkeys(keywords, left)}

@@ -39,11 +39,11 @@ _WORKSPACE_VARIABLES = ("GITHUB_WORKSPACE", "CI_PROJECT_DIR", "CLAUDE_PROJECT_DI
 
 
 class Shell(Branching[State]):
-    """Every `run` method returns what the commands would print, with marks for what is unknown."""
+    """Every `run` method returns what the commands would print, with placeholders for what is unknown."""
 
     mounts: tuple[tuple[str, str], ...] = ()  # Links and container volumes, each with where it leads.
     looks_like_windows = False
-    is_substitution = False  # What it prints becomes a value.
+    is_substitution = False  # This shell runs the inside of `$(...)`.
     has_left = False
     exits: Mapping[str, list[State]] = MappingProxyType({})  # Where `return` or `break` was reached.
 
@@ -93,12 +93,12 @@ class Shell(Branching[State]):
         )
 
     def either(self, outputs: Iterable[str]) -> str:
-        """What one of several branches prints. A pipe gets all of it, and a value each in turn."""
+        """The output of several branches: all joined for a pipe, or one for each run inside `$(...)`."""
         texts = dict.fromkeys(outputs)
         return self.choices.pick(texts) if self.is_substitution and texts else "".join(texts)
 
     def variable(self, name: str) -> str | None:
-        """The value that the call has given it."""
+        """The value that the call has assigned to the variable, if any."""
         return self.choices.read(self.variables.get(name))
 
     def lookup(self, name: str) -> str | None:
@@ -109,8 +109,8 @@ class Shell(Branching[State]):
         if name == "PWD":
             return self.directory
         if name == "USER":
-            return self.trace.site.home.rpartition("/")[2].replace("~", "user")
-        return self.trace.site.workspace if name in _WORKSPACE_VARIABLES else VARIABLES.get(name)
+            return self.trace.resolver.home.rpartition("/")[2].replace("~", "user")
+        return self.trace.resolver.workspace if name in _WORKSPACE_VARIABLES else VARIABLES.get(name)
 
     def set_arguments(self, arguments: Sequence[str]) -> None:
         self.variables.update({str(n): "".join(arguments[n - 1 : n]) for n in range(1, 10)})
@@ -127,10 +127,10 @@ class Shell(Branching[State]):
     def path(self, word: str) -> str:
         if not isinstance(directory := self._directory, str):
             directory = "/" if word.startswith(("/", "~/")) else self.directory
-        path = self.trace.site.resolve(word or unknowns.OUTPUT, directory)  # An empty word names nothing.
+        path = self.trace.resolver.resolve(word or unknowns.OUTPUT, directory)  # An empty word names nothing.
         for folder, source in self.mounts:
             if (f"{path}/" if word.endswith(("/", ".")) else path).startswith(folder):
-                return self.trace.site.resolve(f"./{path[len(folder) :]}", source)
+                return self.trace.resolver.resolve(f"./{path[len(folder) :]}", source)
         return path[:MAX_PATH]
 
     def read(self, step: Step, word: str, stdin: str = "") -> str:
@@ -164,7 +164,7 @@ class Shell(Branching[State]):
         return output
 
     def _has_windows_path(self, text: str) -> bool:
-        return self.trace.site.is_windows or _windows_path(text) is not None
+        return self.trace.resolver.is_windows or _windows_path(text) is not None
 
     def _reread_for_windows(self, text: str, shell: "Shell", first: int) -> None:
         steps = self.trace.steps

@@ -69,7 +69,7 @@ def _is_setting(name: str, value: object) -> bool:
 
 
 def as_list(text: str) -> list[Any] | None:
-    """Strands takes a list of commands that is written as JSON text for that list."""
+    """Strands accepts a list of commands encoded as a JSON string."""
     if not _starts_list(text):
         return None
     try:

@@ -33,22 +33,22 @@ def analyze(
     call: Call, context: Context, tools: Tools = _NO_TOOLS, earlier: Earlier | None = None
 ) -> list[Step]:
     """The steps of a call, at least one. `earlier` gives the text of a file that the conversation wrote."""
-    site = PathResolver(context.workspace, context.own_paths)
-    trace = Trace(call, site, tools, earlier, context.deadline)
+    resolver = PathResolver(context.workspace, context.own_paths)
+    trace = Trace(call, resolver, tools, earlier, context.deadline)
     try:
         try:
-            follow(Shell(trace, site.workspace), call)
+            follow(Shell(trace, resolver.workspace), call)
         except ChoiceNeeded:
-            trace = Trace(call, site, tools, earlier, context.deadline)
+            trace = Trace(call, resolver, tools, earlier, context.deadline)
             trace.choices.in_use = True
-            shell = Shell(trace, site.workspace)
+            shell = Shell(trace, resolver.workspace)
             shell.each(follow, shell, call)
     except (PastLimit, RecursionError):
-        return [Step(call, site, traits=("unreadable",))]
+        return [Step(call, resolver, traits=("unreadable",))]
     if trace.choices.in_use:
         for step in trace.steps:
             step.may_not_write = any(isinstance(trace.files.get(path), OneOf) for path in step.writes)
-    return trace.steps or [Step(call, site)]
+    return trace.steps or [Step(call, resolver)]
 
 
 def follow(shell: Shell, call: Call) -> None:

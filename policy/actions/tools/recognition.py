@@ -199,7 +199,7 @@ def _as_commands(value: str | list[Any], program: str, arguments: Arguments) -> 
         return [("command", value)]
     are_apart = value is arguments.by_name.get("commands") or arguments.has_switch("parallel")
     found = list(readings(value, are_lines=are_apart or "ignoreerrors" in arguments.by_name))
-    if program:  # The words are the program's own, so none is a line that merely may be one.
+    if program:  # These words are the program's arguments, so none is guessed to be a command line.
         return [pair for pair in found if pair[0] == "command"]
     if are_apart and any(map(_changes_directory, texts_in(value)[:-1])):
         # Some tools start each line in the same folder, and others keep a `cd`.

@@ -1,5 +1,5 @@
-"""CEL for policies: `syntax` gives a tree, and `compiler` types it and turns it into a function.
+"""CEL for policies: `syntax` parses a tree, and `compiler.Compiler` turns it into a typed `terms.Term`.
 
-A model's arguments have no declared types, so `values` reads each as the type that it meets. `library` is
-the CEL library, which checks the syntax and implements conversions and time.
+Start at `compiler`. A model's arguments have no declared types, so `values` converts each to the type of the
+other operand. `library` wraps the CEL library, which checks the syntax and implements conversions and time.
 """

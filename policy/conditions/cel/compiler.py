@@ -47,12 +47,12 @@ _TYPES: dict[str, type] = {
 
 
 class Compiler:
-    """For one expression."""
+    """Compiles one expression."""
 
     def __init__(self) -> None:
-        self.variables: set[str] = set()  # Those of ours that it reads.
+        self.variables: set[str] = set()  # The policy variables, such as `args`, that are read.
         self._arguments = Type(frozenset({MAP}), (Argument(""),))
-        self._bound: dict[str, Term] = {}  # By the macros around the node that is being compiled.
+        self._bound: dict[str, Term] = {}  # Names bound by the enclosing macros.
         self._depth = 0
 
     def compile(self, node: Node) -> Term:

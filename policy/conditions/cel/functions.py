@@ -109,7 +109,7 @@ def _sum(origin: Origin, items: list[Any]) -> Any:
 
 
 def _extreme(choose: Callable[..., Any], terms: Sequence[Term]) -> Term:
-    """Of one list, or of several values."""
+    """Takes one list, or several values."""
     if len(terms) == 1:
         terms = [expect(terms[0], LIST, f'"{choose.__name__}"')]
     result = terms[0].type.inner() if len(terms) == 1 else either(term.type for term in terms)

@@ -61,7 +61,7 @@ ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def applied(function: Callable[..., Any], terms: Sequence[Term], result: Type) -> Term:
-    """The function of the terms' values. If it fails, the call cannot be judged."""
+    """Applies a function to the terms' values. If the function fails, the call cannot be judged."""
     runs = [term.run for term in terms]
     fault = f"{describe(either(term.type for term in terms).origin)} is not what the rule expects"
 
@@ -93,7 +93,7 @@ def _misfit(verb: str, left: Type, right: Type) -> ValueError:
 
 
 def _read_alike(verb: str, left: Term, right: Term, allowed: frozenset[str]) -> list[Term]:
-    """Both as the one kind that they share, or else as numbers if they look like it."""
+    """Converts both operands to the kind that they share, or else to numbers if they look numeric."""
     kinds = left.type.kinds & right.type.kinds & allowed
     if len(kinds) == 1:
         return [expect(each, min(kinds), verb) for each in (left, right)]
@@ -103,7 +103,7 @@ def _read_alike(verb: str, left: Term, right: Term, allowed: frozenset[str]) -> 
 
 
 def _settled(term: Term, other: Type) -> Term:
-    """A sum of arguments takes the kind of what it meets."""
+    """A sum of arguments takes the kind of the other operand."""
     return term.as_kind(min(other.kinds)) if term.as_kind and other.kinds in ({NUMBER}, {TEXT}) else term
 
 

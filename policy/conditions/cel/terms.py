@@ -11,11 +11,11 @@ from policy.calls.steps import hides_arguments, is_computed
 from policy.conditions.cel.values import BOOL, JSON_KINDS, LIST, MAP, TEXT, Origin, equal, items_of, read
 from policy.types import Context
 
-MAX_ITEMS = 2_000_000  # That the loops of one evaluation may visit: about a second.
+MAX_ITEMS = 2_000_000  # Items that the loops of one evaluation may visit: about a second.
 
 
 class Scope:
-    """One evaluation."""
+    """The state of one evaluation."""
 
     __slots__ = ("_arguments", "_visited", "bound", "context", "step")
 
@@ -26,7 +26,7 @@ class Scope:
         self._visited = 0
 
     def arguments(self, name: str | None = None) -> Any:
-        """The call's arguments, or only the one of that name: a whole file may stand beside it."""
+        """The call's arguments, or only the named argument, since the others can be whole files."""
         if name not in self._arguments:
             given = self.step.call.arguments
             wanted = plain(given if name is None else {name: given[name]} if name in given else {})
@@ -43,7 +43,7 @@ class Scope:
 
 
 class Type(Struct, frozen=True):
-    kinds: frozenset[str]  # It is one of these. None at all for the items of an empty list.
+    kinds: frozenset[str]  # The possible kinds. Empty for the items of an empty list.
     origin: Origin = ()
     item: "Type | None" = None  # A list's items or a map's values, if known.
 
@@ -88,7 +88,7 @@ class Term(Struct, frozen=True):
 
 
 def expect(term: Term, kind: str, user: str) -> Term:
-    """The term, read as that kind. Raises ValueError if it can never be one. `user` is what needs it."""
+    """Converts the term to the kind, or raises ValueError. `user` names what needs that kind."""
     kinds, origin, run = term.type.kinds, term.type.origin, term.run
     if term.as_kind:
         return term.as_kind(kind)

@@ -1,4 +1,4 @@
-"""Compares values. One that a model sent is first read as the kind that it meets, as its tool would."""
+"""Compares values. A model's argument is first converted to the other operand's kind, as a tool would."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
@@ -43,7 +43,7 @@ class Argument(Struct, eq=False):
     _inner: dict[str | None, "Argument"] = {}
 
     def inner(self, field: str | None = None) -> "Argument":
-        """One of its fields, or else any of its items."""
+        """The place of a field, or else of any list item."""
         if field not in self._inner:
             path = f"{self.path}[]" if field is None else f"{self.path}.{field}".removeprefix(".")
             self._inner[field] = Argument(path)
@@ -77,7 +77,7 @@ def read(value: Any, kind: str, origin: Origin) -> Any:
 
 
 def number_if_any(value: Any) -> Any:
-    """For an argument that meets nothing but another one. As text, "900" would be more than "1000"."""
+    """For comparing two arguments with each other. As text, "900" would be more than "1000"."""
     return value if (found := number(value)) is None else found
 
 

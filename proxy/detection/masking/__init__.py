@@ -1,7 +1,8 @@
-"""Finds the secrets in a call's arguments, so that no record holds them.
+"""Finds the secrets in a call's arguments, so that no record holds them. Start at `Finder`.
 
-`credentials` knows secrets by their shape. This adds what only the place of a word can tell. One scan of
-the text finds both those shapes and the few lines worth parsing, so an ordinary call is never parsed.
+`credentials` knows secrets by their format. This package adds those known only by position, such as the word
+after `--password`. One scan finds both the formats and the few lines worth parsing, so an ordinary call is
+never parsed.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +20,7 @@ _NO_SECRET_AFTER = ("[masked:", "=`")  # A marker from another log, and a comman
 
 
 class Finder:
-    """Serves one record. Past its allowance, a line that may hold a secret is one `unread` span."""
+    """Lives for one record. Past its `Allowance`, a line that may hold a secret is one `unread` span."""
 
     @cached_property
     def _allowance(self) -> Allowance:

@@ -1,6 +1,7 @@
 """Library calls that work on files and paths."""
 
 import re
+from functools import partial
 from typing import TYPE_CHECKING
 
 from policy.actions import unknowns
@@ -9,11 +10,7 @@ from policy.actions.code.values import Options, Sink, Value, as_text
 from policy.actions.hosts import is_url
 
 if TYPE_CHECKING:
-    from policy.actions.code.library import Library
-
-
-def delete_tree(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return delete(library, arguments, {"recursive": True})
+    from policy.actions.code.library import Effect, Library
 
 
 def delete(library: "Library", arguments: list[Value], options: Options) -> Value:
@@ -69,10 +66,6 @@ def write(library: "Library", arguments: list[Value], options: Options, *, partl
     return Sink(step, path)
 
 
-def append(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return write(library, arguments, options, partly=True)
-
-
 def put(library: "Library", arguments: list[Value], options: Options) -> Value:
     sink, text = arguments[0], "".join(as_text(library.exposed(each)) for each in arguments[1:2])
     if isinstance(sink, Sink) and sink.path:
@@ -98,48 +91,28 @@ def parent(library: "Library", arguments: list[Value], options: Options) -> Valu
     return unknowns.OUTPUT if unknowns.are_all(path) else library.shell.path(f"{path}/..")
 
 
-def working_directory(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return library.shell.directory
-
-
-def home(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return "~"
-
-
-def temp(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return f"/tmp/{unknowns.OUTPUT}"
-
-
-def list_names(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return ["*"]
-
-
 def list_paths(library: "Library", arguments: list[Value], options: Options) -> Value:
     parts = [each for each in arguments[:2] if isinstance(each, str)]
     return ["/".join(parts if "glob" in library.name else [*(parts or ["."]), "*"])]
 
 
-def walk(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return [[arguments[0], ["*"], ["*"]]]
-
-
-EFFECTS = {
-    "delete-tree": delete_tree,
+EFFECTS: dict[str, "Effect"] = {
+    "delete-tree": lambda library, arguments, _: delete(library, arguments, {"recursive": True}),
     "delete": delete,
     "move": move,
     "copy": copy,
     "open": open_file,
     "read": read,
     "write": write,
-    "append": append,
+    "append": partial(write, partly=True),
     "put": put,
     "join": join,
     "absolute": absolute,
     "parent": parent,
-    "working-directory": working_directory,
-    "home": home,
-    "temp": temp,
-    "list-names": list_names,
+    "working-directory": lambda library, *_: library.shell.directory,
+    "home": lambda *_: "~",
+    "temp": lambda *_: f"/tmp/{unknowns.OUTPUT}",
+    "list-names": lambda *_: ["*"],
     "list-paths": list_paths,
-    "walk": walk,
+    "walk": lambda _, arguments, __: [[arguments[0], ["*"], ["*"]]],
 }

@@ -59,9 +59,4 @@ def attach(library: "Library", arguments: list[Value], options: Options) -> Valu
     return None
 
 
-EFFECTS = {
-    "request": request,
-    "maybe-request": maybe_request,
-    "connect": connect,
-    "attach": attach,
-}
+EFFECTS = {"request": request, "maybe-request": maybe_request, "connect": connect, "attach": attach}

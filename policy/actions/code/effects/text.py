@@ -35,7 +35,7 @@ def print_text(library: "Library", arguments: list[Value], options: Options) -> 
 
 def import_module(library: "Library", arguments: list[Value], options: Options) -> Value:
     module = as_text(arguments[0]).removeprefix("node:")
-    return Name(library.module_name(module))
+    return Name(library.modules.get(module, module))
 
 
 def attribute(library: "Library", arguments: list[Value], options: Options) -> Value:
