@@ -97,11 +97,8 @@ class Policy:
         limits = [limit for layer in layers for limit in layer.file.limits]
         limits += [limit for profile in profiles for limit in profile.limits]
         denies_by_default = any(layer.file.default == "deny" for layer in layers)
-        self.judges_hosted = (
-            denies_by_default
-            or any(rule.hosted for rule in rules)
-            or any(profile.lists_tools for profile in profiles)
-        )
+        lists_tools = any(profile.lists_tools for profile in profiles)
+        self.judges_hosted = denies_by_default or lists_tools or any(rule.hosted for rule in rules)
         self.watched_labels = frozenset(label for rule in rules for label in rule.after)
         self.needs_labels = bool(self.watched_labels)
         lifting = (Verdict.ALLOW, Verdict.ASK) if denies_by_default else (Verdict.ALLOW,)
@@ -254,9 +251,8 @@ class Policy:
         """A layer inherits the `tools:` of the layers above. Its own never change how those read a call."""
         if depth and not self.layers[depth].file.tools:
             return self._reader(depth - 1)
-        shapes = {
-            name: shape for layer in self.layers[: depth + 1] for name, shape in layer.file.tools.items()
-        }
+        inherited = self.layers[: depth + 1]
+        shapes = {name: shape for layer in inherited for name, shape in layer.file.tools.items()}
         return StepReader(shapes, rereads_arguments=any(layer.rereads_arguments for layer in self.layers))
 
     def _make_labeller(self, depth: int) -> Labeller:
@@ -296,7 +292,7 @@ def _severity(decision: Decision) -> tuple[bool, ...]:
 
 def _revision(layers: Sequence[Layer]) -> str:
     """Changes with any file's text, and with the built-in rules when callgate is upgraded."""
-    documents = dict.fromkeys(
-        document for layer in layers for document in (layer.document, *(e.document for e in layer.pack_rules))
-    )
-    return sha256("\0".join(document.text for document in documents).encode()).hexdigest()[:12]
+    documents = []
+    for layer in layers:
+        documents += [layer.document, *(entry.document for entry in layer.pack_rules)]
+    return sha256("\0".join(each.text for each in dict.fromkeys(documents)).encode()).hexdigest()[:12]

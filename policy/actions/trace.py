@@ -136,9 +136,8 @@ class Trace:
         step.sends += tuple(path for path, _ in self._sources_in(text).values())
         if unknowns.SHELL in text:
             step.add_trait("remote-shell")
-        if not as_login and any(
-            is_misdirected(name, step.hosts) for name in unknowns.VARIABLES.findall(text)
-        ):
+        variables = () if as_login else unknowns.VARIABLES.findall(text)
+        if any(is_misdirected(name, step.hosts) for name in variables):
             step.add_trait("sends-secret")
 
     def _sources_in(self, text: str) -> dict[str, tuple[str, Step]]:

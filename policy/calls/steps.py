@@ -57,9 +57,8 @@ def _bit(name: str) -> int:
 def _have_succeeded(calls: Sequence[Call], history: History) -> set[int]:
     """The positions in `calls` whose result shows no error. `calls` is a subsequence of the history's."""
     made = iter(outcomes(history.parts()))
-    return {
-        at for at, call in enumerate(calls) if next((ok for part, ok in made if part.call == call), False)
-    }
+    results = (next((ok for part, ok in made if part.call == call), False) for call in calls)
+    return {at for at, ok in enumerate(results) if ok}
 
 
 def _is_among(positions: Callable[[], set[int]], at: int) -> bool:

@@ -162,10 +162,8 @@ class Layer:
         chosen = self.packs if self.file.packs is None else self.listed_packs
         built_in = self.rules_of(chain(chosen, *self.profile_packs))
         taken = {entry.spec.id: entry.document.name for entry in built_in} | {DEFAULT_DENY: "callgate"}
-        sections: dict[Place, Sequence[Rule | Limit]] = {
-            ("rules",): self.file.rules,
-            ("limits",): self.file.limits,
-        }
+        sections: dict[Place, Sequence[Rule | Limit]] = {("rules",): self.file.rules}
+        sections[("limits",)] = self.file.limits
         sections |= {("profiles", at, "limits"): each.limits for at, each in enumerate(self.file.profiles)}
         for place, entries in sections.items():
             for at, entry in enumerate(entries):
@@ -185,17 +183,12 @@ class Layer:
                 raise self.document.error((*entry.place, "overrides"), _not_liftable(min(entry.lifts)))
 
     def _check_labels(self) -> None:
-        used: list[tuple[Place, str]] = [
-            (("labels", at, "remove"), label)
-            for at, each in enumerate(self.file.labels)
-            for label in each.remove
-        ]
+        used: list[tuple[Place, str]] = []
+        for at, each in enumerate(self.file.labels):
+            used += [(("labels", at, "remove"), label) for label in each.remove]
         for entry in self.rules:
-            used += [
-                ((*entry.place, key), label)
-                for key in ("label", "after")
-                for label in getattr(entry.spec, key)
-            ]
+            used += [((*entry.place, "label"), label) for label in entry.spec.label]
+            used += [((*entry.place, "after"), label) for label in entry.spec.after]
         labellings = self.all_labels(self.above) if used else []
         known = {label for entry in labellings for label in entry.spec.add}
         for place, label in used:

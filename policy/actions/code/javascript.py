@@ -18,6 +18,7 @@ _FUNCTIONS = frozenset({"arrow_function", "function_expression", "function_decla
 _STATEMENTS = frozenset({"expression_statement", "variable_declarator", "return_statement"})
 _TRANSPARENT = frozenset({"parenthesized_expression", "await_expression", "sequence_expression"})
 _CONSTANTS: dict[str, Value] = {"true": True, "false": False, "null": None, "undefined": None}
+_CONSTANTS["this"] = Name("globalThis")
 
 
 def follow(library: Library, code: str) -> bool:
@@ -29,8 +30,6 @@ def follow(library: Library, code: str) -> bool:
 
 
 class _Reader(ControlFlow):
-    """A method named for a type of node gives that node's value."""
-
     def __init__(self, library: Library) -> None:
         super().__init__(library)
         self._uncalled: dict[int, Closure] = {}
@@ -67,9 +66,6 @@ class _Reader(ControlFlow):
     def _on_identifier(self, node: Node) -> Value:
         name = unescape(text_of(node))
         return self.choices.read(self._names[name]) if name in self._names else self._library.named(name)
-
-    def _on_this(self, node: Node) -> Value:
-        return Name("globalThis")
 
     def _on_number(self, node: Node) -> Value:
         text = text_of(node)
@@ -197,9 +193,8 @@ class _Reader(ControlFlow):
             case "object_pattern", _:
                 for child in children_of(target):
                     key = child.child_by_field_name("key") or child.child_by_field_name("left") or child
-                    self._bind(
-                        child.child_by_field_name("value") or child, self._library.item(value, self._key(key))
-                    )
+                    item = self._library.item(value, self._key(key))
+                    self._bind(child.child_by_field_name("value") or child, item)
             case "member_expression" | "subscript_expression", Node() as member:
                 owner, name = self._owner_and_key(member)
                 if isinstance(owner, dict):
@@ -219,9 +214,8 @@ class _Reader(ControlFlow):
             receiver, key = self._owner_and_key(function)
         else:
             receiver, key = Name("import") if text_of(function) == "import" else self._value(function), ""
-        arguments = (
-            [self._value(given)] if given and given.type == "template_string" else self._on_array(given)
-        )
+        is_tagged_template = given and given.type == "template_string"
+        arguments = [self._value(given)] if is_tagged_template else self._on_array(given)
         return self._invoke(receiver, as_text(key), arguments)
 
     def _invoke(self, receiver: Value, name: str, arguments: list[Value]) -> Value:

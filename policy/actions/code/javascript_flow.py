@@ -22,7 +22,7 @@ def children_of(node: Node | None) -> list[Node]:
 
 
 class ControlFlow(Scope):
-    """A method named for a type of node gives that node's value."""
+    """Each `_on_<type>` method, here and in the subclass, evaluates a tree-sitter node of that type."""
 
     @abstractmethod
     def _value(self, node: Node | None) -> Value: ...

@@ -51,9 +51,8 @@ class Scope(Branching[State]):
 
     def _first_true(self, values: list[Value]) -> Value:
         """The value of `a or b`."""
-        earlier = [
-            unknowns.not_empty(each) if isinstance(each, str) else each for each in values[:-1] if each
-        ]
+        truthy = filter(None, values[:-1])
+        earlier = [unknowns.not_empty(each) if isinstance(each, str) else each for each in truthy]
         return self._either([*earlier, values[-1]])
 
     def _until_left(self, run: Callable[[Any], object], body: object) -> None:

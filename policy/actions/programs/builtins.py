@@ -1,6 +1,7 @@
 """Commands that change the shell's own state, or whose output is known."""
 
 import re
+from collections.abc import Callable
 from posixpath import basename, dirname
 
 from policy.actions import unknowns
@@ -30,10 +31,6 @@ def change_directory(invocation: Invocation) -> str:
     return ""
 
 
-def working_directory(invocation: Invocation) -> str:
-    return invocation.shell.directory + "\n"
-
-
 def declare(invocation: Invocation) -> str:
     for word in invocation.arguments:
         invocation.shell.assign(word)
@@ -60,9 +57,8 @@ def shift(invocation: Invocation) -> str:
 
 def environment(invocation: Invocation) -> str:
     if invocation.arguments:
-        return "\n".join(
-            invocation.shell.lookup(name) or unknowns.variable(name) for name in invocation.arguments
-        )
+        values = (invocation.shell.lookup(name) or unknowns.variable(name) for name in invocation.arguments)
+        return "\n".join(values)
     return invocation.shell.trace.placeholder_for(invocation.step, ENVIRONMENT)
 
 
@@ -108,10 +104,6 @@ def printf(invocation: Invocation) -> str:
     return unknowns.DECODED + text if _escapes_plain_letters(template) else text
 
 
-def make_temporary(invocation: Invocation) -> str:
-    return f"/tmp/{unknowns.OUTPUT}\n"
-
-
 def parent_of(invocation: Invocation) -> str:
     path = invocation.last("text") or ""
     if unknowns.are_all(path):
@@ -124,10 +116,6 @@ def name_of(invocation: Invocation) -> str:
     return basename("".join(invocation.arguments[:1]).rstrip("/")) + "\n"
 
 
-def join_path(invocation: Invocation) -> str:
-    return "/".join(invocation.all("text")) + "\n"
-
-
 def alias(invocation: Invocation) -> str:
     for definition in invocation.arguments:
         name, _, body = definition.partition("=")
@@ -136,9 +124,9 @@ def alias(invocation: Invocation) -> str:
     return ""
 
 
-HANDLERS = {
+HANDLERS: dict[str, Callable[[Invocation], str]] = {
     "cd": change_directory,
-    "pwd": working_directory,
+    "pwd": lambda invocation: invocation.shell.directory + "\n",
     "declare": declare,
     "unset": unset,
     "set": set_options,
@@ -147,9 +135,9 @@ HANDLERS = {
     "read": read,
     "echo": echo,
     "printf": printf,
-    "mktemp": make_temporary,
+    "mktemp": lambda _: f"/tmp/{unknowns.OUTPUT}\n",
     "dirname": parent_of,
     "basename": name_of,
-    "join-path": join_path,
+    "join-path": lambda invocation: "/".join(invocation.all("text")) + "\n",
     "alias": alias,
 }

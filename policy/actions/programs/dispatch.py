@@ -24,11 +24,9 @@ from policy.actions.programs.invocation import Invocation
 if TYPE_CHECKING:
     from policy.actions.shell.interpreter import Shell
 
-HANDLERS: dict[str, Callable[[Invocation], str]] = {
-    name: handler
-    for module in (builtins, files, filters, find, git, interpreters, wrappers, network, tasks)
-    for name, handler in module.HANDLERS.items()
-}
+HANDLERS: dict[str, Callable[[Invocation], str]] = {}
+for _module in (builtins, files, filters, find, git, interpreters, wrappers, network, tasks):
+    HANDLERS |= _module.HANDLERS
 _PREPAID_WORDS = 8  # The cost of a step covers a command of this many words.
 _RECURSIVE_FORCE = frozenset({"-rf", "-fr", "-Rf", "-fR"})
 _LAST_WILDCARD = re.compile(r"\*$", re.M)

@@ -23,10 +23,6 @@ def base64(invocation: Invocation) -> str:
     return decoded(text) if invocation.has("--decode") else unknowns.OUTPUT + unknowns.origins(text)
 
 
-def from_base64(invocation: Invocation) -> str:
-    return decoded("".join(invocation.arguments))
-
-
 def stream_editor(invocation: Invocation) -> str:
     program = "\n".join(invocation.all("expression"))
     shell, step = invocation.shell, invocation.step
@@ -76,7 +72,7 @@ def select_lines(invocation: Invocation) -> str:
 
 HANDLERS = {
     "base64": base64,
-    "from-base64": from_base64,
+    "from-base64": lambda invocation: decoded("".join(invocation.arguments)),
     "sed": stream_editor,
     "awk": awk,
     "grep": select_lines,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 from policy.actions import sql, unknowns
 from policy.actions.code import LANGUAGES, run_code
@@ -34,13 +35,10 @@ def apply(invocation: Invocation) -> str:
     values, spec = invocation.values, invocation.spec
     if not (values or spec.reveals or spec.stdin):
         return invocation.stdin
-    taken = []
     for role, word in values:
         if role in _FIRST:
             _FIRST[role](invocation, word)
-    for role, word in values:
-        if role in _READING:
-            taken.append(_READING[role](invocation, word))
+    taken = [_READING[role](invocation, word) for role, word in values if role in _READING]
     text = "".join(taken) or invocation.stdin
     if spec.reveals:
         text += _revealed(invocation, *spec.reveals)
@@ -94,15 +92,14 @@ def _use(invocation: Invocation, word: str) -> None:
 
 
 def _database(invocation: Invocation, word: str) -> None:
-    shell = invocation.shell
-    if (
-        word == ":memory:"
-        or _is_for_tests(word[-_MAX_DATABASE_NAME:])
-        or "temp" in shell.trace.resolver.places(shell.path(word))
-    ):
-        invocation.step.add_trait("scratch-database")
-    if word != ":memory:":
-        invocation.step.reads += (shell.path(word),)
+    shell, step = invocation.shell, invocation.step
+    if word == ":memory:":
+        step.add_trait("scratch-database")
+        return
+    path = shell.path(word)
+    step.reads += (path,)
+    if _is_for_tests(word[-_MAX_DATABASE_NAME:]) or "temp" in shell.trace.resolver.places(path):
+        step.add_trait("scratch-database")
 
 
 def _database_name(invocation: Invocation, word: str) -> None:
@@ -164,10 +161,8 @@ def _login(invocation: Invocation, text: str) -> str:
     trace, step = invocation.shell.trace, invocation.step
     before = step.sends
     trace.send(step, text, as_login=True)
-    added = step.sends[len(before) :]
-    step.sends = before + tuple(
-        path for path in added if _TOKEN_PLACES.isdisjoint(trace.resolver.places(path))
-    )
+    added, places = step.sends[len(before) :], trace.resolver.places
+    step.sends = before + tuple(path for path in added if _TOKEN_PLACES.isdisjoint(places(path)))
     return ""
 
 
@@ -221,11 +216,8 @@ def _subcommands(invocation: Invocation, text: str) -> str:
     return ""
 
 
-def _code(language: str) -> Callable[[Invocation, str], str]:
-    def run(invocation: Invocation, code: str) -> str:
-        return run_code(invocation.shell.fork(), invocation.step, language, code)
-
-    return run
+def _code(language: str, invocation: Invocation, code: str) -> str:
+    return run_code(invocation.shell.fork(), invocation.step, language, code)
 
 
 def _write(invocation: Invocation, word: str, text: str) -> None:
@@ -233,10 +225,6 @@ def _write(invocation: Invocation, word: str, text: str) -> None:
     is_download = invocation.spec.prints == "downloaded"
     made = unknowns.DOWNLOADED if is_download else unknowns.OUTPUT + unknowns.origins(text)
     invocation.shell.write(invocation.step, word, made)
-
-
-def _edit(invocation: Invocation, word: str, _: str) -> None:
-    invocation.shell.write(invocation.step, word, "", partly=True)
 
 
 def _delete(invocation: Invocation, word: str, _: str) -> None:
@@ -279,10 +267,10 @@ _READING: dict[str, Callable[[Invocation, str], str]] = {
     "answers": _answers,
     "orm": _orm,
     "subcommands": _subcommands,
-    **{language: _code(language) for language in LANGUAGES},
+    **{language: partial(_code, language) for language in LANGUAGES},
 }
 _WRITING: dict[str, Callable[[Invocation, str, str], None]] = {
     "writes": _write,
-    "edits": _edit,
+    "edits": lambda invocation, word, _: invocation.shell.write(invocation.step, word, "", partly=True),
     "deletes": _delete,
 }

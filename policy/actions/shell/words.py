@@ -172,9 +172,8 @@ class WordReader(ABC):
         self.at += 1
         if text[self.at - 1] == "`":
             body = _BACKTICK_ESCAPE.sub(r"\1", self.skip(_backticked(text, self.at))[1])
-            return Substitution(
-                self.reader_of(body.replace('\\"', '"') if quoted else body).nested(""), quoted
-            )
+            body = body.replace('\\"', '"') if quoted else body
+            return Substitution(self.reader_of(body).nested(""), quoted)
         if name := _name(text, self.at):
             self.at = name.end()
             return Variable(name[0], quoted)

@@ -11,18 +11,8 @@ from proxy.detection.masking.names import may_be_secret, names_password, names_s
 VALUE_FIELDS = frozenset({"value", "Value", "text", "ParameterValue"})
 PROGRAM_FIELDS = ("command", "cmd", "program", "executable")
 
-_LABEL_FIELDS = (
-    "name",
-    "Name",
-    "key",
-    "Key",
-    "ParameterKey",
-    "field",
-    "label",
-    "selector",
-    "element",
-    "type",
-)
+_LABEL_FIELDS: tuple[str, ...] = ("name", "Name", "key", "Key", "ParameterKey")
+_LABEL_FIELDS += ("field", "label", "selector", "element", "type")
 _WORD = re.compile(r"[\w-]++")
 _MAX_LABEL = 200
 

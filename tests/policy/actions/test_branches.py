@@ -190,6 +190,7 @@ def shell_combinations(count, use):
         "O=x;" + "".join(f'a && O="$O -{n}";' for n in range(60)) + "make $O;" * 50,
         "".join(f"a && V{n}=x;" for n in range(60)) + "make" + "".join(f" $V{n}" for n in range(60)),
         python_values(40, "cursor.execute(d)"),
+        python_values(40, "up = os.path.dirname(d)\nopen(up)"),
         python("f = shutil.rmtree\n" + "".join(f"if x: f = os.f{n}\n" for n in range(40)) + "f('a')"),
         shell_combinations(9, "rm -rf ALL"),
         shell_combinations(9, "D=ALL; rm -rf $D"),

@@ -88,6 +88,8 @@ def absolute(library: "Library", arguments: list[Value], options: Options) -> Va
 
 def parent(library: "Library", arguments: list[Value], options: Options) -> Value:
     path = as_text(arguments[0])
+    if unknowns.UNJUDGED_ORIGIN in path:
+        return unknowns.UNJUDGED
     return unknowns.OUTPUT if unknowns.are_all(path) else library.shell.path(f"{path}/..")
 
 

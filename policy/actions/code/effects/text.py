@@ -9,7 +9,7 @@ from policy.actions.code.values import Name, Options, Value, as_text, unknown
 from policy.actions.decoding import decoded
 
 if TYPE_CHECKING:
-    from policy.actions.code.library import Library
+    from policy.actions.code.library import Effect, Library
 
 _FIELD = re.compile(r"\{(\w*+)[^{}]{0,20}+\}|%[sdr]")
 
@@ -40,10 +40,6 @@ def import_module(library: "Library", arguments: list[Value], options: Options) 
 
 def attribute(library: "Library", arguments: list[Value], options: Options) -> Value:
     return library.item(arguments[0], arguments[1]) if arguments[1:] else unknowns.OUTPUT
-
-
-def same(library: "Library", arguments: list[Value], options: Options) -> Value:
-    return library.exposed(arguments[0])
 
 
 def split(library: "Library", arguments: list[Value], options: Options) -> Value:
@@ -97,14 +93,14 @@ def character(library: "Library", arguments: list[Value], options: Options) -> V
     return "".join(map(chr, codes)) if len(codes) == len(arguments) else unknowns.OUTPUT
 
 
-EFFECTS = {
+EFFECTS: dict[str, "Effect"] = {
     "decode": decode,
     "scramble": scramble,
     "buffer": buffer,
     "print": print_text,
     "import": import_module,
     "attribute": attribute,
-    "same": same,
+    "same": lambda library, arguments, _: library.exposed(arguments[0]),
     "split": split,
     "join-text": join_text,
     "format": format_text,
