@@ -26,7 +26,7 @@ from proxy.store.controls import Controls
 MAX_EXAMPLES = 5  # For each kind of change, the latest.
 PROGRESS_SECONDS = 0.25
 SWEEP_EVERY = 100_000  # Charges between two sweeps for counters that have run out.
-OWN_RULES = "callgate."  # These go by what only the proxy knew: the reply, its processors, its own files.
+OWN_RULES = "callgate."  # These rules use what is not logged: the reply, processors, the proxy's files.
 BLOCKED_TOOL = "profile.tools"
 
 MASKED = "the arguments were masked, cut or erased"
@@ -88,7 +88,7 @@ class MissingHistory:
 
 
 def logged_verdict(record: Record) -> str:
-    """The policy's own: a call that a person approved is logged as allowed."""
+    """The verdict that the policy gave. A call that a person approved is logged as allowed."""
     return "ask" if "approved_by" in (record.detail or ()) else record.verdict
 
 
@@ -143,10 +143,10 @@ class _Limits:
 
 
 class Replay:
-    """`policy` is the organisation's, under the team files of `settings`, or else a team's with its own."""
+    """Replays under `policy`: the organisation's (team files are then added), or one team's."""
 
     def __init__(self, policy: Policy, settings: Settings) -> None:
-        self.listeners: list[Listener] = []  # Hear of each call that is changed or unknown.
+        self.listeners: list[Listener] = []  # Called for each call whose verdict is changed or unknown.
         files = settings.team_files
         self._policy, self._settings, self._own_paths = policy, settings, own_paths(settings)
         self._teams = {name: load(path, policy) for name, path in files.items() if len(policy.layers) == 1}

@@ -1,5 +1,6 @@
 """Where the policy in force comes from, and how a change reaches every process.
 
-`source` says whether a file or the store holds the policy, `live` follows it, and `editor` changes it.
-An enrolled proxy puts its organisation's above all that: see `proxy.fleet`.
+Start at `PolicyManager.of_caller` in `manager`, which gives each request its policy and mode. `source` says
+whether a file or the store holds the text, `compose` compiles the organisation's and the teams' texts into a
+`PolicySet`, and `Editor` saves changes. On an enrolled proxy, `proxy.fleet` adds a signed bundle on top.
 """

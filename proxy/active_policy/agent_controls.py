@@ -18,7 +18,7 @@ class NotTheTeams(Exception):
 
 
 def globs_meant(typed: str) -> list[str]:
-    """Reads `Read, Write`, `(Read|Write)` and `mcp__.*` as they were meant. A block only tightens."""
+    """Turns `Read, Write`, `(Read|Write)` and `mcp__.*` into globs. Safe, as a block only tightens."""
     names = (name.strip("^$() ") for name in _SEPARATOR.split(typed))
     return [_REGEX_WILDCARD.sub(r"\1*", name) for name in names if name]
 

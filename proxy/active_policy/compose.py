@@ -15,16 +15,16 @@ BLOCKED_TOOLS = "the agent's blocked tools"
 class PolicySet(Struct, frozen=True):
     organisation: Policy
     teams: Mapping[str, Policy] = {}  # Each has the organisation's layer first.
-    stands_in: bool = False  # For a text that has never loaded in this process.
+    stands_in: bool = False  # `organisation` is the default, because the real text has never loaded.
     faults: Mapping[str, ConfigError] = {}  # Why a newer text is not in force, by team. "" is no team.
 
 
 def compiled(
     source: Text, above: Policy | None = None, *, vouched_by: Iterable[Policy] | None = None
 ) -> Policy:
-    """Raises ConfigError. Give `vouched_by` for a text that is not from this machine's disk.
+    """Compiles a text, or raises ConfigError. Give `vouched_by` if it is not from this machine's disk.
 
-    Such a text may load code, or send text to an address, only as one of those policies does.
+    The text may then load code, or send text to an address, only as a policy in `vouched_by` does.
     """
     policy = parse(source.text, source.name, above)
     if policy.processors:
@@ -37,7 +37,7 @@ def compiled(
 
 
 def filled(policy: Policy) -> Policy:
-    """For a file's policy. A file is far more often emptied by accident than to ask for the defaults."""
+    """Raises ConfigError for an empty file, which is more often an accident than a wish for defaults."""
     document = policy.layers[-1].document
     if not document.keys(()):
         raise ConfigError('is empty; for no rules of its own, write "version: 1"', document.name)
@@ -50,18 +50,18 @@ def text_of(policy: Policy) -> Text:
 
 
 def under(organisation: Policy, source: Text, known: Policy | None) -> Policy:
-    """A team's policy. That is `known`, if neither text has changed. Raises ConfigError."""
+    """Compiles a team's policy, or reuses `known` if neither text has changed. Raises ConfigError."""
     if known and known.layers[-1].above == organisation.layers and text_of(known) == source:
         return known
     return filled(compiled(source, organisation))
 
 
 def carried_over(team: Policy, organisation: Policy) -> Policy:
-    """A team's last good rules under a new policy: a team's fault must never hold up the organisation."""
+    """A team's last good rules on a new `organisation`, so that a broken team file blocks no update."""
     try:
         return compiled(text_of(team), organisation)
     except ConfigError:
-        # It lifts a rule that is no longer liftable. Its layer as compiled then lifts nothing.
+        # The team lifts a rule that is no longer liftable. Its old layer is kept, and lifts nothing.
         return Policy((*organisation.layers, team.layers[-1]))
 
 

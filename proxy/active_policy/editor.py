@@ -29,7 +29,7 @@ class Source(Struct, frozen=True):
     where: str
     editable: bool
     text: str  # The newest, which is not in force if it is broken.
-    base: str  # Hand it to `save`.
+    base: str  # The digest of `text`. Pass it to `save`, which detects concurrent edits with it.
 
 
 class Editor:
@@ -113,7 +113,7 @@ class Editor:
             raise ConfigError("is the source of policy, so edit that file", str(self._home.path))
         text = (await self.preview(text)).text
         if self._home.kind == "shared" and is_cut_short(text, self._policies.own.text):
-            text += "\n"  # Or proxies would take it for a write that failed.
+            text += "\n"  # Otherwise proxies would take the file for a truncated write.
         action.reason = action.reason[:MAX_NOTE]
         action.detail = {**(action.detail or {}), "before": base, "after": digest_of(text)}
 
@@ -137,7 +137,7 @@ class Editor:
     def _organisation(self, text: str) -> Policy:
         if len(text.encode(errors="replace")) > MAX_BYTES:
             raise ConfigError(f"is larger than {MAX_BYTES >> 20} MiB", DRAFT)
-        # What was written into the file by hand may stay. A login alone must not be a way to run code.
+        # Only processors already in the file may stay: a console login must not be a way to run code.
         if self._home.kind == "store":
             return compiled(Text(text, DRAFT), vouched_by=())
         return filled(compiled(Text(text, str(self._home.path)), vouched_by=[self._policies.own]))
@@ -155,7 +155,7 @@ class Editor:
     def _file_text(self) -> str:
         try:
             return self._unless_lost()
-        except ConfigError:  # It is missing or unreadable, which `problems` says.
+        except ConfigError:  # The file is missing or unreadable, which `PolicyManager.problems` reports.
             return self._policies.own.text
 
     def _write_file(self, text: str) -> None:

@@ -1,4 +1,4 @@
-"""What governs each caller now. Requests read it from memory; a watcher keeps it up to date."""
+"""The policy and mode for each caller. Requests read them from memory, and `watch` keeps them fresh."""
 
 import asyncio
 import logging
@@ -34,9 +34,9 @@ from proxy.store.revisions import Revision, Revisions
 
 Who = TypeVar("Who", Caller, Context)
 
-FILE_PAUSE = 0.2  # Seconds between looks.
+FILE_PAUSE = 0.2  # Seconds between checks of the files.
 STORE_PAUSE = 0.4
-MAX_FILE_PAUSES = 10  # That a held call waits for a file to come to rest.
+MAX_FILE_PAUSES = 10  # How many pauses `catch_up` waits for a file to stop changing.
 OUTSIDE_NOTE = "Written outside the console"
 NO_CONTROLS = Controls()
 
@@ -44,7 +44,7 @@ logger = logging.getLogger("callgate")
 
 
 class PolicyManager:
-    enrolled = False  # Whether a console or a signed bundle stands above this machine's policy.
+    enrolled = False  # Whether a fleet bundle applies on top of the local policy.
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
@@ -63,7 +63,7 @@ class PolicyManager:
 
     @property
     def own(self) -> Policy:
-        """That of `home`."""
+        """The organisation's policy as this machine has it, without any fleet bundle."""
         return self._policy_set.organisation
 
     @property
@@ -81,11 +81,11 @@ class PolicyManager:
         return [str(fault) for fault in self.faults]
 
     def fault_of(self, team: str) -> ConfigError | None:
-        """Of the team's own file. "" is the organisation."""
+        """Why the team's policy file does not load, if it does not. "" is the organisation."""
         return self._policy_set.faults.get(team)
 
     def is_refused(self, team: str) -> bool:
-        """Whether the team has a file, and no good text of it. The organisation's alone would be weaker."""
+        """Whether the team's file has never loaded. The organisation's policy alone would be weaker."""
         return team in self.team_files and team not in self._policy_set.teams
 
     def of_team(self, name: str) -> Policy:
@@ -95,7 +95,7 @@ class PolicyManager:
         return self._policy_set.teams.get(name, self._policy_set.organisation)
 
     def can_issue(self, team: str) -> bool:
-        """Whether `of_team` is a policy to hand to enrolled proxies, and no stand-in for a broken one."""
+        """Whether `of_team` may be sent to enrolled proxies. A fallback for a broken policy may not."""
         return not (self.enrolled or self._policy_set.stands_in or self.is_refused(team))
 
     def of_caller(self, context: Context) -> tuple[Policy, Mode]:
@@ -109,11 +109,11 @@ class PolicyManager:
         return local
 
     def named(self, caller: Who) -> Who:
-        """The caller as the policy's owner knows it."""
+        """The caller with the agent and team that the fleet bundle assigns, if there is a bundle."""
         return caller
 
     def admit(self, caller: Caller) -> Caller:
-        """`named`, but raises Failure if the caller is suspended by the policy's owner, or has no policy."""
+        """Like `named`, but raises ProxyError if the fleet suspends the caller or its team has no policy."""
         caller = self.named(caller)
         if self.is_refused(caller.team):
             message = f'the policy file of the team "{caller.team}" is faulty. The console says where'
@@ -127,7 +127,7 @@ class PolicyManager:
         self, agent: str, change: Callable[[controls.Entry], controls.Entry], login: str, team: str = ""
     ) -> None:
         """Applies `change` to what the store has now, so that changes made at the same time all count."""
-        async with self._steering:  # Only other processes can then overtake it.
+        async with self._steering:  # Only another process can then cause a retry.
             while (new := change(old := await controls.get(self._store.db, agent))) != old:
                 detail = {"mode": new.controls.mode, "blocked_tools": new.controls.blocked_tools}
                 action = Record(
@@ -139,7 +139,7 @@ class PolicyManager:
         await self._fetch_controls()
 
     async def load(self, *, viewing: bool = False) -> None:
-        """Raises ConfigError if the organisation's text is faulty, unless `viewing`: a console mends it."""
+        """Raises ConfigError for a faulty policy, unless `viewing`: the console must start, to fix it."""
         await self._store.db.migrate(controls.SCHEMA, revisions.SCHEMA, revisions.KEPT_SCHEMA)
         await self._fetch_controls()
         await self.files.recall()
@@ -164,11 +164,11 @@ class PolicyManager:
         await self.files.keep()
 
     async def watch(self) -> None:
-        # Apart, so that a store which is down does not hold up a change to a file.
+        # Separate loops, so that a store outage does not delay a file's reload.
         await asyncio.gather(self._watch_files(), self._watch_store())
 
     async def refresh(self) -> None:
-        """Takes up a change without waiting for the watcher."""
+        """Reloads the policy now, without waiting for `watch`."""
         if self.home.kind != "store":
             await self._reload([self.home.path])
             return
@@ -188,7 +188,7 @@ class PolicyManager:
             await asyncio.sleep(FILE_PAUSE)
 
     async def _reload(self, changed: list[Path]) -> None:
-        """Puts in force what can be, and notes why the rest cannot."""
+        """Activates the texts that compile, and records the faults of the others."""
         async with self._loading:
             before = self._policy_set
             self.files.forget(changed)
@@ -250,14 +250,14 @@ class PolicyManager:
                 )
             await self._reload(changed)
             if self.home.path in changed and self.home.kind == "shared":
-                with suppress(StoreUnavailable, ConfigError):  # The next save notes it.
+                with suppress(StoreUnavailable, ConfigError):  # The next save records the revision.
                     await self.files.keep()
                     await self._store.db.write(self._note_edit)
 
     async def _watch_store(self) -> None:
         while True:
             await asyncio.sleep(STORE_PAUSE)
-            with suppress(StoreUnavailable):  # What was last read holds.
+            with suppress(StoreUnavailable):  # The last values read stay in force.
                 await self._fetch_controls()
                 if self.home.kind == "store":
                     await self.refresh()
@@ -283,7 +283,7 @@ class PolicyManager:
                 self._stored, self._stored_text = newest, Text(text, f"revision {newest.number}")
 
     async def _newest_that_loads(self) -> Policy | None:
-        """A stored policy may have been saved by another version. Running replicas keep an older one too."""
+        """The newest revision that compiles. Another version of callgate may have saved a later one."""
         for revision in await self.history.page():
             with suppress(ConfigError):
                 if (text := await self.history.text(revision.number)) is not None:

@@ -16,7 +16,7 @@ class WatchedFile:
         self._seen = self._reported = self._stamp()
 
     def has_changed(self) -> bool:
-        """True once per change, when the file is at rest: half of a policy may be a valid, weaker one."""
+        """True once per change, after the file stops changing: half a policy may be valid, and weaker."""
         previous, self._seen = self._seen, self._stamp()
         if previous != self._seen or self._seen == self._reported:
             return False
@@ -47,14 +47,14 @@ def is_cut_short(text: str, whole: str) -> bool:
 class PolicyFiles:
     """The texts of the organisation's file and the teams', and what each held when it was last good.
 
-    While a file is at fault its last good text is in the store too. Or else a process that starts later,
-    such as the console, would take a deleted or shortened file at its word.
+    While a file is broken, its last good text is also kept in the store. Otherwise a process that starts
+    later, such as the console, would accept a deleted or truncated file.
     """
 
     def __init__(self, home: PolicyLocation, team_files: Iterable[Path], db: Database) -> None:
         self._home, self._db = home, db
         self._watched = [WatchedFile(path) for path in {home.path, *team_files}]
-        self._texts: dict[Path, Text] = {}  # Each as it was when it last came to rest.
+        self._texts: dict[Path, Text] = {}  # Each file as read when it last stopped changing.
         self._kept: dict[Path, str] = {}  # As in the store.
         self._to_keep: dict[Path, str] = {}
         self.last_good: dict[Path, str] = {}
@@ -77,7 +77,7 @@ class PolicyFiles:
             self._texts.pop(path, None)
 
     def text(self, path: Path) -> Text:
-        """Raises ConfigError. A change to one file must not make us read another, maybe half written."""
+        """Cached, so that a change to one file does not reread a half-written other. Raises ConfigError."""
         if path not in self._texts:
             self._texts[path] = self._home.read() if path == self._home.path else read_file(path)
         source, whole = self._texts[path], self.last_good.get(path)

@@ -1,4 +1,7 @@
-"""The `callgate` command. Each subcommand is the `command` of the module of its name."""
+"""The `callgate` command. Start at `main`, which imports only the subcommand that runs.
+
+A subcommand is the click `command` in the module of its name. Modules that start with `_` hold shared parts.
+"""
 
 import io
 import os

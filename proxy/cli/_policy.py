@@ -55,7 +55,7 @@ def settings_of(policy_path: str | None, store_url: str | None) -> "Settings":
 
 
 def configured_teams() -> list[str]:
-    """Those of the config file, if a command with `store_option` was given one."""
+    """The teams in the config file, if a command with `store_option` was given one."""
     from proxy import settings
 
     return list(settings.load(click.get_current_context().meta.get("config")).teams)

@@ -99,7 +99,7 @@ def command(
 
 
 async def _before_latest(store: Store, wanted: Filter, count: int) -> int:
-    """The place of the match that comes before the latest `count`, or 0."""
+    """The `seq` of the match before the latest `count` matches, or 0."""
     before = None
     while True:
         page = await store.search.page(wanted, before, min(count + 1, 1000))

@@ -1,4 +1,4 @@
-"""The console's process, as `attach` starts it."""
+"""The console's process, which `supervisor` starts."""
 
 import asyncio
 import logging

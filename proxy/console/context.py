@@ -1,4 +1,4 @@
-"""One request to the console: who makes it, what it may use, and the two kinds of answer."""
+"""The console's shared state, the context of one request, and the responses: pages and form outcomes."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -28,7 +28,7 @@ class ConsoleState:
     """What all requests share."""
 
     settings: Settings
-    instance: str  # Differs for each start, and ends the sessions that links began.
+    instance: str  # Random for each start. Sessions from sign-in links are bound to it.
     store: Store
     logins: Logins
     keys: Keys

@@ -32,7 +32,7 @@ logger = logging.getLogger("callgate")
 
 
 class Handover(Struct):
-    """The first line of the console process's input. It stops when the input ends, even by `kill -9`."""
+    """The first line on the console process's stdin. The process exits when stdin closes."""
 
     settings: Settings
     listener: int
@@ -108,7 +108,7 @@ async def _serve_on_demand(settings: Settings, listener: socket.socket) -> None:
 
 
 def _turn_away(listener: socket.socket) -> None:
-    """Or else one waiting connection would restart a console that cannot start, for ever."""
+    """Closes waiting connections, which would otherwise restart a failing console for ever."""
     listener.setblocking(False)
     with suppress(OSError):
         while True:

@@ -1,1 +1,4 @@
-"""A scripted model and a small agent, between which `callgate demo` puts the real proxy."""
+"""The two ends of `callgate demo`: a scripted `model` and a pretend `agent`.
+
+Start at `proxy.cli.demo`, which puts the real proxy between them.
+"""

@@ -1,5 +1,8 @@
-"""Proxies that are steered from elsewhere: `member` is the proxy's end, and `hub` the console's.
+"""Central management: enrolled proxies pull signed policy from a console, and report decisions to it.
 
-A proxy trusts only what is signed (`seal`). It pulls a `Bundle` (`feeds`), keeps the last good one on disk
-(`trust`), sends its log (`reports`), and takes `ask` decisions to the console (`desks`).
+Start at `messages`, where `Bundle` holds the policy and controls for one proxy.
+
+The proxy's end is `enrolment`. It pulls bundles (`bundle_sources`), verifies them (`trust`, `signing`),
+enforces them (`ManagedPolicies`), sends its log (`report_sender`) and fetches answers to asks (`approvals`).
+The console's end is `FleetApi` in `api`, with `bundle_builder` and `report_receiver`.
 """

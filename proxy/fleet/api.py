@@ -1,4 +1,4 @@
-"""The console's end of a fleet: three routes, which an agent key opens for that agent alone."""
+"""The console's routes for enrolled proxies. An agent key gives access to that agent's data only."""
 
 import asyncio
 import logging
@@ -95,7 +95,7 @@ class FleetApi:
             key = await self._keys.find(_secret(request))
             if key is None:
                 raise ProxyError(401, "unknown_key", "this agent key is unknown here")
-            # A dead key has an allowance of its own, so that it cannot use up that of its successor.
+            # A revoked or expired key has its own bucket, so it cannot drain that of the agent's new key.
             rate.charge(key.agent if key.state == "active" else f"key:{key.id}")
             if key.state != "active" and request.path != messages.BUNDLE_PATH:
                 raise ProxyError(401, "dead_key", f"this agent key is {key.state}")
@@ -164,7 +164,7 @@ async def _message(request: web.BaseRequest, kind: type[M]) -> M:
 async def _repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
     while True:
         await asyncio.sleep(pause)
-        with suppress(StoreUnavailable):  # The routes say so.
+        with suppress(StoreUnavailable):  # The routes report the outage.
             await chore()
 
 
@@ -179,7 +179,7 @@ async def signing_key_of(settings: Settings, store: Store) -> Ed25519PrivateKey:
 async def hub(
     settings: Settings, store: Store, policies: PolicyManager, on_ask: Callable[[Record], None]
 ) -> AsyncIterator[FleetApi]:
-    """`on_ask` hears of each new request for approval."""
+    """Runs the fleet API's background jobs. `on_ask` is called with each new approval request."""
     keys = await Keys.open(store)
     issuer = BundleBuilder(policies, keys, settings)
     await issuer.look()

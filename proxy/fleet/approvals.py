@@ -26,7 +26,7 @@ logger = logging.getLogger("callgate")
 
 
 class ConsoleApprovals:
-    """Takes only the console's signed answers. Nothing written on this machine approves a call."""
+    """Accepts only the console's signed answers. Nothing written on this machine approves a call."""
 
     def __init__(
         self, store: Store, link: FleetClient, policies: ManagedPolicies, reporter: Reporter
@@ -38,7 +38,7 @@ class ConsoleApprovals:
         return await self._answer(call, team, "")
 
     async def request(self, ask: Record) -> str:
-        """Returns the ask's own id: it is the console that joins retries into one request."""
+        """Returns the ask's own id, because the console joins retries into one request."""
         await self._log(ask)
         self._reporter.hurry()
         return ask.id
@@ -70,7 +70,7 @@ class ConsoleApprovals:
         return None
 
     async def _has_bundle(self, tag: str) -> bool:
-        """An approval must not overtake a block or a rule that was set at the console before it."""
+        """Waits for the bundle `tag`, so that a block or rule set before an approval applies to the call."""
         deadline = time.monotonic() + BUNDLE_SECONDS
         while tag and not ((orders := self._policies.orders) and orders.bundle.tag == tag):
             if time.monotonic() > deadline:
@@ -105,7 +105,7 @@ class Desks:
         )
 
     def __call__(self, decision: Decision) -> ApprovalBackend:
-        # One approval covers a call's limits too, so the user's must not stand in for one that staff give.
+        # An approval also covers the call's limits, so a limit that needs staff rules out a local one.
         needs_staff = decision.staff_approves or any(
             each.exceeded.staff_approves for each in decision.charges
         )

@@ -12,7 +12,7 @@ from proxy.fleet.messages import HOLD_SECONDS, Bundle, Poll, digest
 from proxy.settings import Settings
 from proxy.store.keys import Key, Keys, Scope, Suspension, unlisted
 
-SETTLE_SECONDS = 0.8  # By then every replica knows of a change that one of them has passed on.
+SETTLE_SECONDS = 0.8  # Within this time, every console replica has seen a change.
 
 
 class BundleBuilder:
@@ -29,7 +29,7 @@ class BundleBuilder:
         self._released = False
 
     async def look(self) -> None:
-        """Wakes the held polls if anything has changed. One small read serves any number of them."""
+        """Wakes the waiting polls if a policy, key or suspension has changed."""
         if self._policies.changes != self._policy_changes:
             self._policy_changes = self._policies.changes
             self._wake()
@@ -50,7 +50,7 @@ class BundleBuilder:
     async def next_bundle(self, key: Key, poll: Poll) -> Bundle | None:
         """None if the proxy's bundle is still the present one when the poll's time is up."""
         deadline = time.monotonic() + HOLD_SECONDS
-        # Or a replica that lags would undo, with a higher serial, what another has just sent.
+        # Wait for this replica to catch up, or it could send older content under a higher serial.
         await asyncio.sleep(min(SETTLE_SECONDS, poll.serial / 1000 + SETTLE_SECONDS - time.time()))
         while (bundle := self._bundle(key)).tag == poll.tag:
             left = deadline - time.monotonic()
@@ -62,11 +62,11 @@ class BundleBuilder:
                 async with asyncio.timeout(left):
                     await self._changed.wait()
             key = self._known_keys.get(key.id, key) if key.state == "active" else key
-        # From the clock, so that replicas need no counter, and past the proxy's, in case the clock went back.
+        # The time needs no shared counter. `poll.serial + 1` covers a clock that went back.
         return replace(bundle, serial=max(round(time.time() * 1000), poll.serial + 1), nonce=poll.nonce)
 
     async def newest_tag(self, key: Key) -> str:
-        """That of the key's bundle after every change so far, at whichever replica it was made."""
+        """The tag of the key's bundle, after catching up with changes made at any replica."""
         await self._policies.catch_up()
         await self.look()
         return self._bundle(key).tag

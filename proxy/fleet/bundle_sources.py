@@ -1,4 +1,4 @@
-"""The places that a bundle comes from. Each feed's `pull` hands the next one to the proxy's policies."""
+"""Where bundles come from: a file, a URL or a console. `pull` passes the next to `ManagedPolicies`."""
 
 import asyncio
 import logging
@@ -102,7 +102,7 @@ class UrlFeed(Feed):
 
 
 class ConsoleFeed(Feed):
-    """Long polls. `listed` is false for a visit that should not appear among the enrolled proxies."""
+    """Long-polls the console. With `listed=False`, as for `doctor`, it is not shown as a proxy."""
 
     def __init__(self, policies: ManagedPolicies, link: FleetClient, store: Store, *, listed: bool) -> None:
         super().__init__(policies)
@@ -113,7 +113,7 @@ class ConsoleFeed(Feed):
         self._is_in_step = False
 
     async def pull(self) -> None:
-        # Without a tag the console answers at once, which shows that the link works.
+        # A poll without a tag is answered at once, which shows that the connection works.
         was_in_step, self._is_in_step = self._is_in_step, False
         poll = await self._poll(was_in_step)
         seconds = ANSWER_SECONDS + (HOLD_SECONDS if was_in_step else 0)
@@ -123,7 +123,7 @@ class ConsoleFeed(Feed):
         self._is_in_step = True
 
     async def rest(self) -> None:
-        # Spread out, so that a console which comes back is not met by its whole fleet at once.
+        # Jitter, so that a restarted console is not hit by the whole fleet at once.
         await asyncio.sleep(0.05 if self._is_in_step else random.uniform(0.3, 0.9))
 
     async def _poll(self, with_tag: bool) -> Poll:

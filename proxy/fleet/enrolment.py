@@ -33,7 +33,7 @@ logger = logging.getLogger("callgate")
 
 
 def check_settings(settings: Settings) -> None:
-    """Raises StartupError for settings under which a bundle could be forged, or got round."""
+    """Raises StartupError for settings under which a bundle could be forged or bypassed."""
     fleet = settings.fleet
     if fleet.console and fleet.bundle:
         raise StartupError("both a console and fleet.bundle are named; take the policy from one of them")

@@ -1,4 +1,4 @@
-"""The policies of a proxy that takes a signed bundle from above. What is set here only tightens."""
+"""The policies of an enrolled proxy: a signed bundle, which local settings can only tighten."""
 
 import asyncio
 import logging
@@ -92,12 +92,12 @@ class ManagedPolicies(PolicyManager):
         self.recall()
 
     def recall(self) -> None:
-        """Takes up the bundle that is on disk, if there is one."""
+        """Activates the bundle that is saved on disk, if there is one."""
         for bundle in self.trust.recall():
             self._obey(bundle, self._compile(bundle))
 
     async def accept(self, data: bytes, nonce: str | None = None) -> None:
-        """Verifies, compiles, keeps and only then obeys a bundle. Raises Refused."""
+        """Verifies, compiles, saves and only then activates a bundle. Raises Refused."""
         before, known = self.orders, self.trust.newest
         bundle = self.trust.adopt(data, nonce)
         if bundle == known:
@@ -134,7 +134,7 @@ class ManagedPolicies(PolicyManager):
             return None
 
     def _obey(self, bundle: Bundle, policy: Policy | None) -> None:
-        """A policy that does not load here must not keep a suspension or a blocked tool from arriving."""
+        """If the bundle's policy did not compile, its suspension and blocked tools still take effect."""
         if policy:
             self.orders = ActiveBundle(bundle, policy, _texts(bundle))
         elif self.orders:
@@ -160,6 +160,6 @@ def _stop(bundle: Bundle) -> str:
 
 
 def _combined(above: Policy, local: Policy, blocked_tools: tuple[str, ...]) -> Policy:
-    # With no file here there is nothing to add. The default packs would undo the organisation's exceptions.
+    # Leave out the local default policy: its packs would undo the organisation's exceptions.
     layers = [layer for layer in local.layers if layer.document.name != DEFAULT.name]
     return without_tools(Policy((*above.layers, *layers)) if layers else above, blocked_tools)

@@ -29,14 +29,14 @@ def digest(*parts: object) -> str:
 class Bundle(
     Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True, tag="bundle 1"
 ):
-    """All that a proxy takes from above. An unknown field may be a restriction, so it is never skipped."""
+    """Policy and controls for one proxy. An unknown field may be a restriction, so it is an error."""
 
     serial: Count  # Only ever grows.
     policy: str | None = None  # None leaves the one in force.
     mode: Mode = Mode.ENFORCE
     # The rest comes only from a console.
     audience: str = ""  # The digest of the agent key that asked.
-    nonce: str = ""  # That of the poll which it answers.
+    nonce: str = ""  # Echoes `Poll.nonce`.
     tag: str = ""  # Changes with the content.
     agent: str = ""
     team: str = ""
@@ -49,7 +49,7 @@ class Bundle(
 
 
 class Poll(Struct, kw_only=True, frozen=True):
-    """Asks for a bundle other than `tag`, and says how the proxy is doing."""
+    """Asks for a bundle whose tag differs from `tag`, and reports the proxy's status."""
 
     nonce: Name
     serial: Count = 0
@@ -63,7 +63,7 @@ class Poll(Struct, kw_only=True, frozen=True):
 
 
 class Question(Struct, frozen=True):
-    """Takes the approval of a call if there is one, or else hears of the refusal of `decision`."""
+    """Asks the console to spend an approval of `call`, or else to return the refusal of `decision`."""
 
     nonce: Name
     call: Name
@@ -74,4 +74,4 @@ class Reply(Struct, frozen=True, tag="answer 1"):
     audience: str
     question: Question
     answer: ApprovalResult | None
-    tag: str = ""  # With an approval: that of the bundle under which the call is to be judged again.
+    tag: str = ""  # With an approval: the `Bundle.tag` under which the call is judged again.

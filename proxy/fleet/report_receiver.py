@@ -1,4 +1,4 @@
-"""Takes an enrolled proxy's decisions into the console's log, as that workload's and nobody else's."""
+"""Stores an enrolled proxy's decisions in the console's log, always under the agent of its key."""
 
 import json
 import math
@@ -24,7 +24,7 @@ def read_report(body: bytes, key: Key, its_teams: Collection[str]) -> tuple[list
     """The records that can be taken, and the number of others. Raises ValueError if it is no report.
 
     A faulty record is left out rather than failing the batch, which the proxy would send for ever.
-    `its_teams` are all that the agent has had a key in.
+    `its_teams` holds every team in which the agent has had a key.
     """
     try:
         items = json.loads(body)  # msgspec would refuse the lone surrogates that a model can write.
@@ -53,7 +53,7 @@ def _as_record_of(key: Key, its_teams: Collection[str], item: Any) -> Record | N
     record.agent, record.login = key.agent, ""
     if record.team not in its_teams:
         record.team = key.team
-    if record.team != key.team:  # It waited while the agent was moved. The old team approves nothing more.
+    if record.team != key.team:  # Queued before the agent changed teams. The old team cannot approve it.
         record.fingerprint = ""
     record.groups = tuple(group[:MAX_NAME] for group in record.groups[:MAX_GROUPS])
     record.caller = record.caller[:MAX_NAME]
@@ -62,7 +62,7 @@ def _as_record_of(key: Key, its_teams: Collection[str], item: Any) -> Record | N
 
 
 def _own(key: Key, call: str) -> str:
-    """A fingerprint that no other agent's proxy can name, so that none can join or spend its approval."""
+    """Scopes a fingerprint to the key's agent, so that no other agent can join or spend its approval."""
     return digest(key.agent, key.team, call)
 
 

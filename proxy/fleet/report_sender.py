@@ -54,7 +54,7 @@ class Reporter:
                     await self._due.wait()
 
     async def finish(self) -> None:
-        """What does not go out in time goes at the next start."""
+        """Sends the last reports. Any that miss the deadline are sent after the next start."""
         with suppress(LinkDown, StoreUnavailable, TimeoutError):
             async with asyncio.timeout(LAST_SECONDS):
                 await self._store.log.flush()
@@ -78,7 +78,7 @@ class Reporter:
                 await self._send(records[:half])
                 await self._send(records[half:])
                 return
-            # Or one huge call, which a model can make at will, would hold up all later reports.
+            # Send the record without its arguments, or one huge call would block all later reports.
             await self._post(to_json([replace(records[0], arguments=None, cut=True)]))
         await self._cursor.advance(records[-1].seq)
 

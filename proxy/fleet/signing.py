@@ -1,4 +1,4 @@
-"""Ed25519 signatures on what a proxy must be able to trust, whatever carried it."""
+"""Ed25519 signatures on bundles and approval answers, so that their transport need not be trusted."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from codecs import BOM_UTF8
@@ -16,7 +16,7 @@ M = TypeVar("M", bound=Struct)
 
 
 class Refused(Exception):
-    """A message that must not be obeyed. The text completes "it was refused, because ..."."""
+    """A message failed verification. The text completes "it was refused, because ..."."""
 
 
 class _Envelope(Struct):
@@ -54,5 +54,5 @@ def verify(data: bytes, kind: type[M], trusted: Collection[str] | None) -> tuple
 
 
 def _signed(kind: type[Struct], body: bytes) -> bytes:
-    """A signature is for one kind of message, so that a key can serve several purposes."""
+    """Prefixes the message's type, so that a signature for one type is invalid for another."""
     return f"callgate {kind.__struct_config__.tag}\n".encode() + body

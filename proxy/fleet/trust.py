@@ -1,4 +1,4 @@
-"""Which bundles a proxy may obey, and the last ones that it did, kept on disk."""
+"""Decides which bundles a proxy accepts, and saves the latest on disk."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -17,7 +17,7 @@ logger = logging.getLogger("callgate")
 
 
 class Stale(Refused):
-    """Authentic, but overtaken."""
+    """The bundle is authentic, but its serial is not above that of the newest bundle."""
 
 
 class Trust:
@@ -31,7 +31,7 @@ class Trust:
 
     @property
     def keys(self) -> Collection[str] | None:
-        """Those named, else the one that signed first. None until one has."""
+        """The configured keys, else the first signer seen (trust on first use). None before that."""
         return self._named_keys or ((self.signer,) if self.signer else None)
 
     def adopt(self, data: bytes, nonce: str | None) -> Bundle:
@@ -50,7 +50,7 @@ class Trust:
         return bundle
 
     def recall(self) -> Iterator[Bundle]:
-        """Adopts what is on disk, oldest first. It is checked like a bundle that has just arrived."""
+        """Adopts the saved bundles, oldest first, with the same checks as for a new bundle."""
         for path in self.files:
             try:
                 yield self.adopt(path.read_bytes(), None)

@@ -1,1 +1,6 @@
-"""Who is calling, which provider key serves them, and what of the provider's they may use."""
+"""Authentication: finds which agent, team and subject a request comes from.
+
+Start at `Authenticator.authenticate`, which turns a request's credential into a `Principal`. `KeyCache`
+checks agent keys and suspensions. `oidc` checks tokens against the issuers' keys, which `jwks` fetches.
+What a caller may then use at the provider is decided in `proxy.tenancy`.
+"""

@@ -1,4 +1,4 @@
-"""Admits or refuses each request by its credential, and finds for whom the agent acts."""
+"""Authenticates each request by its credential, and finds the subject for whom the agent acts."""
 
 import re
 import time
@@ -49,7 +49,7 @@ class Authenticator:
         self._is_private = is_private  # The proxy of one `callgate run`, whose agent needs no key.
         self._principals: dict[str, Principal] = {}
         self.is_guarded = False
-        self.changes = 0  # Grows whenever callers that were let in may have become unwelcome.
+        self.changes = 0  # Incremented when keys or suspensions change, so open exchanges are rechecked.
         self.refuse_if_suspended = key_cache.refuse_if_suspended
         key_cache.listeners.append(self._forget)
         if issuers:
@@ -58,7 +58,7 @@ class Authenticator:
     def _forget(self) -> None:
         set_up = bool(self._settings.required or self._issuers or self._key_cache.has_keys)
         self.is_guarded = set_up and not self._is_private
-        self._principals = {}  # A new one, so that a look-up which began before the change lands in the old.
+        self._principals = {}  # Not `clear()`: a look-up in flight must write to the old dict.
         self.changes += 1
 
     async def authenticate(self, request: web.BaseRequest) -> Principal:
@@ -81,7 +81,7 @@ class Authenticator:
         return principal
 
     def acting_for(self, principal: Principal, name: str, groups: tuple[str, ...] = ()) -> Principal:
-        """Takes the caller's word for its subject, if its key permits that and none is named yet."""
+        """Sets the subject that the caller names, if its key permits that and none is set yet."""
         if not principal.names_subjects:
             return principal
         if not are_names(name, groups):
@@ -92,7 +92,7 @@ class Authenticator:
         return replace(principal, caller=caller, names_subjects=not name)
 
     async def recheck(self, principal: Principal) -> None:
-        """Raises what a new request would get. A token that runs out in mid-stream may finish."""
+        """Raises ProxyError if the key is revoked or the caller suspended. Token expiry is not checked."""
         self.refuse_if_suspended(principal.caller)
         if (
             principal.secrets
@@ -103,7 +103,7 @@ class Authenticator:
 
     async def _principal(self, shown: str) -> Principal | None:
         """None if no agent key and no token of a known issuer is shown."""
-        # The first key may be shown before the roster has heard that there are any.
+        # The first key may be presented before `KeyCache` has seen that any exist.
         if (self.is_guarded or PREFIX in shown) and self._key_cache.is_stale:
             await self._key_cache.catch_up()
         principals = self._principals

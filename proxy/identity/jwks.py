@@ -42,7 +42,7 @@ class KeySet:
 
     async def find(self, key_id: str | None) -> list[jwt.PyJWK]:
         """The keys that may have signed a token. An id that is not known may mean a rotation."""
-        fetches = 2 if self._is_fetching else 1  # One that is under way may have begun before the rotation.
+        fetches = 2 if self._is_fetching else 1  # A fetch in progress may predate the rotation.
         for _ in range(fetches):
             if self._matching(key_id):
                 break
@@ -91,7 +91,7 @@ class KeySet:
             for entry in published:
                 # A published secret ("oct") would let anyone sign.
                 if entry.get("kty") in ("RSA", "EC", "OKP") and entry.get("use", "sig") == "sig":
-                    with suppress(Exception):  # One key that cannot be read must not cost the others.
+                    with suppress(Exception):  # Skip an unreadable key, and keep the others.
                         self._keys.append(jwt.PyJWK(entry))
             self._on_change()
 

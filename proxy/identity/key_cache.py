@@ -25,7 +25,7 @@ class KeyCache:
         self._checked = 0.0
         self._next_check = asyncio.Event()
         self.has_keys = False
-        self.listeners: list[Callable[[], None]] = []  # Hear of each change.
+        self.listeners: list[Callable[[], None]] = []  # Called after each change.
 
     async def refresh(self) -> None:
         started = time.monotonic()
@@ -72,7 +72,7 @@ class KeyCache:
         )
 
     async def check_afresh(self, caller: Caller) -> None:
-        """For a call that someone has approved, maybe just after another suspended its agent."""
+        """Rereads suspensions before an approved call is released, as one may have just been added."""
         await self.refresh()
         self.refuse_if_suspended(caller)
 

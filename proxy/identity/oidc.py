@@ -27,7 +27,7 @@ class Issuers:
     def __init__(self, settings: Settings, upstreams: Upstreams) -> None:
         self._teams = settings.teams
         self._issuers = [(each, KeySet(each, upstreams, self._changed)) for each in settings.identity.issuers]
-        self.listeners: list[Callable[[], None]] = []  # Hear when an issuer's keys change.
+        self.listeners: list[Callable[[], None]] = []  # Called when an issuer's keys change.
 
     def _changed(self) -> None:
         for listener in self.listeners:
@@ -37,7 +37,7 @@ class Issuers:
         await asyncio.gather(*(keys.watch() for _, keys in self._issuers))
 
     def knows(self, token: str) -> bool:
-        """Whether it claims to be from one of them. Any other token may be the caller's own provider key."""
+        """Whether the token's `iss` is a configured issuer. Any other may be the caller's provider key."""
         return bool(self._claimed_by(token))
 
     def _claimed_by(self, token: str) -> list[tuple[IssuerSettings, KeySet]]:
@@ -49,7 +49,7 @@ class Issuers:
         return [(issuer, keys) for issuer, keys in self._issuers if issuer.url == claimed]
 
     async def principal(self, token: str) -> Principal:
-        """Two clusters may have one issuer URL between them. The first entry that fits counts."""
+        """Verifies a token. Two clusters may share an issuer URL, so the first issuer that accepts wins."""
         refusals = []
         for issuer, keys in self._claimed_by(token):
             try:
@@ -92,7 +92,7 @@ class Issuers:
             for team, settings in self._teams.items()
             if any(fnmatchcase(namespace, glob) for glob in settings.namespaces)
         )
-        # Any pod can get a token for any audience, so a token alone is no invitation.
+        # Any pod can get a token for any audience, so its namespace must also belong to a team.
         if not (team := next(teams, issuer.team)):
             raise ProxyError(403, "no_team", f'the namespace "{namespace}" belongs to no team')
         return f"{namespace}/{account[2]}", team
@@ -122,7 +122,7 @@ async def _verified_claims(token: str, issuer: IssuerSettings, keys: KeySet) -> 
 
 
 def _claim(claims: Json, name: str | None) -> Any:
-    """By its name, or else by a dotted path such as `act.sub`."""
+    """Looks a claim up by its name, or else by a dotted path such as `act.sub`."""
     if not name or name in claims:
         return claims.get(name or "")
     value: Any = claims
@@ -132,7 +132,7 @@ def _claim(claims: Json, name: str | None) -> Any:
 
 
 def _one_name(claims: Json, name: str | None) -> str:
-    """Empty if the claim is absent. An odd one must not shed its team's or its subject's rules."""
+    """"" if the claim is absent. A malformed claim is refused, or it would escape its team's rules."""
     if (value := _claim(claims, name)) in (None, []):
         return ""
     if len(texts := _texts(value)) != 1:

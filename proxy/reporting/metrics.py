@@ -69,7 +69,7 @@ class Metrics:
         self._folder = shared_folder
         self._counts: Counts = defaultdict(float)
         self._shared = b""
-        self.readings: dict[str, Callable[[], float]] = {"workers": lambda: 1}  # Taken when they are needed.
+        self.readings: dict[str, Callable[[], float]] = {"workers": lambda: 1}  # Gauges, read on demand.
 
     def count(self, *name_and_labels: str | int) -> None:
         self._counts[name_and_labels] += 1
@@ -106,7 +106,7 @@ class Metrics:
 
     async def keep_sharing(self) -> None:
         while self._folder:
-            with suppress(OSError):  # A scrape will say what is wrong.
+            with suppress(OSError):  # `scrape` reports the error.
                 self.share()
             await asyncio.sleep(SHARE_SECONDS)
 
@@ -120,7 +120,7 @@ class Metrics:
 
 
 def _summed(folder: Path) -> Counts:
-    """What a dead worker counted stays in, or the sums would fall."""
+    """Sums the workers' files. A dead worker's counters stay in, because counters must never fall."""
     sums: Counts = defaultdict(float)
     for file in folder.glob("*.json"):
         is_alive = _is_running(int(file.stem))

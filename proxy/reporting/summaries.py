@@ -17,7 +17,7 @@ def shortened(text: str, limit: int) -> str:
 
 
 def gist(record: Record, limit: int = 200) -> str:
-    """One line that tells a record from its neighbours in a list."""
+    """A one-line summary of a record, for lists."""
     if record.erased:
         return "(erased)"
     fields = record.arguments or record.detail or {}

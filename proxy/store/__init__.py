@@ -1,7 +1,11 @@
 """One SQL store for all that callgate remembers: SQLite by default, PostgreSQL for replicas.
 
-`database` is the layer that both share. An area is a module with its own `Schema` and queries: to add
-one, call `await store.db.migrate(SCHEMA)` before its first query.
+`Store` opens a `Database` and holds the areas that every proxy uses. A `Record` is one entry of the log.
+Start at `Store` below, then `database`, the layer that `sqlite` and `postgres` share. A record goes through
+`log` (the queue), `redaction`, `journal` (crash safety) and `chain` (the hashed rows); `search` reads it.
+
+An area is a module with its own `Schema` and queries. To add one, call `await store.db.migrate(SCHEMA)`
+before its first query.
 """
 
 import re
@@ -51,7 +55,7 @@ class Store:
 
     @classmethod
     async def open(cls, url: str | None = None, settings: LogSettings = DEFAULTS) -> "Store":
-        """For a proxy, which also signs and prunes the log. None is the file in the state folder."""
+        """Opens the store for a proxy, and starts maintenance. No `url` means the default SQLite file."""
         db = await _connect(url, create=True)
         store = cls(db, settings, Journal(db.journal_folder))
         try:
@@ -63,7 +67,7 @@ class Store:
 
     @classmethod
     async def connect(cls, url: str | None = None, *, create: bool = False) -> "Store":
-        """For a command, which does not know the proxy's settings and so leaves the upkeep to it."""
+        """Opens the store without maintenance, for a command that does not know the proxy's settings."""
         store = cls(await _connect(url, create), DEFAULTS)
         with suppress(StoreUnavailable):  # An auditor may have the right to read only.
             await store.log.recover()

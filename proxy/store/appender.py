@@ -42,7 +42,7 @@ class Appender:
         await self._db.write(partial(chain.append, entries=entries), idempotent=True)
 
     async def _append_in_place_of(self, entry: Entry, error: RowRefused) -> None:
-        """If even the note of a gap is refused, the fault is not this entry's, and it stays queued."""
+        """Stores `entry` without its body, or else a gap record. If both fail, `entry` stays queued."""
         decision = entry.labels[0]
         with suppress(RowRefused):
             await self._append([replace(entry, body=chain.CUT_BODY)])

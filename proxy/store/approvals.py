@@ -46,9 +46,9 @@ SCHEMA = Schema(
     expiring=("approvals", "approval_asks"),
 )
 
-# $2 is the time. Both ways, or an approval given while the clock was a year ahead would last a year.
+# $2 is now. Without abs(), an approval given while the clock was a year ahead would last a year.
 _FRESH = f"state = 'approved' AND abs(answered - $2) < {APPROVAL_SECONDS}"
-# A request is its team's alone, also if an agent of that name is in another team later.
+# A request stays with the team that asked, even if the agent later moves to another team.
 _TEAM = "(SELECT team FROM log WHERE log.id = approvals.id)"
 
 
@@ -111,7 +111,7 @@ class Approvals:
         return await self._db.write(work, idempotent=True)
 
     async def spend(self, call: str, team: str | None = None) -> ApprovalResult | None:
-        """Uses up an approval of the call with this fingerprint. Of any number of takers, one gets it."""
+        """Uses up an approval of the call with this fingerprint. Only one concurrent caller gets it."""
         if team is None:
             return await self._spend(call, "true")
         return await self._spend(call, f"{_TEAM} = $3", label(team))
@@ -131,7 +131,7 @@ class Approvals:
         return await self._db.write(work) if await self._db.fetch(usable, *values) else None
 
     async def wait(self, request: str, seconds: float) -> ApprovalResult | None:
-        """Waits for a request's answer, and spends it if it is an approval. None if none came for us."""
+        """Waits for an answer, and spends an approval. None on timeout, or if another caller spent it."""
         deadline = time.monotonic() + seconds
         select = "SELECT state, fingerprint, login, words FROM approvals WHERE id = $1"
         while rows := await self._db.fetch(select, request):
@@ -147,7 +147,7 @@ class Approvals:
         return None
 
     async def close(self, decision: str, *, withheld: bool = False) -> None:
-        """Ends a request, and any unused approval. `withheld` also ends one that was taken in vain."""
+        """Closes a pending or approved request. With `withheld` (the call was denied), a spent one too."""
         await self._db.execute(
             """UPDATE approvals SET state = 'closed' WHERE state IN ('pending', 'approved', $2)
             AND id = (SELECT request FROM approval_asks WHERE id = $1)""",
@@ -222,7 +222,7 @@ class Approvals:
         return None
 
     async def refuser(self, decision: str) -> str:
-        """The login whose refusal stands, if one does."""
+        """The login that refused the request, or "" if the request is not in the refused state."""
         rows = await self._db.fetch(
             """SELECT login FROM approval_asks JOIN approvals ON approvals.id = request
             WHERE approval_asks.id = $1 AND state = 'refused'""",

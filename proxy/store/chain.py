@@ -87,7 +87,7 @@ _body_of = attrgetter(*_Body.__struct_fields__)
 
 
 class Entry(Struct, gc=False):
-    """A record that is ready to be stored, and lacks only its place in the chain."""
+    """A record that is ready to be stored, and lacks only its `seq` and hash."""
 
     time: int  # Unix microseconds.
     labels: tuple[str, ...]  # LABELS, then the subject.
@@ -130,13 +130,13 @@ def personal_digest(salt: bytes | bytearray, subject: str, body: bytes) -> bytes
 
 
 def link(previous: bytes, digest: bytes, seq: int, microseconds: int, labels: Sequence[str]) -> bytes:
-    """A row's hash. No label holds a NUL, so the joined text has one reading."""
+    """A row's hash. No label holds a NUL, so joining on NUL is unambiguous."""
     public = "\0".join((str(seq), str(microseconds), *labels))
     return sha256(previous + digest + public.encode()).digest()
 
 
 async def append(transaction: Transaction, entries: Sequence[Entry]) -> None:
-    """Adds the entries whose ids are new. Writers take turns, so rows become visible in their order."""
+    """Adds the entries whose ids are new. The lock makes rows visible in `seq` order."""
     await transaction.lock("log")
     [(seq, head)] = await transaction.fetch("SELECT seq, hash FROM log_head")
     head = head or GENESIS

@@ -1,7 +1,7 @@
 """The time by which old data is deleted. A wrong clock must not make everything look old.
 
-The store remembers the last reading that it believed. A clock that leaps ahead of it, as after a bad time
-server or a laptop's holiday, is believed once it has gone on from there for a day.
+The store remembers the last reading that it trusted. A clock that jumps ahead, as after a bad time
+server or a long shutdown, is trusted only after running on from the new time for a day.
 """
 
 import logging

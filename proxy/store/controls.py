@@ -1,4 +1,4 @@
-"""What the console has set for single agents, above their policy."""
+"""Per-agent overrides of the policy, set in the console: the mode and blocked tools."""
 
 import json
 import time
@@ -43,7 +43,7 @@ class Controls(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Entry(Struct, frozen=True):
     controls: Controls = Controls()
-    set_by_team: Controls = Controls()  # The part of them that a team's admin set, and so may undo.
+    set_by_team: Controls = Controls()  # The part of `controls` that a team's admin set, and may undo.
     change: int = 0
 
 

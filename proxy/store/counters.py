@@ -63,7 +63,7 @@ class Counters:
         keys = [_key(charge) for charge in charges]
 
         async def work(transaction: Transaction) -> Receipt:
-            for key in sorted(set(keys)):  # One order, so no deadlock.
+            for key in sorted(set(keys)):  # A fixed lock order avoids deadlock.
                 await transaction.lock(key.hex())
             now = time.time()
             # A charge from a clock that was far ahead must not use up a limit until that day comes.
@@ -71,7 +71,7 @@ class Counters:
             sums = dict(await transaction.fetch(_SUMS, now, horizon, keys))
             slots: dict[tuple[bytes, float], float] = {}
             for position, (key, charge) in enumerate(zip(keys, charges, strict=True)):
-                amount = max(0.0, min(MAX_AMOUNT, charge.amount))  # A negative amount or NaN buys no room.
+                amount = max(0.0, min(MAX_AMOUNT, charge.amount))  # A negative amount or NaN counts as 0.
                 if round(sums.get(key, 0) + amount, 9) > charge.cap:
                     return Receipt(exceeded=position)
                 sums[key] = sums.get(key, 0) + amount
@@ -85,7 +85,7 @@ class Counters:
         return await self._db.write(work) if charges else Receipt()
 
     async def refund(self, receipt: Receipt) -> None:
-        """Takes back the charges of a call that was not released after all. Call it once."""
+        """Refunds the charges of a call that was not released after all. Not idempotent."""
         rows = sorted((key, expires, -amount) for key, expires, amount in receipt.slots)
         if rows:
             await self._db.write(

@@ -41,7 +41,7 @@ MEMBER_SCHEMA = Schema(
 
 
 class Enrolled(Struct, frozen=True):
-    """A proxy as it last described itself. Only `agent`, `team` and `seen` are the console's own word."""
+    """A proxy's last status. The console sets `agent`, `team` and `seen`; the rest is self-reported."""
 
     agent: str
     team: str
@@ -90,7 +90,7 @@ async def list_proxies(db: Database, teams: Sequence[str] | None = None) -> list
 
 
 async def owners(db: Database, ids: list[str]) -> dict[str, str]:
-    """The agent of each of these decisions that is in the log."""
+    """Maps each of `ids` that is in the log to its agent."""
     return dict(await db.fetch("SELECT id, agent FROM log WHERE id = ANY($1)", ids))
 
 
@@ -113,13 +113,13 @@ async def close_request(db: Database, call: str, state: str, login: str, words: 
 
 
 class Cursor:
-    """The place in this store's log up to which a workload's decisions have reached its console."""
+    """The `seq` in the local log up to which an agent's decisions have reached the console."""
 
     def __init__(self, db: Database, agent: str) -> None:
         self._db, self._agent = db, agent
 
     async def claim(self, console: str, signer: str) -> bool:
-        """False if the workload's name reports to a console with another address and another key."""
+        """Binds the agent to a console. False if it is bound to another address and signing key."""
         await self._db.migrate(MEMBER_SCHEMA)
         claimed = await self._db.execute(
             """INSERT INTO report_cursors VALUES ($1, $2, $3, (SELECT seq FROM log_head))
@@ -131,7 +131,7 @@ class Cursor:
         return bool(claimed)
 
     async def console(self) -> str | None:
-        """The address that the workload reports to, if it is enrolled."""
+        """The address of the console that the agent reports to, if it is enrolled."""
         try:
             rows = await self._db.fetch("SELECT console FROM report_cursors WHERE agent = $1", self._agent)
         except MissingTable:

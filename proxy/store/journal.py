@@ -83,10 +83,10 @@ class Journal:
 
 
 def abandoned(folder: Path) -> Generator[list[Entry], None, None]:
-    """The entries of each dead process. Its file is deleted when the caller comes back for the next."""
+    """Yields each dead process's entries. A file is deleted only when the generator is resumed."""
     for name in sorted(glob(f"*{SUFFIX}", root_dir=folder)):
         path = folder / name
-        with suppress(OSError), FileIO(str(path), "r+") as file:  # In use, another user's, or just taken.
+        with suppress(OSError), FileIO(str(path), "r+") as file:  # Skips a file that is locked or gone.
             if sys.platform != "win32":
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             yield list(_entries(file.readall(), path))
@@ -121,7 +121,7 @@ def _create(folder: Path) -> FileIO:
             fcntl.flock(file, fcntl.LOCK_EX)
         if _is_linked(file):
             return file
-        file.close()  # Before it was locked, another process took it for abandoned.
+        file.close()  # Another process deleted the file as abandoned before we locked it.
 
 
 def _is_linked(file: FileIO) -> bool:

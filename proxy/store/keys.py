@@ -1,4 +1,4 @@
-"""Who may call: agent keys, kept as hashes, and suspensions. Each change is logged with it."""
+"""Agent keys, stored as hashes, and suspensions. Each change is logged in the same transaction."""
 
 import re
 import secrets
@@ -17,7 +17,7 @@ from proxy.store.database import parameters
 
 PREFIX = "cg_"
 MAX_REASON = 1000  # Characters.
-# No ":" and no "/": those are in the names that tokens give, which a key must not be able to take.
+# No ":" or "/": agents named by OIDC tokens have those, and a key must not impersonate them.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,127}")
 
 Scope = Literal["agent", "team", "subject"]
@@ -75,12 +75,12 @@ class Suspension(Struct, frozen=True):
 
 
 def current_team(keys: Sequence[Key]) -> str:
-    """Of the agent that has these keys. Those that are not revoked are all of one team."""
+    """The team of the agent that owns `keys`. Its unrevoked keys are all in one team."""
     return max(keys, key=lambda key: (key.revoked is None, key.created)).team
 
 
 def unlisted(team: str, listed: Collection[str]) -> str:
-    """Why a team is refused, if teams are configured and it is not one: a typo must not shed their rules."""
+    """An error message if `team` is not in `listed`, else "". A typo must not escape a team's rules."""
     if not team or not listed or team in listed:
         return ""
     in_other_case = [name for name in listed if name.casefold() == team.casefold()]
@@ -112,7 +112,7 @@ class Keys:
         names_subjects: bool = False,
         may_observe: bool = False,
     ) -> tuple[Key, str]:
-        """The key's entry, and the key itself, which is kept nowhere."""
+        """Returns the stored `Key` and its secret, which is not stored."""
         for name in (agent, team) if team else (agent,):
             if not NAME.fullmatch(name):
                 raise KeysError(f"{name[:200]!r} is no name: use up to 128 letters, digits and . _ @ -")
@@ -135,7 +135,7 @@ class Keys:
         return key, secret
 
     async def find(self, secret: str) -> Key | None:
-        """The entry of a key that was presented. Only one whose `state` is "active" admits anybody."""
+        """Looks a secret up. The caller must check that the key's `state` is "active"."""
         rows = await self._db.fetch(f"SELECT {_COLUMNS} FROM keys WHERE hash = $1", _hash(secret))
         return Key(*rows[0]) if rows else None
 
@@ -149,11 +149,11 @@ class Keys:
         return [Key(*row) for row in rows]
 
     async def any(self) -> bool:
-        """Whether one was ever minted. Revoking the last key must not open the proxy to all."""
+        """Whether a key was ever minted. Revoking the last key must not turn authentication off."""
         return bool(await self._db.fetch("SELECT 1 FROM keys LIMIT 1"))
 
     async def list_teams(self, names: Collection[str]) -> None:
-        """Notes the config's teams, for commands that are not given the config."""
+        """Stores the config's team names, for commands that are not given the config."""
 
         async def rewrite(transaction: Transaction) -> None:
             await transaction.lock("teams")
@@ -164,7 +164,7 @@ class Keys:
             await self._db.write(rewrite, idempotent=True)
 
     async def check_team(self, team: str, listed: Collection[str]) -> None:
-        """Raises KeysError for a mistyped team. With none `listed`, it goes by those last noted."""
+        """Raises KeysError for a mistyped team. If `listed` is empty, the stored names are used."""
         if problem := unlisted(team, listed):
             raise KeysError(problem)
         if listed or not team:
@@ -188,12 +188,12 @@ class Keys:
         await self._change(_entry("keys.revoke", login, key, {}), change, time.time(), key.id)
 
     async def expire(self, key: Key, login: str, at: float) -> None:
-        """Only ever brings the end forward, so that an expired key stays dead."""
+        """Only shortens a key's life, so that an expired key cannot be revived."""
         change = "UPDATE keys SET expires = $1 WHERE id = $2 AND (expires IS NULL OR expires > $1)"
         await self._change(_entry("keys.expire", login, key, {"expires": at}), change, at, key.id)
 
     async def suspend(self, scope: Scope, name: str, login: str, reason: str = "", *, team: str = "") -> None:
-        """`team` only files the log entry under the agent's team."""
+        """`team` is used only to label the log record."""
         if not name or len(name) > MAX_REASON or len(reason) > MAX_REASON:
             raise KeysError(f"give a name, and keep it and the reason within {MAX_REASON} characters")
         await self._change(
@@ -231,7 +231,7 @@ class Keys:
 
 
 async def _advance(transaction: Transaction) -> None:
-    """Also makes changes take turns. Random, as a count could repeat after a restore from backup."""
+    """Sets a new revision, whose row lock serialises changes. A counter could repeat after a restore."""
     await transaction.fetch("UPDATE keys_revision SET revision = $1", secrets.token_hex(8))
 
 

@@ -1,4 +1,4 @@
-"""Where the model's view of a turn waits for the next request. Keys and values are opaque here."""
+"""The key-value table behind `proxy.ledger`. Keys and values are opaque here."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ SCHEMA = Schema(
 
 
 def _expiry() -> float:
-    return time.time() + LIFETIME + DAY  # A use within a day of the last one is not written down.
+    return time.time() + LIFETIME + DAY  # The spare day limits refreshes to one write a day.
 
 
 class LedgerTable:
@@ -33,7 +33,7 @@ class LedgerTable:
         self._used: set[bytes] = set()
 
     async def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        """The entries that exist. Reading never spends one. Only pruning does, as the clock may be wrong."""
+        """The entries that exist, expired ones included: the clock may be wrong, so only pruning deletes."""
         found = {}
         for start in range(0, len(keys), KEYS_PER_QUERY):
             some = list(map(bytearray, keys[start : start + KEYS_PER_QUERY]))  # sqlite3 is slow on `bytes`.
@@ -48,7 +48,7 @@ class LedgerTable:
         """Adds or replaces entries, all or none. They survive `kill -9` once this returns."""
         if not entries:
             return
-        rows = [(key, _expiry(), entries[key]) for key in sorted(entries)]  # One order, so no deadlock.
+        rows = [(key, _expiry(), entries[key]) for key in sorted(entries)]  # Sorted, to avoid deadlock.
         upsert = "ON CONFLICT (key) DO UPDATE SET expires = excluded.expires, value = excluded.value"
         await self._db.write(
             lambda transaction: transaction.insert("ledger (key, expires, value)", rows, upsert),

@@ -46,7 +46,7 @@ class Log:
     async def keep(self, record: Record) -> None:
         """For a call that is about to be released. Its record survives `kill -9` once this returns.
 
-        It waits for the store only if the journal cannot vouch for the record.
+        Waits for the database only if the record could not be written to the journal.
         """
         while self._db.is_lost or self._queued_bytes > MAX_QUEUED_BYTES:
             await self._db.check()

@@ -15,10 +15,10 @@ from proxy.store import Record, Schema, Store, Transaction
 LOCAL = "local"  # Whoever opens a link. Links work only while there are no named logins.
 EVERY_TEAM = "*"
 SESSION_SECONDS = 12 * 3600
-LOCAL_SESSION_SECONDS = 30 * 86_400  # It ends sooner, with the console that it began on.
+LOCAL_SESSION_SECONDS = 30 * 86_400  # The session also ends when its console restarts.
 LINK_SECONDS = 15 * 60
 TERMINAL_LINK_SECONDS = 24 * 3600
-CLOCK_SKEW = 3600  # What ends later than its lifetime and this allow was made while the clock was wrong.
+CLOCK_SKEW = 3600  # An expiry beyond the lifetime plus this was set by a wrong clock, and is refused.
 
 SCHEMA = Schema(
     "logins",
@@ -53,11 +53,11 @@ class Login(Struct, frozen=True):
     roles: Mapping[str, Role]  # By team.
 
     def may(self, role: Role, team: str = EVERY_TEAM) -> bool:
-        """What belongs to no team, such as the organisation's policy, takes a role in every team."""
+        """`EVERY_TEAM` guards what belongs to no team, such as the organisation's policy."""
         return max(self.roles.get(team, 0), self.roles.get(EVERY_TEAM, 0)) >= role
 
     def teams(self, role: Role = Role.viewer) -> list[str] | None:
-        """Where it has the role. None means everywhere."""
+        """The teams in which the login has `role`. None means every team."""
         return None if self.may(role) else sorted(team for team, held in self.roles.items() if held >= role)
 
     def describe(self) -> str:
@@ -70,7 +70,7 @@ class LoginError(Exception):
 
 
 def new_secret() -> str:
-    """Too long to guess, so that it needs no slow hash. The log masks text of this shape."""
+    """A secret too long to guess, so it needs no slow hash. The log masks text of this shape."""
     return f"cgl_{secrets.token_hex(24)}"
 
 
@@ -198,7 +198,7 @@ class Logins:
             await transaction.fetch("DELETE FROM login_links WHERE digest = $1", _digest(secret))
             await transaction.insert("login_sessions", [row])
 
-        if not await self._db.fetch(*match):  # A stranger's attempts must not take the write lock.
+        if not await self._db.fetch(*match):  # Failed attempts must not take the write lock.
             raise refusal
         await self._log.commit_with(_action("sign-in", name, address=address), work)
 

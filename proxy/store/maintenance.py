@@ -1,4 +1,4 @@
-"""The chores of a running proxy: refreshing the ledger, signing the log, and deleting what is too old."""
+"""Background jobs of a running proxy: refreshing the ledger, signing the log, and pruning."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from proxy.store.sqlite import Sqlite
 
 REFRESH_INTERVAL = 1  # Seconds.
 SIGN_INTERVAL = 60
-RECOVER_INTERVAL = 10  # A killed process need not have a successor.
+RECOVER_INTERVAL = 10  # Periodic, because a killed process may never be restarted.
 PRUNE_INTERVAL = 3600
 FIRST_PRUNE = 2  # After the start, so that short runs prune too.
 
@@ -31,7 +31,7 @@ async def _attempt(chore: Callable[[], Awaitable[None]]) -> None:
     try:
         await chore()
     except StoreLost:
-        pass  # It has raised its own alarm.
+        pass  # `Sqlite` has logged the error already.
     except StoreUnavailable as error:
         logger.warning("the store's upkeep is put off: %s", error)
 

@@ -27,12 +27,12 @@ SCHEMA = Schema(
 
 
 def _hash(name: str) -> bytes:
-    """The ids themselves would open the ledger's entries."""
+    """Hashed, because a provider's id is key material for the ledger's encrypted entries."""
     return blake2b(name.encode(errors="surrogatepass"), digest_size=20, person=b"callgate owner").digest()
 
 
 class Owners:
-    """The first claim stands, so what has been read once can be kept."""
+    """An id's first owner never changes, so owners can be cached."""
 
     def __init__(self, store: Store) -> None:
         self._db = store.db
@@ -44,7 +44,7 @@ class Owners:
         return cls(store)
 
     async def of(self, ids: Collection[str], *, afresh: bool = True) -> dict[str, str]:
-        """The owner of each, or "". Without `afresh`, one that had none before is not looked up again."""
+        """Each id's owner, or "". Without `afresh`, an id cached as unowned is not looked up again."""
         if len(self._known) > MAX_CACHED:
             self._known = {}
         known = self._known

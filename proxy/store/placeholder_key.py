@@ -1,4 +1,4 @@
-"""The key of the hashes in placeholders. The first process to need one draws it, for all on this store."""
+"""The hash key for placeholders. It is generated on first use, and shared through the store."""
 
 import os
 from weakref import WeakKeyDictionary

@@ -54,7 +54,7 @@ _REFUSING = (
 
 
 class _Transaction(Transaction):
-    """Each answer renews the timeout, so that a distant server is not taken for a silent one."""
+    """Each response from the server renews the timeout, so that latency is not taken for an outage."""
 
     ROWS_PER_INSERT = (64, 1)  # Each size costs a round trip, however often it is used.
 
@@ -97,7 +97,7 @@ def _public_name(url: str) -> str:
 
 
 def _journal_folder(url: str) -> Path:
-    """One for each URL, whatever its password."""
+    """A folder for each URL. The password is left out, so that changing it loses no journal."""
     place = re.sub(r":[^:/@]*@", "@", re.sub(r"password=[^&]*", "", url))
     return state_dir() / f"journal-{sha256(ascii(place).encode()).hexdigest()[:16]}"
 

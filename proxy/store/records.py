@@ -15,7 +15,7 @@ Kind = Literal["call", "hosted", "unjudged", "processor", "spend", "refusal", "a
 _LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # Crockford's base 32, which has no look-alikes.
 _PAIRS = [first + second for first in _LETTERS for second in _LETTERS]
 _BYTE_TO_LETTER = _LETTERS.encode() * 8
-_IDS_AT_ONCE = 256  # Each draw from the system lets other threads take the interpreter.
+_IDS_AT_ONCE = 256  # Batched, because each `os.urandom` call releases the GIL.
 
 _unused: list[str] = []
 if hasattr(os, "register_at_fork"):
@@ -61,7 +61,7 @@ class Record(Struct, kw_only=True):
     detail: Json | None = None
 
     # Set by the log.
-    seq: int = 0  # The place in the chain, from 1 and without gaps.
+    seq: int = 0  # The position in the chain, from 1 and without gaps.
     masked: bool = False  # Some of the arguments were hidden or left out.
     cut: bool = False  # The arguments were too large to keep whole.
     erased: bool = False

@@ -17,7 +17,7 @@ from proxy.store.records import Record
 ALLOWED_TEXT = 4096  # Holds nearly every command.
 STOPPED_TEXT = 65_536  # An approver must be able to read what they approve.
 NOTE_TEXT = 8192  # For `reason`, `told` and `detail`.
-SHORT_TEXT = 256  # Kept even when large neighbours have used up the room, so that a path outlives its file.
+SHORT_TEXT = 256  # Kept even when `room` is used up, so that a path survives beside a large file's text.
 LOOKAHEAD = 512  # Read past a cut, to recognise a secret that straddles it.
 MAX_DEPTH = 32
 MAX_WORDS = 256  # Of a list that is read as an argument vector.
@@ -142,7 +142,7 @@ def _secrets_in_vector(program: Sequence[str], items: Sequence[Any]) -> dict[int
 
 
 def _without_quotes_of(found: Sequence[str], note: Any) -> Any:
-    """A schema's or a condition's complaint may quote an argument."""
+    """Masks the secrets in `found` in a note, as a schema's or a condition's error may quote them."""
     if isinstance(note, dict):
         return {name: _without_quotes_of(found, value) for name, value in note.items()}
     if isinstance(note, str):
@@ -165,7 +165,7 @@ def redact(record: Record, rules: Sequence[ArgumentRule], destination: Destinati
                 kept.arguments, kept.masked = None, True
     if kept.arguments:
         limit = ALLOWED_TEXT if record.verdict == "allow" else STOPPED_TEXT
-        # A record from another log was cut there, and its note of how much must not be cut in turn.
+        # A record from an enrolled proxy is already cut. Leave room for its "[cut: ...]" suffix.
         copier = _Copier(limit + SHORT_TEXT if record.cut else limit, names)
         kept.arguments = copier.mapping(kept.arguments, 1)
         kept.masked |= copier.masked

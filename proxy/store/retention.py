@@ -1,4 +1,4 @@
-"""The two rightful ways for data to leave the log. Each adds the record that `verify` looks for."""
+"""Pruning and erasure: the only ways for data to leave the log. Each logs a record that `verify` needs."""
 
 import time
 from functools import partial
@@ -9,7 +9,7 @@ from proxy.store.database import DELETE_BATCH, Database, Transaction
 from proxy.store.records import Record
 
 DEFAULT_DAYS = 90
-ERASE_BATCH = 500  # Their places fit into one record's `detail`.
+ERASE_BATCH = 500  # This many `seq` numbers fit into one record's `detail`.
 PRUNE, ERASE = "log.prune", "log.erase"
 
 _NEXT_ROWS = f"SELECT seq, time FROM log WHERE seq > $1 AND seq < $2 ORDER BY seq LIMIT {DELETE_BATCH}"
@@ -26,7 +26,7 @@ async def prune(db: Database, now: float) -> None:
     [(days,)] = await db.fetch("SELECT retention_days FROM log_head")
     period = (days or DEFAULT_DAYS) * rollups.DAY
     cutoff = max(0, now - period)
-    # An entry from a clock that ran ahead has no known age. It goes with the next one that is old.
+    # An entry dated in the future has no known age, and is deleted along with the next old entry.
     young = range(int(cutoff * 1e6), int((time.time() + clock.MAX_STEP) * 1e6))
     after, end = 0, await _first_unreported(db, since=max(0, cutoff - period))
     while rows := await db.scan(_NEXT_ROWS, after, end):
@@ -41,7 +41,7 @@ async def prune(db: Database, now: float) -> None:
 
 
 async def _first_unreported(db: Database, since: float) -> int:
-    """An enrolled proxy's log is its queue of reports. `since` keeps a retired one from waiting for ever."""
+    """The first `seq` not yet sent to the console. Entries older than `since` no longer block pruning."""
     if not await db.fetch("SELECT 1 FROM schema_versions WHERE area = 'reports'"):
         return _NO_BOUND
     [(seq,)] = await db.scan(

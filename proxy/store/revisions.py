@@ -1,4 +1,4 @@
-"""Each text that the console's policy has had. In a named store, the newest is the policy itself."""
+"""The policy's revision history. When the store holds the policy, the newest revision is in force."""
 
 import time
 from hashlib import sha256
@@ -90,7 +90,7 @@ async def kept_texts(db: Database) -> dict[str, str]:
 
 
 async def keep_text(db: Database, path: str, text: str | None) -> None:
-    """None says that the file is good again."""
+    """Stores a broken file's last good text. None deletes that text, once the file is fixed."""
     if text is None:
         await db.execute("DELETE FROM kept_policies WHERE path = $1", path)
     else:

@@ -41,7 +41,7 @@ _SUMS = "CAST(sum(allowed) AS BIGINT), CAST(sum(asked) AS BIGINT), CAST(sum(deni
 _ADD_COUNTS = """ON CONFLICT (facet, span, start, name, team) DO UPDATE SET
     allowed = log_counts.allowed + excluded.allowed, asked = log_counts.asked + excluded.asked,
     denied = log_counts.denied + excluded.denied"""
-# A much later time was a wrong clock's, and would stand until that day comes.
+# A stored time over 30 days ahead came from a wrong clock, and is overwritten.
 _KEEP_LATEST = f"""ON CONFLICT (agent, team) DO UPDATE SET time = excluded.time, mode = excluded.mode
     WHERE excluded.time >= log_agents.time OR log_agents.time > excluded.time + {30 * DAY * 10**6}"""
 _WIDEN_BLOCK = """ON CONFLICT (block) DO UPDATE SET
@@ -118,7 +118,7 @@ class Stats:
         teams: Sequence[str] | None = None,
         limit: int = 10,
     ) -> dict[str, Counts]:
-        """Those with the most stopped calls, then the most calls, from the start of `since`'s hour."""
+        """Rules or agents by most stopped calls, then most calls, from the start of `since`'s hour."""
         hour = int(since) // HOUR * HOUR
         part = "SELECT name, team, start, allowed, asked, denied FROM log_counts WHERE facet = $1 AND span ="
         rows = await self._of_teams(

@@ -15,7 +15,7 @@ from proxy.store.records import Record
 from proxy.store.rollups import BLOCK
 
 WINDOW = 8192  # Entries that one query may have to read.
-PAGE_SECONDS = 0.1  # After this a page is returned as it is, with the place to go on from.
+PAGE_SECONDS = 0.1  # After this a partial page is returned, with the `seq` to continue from.
 STREAM_BATCH = 500
 FOLLOW_PAUSE = 0.2
 
@@ -91,7 +91,7 @@ class Search:
         return int(seq)
 
     async def page(self, wanted: Filter, before: int | None = None, limit: int = 50) -> Page:
-        """Up to `limit` matches below the place `before`. Answers in bounded time, however rare they are."""
+        """Up to `limit` matches with `seq` below `before`. Takes bounded time, even if matches are rare."""
         deadline = time.monotonic() + PAGE_SECONDS
         floor, top = await self._range(wanted)
         if before is not None:
@@ -108,13 +108,13 @@ class Search:
         return Page(records, top + 1 if top > floor else None)
 
     async def following(self, wanted: Filter, after: int, limit: int, within: int = WINDOW) -> list[Record]:
-        """The first matches in the entries after a place. Widen `within` only for an indexed, rare value."""
+        """The first matches with `seq` above `after`. Widen `within` only for an indexed, rare value."""
         return await self._select(wanted, after, after + within, "ASC", limit)
 
     async def stream(
         self, wanted: Filter, after: int = 0, follow: bool = False
     ) -> AsyncIterator[list[Record]]:
-        """Every match above the place `after`, oldest first, in batches. `follow` never ends."""
+        """Every match with `seq` above `after`, oldest first, in batches. With `follow`, it never ends."""
         while True:
             floor, top = await self._range(wanted)
             after = max(after, floor)
@@ -129,7 +129,7 @@ class Search:
             await asyncio.sleep(FOLLOW_PAUSE)
 
     async def _range(self, wanted: Filter) -> tuple[int, int]:
-        """Matches lie above the first place, up to the second."""
+        """Bounds such that every match has `low < seq <= high`."""
         [(first, last)] = await self._db.fetch(
             "SELECT (SELECT min(seq) FROM log), (SELECT max(seq) FROM log)"
         )

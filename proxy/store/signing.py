@@ -1,4 +1,4 @@
-"""Ed25519 checkpoints: signed statements that the chain had a certain hash at a certain place."""
+"""Ed25519 checkpoints: signed statements of the chain's hash at a given `seq`."""
 
 import os
 import tempfile

@@ -30,7 +30,7 @@ from proxy.store.database import (
 
 # SQLite's own wait backs off to 100 ms, and loses every race to a busier writer. So wait briefly, and often.
 BUSY_WAIT = 0.02
-CHECK_INTERVAL = 0.1  # Seconds for which quick reads take the files to be still in place.
+CHECK_INTERVAL = 0.1  # `fetch` checks this often, in seconds, that the files are still in place.
 PRAGMAS = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
@@ -183,7 +183,7 @@ class Sqlite(Database):
         raise StoreLost(message)
 
     def _rescue_wal(self) -> None:
-        """Its rows belong to the file that is open. Left behind, they would be lost or damage a new one."""
+        """Checkpoints the WAL into the open file. Left behind, it would be lost or damage a new store."""
         deadline = time.monotonic() + TIMEOUT_SECONDS
         connection = vars(self._thread).get("connection")  # A new one would open the wrong file.
         with suppress(sqlite3.Error):

@@ -100,7 +100,7 @@ class Usage:
         spent, self._spent, unknown, self._unknown = self._spent, {}, self._unknown, {}
         spent_rows = [
             (day, storable(team), storable(agent), *astuple(spend)[2:])
-            for (day, team, agent), spend in sorted(spent.items())  # One order, so no deadlock.
+            for (day, team, agent), spend in sorted(spent.items())  # Sorted, to avoid deadlock.
         ]
         unknown_rows = [
             (*key, storable(seen.client), seen.requests, seen.last_seen + UNKNOWN_LIFETIME)

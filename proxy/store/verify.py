@@ -21,10 +21,10 @@ class Report(Struct):
     faults: list[str] = []
     entries: int = 0
     erased: int = 0
-    pruned: int = 0  # Entries up to this place were deleted by retention.
+    pruned: int = 0  # Entries up to this `seq` were deleted by retention.
     last: int = 0
     hash: bytes = chain.GENESIS  # Of the last entry.
-    signed: int = 0  # The place of the last good checkpoint.
+    signed: int = 0  # The `seq` of the last good checkpoint.
 
 
 def _entries(first: int, last: int) -> str:
@@ -34,8 +34,8 @@ def _entries(first: int, last: int) -> str:
 class _Walk:
     def __init__(self, expected: dict[int, list[tuple[bytes, str]]]) -> None:
         self.report = Report()
-        self.expected = expected  # Hashes by place, each with who says so.
-        self.gaps: list[tuple[int, Row]] = []  # The first place that is missing, and the next row.
+        self.expected = expected  # By `seq`: the expected hashes, each with its source.
+        self.gaps: list[tuple[int, Row]] = []  # The first missing `seq`, and the row after the gap.
         self.unexplained: set[int] = set()  # Erased entries that no record of an erasure has named yet.
         self.starts: dict[int, bytes] = {}  # The hash of the last entry that each pruning deleted.
 
@@ -101,9 +101,9 @@ class _Walk:
 
 
 async def verify(db: Database, trusted: Collection[bytes], witnessed: Mapping[int, bytes]) -> Report:
-    """Writers may go on meanwhile. With no `trusted` public key, any key's valid signature is accepted.
+    """Verifies the log, which may be in use. With no `trusted` key, any valid signature is accepted.
 
-    `witnessed` holds hashes by place that were kept outside the store.
+    `witnessed` maps `seq` to hashes that were kept outside the store.
     """
     rows = await db.scan(f"SELECT {', '.join(Checkpoint._fields)} FROM log_checkpoints ORDER BY seq")
     walk = _Walk({seq: [(hash_, "--expect")] for seq, hash_ in witnessed.items()})

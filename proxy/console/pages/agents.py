@@ -32,7 +32,7 @@ routes = Routes()
 
 class Agent(Struct):
     name: str  # Empty for all callers without a key.
-    team: str = ""  # Its current one. Its controls go by its name alone, and so are that team's.
+    team: str = ""  # The current team, whose admins manage the agent's controls.
     seen: float = 0
     mode: str = ""  # Of its last decision.
     tokens: int = 0
@@ -42,7 +42,7 @@ class Agent(Struct):
 
 
 async def known_agents(visit: ConsoleRequest, only: str | None = None) -> dict[str, Agent]:
-    """Those of all teams, or only the one of that name. Each has only what the login may see of it."""
+    """All agents, or just `only`. Each is filled from the rows that the login may see."""
     site, agents = visit.site, dict[str, Agent]()
     sightings = await site.store.stats.agents()
     spends = await site.usage.spent(time.time() - USAGE_SECONDS, by_agent=True)
@@ -71,7 +71,7 @@ async def known_agents(visit: ConsoleRequest, only: str | None = None) -> dict[s
 
 
 def _current_teams(sightings: list[Sighting], spends: list[Spend], keys: list[Key]) -> dict[str, str]:
-    """An agent's keys name its team. One that has tokens instead is in the team of its last request."""
+    """Each agent's team: that of its keys or, for an agent with tokens, that of its last request."""
     requests = [(each.time, each.agent, each.team) for each in sightings]
     requests += [(each.last_seen, each.agent, each.team) for each in spends]
     by_agent: defaultdict[str, list[Key]] = defaultdict(list)
@@ -167,7 +167,7 @@ async def unblock(visit: ConsoleRequest) -> Outcome:
 
 
 async def _agent_to_suspend(visit: ConsoleRequest) -> Agent:
-    """Refuses a team's admin while a suspension stands that no team's admin has made."""
+    """The agent. A team's admin is refused if the organisation made the current suspension."""
     site, agent = visit.site, await _agent(visit, Role.admin)
     suspension = (await site.keys.suspensions()).get(("agent", agent.name))
     if suspension and not visit.login.may(Role.admin):

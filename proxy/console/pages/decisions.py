@@ -61,7 +61,7 @@ async def _listing(visit: ConsoleRequest, template: str, kinds: tuple[str, ...])
 
 
 async def record_of(visit: ConsoleRequest) -> Record:
-    """The entry that the path names. Another team's is as good as missing."""
+    """The record that the path names. Another team's record gives a 404."""
     record = await visit.site.store.search.get(visit.request.match_info["id"].lower())
     if record is None or not visit.login.may(Role.viewer, record.team):
         raise Refusal(404, "there is no such decision. It may have been pruned, or belong to another team")
@@ -91,7 +91,7 @@ def _decision_of(action: Record) -> object:
 
 
 def _is_stopped_by_rule(record: Record) -> bool:
-    """Other than callgate's own, some of which guard callgate itself and take more than a click to lift."""
+    """Whether a policy rule stopped the call. The `callgate.*` rules cannot be lifted with a click."""
     is_call = record.kind in ("call", "hosted")
     return is_call and record.verdict in ("deny", "ask") and not record.rule.startswith(OWN_RULES)
 
@@ -105,7 +105,7 @@ async def _later(visit: ConsoleRequest, record: Record) -> list[Record]:
     if record.conversation:
         nearby = await search.following(Filter(text=record.conversation), record.seq, MAX_FOLLOWING)
         found += [each for each in nearby if each.conversation == record.conversation]
-    # An enrolled proxy names its own responses, and must not get to write on another's page.
+    # An enrolled proxy chooses its response ids, and must not inject records into another agent's page.
     own = {each.seq: each for each in found if (each.team, each.agent) == (record.team, record.agent)}
     return [own[seq] for seq in sorted(own)]
 

@@ -70,7 +70,7 @@ async def _harm_to_teams(visit: ConsoleRequest, draft: Policy) -> list[str]:
 
 
 async def _warning(visit: ConsoleRequest, text: str, action: str) -> web.Response | None:
-    """Stands in for a save that would break a team's file, until the admin insists."""
+    """The response to a save that would break a team's file, unless the admin has confirmed it."""
     if visit.text("anyway"):
         return None
     harm = await _harm_to_teams(visit, await visit.site.editor.preview(text))

@@ -43,7 +43,7 @@ async def replay(visit: ConsoleRequest) -> web.StreamResponse:
 
 
 async def _reports(job: Job) -> AsyncGenerator[Report, None]:
-    """From a process of its own, since judging a million calls would hold this one's GIL for minutes."""
+    """Runs the replay in a subprocess, since judging a million calls would hold the GIL for minutes."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "proxy.console.replayer"),
         stdin=subprocess.PIPE,
