@@ -38,9 +38,8 @@ async def in_force(
         if settings.fleet.enrolled:
             from proxy.fleet.enrolment import enrolment, read_only_enrolment
 
-            policies = await stack.enter_async_context(
-                (read_only_enrolment if viewing else enrolment)(settings, store)
-            )
+            enrol = read_only_enrolment if viewing else enrolment
+            policies = await stack.enter_async_context(enrol(settings, store))
         else:
             policies = PolicyManager(settings, store)
             await policies.load(viewing=viewing)

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from policy import Policy, load
-from policy.types import Call, Charge, Context, Decision, Json, Part, Subject, Verdict
+from policy.types import Call, Charge, Decision, Json, Part, Verdict
 from proxy.active_policy.compose import without_tools
 from proxy.common.hidden_characters import visible
 from proxy.policy_loader import loaded
@@ -92,21 +92,6 @@ def logged_verdict(record: Record) -> str:
     return "ask" if "approved_by" in (record.detail or ()) else record.verdict
 
 
-def situation(
-    record: Record, own_paths: tuple[str, ...], history: MissingHistory | None = None
-) -> tuple[Call, Context]:
-    """A logged call as the engine takes it."""
-    return Call(record.tool, record.arguments or {}, record.kind == "hosted"), Context(
-        workspace=record.workspace or None,
-        agent=record.agent,
-        team=record.team,
-        subject=Subject(record.subject, record.groups),
-        history=history,
-        own_paths=own_paths,
-        conversation=record.conversation,
-    )
-
-
 class _Limits:
     """The counters of a policy's limits, run on the log's own clock."""
 
@@ -159,7 +144,7 @@ class Replay:
     async def run(self, store: Store, wanted: Filter) -> AsyncIterator[Report]:
         """Goes through the calls that were logged before it began, and reports as it goes."""
         if self._settings.fleet.enrolled:  # The new policy then only tightens the organisation's.
-            self._policy = (await loaded(self._settings, store)).under_orders(self._policy)
+            self._policy = (await loaded(self._settings, store)).with_fleet_policy(self._policy)
         await store.db.migrate(controls.SCHEMA)
         _, self._controls = await controls.changed_since(store.db, 0)
         first, last, due = 0, await store.search.last_seq(), 0.0
@@ -194,7 +179,7 @@ class Replay:
             report.unknown[outcome] = report.unknown.get(outcome, 0) + 1
         else:
             key = was, record.rule, str(outcome.verdict), outcome.rule
-            change = self._changes.get(key) or self._changes.setdefault(key, Change(*key))
+            change = self._changes.setdefault(key, Change(*key))
             change.calls += 1
             example = Example(record.id, record.agent, record.tool, visible(gist(record)))
             others = [each for each in change.examples if each.gist != example.gist]
@@ -209,17 +194,24 @@ class Replay:
         policy, history = self._teams.get(record.team, self._policy), MissingHistory()
         if record.rule == BLOCKED_TOOL and record.agent in self._controls:  # No new policy lifts these.
             policy = self._blocking(policy, self._controls[record.agent].blocked_tools)
-        decision = policy.judge(*situation(record, self._own_paths, history))
+        context = record.as_context(
+            history=history, own_paths=self._own_paths, conversation=record.conversation
+        )
+        decision = policy.judge(record.as_call(), context)
         if record.rule.startswith(OWN_RULES) and decision.rule != record.rule:
             return NOT_BY_POLICY
         if decision.charges and (decision.verdict is Verdict.ALLOW or record.verdict == Verdict.ALLOW):
             decision = self._limits.apply(decision, record.time)
-        if (history.was_read or history.was_searched) and _is_open(policy, record, was, decision, history):
+        if (history.was_read or history.was_searched) and _depends_on_history(
+            policy, record, was, decision, history
+        ):
             return NEEDS_CONVERSATION
         return decision
 
 
-def _is_open(policy: Policy, record: Record, was: str, decision: Decision, history: MissingHistory) -> bool:
+def _depends_on_history(
+    policy: Policy, record: Record, was: str, decision: Decision, history: MissingHistory
+) -> bool:
     """Whether the conversation could have turned the verdict."""
     step = _STRICTNESS[decision.verdict] - _STRICTNESS[was]
     if step < 0:  # The old rule may still hold, by a script or a label that is out of sight.

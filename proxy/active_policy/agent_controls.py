@@ -13,7 +13,7 @@ _REGEX_WILDCARD = re.compile(r"(^|_|__[^.]*)(?:\.+\*)+")  # In `files.*` the dot
 _GLOB = re.compile(r"""(?:[^\s\[\](){}\\+;"'`^$]|\[[^\s\]]+\])+""")
 
 
-class NotTheTeams(Exception):
+class SetByOrganisation(Exception):
     """A team's admin tried to undo the organisation's setting. The message names it."""
 
 
@@ -38,7 +38,7 @@ def with_mode(entry: Entry, mode: Mode | None, *, by_team: bool) -> Entry:
     if by_team and mode is current:
         return entry
     if by_team and current is Mode.ENFORCE and entry.set_by_team.mode is None:
-        raise NotTheTeams("the organisation has set this agent to Enforce")
+        raise SetByOrganisation("the organisation has set this agent to Enforce")
     set_by_team = replace(entry.set_by_team, mode=mode if by_team else None)
     return replace(entry, controls=replace(entry.controls, mode=mode), set_by_team=set_by_team)
 
@@ -53,7 +53,7 @@ def with_blocked(entry: Entry, globs: Sequence[str], *, by_team: bool) -> Entry:
 def with_unblocked(entry: Entry, glob: str, *, by_team: bool) -> Entry:
     blocked, teams_own = entry.controls.blocked_tools, entry.set_by_team.blocked_tools
     if by_team and glob in blocked and glob not in teams_own:
-        raise NotTheTeams(f"the organisation has blocked {glob}")
+        raise SetByOrganisation(f"the organisation has blocked {glob}")
     return _with_tools(entry, _without(blocked, [glob]), _without(teams_own, [glob]))
 
 

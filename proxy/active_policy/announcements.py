@@ -11,7 +11,7 @@ MAX_NAMED = 10  # Rules in one message.
 logger = logging.getLogger("callgate")
 
 
-def say_broken(in_force: Policy, problem: str) -> None:
+def announce_broken(in_force: Policy, problem: str) -> None:
     logger.error("policy %s stays in force, as the new one is broken: %s", in_force.revision, problem)
 
 
@@ -22,7 +22,7 @@ def announce_faults(known: Mapping[str, ConfigError], policy_set: PolicySet) -> 
         if team and team not in policy_set.teams:
             logger.error("the team %s is refused until its policy is mended: %s", team, fault)
         else:
-            say_broken(policy_set.teams.get(team, policy_set.organisation), str(fault))
+            announce_broken(policy_set.teams.get(team, policy_set.organisation), str(fault))
     for team in known.keys() - policy_set.faults.keys():
         logger.info("the policy of %s is mended", f"the team {team}" if team else "the organisation")
 

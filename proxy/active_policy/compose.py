@@ -15,7 +15,7 @@ BLOCKED_TOOLS = "the agent's blocked tools"
 class PolicySet(Struct, frozen=True):
     organisation: Policy
     teams: Mapping[str, Policy] = {}  # Each has the organisation's layer first.
-    stands_in: bool = False  # `organisation` is the default, because the real text has never loaded.
+    is_fallback: bool = False  # `organisation` is the default, because the real text has never loaded.
     faults: Mapping[str, ConfigError] = {}  # Why a newer text is not in force, by team. "" is no team.
 
 
@@ -36,7 +36,7 @@ def compiled(
     return policy
 
 
-def filled(policy: Policy) -> Policy:
+def non_empty(policy: Policy) -> Policy:
     """Raises ConfigError for an empty file, which is more often an accident than a wish for defaults."""
     document = policy.layers[-1].document
     if not document.keys(()):
@@ -49,11 +49,11 @@ def text_of(policy: Policy) -> Text:
     return Text(document.text, document.name)
 
 
-def under(organisation: Policy, source: Text, known: Policy | None) -> Policy:
+def team_policy(organisation: Policy, source: Text, known: Policy | None) -> Policy:
     """Compiles a team's policy, or reuses `known` if neither text has changed. Raises ConfigError."""
     if known and known.layers[-1].above == organisation.layers and text_of(known) == source:
         return known
-    return filled(compiled(source, organisation))
+    return non_empty(compiled(source, organisation))
 
 
 def carried_over(team: Policy, organisation: Policy) -> Policy:

@@ -4,11 +4,11 @@ import asyncio
 
 from msgspec import Struct
 
-from policy import Call, ConfigError, Context, Policy, Subject
+from policy import ConfigError, Policy
 from policy.authoring.amend import add_exception, scope_of
 from policy.authoring.atomic_write import replace_file
 from policy.schema.yamlfile import MAX_BYTES
-from proxy.active_policy.compose import compiled, filled, text_of, under
+from proxy.active_policy.compose import compiled, non_empty, team_policy, text_of
 from proxy.active_policy.manager import OUTSIDE_NOTE, PolicyManager
 from proxy.active_policy.source import DEFAULT, Kind, Text
 from proxy.active_policy.watched_file import is_cut_short
@@ -62,16 +62,15 @@ class Editor:
         policies, broken = self._policies, {}
         for team in filter(policies.can_issue, policies.team_files):
             source = text_of(policies.of_team(team))
-            fault = await asyncio.to_thread(_misfit, source, draft)
-            if fault and not await asyncio.to_thread(_misfit, source, policies.own):
+            fault = await asyncio.to_thread(_compile_error, source, draft)
+            if fault and not await asyncio.to_thread(_compile_error, source, policies.own):
                 broken[team] = fault
         return broken
 
     async def save(self, text: str, base: str, login: str, note: str = "") -> Revision:
         """Raises Conflict unless the policy is still as `base` was read, and ConfigError if it is refused."""
-        return await self._save(
-            text, base, Record(kind="admin", tool="policy.save", login=login, reason=note)
-        )
+        action = Record(kind="admin", tool="policy.save", login=login, reason=note)
+        return await self._save(text, base, action)
 
     async def roll_back(self, number: int, base: str, login: str) -> Revision:
         """Saves an earlier revision's text as the newest, so that a roll-back can be undone too."""
@@ -79,22 +78,18 @@ class Editor:
         if text is None:
             raise ConfigError(f"there is no revision {number}")
         note = f"Rolled back to revision {number}"
-        return await self._save(
-            text, base, Record(kind="admin", tool="policy.rollback", login=login, reason=note)
-        )
+        action = Record(kind="admin", tool="policy.rollback", login=login, reason=note)
+        return await self._save(text, base, action)
 
     def exception_scope(self, stopped: Record) -> str:
         """Whom and where `add_exception` would cover, in words."""
-        return scope_of(self._policies.own, _context_of(stopped))
+        return scope_of(self._policies.own, stopped.as_context())
 
     async def add_exception(self, stopped: Record, login: str, note: str = "") -> Revision:
         """Lets exactly this call through from now on, within `exception_scope`."""
         if not stopped.exact:
             raise ConfigError("an exception needs the exact arguments, and the log masked or cut these")
-        call, context = (
-            Call(stopped.tool, stopped.arguments or {}, stopped.kind == "hosted"),
-            _context_of(stopped),
-        )
+        call, context = stopped.as_call(), stopped.as_context()
         source = await self.read()
         await self.preview(source.text)  # A rule added to an emptied file would make it a valid, weaker one.
         text = await asyncio.to_thread(add_exception, source.text, DRAFT, call, context, [stopped.rule])
@@ -140,12 +135,12 @@ class Editor:
         # Only processors already in the file may stay: a console login must not be a way to run code.
         if self._home.kind == "store":
             return compiled(Text(text, DRAFT), vouched_by=())
-        return filled(compiled(Text(text, str(self._home.path)), vouched_by=[self._policies.own]))
+        return non_empty(compiled(Text(text, str(self._home.path)), vouched_by=[self._policies.own]))
 
     def _checked(self, text: str, team: str) -> Policy:
         organisation = self._organisation(text)
         path = self._policies.team_files.get(team) if team else None
-        return under(organisation, self._policies.files.text(path), None) if path else organisation
+        return team_policy(organisation, self._policies.files.text(path), None) if path else organisation
 
     def _unless_lost(self) -> str:
         """The file's text, or the last good one if it is deleted or cut off. Raises ConfigError."""
@@ -165,13 +160,7 @@ class Editor:
             raise ConfigError(f"cannot be written: {error.strerror}", str(self._home.path)) from None
 
 
-def _context_of(record: Record) -> Context:
-    return Context(
-        record.workspace or None, record.agent, record.team, Subject(record.subject, record.groups)
-    )
-
-
-def _misfit(team: Text, organisation: Policy) -> ConfigError | None:
+def _compile_error(team: Text, organisation: Policy) -> ConfigError | None:
     try:
         compiled(team, organisation)
     except ConfigError as error:

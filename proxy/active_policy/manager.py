@@ -17,9 +17,9 @@ from proxy.active_policy.compose import (
     PolicySet,
     carried_over,
     compiled,
-    filled,
+    non_empty,
+    team_policy,
     text_of,
-    under,
     without_tools,
 )
 from proxy.active_policy.source import DEFAULT, Text, home_of
@@ -58,7 +58,7 @@ class PolicyManager:
         self._controls_change = 0
         self._stored: Revision | None = None
         self._stored_text = self._tried_text = DEFAULT
-        self._loading, self._steering = asyncio.Lock(), asyncio.Lock()
+        self._loading, self._changing_controls = asyncio.Lock(), asyncio.Lock()
         self._blocking = lru_cache(maxsize=1024)(without_tools)
 
     @property
@@ -96,7 +96,7 @@ class PolicyManager:
 
     def can_issue(self, team: str) -> bool:
         """Whether `of_team` may be sent to enrolled proxies. A fallback for a broken policy may not."""
-        return not (self.enrolled or self._policy_set.stands_in or self.is_refused(team))
+        return not (self.enrolled or self._policy_set.is_fallback or self.is_refused(team))
 
     def of_caller(self, context: Context) -> tuple[Policy, Mode]:
         policy, set_here = self.of_team(context.team), self.controls.get(context.agent, NO_CONTROLS)
@@ -104,7 +104,7 @@ class PolicyManager:
             policy = self._blocking(policy, set_here.blocked_tools)
         return policy, set_here.mode or policy.profile(context).mode or self._settings.mode
 
-    def under_orders(self, local: Policy) -> Policy:
+    def with_fleet_policy(self, local: Policy) -> Policy:
         """What would judge calls if `local` were this machine's policy."""
         return local
 
@@ -127,13 +127,16 @@ class PolicyManager:
         self, agent: str, change: Callable[[controls.Entry], controls.Entry], login: str, team: str = ""
     ) -> None:
         """Applies `change` to what the store has now, so that changes made at the same time all count."""
-        async with self._steering:  # Only another process can then cause a retry.
-            while (new := change(old := await controls.get(self._store.db, agent))) != old:
+        async with self._changing_controls:  # Only another process can then cause a retry.
+            while True:
+                old = await controls.get(self._store.db, agent)
+                if (new := change(old)) == old:
+                    break
                 detail = {"mode": new.controls.mode, "blocked_tools": new.controls.blocked_tools}
                 action = Record(
                     kind="admin", tool="agent.controls", login=login, agent=agent, team=team, detail=detail
                 )
-                with suppress(controls.Overtaken):
+                with suppress(controls.ConcurrentChange):
                     await self._store.log.commit_with([action], partial(controls.put, agent=agent, entry=new))
                     break
         await self._fetch_controls()
@@ -151,7 +154,7 @@ class PolicyManager:
             start = self._last_good(self.home.path)
         if start is None and not viewing:
             start = self._compiled(self._source())
-        policy_set = self._recompiled(PolicySet(start or compiled(DEFAULT), stands_in=start is None))
+        policy_set = self._recompiled(PolicySet(start or compiled(DEFAULT), is_fallback=start is None))
         if viewing and self.files.last_good:  # To show, and hand out, what running proxies still enforce.
             kept = {
                 name: policy
@@ -201,10 +204,8 @@ class PolicyManager:
         self._blocking.cache_clear()
         self.changes += 1
         paths = self.team_files | ({} if self.home.kind == "store" else {"": self.home.path})
-        texts = {
-            name: text_of(policy)
-            for name, policy in {**policy_set.teams, "": policy_set.organisation}.items()
-        }
+        policies = {**policy_set.teams, "": policy_set.organisation}
+        texts = {name: text_of(policy) for name, policy in policies.items()}
         self.files.note(
             {path: texts[name].text for name, path in paths.items() if texts.get(name, DEFAULT) != DEFAULT},
             at_fault=[path for name, path in paths.items() if name in policy_set.faults],
@@ -214,7 +215,7 @@ class PolicyManager:
         return self._stored_text if self.home.kind == "store" else self.files.text(self.home.path)
 
     def _compiled(self, source: Text) -> Policy:
-        return compiled(source, vouched_by=()) if self.home.kind == "store" else filled(compiled(source))
+        return compiled(source, vouched_by=()) if self.home.kind == "store" else non_empty(compiled(source))
 
     def _last_good(self, path: Path, above: Policy | None = None) -> Policy | None:
         with suppress(KeyError, ConfigError):
@@ -222,22 +223,22 @@ class PolicyManager:
         return None
 
     def _recompiled(self, before: PolicySet) -> PolicySet:
-        organisation, stands_in, teams, faults = before.organisation, before.stands_in, {}, {}
+        organisation, is_fallback, teams, faults = before.organisation, before.is_fallback, {}, {}
         try:
             if (source := self._source()) != text_of(organisation):
                 organisation = self._compiled(source)
-            stands_in = False
+            is_fallback = False
         except ConfigError as error:
             faults[""] = error
         for name, path in self.team_files.items():
             last_good = before.teams.get(name)
             try:
-                teams[name] = under(organisation, self.files.text(path), last_good)
+                teams[name] = team_policy(organisation, self.files.text(path), last_good)
             except ConfigError as error:
                 faults[name] = error
                 if last_good:
                     teams[name] = carried_over(last_good, organisation)
-        return PolicySet(organisation, teams, stands_in, faults)
+        return PolicySet(organisation, teams, is_fallback, faults)
 
     async def _watch_files(self) -> None:
         while True:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from policy import ConfigError, Context, Policy, load
-from proxy.cli._store import BadInput, check_text, printable, with_store
+from proxy.cli._store import BadInput, check_text, exiting_on, with_store
 from proxy.settings.paths import policy_file, state_dir
 
 if TYPE_CHECKING:
@@ -32,10 +32,8 @@ above_option = click.option(
 
 
 def load_policy(given: str | None, above: Path | None) -> Policy:
-    try:
+    with exiting_on(ConfigError, kind=BadInput):
         return load(policy_file(given), load(above) if above else None)
-    except ConfigError as error:
-        raise BadInput(printable(str(error))) from None
 
 
 def settings_of(policy_path: str | None, store_url: str | None) -> "Settings":
@@ -48,10 +46,8 @@ def settings_of(policy_path: str | None, store_url: str | None) -> "Settings":
         "fleet.console": os.environ.get("CALLGATE_ENROL") or None,
         "fleet.public_keys": tuple(os.environ.get("CALLGATE_TRUST", "").split()),
     }
-    try:
+    with exiting_on(ConfigError, ValueError, kind=BadInput):
         return settings.load(click.get_current_context().meta.get("config"), **options)
-    except (ConfigError, ValueError) as error:
-        raise BadInput(printable(str(error))) from None
 
 
 def configured_teams() -> list[str]:
@@ -75,7 +71,5 @@ def policy_served(policy_path: str | None, store_url: str | None, context: Conte
         named = policies.named(context)
         return policies.of_caller(named)[0], named
 
-    try:
+    with exiting_on(ConfigError, click.ClickException, kind=BadInput):
         return with_store(store_url, find, create=bool(settings.policy))
-    except (ConfigError, click.ClickException) as error:
-        raise BadInput(printable(str(error))) from None

@@ -2,17 +2,16 @@
 
 import json
 from datetime import datetime
-from typing import Any
 
 import click
 import msgspec
 
-from proxy.cli._store import printable
+from proxy.cli._store import COLOURS, printable
 from proxy.common.jsontext import to_json
+from proxy.reporting.summaries import as_text
 from proxy.store import Record
 
 SUMMARY_CHARACTERS = 160
-COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 
 
 def as_json(record: Record) -> bytes:
@@ -40,7 +39,7 @@ def as_block(record: Record, fields: tuple[str, ...] = Record.__struct_fields__)
     values = msgspec.structs.asdict(record) | {"time": _clock(record.time)}
     rows: list[str] = []
     for name in filter(values.get, fields):
-        first, *more = _text(values[name], indent=2).split("\n")
+        first, *more = as_text(values[name], indent=2).split("\n")
         rows += f"{name:13}{printable(first)}", *(f"{'':13}{printable(line)}" for line in more)
     return "\n".join(rows)
 
@@ -49,15 +48,11 @@ def _clock(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 
 
-def _text(value: Any, indent: int | None = None) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
-
-
 def _summary(record: Record) -> str:
     if record.erased:
         return "(erased)"
     shown = record.arguments or record.detail or record.reason
     if isinstance(shown, dict) and isinstance(command := shown.get("command", shown.get("cmd")), str):
         shown = command
-    text = _text(shown)
+    text = as_text(shown)
     return text if len(text) <= SUMMARY_CHARACTERS else f"{text[:SUMMARY_CHARACTERS]}..."

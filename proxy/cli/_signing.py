@@ -1,27 +1,15 @@
 """`callgate policy sign`, `keygen` and `key`."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from policy import ConfigError
 from proxy.cli._policy import settings_of
-from proxy.cli._store import BadInput, printable, store_option, with_store
+from proxy.cli._store import BadInput, exiting_on, printable, store_option, with_store
 
 _FILE = click.Path(path_type=Path)
-
-
-@contextmanager
-def _as_bad_input() -> Iterator[None]:
-    from proxy.store import StoreUnavailable
-
-    try:
-        yield
-    except (ConfigError, StoreUnavailable) as error:
-        raise BadInput(printable(str(error))) from None
 
 
 @click.command()
@@ -50,9 +38,10 @@ def sign(file: Path, key_file: Path, output: Path | None, serial: int | None) ->
     from proxy.active_policy.source import read_file
     from proxy.fleet.messages import Bundle
     from proxy.fleet.signing import public_text, sign
+    from proxy.store import StoreUnavailable
     from proxy.store.signing import read_private_key
 
-    with _as_bad_input():
+    with exiting_on(ConfigError, StoreUnavailable, kind=BadInput):
         policy, key = compiled(read_file(file), vouched_by=()), read_private_key(key_file)
     bundle = Bundle(serial=round(time.time() * 1000) if serial is None else serial, policy=policy.text)
     data = sign(bundle, key) + b"\n"
@@ -73,11 +62,12 @@ def sign(file: Path, key_file: Path, output: Path | None, serial: int | None) ->
 def keygen(file: Path) -> None:
     """Write a new signing key to FILE, and print its public half for --trust."""
     from proxy.fleet.signing import public_text
+    from proxy.store import StoreUnavailable
     from proxy.store.signing import create_key, read_private_key
 
     if file.exists():
         raise BadInput(printable(f"{file} exists already"))
-    with _as_bad_input():
+    with exiting_on(ConfigError, StoreUnavailable, kind=BadInput):
         create_key(file)
         click.echo(public_text(read_private_key(file)))
 
@@ -89,9 +79,10 @@ def key(file: Path | None, store_url: str | None) -> None:
     """Print the public key for --trust: that of a key file, or else the console's."""
     from proxy.fleet.api import signing_key_of
     from proxy.fleet.signing import public_text
+    from proxy.store import StoreUnavailable
     from proxy.store.signing import read_private_key
 
-    with _as_bad_input():
+    with exiting_on(ConfigError, StoreUnavailable, kind=BadInput):
         if file:
             private = read_private_key(file)
         else:

@@ -2,7 +2,8 @@
 
 import getpass
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,10 +18,24 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
+
+
 class BadInput(click.ClickException):
     """Exits with 2, as a usage error does, so that 1 always means a denial or a failed example."""
 
     exit_code = 2
+
+
+@contextmanager
+def exiting_on(
+    *errors: type[Exception], kind: type[click.ClickException] = click.ClickException
+) -> Iterator[None]:
+    """Turns `errors` into a message and the exit code of `kind`."""
+    try:
+        yield
+    except errors as error:
+        raise kind(printable(str(error))) from None
 
 
 def check_text(context: click.Context, option: click.Parameter, value: T) -> T:
@@ -42,10 +57,8 @@ def _read_config(context: click.Context, option: click.Parameter, file: Path | N
         from policy import ConfigError
         from proxy.settings import load
 
-        try:
+        with exiting_on(ConfigError):
             settings = load(file)
-        except ConfigError as error:
-            raise click.ClickException(printable(str(error))) from None
         context.meta["config"] = file
         context.default_map = {"store_url": settings.store, "policy_path": settings.policy}
 

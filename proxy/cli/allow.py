@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from policy import Call, ConfigError, Context, Subject
+from policy import Call, ConfigError
 from policy.authoring.amend import allow_always
 from policy.types import Mode
 from proxy.active_policy.editor import Conflict, Editor
@@ -97,7 +97,7 @@ async def _add_exception(store: Store, settings: Settings, ask: Record, message:
     if not ask.exact:
         raise CannotAnswer("an exception needs the exact arguments; approve it once, or write a rule by hand")
     policies = await loaded(settings, store)
-    context = Context(ask.workspace or None, ask.agent, ask.team, Subject(ask.subject, ask.groups))
+    context = ask.as_context()
     editor = Editor(policies, store)
     source = await editor.read()
     if policies.enrolled or await Cursor(store.db, ask.agent).console():

@@ -15,11 +15,10 @@ from policy.authoring.examples import SHELL
 from policy.engine import UNJUDGEABLE
 from policy.explanation import Explanation
 from proxy.cli._policy import above_option, load_policy, policy_option, policy_served
-from proxy.cli._store import BadInput, check_text, printable, store_option
+from proxy.cli._store import COLOURS, BadInput, check_text, printable, store_option
 from proxy.settings.paths import policy_file, state_dir
 
 EXIT_CODES = {Verdict.ALLOW: 0, Verdict.DENY: 1, Verdict.ASK: 3}
-COLOURS = {Verdict.ALLOW: "green", Verdict.DENY: "red", Verdict.ASK: "yellow"}
 MAX_SHOWN = 40  # Actions that no rule matched are left out beyond this many.
 
 
@@ -131,10 +130,8 @@ def _judge_lines(policy: Policy, context: Context, lines: IO[bytes]) -> int:
             decision = Decision(Verdict.DENY, UNJUDGEABLE, f"line {number}: {error}")
             click.echo(printable(f"Error: {decision.reason}"), err=True)
             status = BadInput.exit_code
-        print(
-            json.dumps({"verdict": decision.verdict, "rule": decision.rule, "reason": decision.reason}),
-            flush=True,
-        )
+        answer = {"verdict": decision.verdict, "rule": decision.rule, "reason": decision.reason}
+        print(json.dumps(answer), flush=True)
     return status
 
 
@@ -162,9 +159,8 @@ def _render(explanation: Explanation) -> str:
     lines += ["", "Actions:"] if actions else []
     for action in actions:
         named = action.description.startswith(action.tool)
-        lines.append(
-            printable(f"  {action.description}" if named else f"  {action.tool}: {action.description}")
-        )
+        prefix = "" if named else f"{action.tool}: "
+        lines.append(printable(f"  {prefix}{action.description}"))
         for match in action.matches:
             outcome = f"lifted by {match.lifted_by}" if match.lifted_by else match.outcome
             lines.append(

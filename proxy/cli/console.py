@@ -37,8 +37,8 @@ async def _serve(settings: Settings) -> None:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
     with listen(settings) as listener:
         async with (
-            serving(settings, listener, secrets.token_hex(16)) as site,
-            announced(settings, site.store, listener) as line,
+            serving(settings, listener, secrets.token_hex(16)) as console,
+            announced(settings, console.store, listener) as line,
         ):
             logger.info("%s", line)
             await stop.wait()

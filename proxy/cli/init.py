@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from policy import Call, Verdict
+from policy import Verdict
 from policy.authoring.draft import Draft, template
 from proxy.cli._store import printable, store_option, with_store
 from proxy.settings.paths import default_policy_file
@@ -37,10 +37,9 @@ def command(file: Path | None, from_log: bool, force: bool, store_url: str | Non
         with path.open("w" if force else "x", encoding="utf-8") as output:
             output.write(text)
     except OSError as error:
-        exists = isinstance(error, FileExistsError) and path.is_file()
-        problem = (
-            "exists; name another file, or pass --force" if exists else f"cannot be written: {error.strerror}"
-        )
+        problem = f"cannot be written: {error.strerror}"
+        if isinstance(error, FileExistsError) and path.is_file():
+            problem = "exists; name another file, or pass --force"
         raise click.ClickException(printable(f"{path} {problem}")) from None
     usage = (
         f"Use it with --policy {shlex.quote(str(path))}"
@@ -56,8 +55,7 @@ async def _draft(store: "Store") -> str:
     draft = Draft()
     async for records in store.search.stream(Filter(kind=["call", "hosted"])):
         for record in records:
-            call = Call(record.tool, record.arguments or {}, record.kind == "hosted")
-            draft.see(call, allowed=record.verdict == Verdict.ALLOW)
+            draft.see(record.as_call(), allowed=record.verdict == Verdict.ALLOW)
     if not draft.calls:
         raise click.ClickException("the log holds no calls yet; run an agent through callgate first")
     return draft.text()

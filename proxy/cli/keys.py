@@ -10,11 +10,12 @@ from msgspec.structs import asdict
 
 from policy.schema.durations import seconds_in
 from proxy.cli._policy import configured_teams
-from proxy.cli._store import local_login, printable, store_option, with_store
+from proxy.cli._store import exiting_on, local_login, printable, store_option, with_store
 from proxy.common.jsontext import to_json
 from proxy.store import Store
+from proxy.store.clock import DAY
 from proxy.store.keys import PREFIX, Key, Keys, KeysError, Scope, current_team
-from proxy.store.usage import DAY, Usage
+from proxy.store.usage import Usage
 
 T = TypeVar("T")
 MAX_SPAN = 2000 * 365 * DAY  # Dates end with the year 9999.
@@ -135,11 +136,8 @@ def suspend(name: str, scope: Scope, reason: str, store_url: str | None) -> None
         agent = named[-1].agent if named else name
         team = await _team_of(keys, scope, agent)
         await keys.suspend(scope, agent, local_login(), reason, team=team)
-        doubt = (
-            " No key has that name: check its spelling."
-            if scope == "agent" and not named and ":" not in name
-            else ""
-        )
+        is_unknown = scope == "agent" and not named and ":" not in name  # Agents with tokens have a ":".
+        doubt = " No key has that name: check its spelling." if is_unknown else ""
         click.echo(printable(f'The {scope} "{agent}" is suspended.{doubt}'))
 
     _with_keys(store_url, work)
@@ -186,15 +184,8 @@ def usage(days: int, agents: bool, as_json: bool, store_url: str | None) -> None
         spent = await (await Usage.open(store)).spent(time.time() - (days - 1) * DAY, by_agent=agents)
         return [asdict(each) for each in spent]
 
-    columns = (
-        "team",
-        *(["agent"] if agents else []),
-        "requests",
-        "input_tokens",
-        "output_tokens",
-        "without_usage",
-        "last_seen",
-    )
+    names = ("team", "agent") if agents else ("team",)
+    columns = (*names, "requests", "input_tokens", "output_tokens", "without_usage", "last_seen")
     _show(with_store(store_url, work), columns, as_json, "No agent with a key or token has called.")
 
 
@@ -202,10 +193,8 @@ def _with_keys(url: str | None, job: Callable[[Keys], Awaitable[T]], *, create: 
     async def work(store: Store) -> T:
         return await job(await Keys.open(store))
 
-    try:
+    with exiting_on(KeysError):
         return with_store(url, work, create=create)
-    except KeysError as error:
-        raise click.ClickException(printable(str(error))) from None
 
 
 async def _team_of(keys: Keys, scope: Scope, name: str) -> str:
@@ -215,7 +204,9 @@ async def _team_of(keys: Keys, scope: Scope, name: str) -> str:
 
 
 async def _named(keys: Keys, name: str) -> list[Key]:
-    if found := [key] if (key := await keys.find(name)) else await keys.named(name):
+    if key := await keys.find(name):
+        return [key]
+    if found := await keys.named(name):
         return found
     raise KeysError(
         "there is no such key" if name.startswith(PREFIX) else f'no key has the id or agent "{name}"'

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import click
 
 from proxy.cli._policy import configured_teams
-from proxy.cli._store import T, check_text, local_login, printable, store_option, with_store
+from proxy.cli._store import T, check_text, exiting_on, local_login, printable, store_option, with_store
 from proxy.store import Record, Store
 from proxy.store.keys import Keys, KeysError
 from proxy.store.logins import EVERY_TEAM, LINK_SECONDS, LoginError, Logins, Role
@@ -47,10 +47,8 @@ def _with_logins(
             await (await Keys.open(store)).check_team(team, configured_teams())
         return await job(await Logins.open(store))
 
-    try:
+    with exiting_on(LoginError, KeysError):
         return with_store(url, run, create=create)
-    except (LoginError, KeysError) as error:
-        raise click.ClickException(printable(str(error))) from None
 
 
 def _show_password(name: str, password: str) -> None:

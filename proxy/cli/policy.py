@@ -12,7 +12,7 @@ from policy.authoring.lint import warnings
 from policy.reference import json_schema
 from proxy.cli._policy import above_option, load_policy, policy_option
 from proxy.cli._signing import key, keygen, sign
-from proxy.cli._store import BadInput, printable
+from proxy.cli._store import BadInput, exiting_on, printable
 from proxy.processors.loading import built_in_classes, processors_of
 from proxy.settings.paths import policy_file
 
@@ -29,10 +29,8 @@ def command() -> None:
 def validate(file: str | None, policy_path: str | None, above: Path | None) -> None:
     """Load a policy as the proxy would. Exits with 2 and names the line if it is faulty."""
     policy = load_policy(file or policy_path, above)
-    try:
+    with exiting_on(ConfigError, kind=BadInput):
         processors_of(policy)
-    except ConfigError as error:
-        raise BadInput(printable(str(error))) from None
     layer = policy.layers[-1]
     for warning in warnings(layer):
         click.echo(printable(f"Warning: {warning}"), err=True)
@@ -52,9 +50,8 @@ def test(file: str | None, policy_path: str | None, above: Path | None) -> None:
     """
     policy = load_policy(file or policy_path, above)
     layer = policy.layers[-1]
-    outcomes = list(
-        run_examples(policy, layer.rules if policy_file(file or policy_path) else layer.pack_rules)
-    )
+    rules = layer.rules if policy_file(file or policy_path) else layer.pack_rules
+    outcomes = list(run_examples(policy, rules))
     failed = [outcome for outcome in outcomes if outcome.fault]
     for outcome in failed:
         click.echo(printable(f"{outcome.source}: {outcome.rule}: {outcome.fault}"))

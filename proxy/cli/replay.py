@@ -11,8 +11,7 @@ import click
 from policy import ConfigError, Decision
 from proxy import settings
 from proxy.cli._policy import above_option, load_policy
-from proxy.cli._records import COLOURS
-from proxy.cli._store import BadInput, check_text, printable, store_option, with_store
+from proxy.cli._store import COLOURS, BadInput, check_text, exiting_on, printable, store_option, with_store
 from proxy.cli.log import moment
 from proxy.replay import Replay, Report, logged_verdict
 from proxy.store import Filter, Record, Store
@@ -38,13 +37,11 @@ def command(new: str, above: Path | None, as_json: bool, store_url: str | None, 
         raise click.UsageError("With --above, the policy is a team's: name that team with --team.")
     wanted = Filter(**{name: value for name, value in filters.items() if value != ()})
     config = settings.load(click.get_current_context().meta.get("config"), store=store_url)
-    try:
+    with exiting_on(ConfigError, kind=BadInput):
         replay = Replay(load_policy(new, above), config)
         if as_json:
             replay.listeners.append(_print_call)
         report = with_store(store_url, lambda store: _with_progress(replay, store, wanted))
-    except ConfigError as error:
-        raise BadInput(printable(str(error))) from None
     totals = {"calls": report.calls, "same": report.same, "changed": report.changed}
     totals["unknown"] = sum(report.unknown.values())
     click.echo(json.dumps(totals) if as_json else "\n".join(_lines(report)))

@@ -12,14 +12,14 @@ import msgspec
 from proxy.common import eventloop
 from proxy.common.errors import StartupError
 from proxy.console.app import serving
-from proxy.console.supervisor import Handover
+from proxy.console.supervisor import ProcessSetup
 from proxy.store import StoreUnavailable
 
 NICENESS = 5  # On a busy machine, the proxy goes first.
 
 
-async def _serve(handover: Handover) -> None:
-    async with serving(handover.settings, socket.socket(fileno=handover.listener), handover.instance):
+async def _serve(setup: ProcessSetup) -> None:
+    async with serving(setup.settings, socket.socket(fileno=setup.listener), setup.instance):
         await asyncio.to_thread(sys.stdin.buffer.read)
 
 
@@ -30,6 +30,6 @@ if __name__ == "__main__":
     os.nice(NICENESS)
     logging.basicConfig(format="callgate console: %(message)s")
     try:
-        eventloop.run(_serve(msgspec.json.decode(sys.stdin.buffer.readline(), type=Handover)))
+        eventloop.run(_serve(msgspec.json.decode(sys.stdin.buffer.readline(), type=ProcessSetup)))
     except (StartupError, StoreUnavailable) as error:
         sys.exit(f"callgate console: {error}")

@@ -9,9 +9,9 @@ from aiohttp import web
 
 from proxy.active_policy.editor import Editor
 from proxy.console import auth
-from proxy.console.context import SITE, ConsoleRequest, ConsoleState, Refusal
+from proxy.console.context import CONSOLE, ConsoleRequest, ConsoleState, Refusal
 from proxy.console.pages import agents, approvals, decisions, keys, overview, policy, replay
-from proxy.fleet.api import hub
+from proxy.fleet.api import running_fleet_api
 from proxy.policy_loader import in_force
 from proxy.reporting.webhook import delivering
 from proxy.settings import Settings
@@ -33,7 +33,7 @@ async def serving(settings: Settings, listener: socket.socket, instance: str) ->
         stack.push_async_callback(store.close)
         policies = await enter(in_force(settings, store, viewing=True))
         notify = await enter(delivering(settings, store))
-        site = ConsoleState(
+        console = ConsoleState(
             settings,
             instance,
             store,
@@ -42,25 +42,25 @@ async def serving(settings: Settings, listener: socket.socket, instance: str) ->
             await Usage.open(store),
             policies,
             Editor(policies, store),
-            await enter(hub(settings, store, policies, on_ask=notify)),
+            await enter(running_fleet_api(settings, store, policies, on_ask=notify)),
         )
         if settings.teams:
-            await site.keys.list_teams(settings.teams)
+            await console.keys.list_teams(settings.teams)
         runner = web.AppRunner(
-            _application(site), access_log=None, handler_cancellation=True, shutdown_timeout=STOP_SECONDS
+            _application(console), access_log=None, handler_cancellation=True, shutdown_timeout=STOP_SECONDS
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        stack.callback(site.hub.release)
+        stack.callback(console.fleet_api.release)
         await web.SockSite(runner, listener, ssl_context=server_context(settings), backlog=4096).start()
-        yield site
+        yield console
 
 
-def _application(site: ConsoleState) -> web.Application:
+def _application(console: ConsoleState) -> web.Application:
     app = web.Application(middlewares=[auth.guard])
-    app[SITE] = site
+    app[CONSOLE] = console
     app.on_response_prepare.append(auth.add_headers)
-    app.add_routes(site.hub.routes)
+    app.add_routes(console.fleet_api.routes)
     app.router.add_static("/static", Path(__file__).with_name("static"))
     app.router.add_post("/login", auth.sign_in)
     app.router.add_post("/logout", auth.signed_in(auth.sign_out))
@@ -71,5 +71,5 @@ def _application(site: ConsoleState) -> web.Application:
     return app
 
 
-async def _missing(visit: ConsoleRequest) -> web.Response:
+async def _missing(ctx: ConsoleRequest) -> web.Response:
     raise Refusal(404, "there is no such page")

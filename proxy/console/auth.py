@@ -17,7 +17,7 @@ from aiohttp.typedefs import Handler as RequestHandler
 from policy import ConfigError
 from policy.schema.yamlfile import MAX_BYTES
 from proxy.active_policy.editor import Conflict
-from proxy.console.context import SITE, ConsoleRequest, Handler, Outcome, Refusal, html_response, origin_of
+from proxy.console.context import CONSOLE, ConsoleRequest, Handler, Outcome, Refusal, html_response, origin_of
 from proxy.console.rendering import sentence
 from proxy.settings import Settings
 from proxy.store import CannotAnswer, StoreUnavailable
@@ -60,7 +60,7 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
 async def guard(request: web.Request, handler: RequestHandler) -> web.StreamResponse:
     if request.path.startswith(FLEET) and not request.match_info.http_exception:
         return await handler(request)
-    if problem := _foreign(request, request.app[SITE].settings):
+    if problem := _cross_site_problem(request, request.app[CONSOLE].settings):
         return web.Response(status=403, text=f"callgate: {problem}\n")
     try:
         return await handler(request)
@@ -68,7 +68,7 @@ async def guard(request: web.Request, handler: RequestHandler) -> web.StreamResp
         status, message = _explained(error)
         if request.method == "POST":
             return Outcome(error=message).response(status)
-        return html_response("refusal", status, visit=None, message=message, code=status)
+        return html_response("refusal", status, ctx=None, message=message, code=status)
 
 
 def _explained(error: Exception) -> tuple[int, str]:
@@ -78,7 +78,7 @@ def _explained(error: Exception) -> tuple[int, str]:
     return status, str(error) if isinstance(error, ConfigError) and error.file else sentence(str(error))
 
 
-def _foreign(request: web.Request, settings: Settings) -> str:
+def _cross_site_problem(request: web.Request, settings: Settings) -> str:
     """Why the request cannot have come from the console's own page, if it cannot."""
     host, public = request.host.lower(), urlsplit((settings.console.url or "").lower()).netloc
     bound_to = settings.console.host or settings.host
@@ -88,8 +88,8 @@ def _foreign(request: web.Request, settings: Settings) -> str:
     if request.method in ("GET", "HEAD") and not has_key:
         return ""  # It gets no more than the empty frame, so a link from chat may lead here.
     origin = request.headers.get("Origin", f"//{host}").lower().partition("//")[2]
-    site = request.headers.get("Sec-Fetch-Site", "same-origin")
-    if not (has_key and site == "same-origin" and origin and origin in (host, public)):
+    fetch_site = request.headers.get("Sec-Fetch-Site", "same-origin")
+    if not (has_key and fetch_site == "same-origin" and origin and origin in (host, public)):
         return "requests from other sites are refused"
     return ""
 
@@ -119,36 +119,36 @@ async def _fields(request: web.Request, limit: int) -> Mapping[str, str]:
 
 def signed_in(handler: Handler) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
     async def admit(request: web.Request) -> web.StreamResponse:
-        site = request.app[SITE]
+        console = request.app[CONSOLE]
         if KEY_HEADER not in request.headers:
             may_have_session = _cookie_name(request) in request.cookies or request.path == "/login"
             return html_response("frame", 200 if may_have_session else 401)
-        login = await site.logins.of_session(_session(request), site.instance)
+        login = await console.logins.of_session(_session(request), console.instance)
         if login is None and request.method == "POST":
             raise Refusal(401, "your session has ended. Sign in again, from another tab to keep this page")
         if login is None:
-            by_name, origin = await site.logins.any_named(), origin_of(request)
-            return html_response("sign_in", 401, visit=None, by_name=by_name, origin=origin)
+            by_name, origin = await console.logins.any_named(), origin_of(request)
+            return html_response("sign_in", 401, ctx=None, by_name=by_name, origin=origin)
         fields = await _fields(request, MAX_FORM_BYTES)
-        visit = ConsoleRequest(request, site, login, fields, await site.store.search.last_seq())
+        ctx = ConsoleRequest(request, console, login, fields, await console.store.search.last_seq())
         try:
-            answer = await handler(visit)
+            answer = await handler(ctx)
         except Refusal as refusal:
             if request.method == "POST":
                 raise
             status, message = _explained(refusal)
-            return await visit.page("refusal", status, message=message, code=status)
+            return await ctx.page("refusal", status, message=message, code=status)
         return answer.response() if isinstance(answer, Outcome) else answer
 
     return admit
 
 
 async def sign_in(request: web.Request) -> web.Response:
-    site, form = request.app[SITE], await _fields(request, MAX_SIGN_IN_BYTES)
+    console, form = request.app[CONSOLE], await _fields(request, MAX_SIGN_IN_BYTES)
     name = LOCAL if "link" in form else form.get("name", "").strip().lower()
     secret = form.get("link", form.get("password", "")).strip().rpartition("#")[2]
     cookie, key = secrets.token_hex(24), secrets.token_hex(24)
-    await site.logins.sign_in(name, secret, f"{cookie} {key}", site.instance, request.remote or "")
+    await console.logins.sign_in(name, secret, f"{cookie} {key}", console.instance, request.remote or "")
     response = Outcome(key=key, go="").response()
     response.set_cookie(
         _cookie_name(request),
@@ -161,8 +161,8 @@ async def sign_in(request: web.Request) -> web.Response:
     return response
 
 
-async def sign_out(visit: ConsoleRequest) -> web.Response:
-    await visit.site.logins.sign_out(visit.login.name, _session(visit.request), visit.site.instance)
+async def sign_out(ctx: ConsoleRequest) -> web.Response:
+    await ctx.console.logins.sign_out(ctx.login.name, _session(ctx.request), ctx.console.instance)
     response = Outcome(key="", go="/").response()
-    response.del_cookie(_cookie_name(visit.request))
+    response.del_cookie(_cookie_name(ctx.request))
     return response

@@ -35,11 +35,11 @@ class ConsoleState:
     usage: Usage
     policies: PolicyManager
     editor: Editor
-    hub: FleetApi
+    fleet_api: FleetApi
     replays: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_REPLAYS))
 
 
-SITE = web.AppKey("site", ConsoleState)
+CONSOLE = web.AppKey("site", ConsoleState)
 
 
 class Refusal(Exception):
@@ -68,7 +68,7 @@ class Outcome(Struct, omit_defaults=True):
 
 
 def origin_of(request: web.Request) -> str:
-    return (request.app[SITE].settings.console.url or f"{request.scheme}://{request.host}").rstrip("/")
+    return (request.app[CONSOLE].settings.console.url or f"{request.scheme}://{request.host}").rstrip("/")
 
 
 def html_response(template: str, status: int = 200, **values: Any) -> web.Response:
@@ -78,7 +78,7 @@ def html_response(template: str, status: int = 200, **values: Any) -> web.Respon
 @dataclass
 class ConsoleRequest:
     request: web.Request
-    site: ConsoleState
+    console: ConsoleState
     login: Login
     fields: Mapping[str, str]  # The form's, or the query's.
     seq: int  # The end of the log before anything was read, so that a live page misses nothing.
@@ -100,7 +100,7 @@ class ConsoleRequest:
     @property
     def alarms(self) -> list[str]:
         """What is wrong with the policies, as far as this login may know."""
-        policies, teams = self.site.policies, self.login.teams()
+        policies, teams = self.console.policies, self.login.teams()
         faults = [policies.fault_of(team) for team in teams or () if team]
         problems = policies.problems if teams is None else [str(fault) for fault in faults if fault]
         refused = filter(policies.is_refused, policies.team_files if teams is None else teams)
@@ -110,13 +110,13 @@ class ConsoleRequest:
         ]
 
     async def waiting(self) -> int:
-        return await self.site.store.approvals.count_pending(self.login.teams())
+        return await self.console.store.approvals.count_pending(self.login.teams())
 
     async def page(self, template: str, status: int = 200, **values: Any) -> web.Response:
-        return html_response(template, status, visit=self, waiting=await self.waiting(), **values)
+        return html_response(template, status, ctx=self, waiting=await self.waiting(), **values)
 
     def fragment(self, template: str, **values: Any) -> Outcome:
-        return Outcome(html=render(template, visit=self, **values))
+        return Outcome(html=render(template, ctx=self, **values))
 
 
 Handler = Callable[[ConsoleRequest], Awaitable[web.StreamResponse | Outcome]]

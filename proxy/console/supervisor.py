@@ -31,7 +31,7 @@ STOP_SECONDS = 10.0
 logger = logging.getLogger("callgate")
 
 
-class Handover(Struct):
+class ProcessSetup(Struct):
     """The first line on the console process's stdin. The process exits when stdin closes."""
 
     settings: Settings
@@ -90,24 +90,24 @@ async def attached(settings: Settings, store: Store) -> AsyncIterator[str]:
 
 
 async def _serve_on_demand(settings: Settings, listener: socket.socket) -> None:
-    handover = Handover(settings, listener.fileno(), secrets.token_hex(16))
+    setup = ProcessSetup(settings, listener.fileno(), secrets.token_hex(16))
     if sys.platform == "win32":  # A child cannot inherit the socket there.
         from proxy.console.app import serving
 
-        async with serving(settings, listener, handover.instance):
+        async with serving(settings, listener, setup.instance):
             await asyncio.Event().wait()
     while True:
         await _connection_waits(listener)
         try:
-            problem = f"ended with status {await _run_process(handover)}"
+            problem = f"ended with status {await _run_process(setup)}"
         except OSError as error:
             problem = f"cannot start: {error}"
-        _turn_away(listener)
+        _close_waiting(listener)
         logger.error("the console %s", problem)
         await asyncio.sleep(RESTART_PAUSE)
 
 
-def _turn_away(listener: socket.socket) -> None:
+def _close_waiting(listener: socket.socket) -> None:
     """Closes waiting connections, which would otherwise restart a failing console for ever."""
     listener.setblocking(False)
     with suppress(OSError):
@@ -124,16 +124,16 @@ async def _connection_waits(listener: socket.socket) -> None:
         loop.remove_reader(listener.fileno())
 
 
-async def _run_process(handover: Handover) -> int:
+async def _run_process(setup: ProcessSetup) -> int:
     # -P, because the current folder may be the agent's, with a package named `proxy` in it.
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "proxy.console"),
         stdin=subprocess.PIPE,
-        pass_fds=[handover.listener],
+        pass_fds=[setup.listener],
     )
     assert process.stdin
     try:
-        process.stdin.write(msgspec.json.encode(handover) + b"\n")
+        process.stdin.write(msgspec.json.encode(setup) + b"\n")
         return await process.wait()
     finally:
         process.stdin.close()

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from proxy.common.errors import StartupError
 from proxy.doctor.findings import Finding, Topic
-from proxy.fleet.bundle_sources import feed_for
-from proxy.fleet.client import FleetClient, LinkDown
+from proxy.fleet.bundle_sources import source_for
+from proxy.fleet.client import FetchError, FleetClient
 from proxy.fleet.enrolment import check_settings
 from proxy.fleet.managed_policies import ManagedPolicies
 from proxy.fleet.signing import Refused
@@ -39,8 +39,8 @@ async def check(settings: Settings, store: Store) -> list[Finding]:
     await policies.load(viewing=True)
     async with aclosing(FleetClient(settings)) as link:
         try:
-            await feed_for(settings, policies, link, store, listed=False).pull()
-        except LinkDown as error:
+            await source_for(settings, policies, link, store, listed=False).pull()
+        except FetchError as error:
             return [LINK.failed(error, _fix_for(error, settings)), _kept_bundle(policies)]
         except Refused as refusal:
             return [LINK.ok("a bundle arrives"), _refused(refusal)]
@@ -59,7 +59,7 @@ def _not_enrolled(settings: Settings) -> Finding:
     return LINK.skipped("not enrolled")
 
 
-def _fix_for(error: LinkDown, settings: Settings) -> str:
+def _fix_for(error: FetchError, settings: Settings) -> str:
     if not settings.fleet.console:
         return "Correct fleet.bundle, or publish the output of `callgate policy sign` there."
     if error.status == 401:
@@ -72,7 +72,7 @@ def _fix_for(error: LinkDown, settings: Settings) -> str:
 
 
 def _kept_bundle(policies: ManagedPolicies) -> Finding:
-    if policies.orders:
+    if policies.active:
         return SIGNATURE.ok(f"the bundle on disk is signed by {policies.trust.signer}, and stays in force")
     return SIGNATURE.failed("no bundle is on disk, so the proxy cannot start", "Mend the link first.")
 

@@ -20,11 +20,11 @@ from proxy.common.errors import ProxyError
 from proxy.fleet import messages
 from proxy.fleet.bundle_builder import BundleBuilder
 from proxy.fleet.messages import Poll, Question, Reply, digest
-from proxy.fleet.report_receiver import Intake, awaits_answer, read_report
+from proxy.fleet.report_receiver import ReportReceiver, awaits_answer, read_report
 from proxy.fleet.signing import public_text, sign
 from proxy.settings import Settings
 from proxy.store import Record, Store, StoreUnavailable, fleet
-from proxy.store.fleet import Enrolled
+from proxy.store.fleet import ProxyStatus
 from proxy.store.keys import Key, Keys
 from proxy.store.signing import read_private_key
 from proxy.transport.request_body import read_body
@@ -32,8 +32,8 @@ from proxy.transport.request_body import read_body
 M = TypeVar("M")
 Handler = Callable[[web.BaseRequest, Key], Awaitable[web.Response]]
 
-LOOK_PAUSE = 0.2  # Seconds.
-ROSTER_PAUSE = 0.5
+REFRESH_PAUSE = 0.2  # Seconds.
+STATUS_PAUSE = 0.5
 BODY_SECONDS = 60
 MAX_MESSAGE_BYTES = 1 << 20
 # Per agent and console process, each second, with bursts of ten seconds' worth. A workload's pods share them.
@@ -45,7 +45,7 @@ BURST_SECONDS = 10
 logger = logging.getLogger("callgate")
 
 
-class Rate:
+class RateLimiter:
     """A leaky bucket for each name."""
 
     def __init__(self, per_second: float, what: str) -> None:
@@ -64,33 +64,38 @@ class Rate:
 
 class FleetApi:
     def __init__(
-        self, store: Store, keys: Keys, signing_key: Ed25519PrivateKey, issuer: BundleBuilder, intake: Intake
+        self,
+        store: Store,
+        keys: Keys,
+        signing_key: Ed25519PrivateKey,
+        builder: BundleBuilder,
+        receiver: ReportReceiver,
     ) -> None:
         self._store, self._keys, self._signing_key = store, keys, signing_key
-        self._issuer, self._intake = issuer, intake
-        self._records = Rate(RECORDS_PER_SECOND, "records")
-        self._heard: dict[tuple[str, str], Enrolled] = {}
+        self._builder, self._receiver = builder, receiver
+        self._records = RateLimiter(RECORDS_PER_SECOND, "records")
+        self._statuses: dict[tuple[str, str], ProxyStatus] = {}
         self.public_key = public_text(signing_key)
-        self.release = issuer.release
+        self.release = builder.release
         handlers: dict[str, Handler] = {
             messages.BUNDLE_PATH: self._bundle,
             messages.REPORTS_PATH: self._reports,
             messages.ANSWERS_PATH: self._answers,
         }
         self.routes = [
-            web.post(path, partial(self._serve, handler, Rate(REQUESTS_PER_SECOND, "requests")))
+            web.post(path, partial(self._serve, handler, RateLimiter(REQUESTS_PER_SECOND, "requests")))
             for path, handler in handlers.items()
         ]
 
-    async def proxies(self, teams: Sequence[str] | None = None) -> list[Enrolled]:
+    async def proxies(self, teams: Sequence[str] | None = None) -> list[ProxyStatus]:
         return await fleet.list_proxies(self._store.db, teams)
 
-    async def write_roster(self) -> None:
-        heard, self._heard = self._heard, {}
-        if heard:
-            await fleet.note_proxies(self._store.db, list(heard.values()))
+    async def save_statuses(self) -> None:
+        statuses, self._statuses = self._statuses, {}
+        if statuses:
+            await fleet.note_proxies(self._store.db, list(statuses.values()))
 
-    async def _serve(self, handler: Handler, rate: Rate, request: web.Request) -> web.Response:
+    async def _serve(self, handler: Handler, rate: RateLimiter, request: web.Request) -> web.Response:
         try:
             key = await self._keys.find(_secret(request))
             if key is None:
@@ -113,8 +118,10 @@ class FleetApi:
         if poll.instance and key.state == "active":
             state = poll.host, poll.version, poll.revision, poll.problem, poll.backlog
             instance = digest(poll.instance)[:12]
-            self._heard[key.agent, instance] = Enrolled(key.agent, key.team, instance, *state, time.time())
-        if bundle := await self._issuer.next_bundle(key, poll):
+            self._statuses[key.agent, instance] = ProxyStatus(
+                key.agent, key.team, instance, *state, time.time()
+            )
+        if bundle := await self._builder.next_bundle(key, poll):
             return self._signed(replace(bundle, audience=digest(_secret(request))))
         return web.Response(status=204)
 
@@ -129,13 +136,13 @@ class FleetApi:
             raise ProxyError(400, "invalid_report", f"the report cannot be read: {error}") from None
         weight = sum(ASK_WEIGHT if awaits_answer(record) else 1 for record in records)
         self._records.charge(key.agent, weight + refused + len(body) / 4096)
-        await self._intake.take(key, records)
+        await self._receiver.take(key, records)
         return web.json_response({"taken": len(records), "refused": refused})
 
     async def _answers(self, request: web.BaseRequest, key: Key) -> web.Response:
         question = await _message(request, Question)
-        answer = await self._intake.answer(key, question)
-        tag = await self._issuer.newest_tag(key) if answer and answer.approved else ""
+        answer = await self._receiver.answer(key, question)
+        tag = await self._builder.newest_tag(key) if answer and answer.approved else ""
         return self._signed(Reply(digest(_secret(request)), question, answer, tag))
 
     def _signed(self, message: msgspec.Struct) -> web.Response:
@@ -161,28 +168,33 @@ async def _message(request: web.BaseRequest, kind: type[M]) -> M:
         raise ProxyError(400, "invalid_message", f"the request cannot be read: {error}") from None
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
+async def _repeat(job: Callable[[], Awaitable[None]], pause: float) -> None:
     while True:
         await asyncio.sleep(pause)
         with suppress(StoreUnavailable):  # The routes report the outage.
-            await chore()
+            await job()
 
 
 async def signing_key_of(settings: Settings, store: Store) -> Ed25519PrivateKey:
-    await store.db.migrate(fleet.HUB_SCHEMA)
+    await store.db.migrate(fleet.CONSOLE_SCHEMA)
     if settings.fleet.signing_key:
         return read_private_key(Path(settings.fleet.signing_key))
     return Ed25519PrivateKey.from_private_bytes(await fleet.signing_seed(store.db))
 
 
 @asynccontextmanager
-async def hub(
+async def running_fleet_api(
     settings: Settings, store: Store, policies: PolicyManager, on_ask: Callable[[Record], None]
 ) -> AsyncIterator[FleetApi]:
     """Runs the fleet API's background jobs. `on_ask` is called with each new approval request."""
     keys = await Keys.open(store)
-    issuer = BundleBuilder(policies, keys, settings)
-    await issuer.look()
-    served = FleetApi(store, keys, await signing_key_of(settings, store), issuer, Intake(store, on_ask))
-    async with running(_repeat(issuer.look, LOOK_PAUSE)), running(_repeat(served.write_roster, ROSTER_PAUSE)):
+    builder = BundleBuilder(policies, keys, settings)
+    await builder.refresh()
+    served = FleetApi(
+        store, keys, await signing_key_of(settings, store), builder, ReportReceiver(store, on_ask)
+    )
+    async with (
+        running(_repeat(builder.refresh, REFRESH_PAUSE)),
+        running(_repeat(served.save_statuses, STATUS_PAUSE)),
+    ):
         yield served

@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from policy.types import Decision
-from proxy.fleet.client import FleetClient, LinkDown
+from proxy.fleet.client import FetchError, FleetClient
 from proxy.fleet.managed_policies import ManagedPolicies
 from proxy.fleet.messages import ANSWERS_PATH, Question, Reply
 from proxy.fleet.report_sender import Reporter
@@ -29,9 +29,9 @@ class ConsoleApprovals:
     """Accepts only the console's signed answers. Nothing written on this machine approves a call."""
 
     def __init__(
-        self, store: Store, link: FleetClient, policies: ManagedPolicies, reporter: Reporter
+        self, store: Store, client: FleetClient, policies: ManagedPolicies, reporter: Reporter
     ) -> None:
-        self._store, self._link, self._reporter = store, link, reporter
+        self._store, self._client, self._reporter = store, client, reporter
         self._policies, self._trust = policies, policies.trust
 
     async def spend(self, call: str, team: str) -> ApprovalResult | None:
@@ -40,7 +40,7 @@ class ConsoleApprovals:
     async def request(self, ask: Record) -> str:
         """Returns the ask's own id, because the console joins retries into one request."""
         await self._log(ask)
-        self._reporter.hurry()
+        self._reporter.send_soon()
         return ask.id
 
     async def wait(self, request: str, seconds: float) -> ApprovalResult | None:
@@ -57,8 +57,8 @@ class ConsoleApprovals:
 
     async def _answer(self, call: str, team: str, decision: str) -> ApprovalResult | None:
         question = Question(secrets.token_hex(16), call, decision)
-        with suppress(LinkDown):  # No answer is no approval.
-            data = await self._link.post(ANSWERS_PATH, msgspec.json.encode(question), ANSWER_SECONDS)
+        with suppress(FetchError):  # No answer is no approval.
+            data = await self._client.post(ANSWERS_PATH, msgspec.json.encode(question), ANSWER_SECONDS)
             try:
                 reply, _ = verify(data or b"", Reply, self._trust.keys or ())
                 if (reply.audience, reply.question) != (self._trust.audience, question):
@@ -72,7 +72,7 @@ class ConsoleApprovals:
     async def _has_bundle(self, tag: str) -> bool:
         """Waits for the bundle `tag`, so that a block or rule set before an approval applies to the call."""
         deadline = time.monotonic() + BUNDLE_SECONDS
-        while tag and not ((orders := self._policies.orders) and orders.bundle.tag == tag):
+        while tag and not ((active := self._policies.active) and active.bundle.tag == tag):
             if time.monotonic() > deadline:
                 logger.warning("an approval was not used, as the console's newest bundle has not arrived")
                 return False
@@ -96,17 +96,16 @@ class LocalApprovals(ConsoleApprovals):
         return answer
 
 
-class Desks:
+class ApprovalRouter:
+    """Chooses who may answer an ask: only the console's staff, or the local user too."""
+
     def __init__(
-        self, store: Store, link: FleetClient, policies: ManagedPolicies, reporter: Reporter
+        self, store: Store, client: FleetClient, policies: ManagedPolicies, reporter: Reporter
     ) -> None:
-        self._staff, self._user = (
-            kind(store, link, policies, reporter) for kind in (ConsoleApprovals, LocalApprovals)
-        )
+        self._staff = ConsoleApprovals(store, client, policies, reporter)
+        self._user = LocalApprovals(store, client, policies, reporter)
 
     def __call__(self, decision: Decision) -> ApprovalBackend:
         # An approval also covers the call's limits, so a limit that needs staff rules out a local one.
-        needs_staff = decision.staff_approves or any(
-            each.exceeded.staff_approves for each in decision.charges
-        )
-        return self._staff if needs_staff else self._user
+        decisions = decision, *(charge.exceeded for charge in decision.charges)
+        return self._staff if any(each.staff_approves for each in decisions) else self._user

@@ -28,7 +28,7 @@ class BundleBuilder:
         self._changed = asyncio.Event()
         self._released = False
 
-    async def look(self) -> None:
+    async def refresh(self) -> None:
         """Wakes the waiting polls if a policy, key or suspension has changed."""
         if self._policies.changes != self._policy_changes:
             self._policy_changes = self._policies.changes
@@ -68,7 +68,7 @@ class BundleBuilder:
     async def newest_tag(self, key: Key) -> str:
         """The tag of the key's bundle, after catching up with changes made at any replica."""
         await self._policies.catch_up()
-        await self.look()
+        await self.refresh()
         return self._bundle(key).tag
 
     def _wake(self) -> None:

@@ -14,7 +14,7 @@ import msgspec
 
 from proxy.active_policy.manager import FILE_PAUSE
 from proxy.active_policy.watched_file import WatchedFile
-from proxy.fleet.client import FleetClient, LinkDown
+from proxy.fleet.client import FetchError, FleetClient
 from proxy.fleet.managed_policies import ManagedPolicies
 from proxy.fleet.messages import (
     BUNDLE_PATH,
@@ -37,36 +37,36 @@ URL_PAUSE = 5
 logger = logging.getLogger("callgate")
 
 
-class Feed(ABC):
+class BundleSource(ABC):
     def __init__(self, policies: ManagedPolicies) -> None:
         self._policies = policies
 
     @abstractmethod
     async def pull(self) -> None:
-        """Raises LinkDown or Refused."""
+        """Raises FetchError or Refused."""
 
     @abstractmethod
-    async def rest(self) -> None:
+    async def wait_until_due(self) -> None:
         """Returns when another pull is due."""
 
     async def attempt(self) -> None:
-        """Pulls, and leaves what went wrong in the policies' `link_fault`."""
+        """Pulls, and leaves what went wrong in the policies' `fetch_fault`."""
         policies, fault = self._policies, ""
         try:
             await self.pull()
         except Refused as refusal:
             fault = f"a bundle was refused, because {refusal}"
-        except LinkDown as error:
+        except FetchError as error:
             fault = str(error)
-        if fault != policies.link_fault and policies.orders:
+        if fault != policies.fetch_fault and policies.active:
             if fault:
                 logger.warning("policy %s stays in force: %s", policies.current.revision, fault)
             else:
                 logger.info("bundles arrive again")
-        policies.link_fault = fault
+        policies.fetch_fault = fault
 
 
-class FileFeed(Feed):
+class FileSource(BundleSource):
     def __init__(self, policies: ManagedPolicies, path: Path) -> None:
         super().__init__(policies)
         self._file = WatchedFile(path)
@@ -76,55 +76,55 @@ class FileFeed(Feed):
             with self._file.path.open("rb") as file:
                 data = file.read(MAX_BUNDLE_BYTES + 1)
         except OSError as error:
-            raise LinkDown(f"{self._file.path} cannot be read: {error.strerror}") from None
+            raise FetchError(f"{self._file.path} cannot be read: {error.strerror}") from None
         if len(data) > MAX_BUNDLE_BYTES:
             raise Refused(f"it is over {MAX_BUNDLE_BYTES >> 20} MiB")
         await self._policies.accept(data)
 
-    async def rest(self) -> None:
+    async def wait_until_due(self) -> None:
         while not self._file.has_changed():
             await asyncio.sleep(FILE_PAUSE)
 
 
-class UrlFeed(Feed):
-    def __init__(self, policies: ManagedPolicies, link: FleetClient) -> None:
+class UrlSource(BundleSource):
+    def __init__(self, policies: ManagedPolicies, client: FleetClient) -> None:
         super().__init__(policies)
-        self._link, self._etag = link, ""
+        self._client, self._etag = client, ""
 
     async def pull(self) -> None:
-        received = await self._link.get(self._etag, ANSWER_SECONDS)
+        received = await self._client.get(self._etag, ANSWER_SECONDS)
         if received.body is not None:
             await self._policies.accept(received.body)
         self._etag = received.etag
 
-    async def rest(self) -> None:
+    async def wait_until_due(self) -> None:
         await asyncio.sleep(URL_PAUSE)
 
 
-class ConsoleFeed(Feed):
+class ConsoleSource(BundleSource):
     """Long-polls the console. With `listed=False`, as for `doctor`, it is not shown as a proxy."""
 
-    def __init__(self, policies: ManagedPolicies, link: FleetClient, store: Store, *, listed: bool) -> None:
+    def __init__(self, policies: ManagedPolicies, client: FleetClient, store: Store, *, listed: bool) -> None:
         super().__init__(policies)
-        self._link, self._store = link, store
+        self._client, self._store = client, store
         self._host = storable(socket.gethostname())[:MAX_NAME]
         self._instance = digest(self._host, str(policies.trust.folder)) if listed else ""
         self._version = version("callgate")
-        self._is_in_step = False
+        self._is_synced = False
 
     async def pull(self) -> None:
         # A poll without a tag is answered at once, which shows that the connection works.
-        was_in_step, self._is_in_step = self._is_in_step, False
-        poll = await self._poll(was_in_step)
-        seconds = ANSWER_SECONDS + (HOLD_SECONDS if was_in_step else 0)
-        data = await self._link.post(BUNDLE_PATH, msgspec.json.encode(poll), seconds)
-        if data is not None or not was_in_step:
+        was_synced, self._is_synced = self._is_synced, False
+        poll = await self._poll(was_synced)
+        seconds = ANSWER_SECONDS + (HOLD_SECONDS if was_synced else 0)
+        data = await self._client.post(BUNDLE_PATH, msgspec.json.encode(poll), seconds)
+        if data is not None or not was_synced:
             await self._policies.accept(data or b"", poll.nonce)
-        self._is_in_step = True
+        self._is_synced = True
 
-    async def rest(self) -> None:
+    async def wait_until_due(self) -> None:
         # Jitter, so that a restarted console is not hit by the whole fleet at once.
-        await asyncio.sleep(0.05 if self._is_in_step else random.uniform(0.3, 0.9))
+        await asyncio.sleep(0.05 if self._is_synced else random.uniform(0.3, 0.9))
 
     async def _poll(self, with_tag: bool) -> Poll:
         policies, newest, backlog = self._policies, self._policies.trust.newest, 0
@@ -140,16 +140,16 @@ class ConsoleFeed(Feed):
             instance=self._instance,
             host=self._host,
             version=self._version,
-            revision=policies.orders.policy.revision if policies.orders else "",
+            revision=policies.active.policy.revision if policies.active else "",
             problem=storable("; ".join(policies.problems))[:MAX_PROBLEM],
             backlog=backlog,
         )
 
 
-def feed_for(
-    settings: Settings, policies: ManagedPolicies, link: FleetClient, store: Store, *, listed: bool = True
-) -> Feed:
+def source_for(
+    settings: Settings, policies: ManagedPolicies, client: FleetClient, store: Store, *, listed: bool = True
+) -> BundleSource:
     if settings.fleet.console:
-        return ConsoleFeed(policies, link, store, listed=listed)
+        return ConsoleSource(policies, client, store, listed=listed)
     origin = settings.fleet.origin
-    return UrlFeed(policies, link) if "://" in origin else FileFeed(policies, Path(origin))
+    return UrlSource(policies, client) if "://" in origin else FileSource(policies, Path(origin))

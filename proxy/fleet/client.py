@@ -15,7 +15,7 @@ from proxy.transport.upstream import Upstreams
 CONNECT_SECONDS = 3
 
 
-class LinkDown(Exception):
+class FetchError(Exception):
     """No usable answer came. The message names the cause, and never the key."""
 
     def __init__(self, message: str, status: int = 0) -> None:
@@ -66,19 +66,21 @@ class FleetClient:
                 async for chunk in response.content.iter_any():
                     content += chunk
                     if len(content) > MAX_BUNDLE_BYTES:
-                        raise LinkDown(f"{self.name} sent over {MAX_BUNDLE_BYTES >> 20} MiB")
+                        raise FetchError(f"{self.name} sent over {MAX_BUNDLE_BYTES >> 20} MiB")
         except (aiohttp.ClientError, TimeoutError) as error:
             # aiohttp's own messages can quote the URL.
             cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", None)
-            raise LinkDown(f"{self.name} cannot be reached: {cause or type(error).__name__}") from None
+            raise FetchError(f"{self.name} cannot be reached: {cause or type(error).__name__}") from None
         if response.status in (204, 304):
             return Received(None, headers.get("If-None-Match", ""))
         if response.status != 200:
-            raise LinkDown(f"{self.name} answered {response.status}{_complaint(content)}", response.status)
+            raise FetchError(
+                f"{self.name} answered {response.status}{_error_suffix(content)}", response.status
+            )
         return Received(bytes(content), response.headers.get("ETag", ""))
 
 
-def _complaint(content: bytearray) -> str:
+def _error_suffix(content: bytearray) -> str:
     try:
         match json.loads(content):
             case {"error": str(error)}:

@@ -15,8 +15,8 @@ from proxy.active_policy.watched_file import WatchedFile
 from proxy.common.addresses import is_loopback
 from proxy.common.background import running
 from proxy.common.errors import StartupError
-from proxy.fleet.approvals import Desks
-from proxy.fleet.bundle_sources import Feed, feed_for
+from proxy.fleet.approvals import ApprovalRouter
+from proxy.fleet.bundle_sources import BundleSource, source_for
 from proxy.fleet.client import FleetClient
 from proxy.fleet.managed_policies import ManagedPolicies
 from proxy.fleet.messages import Bundle
@@ -65,18 +65,18 @@ def _usable_bundle(policies: ManagedPolicies) -> Bundle:
     newest = policies.trust.newest
     if newest and newest.key_fault:
         raise StartupError(f"the key in {AGENT_KEY} is {newest.key_fault}; ask for a new one")
-    if not policies.orders:
+    if not policies.active:
         raise StartupError(f"there is no policy from the organisation yet: {'; '.join(policies.problems)}")
-    return policies.orders.bundle
+    return policies.active.bundle
 
 
-async def _follow(feed: Feed, first: asyncio.Event) -> None:
+async def _follow(source: BundleSource, first: asyncio.Event) -> None:
     while True:
         try:
-            await feed.attempt()
+            await source.attempt()
         finally:
             first.set()
-        await feed.rest()
+        await source.wait_until_due()
 
 
 @asynccontextmanager
@@ -85,10 +85,12 @@ async def enrolment(settings: Settings, store: Store) -> AsyncIterator[ManagedPo
     policies = ManagedPolicies(settings, store)
     await policies.load()
     async with AsyncExitStack() as stack:
-        link = await stack.enter_async_context(aclosing(FleetClient(settings)))
+        client = await stack.enter_async_context(aclosing(FleetClient(settings)))
         pulled = asyncio.Event()
-        await stack.enter_async_context(running(_follow(feed_for(settings, policies, link, store), pulled)))
-        if policies.orders:
+        await stack.enter_async_context(
+            running(_follow(source_for(settings, policies, client, store), pulled))
+        )
+        if policies.active:
             asyncio.get_running_loop().call_later(FRESH_SECONDS, pulled.set)
         await pulled.wait()
         bundle = _usable_bundle(policies)
@@ -97,11 +99,13 @@ async def enrolment(settings: Settings, store: Store) -> AsyncIterator[ManagedPo
                 raise StartupError(
                     f'this store reports as "{bundle.agent}" to another console; use another --store'
                 )
-            reporter = Reporter(store, link, bundle.agent, settings.log)
-            policies.desks = Desks(store, link, policies, reporter)
+            reporter = Reporter(store, client, bundle.agent, settings.log)
+            policies.approval_router = ApprovalRouter(store, client, policies, reporter)
             stack.push_async_callback(reporter.finish)
             await stack.enter_async_context(running(reporter.run()))
-            logger.info("enrolled at %s as %s (signed by %s)", link.name, bundle.agent, policies.trust.signer)
+            logger.info(
+                "enrolled at %s as %s (signed by %s)", client.name, bundle.agent, policies.trust.signer
+            )
         if settings.mode is Mode.OBSERVE:
             logger.warning("the mode observe is ignored: the organisation sets the mode here")
         yield policies
@@ -113,7 +117,7 @@ async def read_only_enrolment(settings: Settings, store: Store) -> AsyncIterator
     policies = ManagedPolicies(settings, store)
     files = [WatchedFile(path) for path in policies.trust.files]
     await policies.load(viewing=True)
-    if not policies.orders:
+    if not policies.active:
         raise StartupError("there is no policy from the organisation yet; start the proxy first")
 
     async def follow() -> None:

@@ -57,11 +57,11 @@ def _as_record_of(key: Key, its_teams: Collection[str], item: Any) -> Record | N
         record.fingerprint = ""
     record.groups = tuple(group[:MAX_NAME] for group in record.groups[:MAX_GROUPS])
     record.caller = record.caller[:MAX_NAME]
-    record.fingerprint = record.fingerprint and _own(key, record.fingerprint)
+    record.fingerprint = record.fingerprint and _scoped_fingerprint(key, record.fingerprint)
     return record
 
 
-def _own(key: Key, call: str) -> str:
+def _scoped_fingerprint(key: Key, call: str) -> str:
     """Scopes a fingerprint to the key's agent, so that no other agent can join or spend its approval."""
     return digest(key.agent, key.team, call)
 
@@ -71,7 +71,7 @@ def awaits_answer(record: Record) -> bool:
     return is_ask and record.time > time.time() - REQUEST_SECONDS
 
 
-class Intake:
+class ReportReceiver:
     def __init__(self, store: Store, on_ask: Callable[[Record], None]) -> None:
         self._store, self._on_ask = store, on_ask
 
@@ -98,7 +98,7 @@ class Intake:
                 self._on_ask(record)
 
     async def answer(self, key: Key, question: Question) -> ApprovalResult | None:
-        call = _own(key, question.call)
+        call = _scoped_fingerprint(key, question.call)
         approval = await self._store.approvals.spend(call)
         return approval or await fleet.refusal(self._store.db, question.decision, call)
 

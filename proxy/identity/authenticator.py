@@ -51,11 +51,11 @@ class Authenticator:
         self.is_guarded = False
         self.changes = 0  # Incremented when keys or suspensions change, so open exchanges are rechecked.
         self.refuse_if_suspended = key_cache.refuse_if_suspended
-        key_cache.listeners.append(self._forget)
+        key_cache.listeners.append(self._invalidate)
         if issuers:
-            issuers.listeners.append(self._forget)
+            issuers.listeners.append(self._invalidate)
 
-    def _forget(self) -> None:
+    def _invalidate(self) -> None:
         set_up = bool(self._settings.required or self._issuers or self._key_cache.has_keys)
         self.is_guarded = set_up and not self._is_private
         self._principals = {}  # Not `clear()`: a look-up in flight must write to the old dict.
@@ -63,13 +63,13 @@ class Authenticator:
 
     async def authenticate(self, request: web.BaseRequest) -> Principal:
         headers = request.headers
-        shown = credential_in(headers)
+        credentials = credential_in(headers)
         if KEY_HEADER in headers:
-            shown = f"{headers[KEY_HEADER]} {shown}"
-        if self.is_guarded or PREFIX in shown or KEY_HEADER in headers or self._issuers:
-            principal = await self._principal(shown) or self._without_key(request, shown)
+            credentials = f"{headers[KEY_HEADER]} {credentials}"
+        if self.is_guarded or PREFIX in credentials or KEY_HEADER in headers or self._issuers:
+            principal = await self._principal(credentials) or self._without_key(request, credentials)
         else:
-            principal = _unguarded(shown)
+            principal = _unguarded(credentials)
         if "?" in (url := request.raw_path) or PREFIX in url:
             principal = _with_key_in_url(request, principal)
         if SUBJECT_HEADER in headers or GROUPS_HEADER in headers:
@@ -94,54 +94,49 @@ class Authenticator:
     async def recheck(self, principal: Principal) -> None:
         """Raises ProxyError if the key is revoked or the caller suspended. Token expiry is not checked."""
         self.refuse_if_suspended(principal.caller)
-        if (
-            principal.secrets
-            and (key := principal.secrets[0]).startswith(PREFIX)
-            and key not in self._principals
-        ):
+        key = principal.secrets[0] if principal.secrets else ""
+        if key.startswith(PREFIX) and key not in self._principals:
             await self._key_cache.principal(key)
 
-    async def _principal(self, shown: str) -> Principal | None:
+    async def _principal(self, credentials: str) -> Principal | None:
         """None if no agent key and no token of a known issuer is shown."""
         # The first key may be presented before `KeyCache` has seen that any exist.
-        if (self.is_guarded or PREFIX in shown) and self._key_cache.is_stale:
+        if (self.is_guarded or PREFIX in credentials) and self._key_cache.is_stale:
             await self._key_cache.catch_up()
         principals = self._principals
-        principal = principals.get(shown)
+        principal = principals.get(credentials)
         if principal is None or principal.expires <= time.time():
-            if (principal := await self._verified(shown)) is None:
+            if (principal := await self._verified(credentials)) is None:
                 return None
             if len(principals) >= MAX_PRINCIPALS:
                 principals.clear()
-            principals[shown] = principal
+            principals[credentials] = principal
         return principal
 
-    async def _verified(self, shown: str) -> Principal | None:
-        keys, issuers = AGENT_KEY.findall(shown), self._issuers
-        tokens = list(filter(issuers.knows, _TOKEN.findall(shown)[:4])) if issuers else []
+    async def _verified(self, credentials: str) -> Principal | None:
+        keys, issuers = AGENT_KEY.findall(credentials), self._issuers
+        tokens = list(filter(issuers.knows, _TOKEN.findall(credentials)[:4])) if issuers else []
         if keys:
             principal = await self._key_cache.principal(keys[0])
         elif issuers and tokens:
             principal = await issuers.principal(tokens[0])
         else:
             return None
-        if unlisted(
-            team := principal.caller.team, self._teams
-        ):  # The other teams' names are not for strangers.
-            raise ProxyError(
-                403, "unknown_team", f'the team "{team}" is not under `teams` in the proxy\'s config'
-            )
+        team = principal.caller.team
+        if unlisted(team, self._teams):  # Its message is not used, because it names other teams.
+            message = f'the team "{team}" is not under `teams` in the proxy\'s config'
+            raise ProxyError(403, "unknown_team", message)
         return replace(principal, secrets=(*keys, *tokens))
 
-    def _without_key(self, request: web.BaseRequest, shown: str) -> Principal:
+    def _without_key(self, request: web.BaseRequest, credentials: str) -> Principal:
         headers = request.headers
         if not (self.is_guarded or KEY_HEADER in headers):
-            return _unguarded(shown)
+            return _unguarded(credentials)
         if not self._settings.admit_unknown or KEY_HEADER in headers:
             raise unauthorized("this proxy needs an agent key, or a token of an issuer that it knows")
         if any(map(AGENT_KEY.search, headers.values())):
             raise unauthorized(f"send the agent key as the API key, or in {KEY_HEADER}")
-        caller = Caller(shown)
+        caller = Caller(credentials)
         self._usage.note_unknown(caller.fingerprint, request.remote or "", headers.get("User-Agent", ""))
         return Principal(caller, is_anonymous=True)
 

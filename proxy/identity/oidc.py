@@ -53,12 +53,12 @@ class Issuers:
         refusals = []
         for issuer, keys in self._claimed_by(token):
             try:
-                return self._badge_of(issuer, await _verified_claims(token, issuer, keys))
+                return self._principal_of(issuer, await _verified_claims(token, issuer, keys))
             except ProxyError as refusal:
                 refusals.append(refusal)
         raise max(refusals, key=lambda refusal: refusal.status)
 
-    def _badge_of(self, issuer: IssuerSettings, claims: Json) -> Principal:
+    def _principal_of(self, issuer: IssuerSettings, claims: Json) -> Principal:
         for name, globs in issuer.require.items():
             if not any(fnmatchcase(value, glob) for value in _texts(_claim(claims, name)) for glob in globs):
                 raise unauthorized(f'the token\'s claim "{name}" is not one that is required')
@@ -132,7 +132,7 @@ def _claim(claims: Json, name: str | None) -> Any:
 
 
 def _one_name(claims: Json, name: str | None) -> str:
-    """"" if the claim is absent. A malformed claim is refused, or it would escape its team's rules."""
+    """ "" if the claim is absent. A malformed claim is refused, or it would escape its team's rules."""
     if (value := _claim(claims, name)) in (None, []):
         return ""
     if len(texts := _texts(value)) != 1:

@@ -21,7 +21,7 @@ class Principal(Struct, frozen=True):
     is_anonymous: bool = False  # Admitted without a key, and so never served with one that the proxy holds.
 
     def __repr__(self) -> str:
-        return f"Badge({self.caller!r})"
+        return f"Principal({self.caller!r})"
 
 
 def identified(agent: str, team: str, subject: Subject = Subject()) -> Caller:  # noqa: B008 - it is frozen

@@ -21,23 +21,8 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 SHARE_SECONDS = 0.1
-BOUNDS = (
-    0.0001,
-    0.00025,
-    0.0005,
-    0.001,
-    0.0025,
-    0.005,
-    0.01,
-    0.025,
-    0.1,
-    0.25,
-    1,
-    2.5,
-    10,
-    30,
-    120,
-)  # Seconds.
+# The upper bounds of the histograms' buckets, in seconds.
+BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)
 
 COUNTERS = {
     "requests": ("Responses to agents.", "api", "status"),

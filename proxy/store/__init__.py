@@ -19,7 +19,7 @@ from proxy.store.approvals import CannotAnswer, fingerprint
 from proxy.store.database import Database, Schema, StoreLost, StoreUnavailable, Transaction
 from proxy.store.journal import Journal
 from proxy.store.log import Log
-from proxy.store.maintenance import Upkeep
+from proxy.store.maintenance import Maintenance
 from proxy.store.records import Record, new_id
 from proxy.store.search import Filter, Search
 from proxy.store.sqlite import Sqlite
@@ -51,7 +51,7 @@ class Store:
         self.stats = rollups.Stats(db)
         self.approvals = approvals.Approvals(db, self.log, self.search)
         self.counters = counters.Counters(db)
-        self.upkeep = Upkeep(db, self.ledger, self.log, settings)
+        self.maintenance = Maintenance(db, self.ledger, self.log, settings)
 
     @classmethod
     async def open(cls, url: str | None = None, settings: LogSettings = DEFAULTS) -> "Store":
@@ -59,7 +59,7 @@ class Store:
         db = await _connect(url, create=True)
         store = cls(db, settings, Journal(db.journal_folder))
         try:
-            await store.upkeep.start()
+            await store.maintenance.start()
         except BaseException:
             await store.close()
             raise
@@ -83,7 +83,7 @@ class Store:
     async def close(self) -> None:
         """Stores what is queued. Call it when nothing else uses the store any more."""
         await self.log.flush()
-        await self.upkeep.stop(store_is_up=not self.log.failure)
+        await self.maintenance.stop(store_is_up=not self.log.failure)
         await self.log.close()
         await self.db.close()
 

@@ -74,7 +74,8 @@ class ApprovalResult(Struct, frozen=True):
 
 class RefusedBefore(CannotAnswer):
     def __init__(self, refusal: ApprovalResult) -> None:
-        super().__init__(f"{refusal.login} has refused this call{refusal.words and ': '}{refusal.words}")
+        reason = f": {refusal.words}" if refusal.words else ""
+        super().__init__(f"{refusal.login} has refused this call{reason}")
         self.login = refusal.login
 
 

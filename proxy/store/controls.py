@@ -47,7 +47,7 @@ class Entry(Struct, frozen=True):
     change: int = 0
 
 
-class Overtaken(Exception):
+class ConcurrentChange(Exception):
     """The entry has changed since it was read."""
 
 
@@ -71,12 +71,12 @@ async def get(db: Database, agent: str) -> Entry:
 
 
 async def put(transaction: Transaction, agent: str, entry: Entry) -> None:
-    """Raises Overtaken unless the stored entry still has `entry.change`."""
+    """Raises ConcurrentChange unless the stored entry still has `entry.change`."""
     await transaction.lock("controls")  # Changes must become visible in the order of their numbers.
     if await transaction.fetch(
         "SELECT 1 FROM agent_controls WHERE agent = $1 AND change <> $2", agent, entry.change
     ):
-        raise Overtaken
+        raise ConcurrentChange
     [(latest,)] = await transaction.fetch("SELECT coalesce(max(change), 0) FROM agent_controls")
     change = max(latest + 1, time.time_ns() // 1000)  # Still grows after a backup is restored.
     mode, tools = str(entry.controls.mode or ""), json.dumps(entry.controls.blocked_tools)

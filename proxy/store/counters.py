@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from hashlib import sha256
 from math import ceil
-from typing import Protocol
 
 from msgspec import Struct
 
+from policy.types import Charge
 from proxy.store.clock import DAY
 from proxy.store.database import Database, Schema, Transaction
 
@@ -31,17 +31,6 @@ SCHEMA = Schema(
 _ADD = "ON CONFLICT (key, expires) DO UPDATE SET amount = counters.amount + excluded.amount"
 _SUMS = """SELECT key, sum(amount) FROM counters WHERE expires > $1 AND expires < $2 AND key = ANY($3)
     GROUP BY key"""
-
-
-class Charge(Protocol):
-    @property
-    def key(self) -> str: ...
-    @property
-    def amount(self) -> float: ...
-    @property
-    def cap(self) -> float: ...
-    @property
-    def window(self) -> float: ...  # Seconds.
 
 
 class Receipt(Struct, frozen=True):

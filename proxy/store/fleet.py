@@ -13,7 +13,7 @@ from proxy.store.database import Database, MissingTable, Schema, Transaction, pa
 LISTED_SECONDS = 7 * 24 * 3600  # After a proxy was last heard.
 MAX_INSTANCES = 2000  # Listed per agent.
 
-HUB_SCHEMA = Schema(
+CONSOLE_SCHEMA = Schema(
     "fleet",
     (
         [
@@ -28,7 +28,7 @@ HUB_SCHEMA = Schema(
     ),
     expiring=("fleet_proxies",),
 )
-MEMBER_SCHEMA = Schema(
+PROXY_SCHEMA = Schema(
     "reports",
     (
         [
@@ -40,7 +40,7 @@ MEMBER_SCHEMA = Schema(
 )
 
 
-class Enrolled(Struct, frozen=True):
+class ProxyStatus(Struct, frozen=True):
     """A proxy's last status. The console sets `agent`, `team` and `seen`; the rest is self-reported."""
 
     agent: str
@@ -54,9 +54,9 @@ class Enrolled(Struct, frozen=True):
     seen: float
 
 
-_COLUMNS = ", ".join(Enrolled.__struct_fields__)
+_COLUMNS = ", ".join(ProxyStatus.__struct_fields__)
 _UPSERT = "ON CONFLICT (agent, instance) DO UPDATE SET " + ", ".join(
-    f"{column} = excluded.{column}" for column in (*Enrolled.__struct_fields__, "expires")
+    f"{column} = excluded.{column}" for column in (*ProxyStatus.__struct_fields__, "expires")
 )
 _TRIM = f"""DELETE FROM fleet_proxies WHERE agent = $1 AND instance NOT IN (
     SELECT instance FROM fleet_proxies WHERE agent = $1 ORDER BY seen DESC LIMIT {MAX_INSTANCES})"""
@@ -72,7 +72,7 @@ async def signing_seed(db: Database) -> bytes:
     return bytes(rows[0][0])
 
 
-async def note_proxies(db: Database, proxies: Sequence[Enrolled]) -> None:
+async def note_proxies(db: Database, proxies: Sequence[ProxyStatus]) -> None:
     rows = sorted(parameters((*astuple(proxy), proxy.seen + LISTED_SECONDS)) for proxy in proxies)
 
     async def work(transaction: Transaction) -> None:
@@ -83,10 +83,10 @@ async def note_proxies(db: Database, proxies: Sequence[Enrolled]) -> None:
     await db.write(work, idempotent=True)
 
 
-async def list_proxies(db: Database, teams: Sequence[str] | None = None) -> list[Enrolled]:
+async def list_proxies(db: Database, teams: Sequence[str] | None = None) -> list[ProxyStatus]:
     of_teams, values = ("", []) if teams is None else ("AND team = ANY($2)", [list(teams)])
     select = f"SELECT {_COLUMNS} FROM fleet_proxies WHERE expires > $1 {of_teams} ORDER BY agent, seen DESC"
-    return [Enrolled(*row) for row in await db.scan(select, time.time(), *values)]
+    return [ProxyStatus(*row) for row in await db.scan(select, time.time(), *values)]
 
 
 async def owners(db: Database, ids: list[str]) -> dict[str, str]:
@@ -120,7 +120,7 @@ class Cursor:
 
     async def claim(self, console: str, signer: str) -> bool:
         """Binds the agent to a console. False if it is bound to another address and signing key."""
-        await self._db.migrate(MEMBER_SCHEMA)
+        await self._db.migrate(PROXY_SCHEMA)
         claimed = await self._db.execute(
             """INSERT INTO report_cursors VALUES ($1, $2, $3, (SELECT seq FROM log_head))
             ON CONFLICT (agent) DO UPDATE SET console = excluded.console, signer = excluded.signer

@@ -169,16 +169,18 @@ class Keys:
             raise KeysError(problem)
         if listed or not team:
             return
-        if problem := unlisted(team, noted := await self._listed_teams()):
+        noted = await self._listed_teams()
+        if problem := unlisted(team, noted):
             raise KeysError(f"{problem}. If it was added after the proxy's start, give --config")
-        in_use = [
-            name for (name,) in await self._db.scan("SELECT DISTINCT team FROM keys WHERE revoked IS NULL")
-        ]
-        for name in () if noted or team in in_use else in_use:
-            if name.casefold() == team.casefold():
-                raise KeysError(
-                    f'the team "{name}" exists, and letter case counts: "{team}" would be another'
-                )
+        if noted:
+            return
+        rows = await self._db.scan("SELECT DISTINCT team FROM keys WHERE revoked IS NULL")
+        in_use = [name for (name,) in rows]
+        twins = [name for name in in_use if name.casefold() == team.casefold()]
+        if twins and team not in twins:
+            raise KeysError(
+                f'the team "{twins[0]}" exists, and letter case counts: "{team}" would be another'
+            )
 
     async def _listed_teams(self) -> set[str]:
         return {name for (name,) in await self._db.fetch("SELECT name FROM teams")}

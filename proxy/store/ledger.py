@@ -3,9 +3,9 @@
 import time
 from collections.abc import Mapping, Sequence
 
+from proxy.store.clock import DAY
 from proxy.store.database import Database, Schema
 
-DAY = 86_400
 LIFETIME = 30 * DAY  # After the last use.
 KEYS_PER_QUERY = 8192  # SQLite takes at most 32,766 parameters.
 

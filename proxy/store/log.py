@@ -162,11 +162,8 @@ class Log:
             has_shrunk = oldest is not None and not (self._queue and self._queue[0] is oldest)
             if has_shrunk:
                 self._queued_bytes = sum([ENTRY_BYTES + len(entry.body) for entry in self._queue])
-            if (
-                self._journal
-                and not self._writer.cancelling()
-                and (has_shrunk or not self._journal.is_whole())
-            ):
+            is_closing = self._writer.cancelling()
+            if self._journal and not is_closing and (has_shrunk or not self._journal.is_whole()):
                 self._journal.reset(self._queue)
         if lost := self.dropped - self._dropped_noted:
             self._dropped_noted = self.dropped

@@ -27,23 +27,23 @@ def own_key_file(db: Database) -> Path | None:
     return db.path.with_name(f"{db.path.name}.key") if isinstance(db, Sqlite) else None
 
 
-async def _attempt(chore: Callable[[], Awaitable[None]]) -> None:
+async def _attempt(job: Callable[[], Awaitable[None]]) -> None:
     try:
-        await chore()
+        await job()
     except StoreLost:
         pass  # `Sqlite` has logged the error already.
     except StoreUnavailable as error:
         logger.warning("the store's upkeep is put off: %s", error)
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], delay: float, interval: float) -> None:
+async def _repeat(job: Callable[[], Awaitable[None]], delay: float, interval: float) -> None:
     await asyncio.sleep(delay)
     while True:
-        await _attempt(chore)
+        await _attempt(job)
         await asyncio.sleep(interval)
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, db: Database, ledger: LedgerTable, log: Log, settings: LogSettings) -> None:
         self._db, self._ledger, self._log, self._settings = db, ledger, log, settings
         self._key_file = Path(settings.signing_key) if settings.signing_key else own_key_file(db)

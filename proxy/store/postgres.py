@@ -28,14 +28,14 @@ from proxy.store.database import (
 
 MAX_CONNECTIONS = 8  # Per process.
 MAX_SCANS = 2  # So that browsing never takes the connections that requests need.
-SCAN_PATIENCE = 30.0
-SLOW_PATIENCE = 3600.0
+SCAN_TIMEOUT = 30.0
+SLOW_TIMEOUT = 3600.0
 ENCODINGS = ("UTF8", "SQL_ASCII")  # The second stores any bytes as they come.
 RETRY_PAUSE = 0.1
 # A replica that freezes while it holds a lock must not stop the others.
 BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
-_PASSING = (
+_TRANSIENT_ERRORS = (
     OSError,
     asyncpg.InterfaceError,
     asyncpg.InternalClientError,
@@ -45,7 +45,7 @@ _PASSING = (
     asyncpg.TransactionRollbackError,
     asyncpg.ReadOnlySQLTransactionError,  # After a fail-over, until we reach the new primary.
 )
-_REFUSING = (
+_VALUE_ERRORS = (
     asyncpg.DataError,
     asyncpg.IntegrityConstraintViolationError,
     asyncpg.ProgramLimitExceededError,
@@ -58,8 +58,8 @@ class _Transaction(Transaction):
 
     ROWS_PER_INSERT = (64, 1)  # Each size costs a round trip, however often it is used.
 
-    def __init__(self, connection: Any, timeout: asyncio.Timeout, patience: float) -> None:
-        self.connection, self._timeout, self._patience = connection, timeout, patience
+    def __init__(self, connection: Any, timeout: asyncio.Timeout, seconds: float) -> None:
+        self.connection, self._timeout, self._seconds = connection, timeout, seconds
 
     async def execute(self, script: str) -> None:
         await self.connection.execute(script)
@@ -75,7 +75,7 @@ class _Transaction(Transaction):
         self._renew()
 
     def _renew(self) -> None:
-        self._timeout.reschedule(asyncio.get_running_loop().time() + self._patience)
+        self._timeout.reschedule(asyncio.get_running_loop().time() + self._seconds)
 
     async def lock(self, name: str) -> None:
         number = int.from_bytes(sha256(f"callgate {name}".encode()).digest()[:8], signed=True)
@@ -117,7 +117,7 @@ class Postgres(Database):
         )
 
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
-        return await self._persist(lambda session: session.fetch(sql, *values), TIMEOUT_SECONDS)
+        return await self._with_retries(lambda session: session.fetch(sql, *values), TIMEOUT_SECONDS)
 
     async def scan(self, sql: str, *values: Any) -> list[Row]:
         async def planned_afresh(session: _Transaction) -> list[Row]:
@@ -128,7 +128,7 @@ class Postgres(Database):
             return rows
 
         async with self._scans:
-            return await self._persist(planned_afresh, SCAN_PATIENCE)
+            return await self._with_retries(planned_afresh, SCAN_TIMEOUT)
 
     async def write(self, work: Work[T], *, idempotent: bool = False, slow: bool = False) -> T:
         async def transact(transaction: _Transaction) -> T:
@@ -136,13 +136,13 @@ class Postgres(Database):
             result = await work(transaction)
             try:
                 await transaction.connection.execute("COMMIT")
-            except _PASSING as error:
+            except _TRANSIENT_ERRORS as error:
                 if idempotent:
                     raise
                 raise self._unavailable(error) from None
             return result
 
-        return await self._persist(transact, SLOW_PATIENCE if slow else TIMEOUT_SECONDS)
+        return await self._with_retries(transact, SLOW_TIMEOUT if slow else TIMEOUT_SECONDS)
 
     async def check(self) -> None:
         [(encoding,)] = await self.fetch("SHOW server_encoding")
@@ -159,13 +159,13 @@ class Postgres(Database):
         with suppress(TimeoutError):  # A cancelled close terminates the connections.
             await asyncio.wait_for(self._pool.close(), TIMEOUT_SECONDS)
 
-    async def _persist(self, job: Callable[[_Transaction], Awaitable[T]], patience: float) -> T:
+    async def _with_retries(self, job: Callable[[_Transaction], Awaitable[T]], seconds: float) -> T:
         started = time.monotonic()
         while True:
             try:
-                async with asyncio.timeout(started + patience - time.monotonic()) as timeout:
-                    return await self._attempt(job, timeout, patience)
-            except _PASSING as error:
+                async with asyncio.timeout(started + seconds - time.monotonic()) as timeout:
+                    return await self._attempt(job, timeout, seconds)
+            except _TRANSIENT_ERRORS as error:
                 if time.monotonic() + 2 * RETRY_PAUSE > started + TIMEOUT_SECONDS:
                     raise self._unavailable(error) from None
             except asyncpg.PostgresError as error:
@@ -173,7 +173,7 @@ class Postgres(Database):
             await asyncio.sleep(RETRY_PAUSE)
 
     async def _attempt(
-        self, job: Callable[[_Transaction], Awaitable[T]], timeout: asyncio.Timeout, patience: float
+        self, job: Callable[[_Transaction], Awaitable[T]], timeout: asyncio.Timeout, seconds: float
     ) -> T:
         pool = await self._pool
         try:
@@ -183,7 +183,7 @@ class Postgres(Database):
                 raise self._unavailable(error) from None
             raise StoreUnavailable("the store's URL has an invalid port or option") from None
         try:
-            return await job(_Transaction(connection, timeout, patience))
+            return await job(_Transaction(connection, timeout, seconds))
         except BaseException:
             # Rolls back without waiting for a server that may never answer.
             with suppress(asyncpg.InterfaceError):
@@ -196,7 +196,7 @@ class Postgres(Database):
         kind = StoreUnavailable
         if isinstance(error, asyncpg.UndefinedTableError):
             kind = MissingTable
-        elif isinstance(error, _REFUSING):
+        elif isinstance(error, _VALUE_ERRORS):
             kind = RowRefused
         cause = str(error).partition("\n")[0] or "it does not answer"
         return kind(f"the store {self.name} cannot be used: {cause}")

@@ -3,11 +3,11 @@
 import os
 import re
 import time
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from policy.types import Json
+from policy.types import Call, Context, Json, Subject
 
 Kind = Literal["call", "hosted", "unjudged", "processor", "spend", "refusal", "admin"]
 
@@ -70,3 +70,11 @@ class Record(Struct, kw_only=True):
     def exact(self) -> bool:
         """Whether `arguments` is just what was judged."""
         return self.arguments is not None and not (self.masked or self.cut)
+
+    def as_call(self) -> Call:
+        return Call(self.tool, self.arguments or {}, self.kind == "hosted")
+
+    def as_context(self, **more: Any) -> Context:
+        """The logged caller and workspace, with `more` of `Context`'s fields."""
+        subject = Subject(self.subject, self.groups)
+        return Context(self.workspace or None, self.agent, self.team, subject, **more)

@@ -60,7 +60,7 @@ class Counts(Struct, frozen=True):
         return self.allow + self.ask + self.deny
 
 
-class Sighting(Struct, frozen=True):
+class LastDecision(Struct, frozen=True):
     agent: str
     team: str
     time: float
@@ -130,11 +130,13 @@ class Stats:
         )
         return {name: Counts(*sums) for name, *sums in rows}
 
-    async def agents(self, teams: Sequence[str] | None = None) -> list[Sighting]:
+    async def agents(self, teams: Sequence[str] | None = None) -> list[LastDecision]:
         """Each agent's last decision, the latest first. Callers without a name appear as agent ""."""
         select = "SELECT agent, team, time, mode FROM log_agents WHERE true"
         rows = await self._of_teams(select, (), teams, "ORDER BY time DESC")
-        return [Sighting(agent, team, microseconds / 1e6, mode) for agent, team, microseconds, mode in rows]
+        return [
+            LastDecision(agent, team, microseconds / 1e6, mode) for agent, team, microseconds, mode in rows
+        ]
 
     async def _of_teams(
         self, select: str, values: tuple[Any, ...], teams: Sequence[str] | None, rest: str

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +69,9 @@ def _run(connection: sqlite3.Connection, sql: str, values: Sequence[Any]) -> lis
     if values and isinstance(items := values[-1], list):
         # Padded, so that a few prepared statements serve every length.
         step = 1 << max(0, len(items).bit_length() - 3)
-        length = max(1, -(-len(items) // step) * step)
-        values = [*values[:-1], *items, *(items[-1:] or [None]) * (length - len(items))]
+        length = max(1, ceil(len(items) / step) * step)
+        padding = (items[-1:] or [None]) * (length - len(items))
+        values = [*values[:-1], *items, *padding]
     return connection.execute(_translate(sql, length), values).fetchall()
 
 
@@ -196,12 +198,11 @@ class Sqlite(Database):
         return connection
 
     async def _submit(self, threads: ThreadPoolExecutor, job: Callable[[sqlite3.Connection], T]) -> T:
-        deadline = (
-            time.monotonic() + TIMEOUT_SECONDS
-        )  # Counted from now, or queued jobs would each wait in turn.
-        return await asyncio.get_running_loop().run_in_executor(threads, self._persist, job, deadline)
+        # The deadline counts time in the queue too, or each queued job would wait a full timeout in turn.
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        return await asyncio.get_running_loop().run_in_executor(threads, self._with_retries, job, deadline)
 
-    def _persist(self, job: Callable[[sqlite3.Connection], T], deadline: float) -> T:
+    def _with_retries(self, job: Callable[[sqlite3.Connection], T], deadline: float) -> T:
         while True:
             try:
                 self._check_files()

@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from proxy.store import Schema, Store, StoreUnavailable, Transaction
+from proxy.store.clock import DAY
 from proxy.store.database import storable
 
-DAY = 86_400
 UNKNOWN_LIFETIME = 30 * DAY  # After the last request.
 MAX_UNKNOWN = 10_000  # Callers listed, and noted by one process between two writes.
 MAX_TEXT = 200  # Characters of a User-Agent.
@@ -97,7 +97,8 @@ class Usage:
 
     async def flush(self) -> None:
         """If the store is down, the counts wait for the next time."""
-        spent, self._spent, unknown, self._unknown = self._spent, {}, self._unknown, {}
+        spent, unknown = self._spent, self._unknown
+        self._spent, self._unknown = {}, {}
         spent_rows = [
             (day, storable(team), storable(agent), *astuple(spend)[2:])
             for (day, team, agent), spend in sorted(spent.items())  # Sorted, to avoid deadlock.

@@ -57,7 +57,7 @@ class _Walk:
             report.erased += 1
             self.unexplained.add(seq)
         elif labels[_KIND] == "admin" and labels[_TOOL] in (PRUNE, ERASE):
-            self.read_permission(labels[_TOOL], body)
+            self.read_removal_record(labels[_TOOL], body)
         report.entries += 1
         report.last, report.hash = seq, hash_
 
@@ -72,7 +72,7 @@ class _Walk:
         if not whole:
             self.fault(f"entry {seq} ({labels[0]}) was edited or moved")
 
-    def read_permission(self, action: str, body: str) -> None:
+    def read_removal_record(self, action: str, body: str) -> None:
         try:
             detail = json.loads(body)["detail"]
             if action == ERASE:

@@ -11,18 +11,18 @@ from msgspec import Struct
 
 from policy.types import Mode
 from proxy.active_policy import agent_controls
-from proxy.active_policy.agent_controls import NotTheTeams
+from proxy.active_policy.agent_controls import SetByOrganisation
 from proxy.console.context import ConsoleRequest, Outcome, Refusal, Routes
 from proxy.console.pages.decisions import JUDGED
 from proxy.store import Filter
 from proxy.store.controls import Controls, Entry
-from proxy.store.fleet import Enrolled
+from proxy.store.fleet import ProxyStatus
 from proxy.store.keys import Key, current_team
 from proxy.store.logins import Role
-from proxy.store.rollups import Sighting
+from proxy.store.rollups import LastDecision
 from proxy.store.usage import Spend
 
-Row = TypeVar("Row", bound=Sighting | Spend | Enrolled | Key)
+Row = TypeVar("Row", bound=LastDecision | Spend | ProxyStatus | Key)
 
 MAX_SHOWN = 100
 USAGE_SECONDS = 30 * 86_400
@@ -38,31 +38,31 @@ class Agent(Struct):
     tokens: int = 0
     without_usage: int = 0  # Requests whose tokens are unknown.
     keys: list[Key] = []
-    proxies: list[Enrolled] = []
+    proxies: list[ProxyStatus] = []
 
 
-async def known_agents(visit: ConsoleRequest, only: str | None = None) -> dict[str, Agent]:
+async def known_agents(ctx: ConsoleRequest, only: str | None = None) -> dict[str, Agent]:
     """All agents, or just `only`. Each is filled from the rows that the login may see."""
-    site, agents = visit.site, dict[str, Agent]()
-    sightings = await site.store.stats.agents()
-    spends = await site.usage.spent(time.time() - USAGE_SECONDS, by_agent=True)
-    keys = await (site.keys.all() if only is None else site.keys.named(only))
-    teams = _current_teams(sightings, spends, keys)
+    console, agents = ctx.console, dict[str, Agent]()
+    last_decisions = await console.store.stats.agents()
+    spends = await console.usage.spent(time.time() - USAGE_SECONDS, by_agent=True)
+    keys = await (console.keys.all() if only is None else console.keys.named(only))
+    teams = _current_teams(last_decisions, spends, keys)
 
     def noted(rows: Iterable[Row]) -> Iterator[tuple[Agent, Row]]:
         for row in rows:
             if only in (None, name := row.agent):
                 agent = agents.get(name) or agents.setdefault(name, Agent(name, teams.get(name, row.team)))
-                if visit.login.may(Role.viewer, row.team):
+                if ctx.login.may(Role.viewer, row.team):
                     yield agent, row
 
-    for agent, sighting in noted(reversed(sightings)):
-        agent.seen, agent.mode = sighting.time, sighting.mode
+    for agent, decision in noted(reversed(last_decisions)):
+        agent.seen, agent.mode = decision.time, decision.mode
     for agent, spend in noted(spends):
         agent.seen = max(agent.seen, spend.last_seen)
         agent.tokens += spend.input_tokens + spend.output_tokens
         agent.without_usage += spend.without_usage
-    for agent, proxy in noted(await site.hub.proxies()):
+    for agent, proxy in noted(await console.fleet_api.proxies()):
         agent.seen = max(agent.seen, proxy.seen)
         agent.proxies.append(proxy)
     for agent, key in noted(keys):
@@ -70,9 +70,11 @@ async def known_agents(visit: ConsoleRequest, only: str | None = None) -> dict[s
     return agents
 
 
-def _current_teams(sightings: list[Sighting], spends: list[Spend], keys: list[Key]) -> dict[str, str]:
+def _current_teams(
+    last_decisions: list[LastDecision], spends: list[Spend], keys: list[Key]
+) -> dict[str, str]:
     """Each agent's team: that of its keys or, for an agent with tokens, that of its last request."""
-    requests = [(each.time, each.agent, each.team) for each in sightings]
+    requests = [(each.time, each.agent, each.team) for each in last_decisions]
     requests += [(each.last_seen, each.agent, each.team) for each in spends]
     by_agent: defaultdict[str, list[Key]] = defaultdict(list)
     for key in keys:
@@ -81,97 +83,97 @@ def _current_teams(sightings: list[Sighting], spends: list[Spend], keys: list[Ke
     return last_seen_in | {agent: current_team(own) for agent, own in by_agent.items()} | {"": ""}
 
 
-async def _agent(visit: ConsoleRequest, role: Role) -> Agent:
-    name = visit.fields.get("name", "")
-    agent = (await known_agents(visit, name)).get(name)
-    if agent is None or not visit.login.may(Role.viewer, agent.team):
+async def _agent(ctx: ConsoleRequest, role: Role) -> Agent:
+    name = ctx.fields.get("name", "")
+    agent = (await known_agents(ctx, name)).get(name)
+    if agent is None or not ctx.login.may(Role.viewer, agent.team):
         raise Refusal(404, "there is no such agent. One appears with its first key or its first request")
-    visit.require(role, agent.team)
+    ctx.require(role, agent.team)
     return agent
 
 
 @routes("GET", "/agents")
-async def agents(visit: ConsoleRequest) -> web.Response:
-    site, word, sees_all = visit.site, visit.text("q").lower(), visit.login.may(Role.viewer)
+async def agents(ctx: ConsoleRequest) -> web.Response:
+    console, word, sees_all = ctx.console, ctx.text("q").lower(), ctx.login.may(Role.viewer)
     matches = [
         agent
-        for agent in (await known_agents(visit)).values()
-        if visit.login.may(Role.viewer, agent.team) and word in f"{agent.name} {agent.team}".lower()
+        for agent in (await known_agents(ctx)).values()
+        if ctx.login.may(Role.viewer, agent.team) and word in f"{agent.name} {agent.team}".lower()
     ]
-    return await visit.page(
+    return await ctx.page(
         "agents",
         agents=nlargest(MAX_SHOWN, matches, key=lambda agent: agent.seen),
         total=len(matches),
-        controls=site.policies.controls,
-        suspensions=await site.keys.suspensions(),
-        unknown=await site.usage.unknown_callers() if sees_all else [],
+        controls=console.policies.controls,
+        suspensions=await console.keys.suspensions(),
+        unknown=await console.usage.unknown_callers() if sees_all else [],
     )
 
 
 @routes("GET", "/agent")
-async def agent(visit: ConsoleRequest) -> web.Response:
-    site, agent = visit.site, await _agent(visit, Role.viewer)
-    suspensions = await site.keys.suspensions()
-    return await visit.page(
+async def agent(ctx: ConsoleRequest) -> web.Response:
+    console, agent = ctx.console, await _agent(ctx, Role.viewer)
+    suspensions = await console.keys.suspensions()
+    return await ctx.page(
         "agent",
         agent=agent,
-        controls=site.policies.controls.get(agent.name, Controls()),
+        controls=console.policies.controls.get(agent.name, Controls()),
         suspension=suspensions.get(("agent", agent.name)),
         team_suspension=suspensions.get(("team", agent.team)),
-        latest=await site.store.search.page(
-            Filter(kind=JUDGED, agent=agent.name, team=visit.login.teams()), limit=8
+        latest=await console.store.search.page(
+            Filter(kind=JUDGED, agent=agent.name, team=ctx.login.teams()), limit=8
         ),
-        is_admin=visit.login.may(Role.admin, agent.team),
+        is_admin=ctx.login.may(Role.admin, agent.team),
     )
 
 
-async def _change(visit: ConsoleRequest, agent: Agent, change: Callable[..., Entry], value: object) -> None:
-    by_team = not visit.login.may(Role.admin)
+async def _change(ctx: ConsoleRequest, agent: Agent, change: Callable[..., Entry], value: object) -> None:
+    by_team = not ctx.login.may(Role.admin)
     try:
-        await visit.site.policies.change_controls(
-            agent.name, lambda entry: change(entry, value, by_team=by_team), visit.login.name, agent.team
+        await ctx.console.policies.change_controls(
+            agent.name, lambda entry: change(entry, value, by_team=by_team), ctx.login.name, agent.team
         )
-    except NotTheTeams as error:
+    except SetByOrganisation as error:
         raise Refusal(403, f"{error}, so undoing that takes the admin role in every team") from None
     except ValueError as error:
         raise Refusal(400, str(error)) from None
 
 
 @routes("POST", "/agent/mode")
-async def set_mode(visit: ConsoleRequest) -> Outcome:
-    agent, mode = await _agent(visit, Role.admin), visit.text("mode")
+async def set_mode(ctx: ConsoleRequest) -> Outcome:
+    agent, mode = await _agent(ctx, Role.admin), ctx.text("mode")
     if mode not in ("", *Mode):
         raise Refusal(400, "the mode is enforce or observe")
     if mode == Mode.OBSERVE:
-        visit.require(Role.admin)  # It turns off the organisation's rules, which a team cannot lift.
-    await _change(visit, agent, agent_controls.with_mode, Mode(mode) if mode else None)
+        ctx.require(Role.admin)  # It turns off the organisation's rules, which a team cannot lift.
+    await _change(ctx, agent, agent_controls.with_mode, Mode(mode) if mode else None)
     return Outcome(go="", notice="The mode is set.")
 
 
 @routes("POST", "/agent/block")
-async def block(visit: ConsoleRequest) -> Outcome:
-    agent = await _agent(visit, Role.admin)
+async def block(ctx: ConsoleRequest) -> Outcome:
+    agent = await _agent(ctx, Role.admin)
     try:
-        globs = agent_controls.globs_to_block(visit.text("tool"))
+        globs = agent_controls.globs_to_block(ctx.text("tool"))
     except ValueError as error:
         raise Refusal(400, str(error)) from None
-    await _change(visit, agent, agent_controls.with_blocked, globs)
+    await _change(ctx, agent, agent_controls.with_blocked, globs)
     return Outcome(go="", notice=f"Blocked {', '.join(globs)}.")
 
 
 @routes("POST", "/agent/unblock")
-async def unblock(visit: ConsoleRequest) -> Outcome:
-    agent, tool = await _agent(visit, Role.admin), visit.text("tool")
-    await _change(visit, agent, agent_controls.with_unblocked, tool)
+async def unblock(ctx: ConsoleRequest) -> Outcome:
+    agent, tool = await _agent(ctx, Role.admin), ctx.text("tool")
+    await _change(ctx, agent, agent_controls.with_unblocked, tool)
     return Outcome(go="", notice=f"Unblocked {tool}.")
 
 
-async def _agent_to_suspend(visit: ConsoleRequest) -> Agent:
+async def _agent_to_suspend(ctx: ConsoleRequest) -> Agent:
     """The agent. A team's admin is refused if the organisation made the current suspension."""
-    site, agent = visit.site, await _agent(visit, Role.admin)
-    suspension = (await site.keys.suspensions()).get(("agent", agent.name))
-    if suspension and not visit.login.may(Role.admin):
-        of_teams = {login.name for login in await site.logins.all() if not login.may(Role.admin)}
+    console, agent = ctx.console, await _agent(ctx, Role.admin)
+    suspension = (await console.keys.suspensions()).get(("agent", agent.name))
+    if suspension and not ctx.login.may(Role.admin):
+        of_teams = {login.name for login in await console.logins.all() if not login.may(Role.admin)}
         if suspension.login not in of_teams:
             message = "the organisation has suspended this agent"
             raise Refusal(403, f"{message}, so changing that takes the admin role in every team")
@@ -179,16 +181,14 @@ async def _agent_to_suspend(visit: ConsoleRequest) -> Agent:
 
 
 @routes("POST", "/agent/suspend")
-async def suspend(visit: ConsoleRequest) -> Outcome:
-    agent = await _agent_to_suspend(visit)
-    await visit.site.keys.suspend(
-        "agent", agent.name, visit.login.name, visit.text("reason"), team=agent.team
-    )
+async def suspend(ctx: ConsoleRequest) -> Outcome:
+    agent = await _agent_to_suspend(ctx)
+    await ctx.console.keys.suspend("agent", agent.name, ctx.login.name, ctx.text("reason"), team=agent.team)
     return Outcome(go="", notice="Suspended.")
 
 
 @routes("POST", "/agent/resume")
-async def resume(visit: ConsoleRequest) -> Outcome:
-    agent = await _agent_to_suspend(visit)
-    await visit.site.keys.resume("agent", agent.name, visit.login.name, team=agent.team)
+async def resume(ctx: ConsoleRequest) -> Outcome:
+    agent = await _agent_to_suspend(ctx)
+    await ctx.console.keys.resume("agent", agent.name, ctx.login.name, team=agent.team)
     return Outcome(go="", notice="Resumed.")

@@ -14,21 +14,21 @@ routes = Routes()
 
 
 @routes("GET", "/approvals")
-async def approvals(visit: ConsoleRequest) -> web.Response:
-    pending = await visit.site.store.approvals.pending(visit.login.teams(), MAX_SHOWN)
+async def approvals(ctx: ConsoleRequest) -> web.Response:
+    pending = await ctx.console.store.approvals.pending(ctx.login.teams(), MAX_SHOWN)
     pending.sort(key=lambda ask: ask.seq)
-    return await visit.page("approvals", pending=pending, most_characters=MAX_CHARACTERS)
+    return await ctx.page("approvals", pending=pending, most_characters=MAX_CHARACTERS)
 
 
 @routes("POST", "/decisions/{id}/{answer:approve|refuse}")
-async def answer(visit: ConsoleRequest) -> Outcome:
-    ask, approves = await record_of(visit), visit.request.match_info["answer"] == "approve"
-    visit.require(Role.approver, ask.team)
-    if len(words := visit.text("words")) > MAX_WORDS:
+async def answer(ctx: ConsoleRequest) -> Outcome:
+    ask, approves = await record_of(ctx), ctx.request.match_info["answer"] == "approve"
+    ctx.require(Role.approver, ask.team)
+    if len(words := ctx.text("words")) > MAX_WORDS:
         raise Refusal(400, f"keep your words within {MAX_WORDS:,} characters")
     try:
-        await visit.site.store.approvals.answer(
-            ask.id, approves, visit.login.name, words, despite=visit.text("despite")
+        await ctx.console.store.approvals.answer(
+            ask.id, approves, ctx.login.name, words, despite=ctx.text("despite")
         )
     except RefusedBefore as refusal:
         advice = "Nothing was approved. To overrule that, use the call's own page"

@@ -32,14 +32,14 @@ routes = Routes()
 
 @routes("GET", "/")
 @routes("GET", "/login")
-async def overview(visit: ConsoleRequest) -> web.Response:
-    store, teams = visit.site.store, visit.login.teams()
-    chosen = visit.text("period") if visit.text("period") in PERIODS else "24h"
+async def overview(ctx: ConsoleRequest) -> web.Response:
+    store, teams = ctx.console.store, ctx.login.teams()
+    chosen = ctx.text("period") if ctx.text("period") in PERIODS else "24h"
     period = PERIODS[chosen]
     since = time.time() - period.step * (period.bars - 1)
     bars = await store.stats.verdicts(since, period.step, teams)
     totals = (sum(getattr(bar, verdict) for bar in bars.values()) for verdict in Counts.__struct_fields__)
-    return await visit.page(
+    return await ctx.page(
         "overview",
         periods=PERIODS,
         chosen=chosen,
@@ -53,9 +53,9 @@ async def overview(visit: ConsoleRequest) -> web.Response:
 
 
 @routes("GET", "/pulse")
-async def pulse(visit: ConsoleRequest) -> web.Response:
+async def pulse(ctx: ConsoleRequest) -> web.Response:
     """Each tab asks this once a second, and fetches its page again only if the log has grown."""
-    return web.json_response({"seq": visit.seq, "waiting": await visit.waiting(), "alarms": visit.alarms})
+    return web.json_response({"seq": ctx.seq, "waiting": await ctx.waiting(), "alarms": ctx.alarms})
 
 
 def _scale(highest: int) -> int:

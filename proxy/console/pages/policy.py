@@ -25,56 +25,56 @@ PAGE = 50
 routes = Routes()
 
 
-def draft_of(visit: ConsoleRequest) -> str:
-    visit.require(Role.viewer)
-    return visit.fields.get("text", "").replace("\r\n", "\n")
+def draft_of(ctx: ConsoleRequest) -> str:
+    ctx.require(Role.viewer)
+    return ctx.fields.get("text", "").replace("\r\n", "\n")
 
 
 @routes("GET", "/policy")
-async def policy(visit: ConsoleRequest) -> web.Response:
-    site, login, team = visit.site, visit.login, visit.text("team")
-    teams = [name for name in site.policies.team_files if login.may(Role.viewer, name)]
+async def policy(ctx: ConsoleRequest) -> web.Response:
+    console, login, team = ctx.console, ctx.login, ctx.text("team")
+    teams = [name for name in console.policies.team_files if login.may(Role.viewer, name)]
     if not team and login.may(Role.viewer):
-        source = await site.editor.read()
-        return await visit.page("policy", team="", teams=teams, source=source, policies=site.policies)
+        source = await console.editor.read()
+        return await ctx.page("policy", team="", teams=teams, source=source, policies=console.policies)
     own = login.teams() or []
     team = team or next(iter(own), "")
-    visit.require(Role.viewer, team)
-    path = site.policies.team_files.get(team)
-    text = site.policies.of_team(team).text if path and not site.policies.is_refused(team) else ""
-    return await visit.page("team_policy", team=team, teams=own or teams, path=path, text=text)
+    ctx.require(Role.viewer, team)
+    path = console.policies.team_files.get(team)
+    text = console.policies.of_team(team).text if path and not console.policies.is_refused(team) else ""
+    return await ctx.page("team_policy", team=team, teams=own or teams, path=path, text=text)
 
 
-def _fault(visit: ConsoleRequest, error: ConfigError, status: int) -> web.Response:
-    is_in_draft = error.file in (DRAFT, str(visit.site.policies.home.path))
+def _fault(ctx: ConsoleRequest, error: ConfigError, status: int) -> web.Response:
+    is_in_draft = error.file in (DRAFT, str(ctx.console.policies.home.path))
     message, line = (error.message, error.line) if is_in_draft else (str(error), 0)
-    return visit.fragment("policy_status", fault=message, line=line).response(status)
+    return ctx.fragment("policy_status", fault=message, line=line).response(status)
 
 
 @routes("POST", "/policy/check")
-async def check(visit: ConsoleRequest) -> web.Response | Outcome:
+async def check(ctx: ConsoleRequest) -> web.Response | Outcome:
     try:
-        draft = await visit.site.editor.preview(draft_of(visit))
+        draft = await ctx.console.editor.preview(draft_of(ctx))
     except ConfigError as error:
-        return _fault(visit, error, 200)
-    remarks = await _harm_to_teams(visit, draft) + await asyncio.to_thread(_remarks, draft)
-    return visit.fragment("policy_status", fault="", layer=draft.layers[-1], remarks=remarks[:MAX_REMARKS])
+        return _fault(ctx, error, 200)
+    remarks = await _team_warnings(ctx, draft) + await asyncio.to_thread(_remarks, draft)
+    return ctx.fragment("policy_status", fault="", layer=draft.layers[-1], remarks=remarks[:MAX_REMARKS])
 
 
-async def _harm_to_teams(visit: ConsoleRequest, draft: Policy) -> list[str]:
+async def _team_warnings(ctx: ConsoleRequest, draft: Policy) -> list[str]:
     return [
         f"The file of the team {team} does not fit this text. Running proxies would drop its exceptions, "
         f"and new ones would refuse the team: {fault}"
-        for team, fault in (await visit.site.editor.teams_broken_by(draft)).items()
+        for team, fault in (await ctx.console.editor.teams_broken_by(draft)).items()
     ]
 
 
-async def _warning(visit: ConsoleRequest, text: str, action: str) -> web.Response | None:
+async def _warning(ctx: ConsoleRequest, text: str, action: str) -> web.Response | None:
     """The response to a save that would break a team's file, unless the admin has confirmed it."""
-    if visit.text("anyway"):
+    if ctx.text("anyway"):
         return None
-    harm = await _harm_to_teams(visit, await visit.site.editor.preview(text))
-    return visit.fragment("save_warning", harm=harm, action=action).response(409) if harm else None
+    harm = await _team_warnings(ctx, await ctx.console.editor.preview(text))
+    return ctx.fragment("save_warning", harm=harm, action=action).response(409) if harm else None
 
 
 def _remarks(draft: Policy) -> list[str]:
@@ -88,24 +88,24 @@ def _remarks(draft: Policy) -> list[str]:
 
 
 @routes("POST", "/policy")
-async def save(visit: ConsoleRequest) -> web.Response | Outcome:
-    visit.require(Role.admin)
-    editor, text = visit.site.editor, draft_of(visit)
+async def save(ctx: ConsoleRequest) -> web.Response | Outcome:
+    ctx.require(Role.admin)
+    editor, text = ctx.console.editor, draft_of(ctx)
     if "\r\n" in (await editor.read()).text:
         text = text.replace("\n", "\r\n")
     try:
-        if warning := await _warning(visit, text, "Save"):
+        if warning := await _warning(ctx, text, "Save"):
             return warning
-        revision = await editor.save(text, visit.text("base"), visit.login.name, visit.text("note"))
+        revision = await editor.save(text, ctx.text("base"), ctx.login.name, ctx.text("note"))
     except ConfigError as error:
-        return _fault(visit, error, 400)
+        return _fault(ctx, error, 400)
     return Outcome(go="", notice=f"Revision {revision.number} is in force.")
 
 
 @routes("POST", "/policy/try")
-async def try_call(visit: ConsoleRequest) -> Outcome:
-    site, team, tool, given = visit.site, visit.text("team"), visit.text("tool"), visit.text("call")
-    visit.require(Role.viewer, team)
+async def try_call(ctx: ConsoleRequest) -> Outcome:
+    console, team, tool, given = ctx.console, ctx.text("team"), ctx.text("tool"), ctx.text("call")
+    ctx.require(Role.viewer, team)
     if not (tool or given):
         raise Refusal(400, "give a shell command, or a tool and its arguments")
     try:
@@ -113,46 +113,46 @@ async def try_call(visit: ConsoleRequest) -> Outcome:
     except ValueError as error:
         raise Refusal(400, f"with a tool named, give its arguments as a JSON object: {error}") from None
     context = Context(
-        workspace=visit.text("workspace") or site.settings.workspace,
-        agent=visit.text("agent"),
+        workspace=ctx.text("workspace") or console.settings.workspace,
+        agent=ctx.text("agent"),
         team=team,
-        subject=Subject(visit.text("subject"), tuple(visit.text("groups").replace(",", " ").split())),
-        own_paths=own_paths(site.settings),
+        subject=Subject(ctx.text("subject"), tuple(ctx.text("groups").replace(",", " ").split())),
+        own_paths=own_paths(console.settings),
     )
-    if "text" in visit.fields:
-        policy = site.policies.under_orders(await site.editor.preview(draft_of(visit), team))
+    if "text" in ctx.fields:
+        policy = console.policies.with_fleet_policy(await console.editor.preview(draft_of(ctx), team))
     else:
-        policy = site.policies.of_team(team)
-    return visit.fragment("tried", explanation=await asyncio.to_thread(policy.explain, call, context))
+        policy = console.policies.of_team(team)
+    return ctx.fragment("tried", explanation=await asyncio.to_thread(policy.explain, call, context))
 
 
 @routes("GET", "/policy/revisions")
-async def revisions(visit: ConsoleRequest) -> web.Response:
-    visit.require(Role.viewer)
-    editor = visit.site.editor
-    found = await editor.revisions(visit.number("before"), PAGE)
+async def revisions(ctx: ConsoleRequest) -> web.Response:
+    ctx.require(Role.viewer)
+    editor = ctx.console.editor
+    found = await editor.revisions(ctx.number("before"), PAGE)
     newest = await editor.revisions(limit=1)
-    return await visit.page(
+    return await ctx.page(
         "revisions", revisions=found, has_more=len(found) == PAGE, newest=newest, source=await editor.read()
     )
 
 
-async def _revision(visit: ConsoleRequest) -> list[Revision]:
+async def _revision(ctx: ConsoleRequest) -> list[Revision]:
     """The revision that the path names, and the one before it, if any."""
-    number = int(visit.request.match_info["number"])
-    found = await visit.site.editor.revisions(number + 1, 2)
+    number = int(ctx.request.match_info["number"])
+    found = await ctx.console.editor.revisions(number + 1, 2)
     if not found or found[0].number != number:
         raise Refusal(404, f"there is no revision {number}")
     return found
 
 
 @routes("GET", "/policy/revisions/{number:[0-9]{1,15}}")
-async def revision(visit: ConsoleRequest) -> web.Response:
-    visit.require(Role.viewer)
-    editor, (this, *earlier) = visit.site.editor, await _revision(visit)
+async def revision(ctx: ConsoleRequest) -> web.Response:
+    ctx.require(Role.viewer)
+    editor, (this, *earlier) = ctx.console.editor, await _revision(ctx)
     source, text = await editor.read(), await editor.text_of(this.number) or ""
     before = await editor.text_of(earlier[0].number) if earlier else None
-    return await visit.page(
+    return await ctx.page(
         "revision",
         revision=this,
         text=text.replace("\r\n", "\n"),
@@ -170,10 +170,10 @@ def _diff(old: str, new: str) -> list[str] | None:
 
 
 @routes("POST", "/policy/revisions/{number:[0-9]{1,15}}/restore")
-async def roll_back(visit: ConsoleRequest) -> web.Response | Outcome:
-    visit.require(Role.admin)
-    number = (await _revision(visit))[0].number
-    if warning := await _warning(visit, await visit.site.editor.text_of(number) or "", "Roll back"):
+async def roll_back(ctx: ConsoleRequest) -> web.Response | Outcome:
+    ctx.require(Role.admin)
+    number = (await _revision(ctx))[0].number
+    if warning := await _warning(ctx, await ctx.console.editor.text_of(number) or "", "Roll back"):
         return warning
-    await visit.site.editor.roll_back(number, visit.text("base"), visit.login.name)
+    await ctx.console.editor.roll_back(number, ctx.text("base"), ctx.login.name)
     return Outcome(go="/policy/revisions", notice=f"Rolled back to revision {number}.")

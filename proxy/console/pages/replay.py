@@ -22,19 +22,19 @@ routes = Routes()
 
 
 @routes("POST", "/policy/replay")
-async def replay(visit: ConsoleRequest) -> web.StreamResponse:
-    site, text, age = visit.site, draft_of(visit), AGES.get(visit.text("since"))
-    await site.editor.preview(text)
-    if site.replays.locked():
+async def replay(ctx: ConsoleRequest) -> web.StreamResponse:
+    console, text, age = ctx.console, draft_of(ctx), AGES.get(ctx.text("since"))
+    await console.editor.preview(text)
+    if console.replays.locked():
         raise Refusal(429, f"{MAX_REPLAYS} replays are running already. Try again when one has ended")
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson", "X-Accel-Buffering": "no"})
-    job, report = Job(site.settings, text, age and time.time() - age), Report()
-    async with site.replays, aclosing(_reports(job)) as reports:
-        await response.prepare(visit.request)
+    job, report = Job(console.settings, text, age and time.time() - age), Report()
+    async with console.replays, aclosing(_reports(job)) as reports:
+        await response.prepare(ctx.request)
         with suppress(ConnectionError):
-            await response.write(visit.fragment("replayed", report=report).line())
+            await response.write(ctx.fragment("replayed", report=report).line())
             async for report in reports:
-                await response.write(visit.fragment("replayed", report=report).line())
+                await response.write(ctx.fragment("replayed", report=report).line())
             if report.progress < 1:
                 await response.write(
                     Outcome(error="The replay failed. The console's output says why.").line()

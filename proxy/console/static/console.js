@@ -10,14 +10,14 @@ const one = (selector, root = document) => root.querySelector(selector);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const here = () => location.pathname + location.search;
 
-let visit = new AbortController(); // Ends the requests of a page that is left.
+let pageRequests = new AbortController(); // Ends the requests of a page that is left.
 let shown = { url: "", seq: "", at: 0 };
 let editor = null;
 const running = new Map(); // For each place that a result goes to, the request that fills it.
 
 function request(url, options = {}) {
   const headers = { "X-Callgate-Key": localStorage.getItem("key") ?? "none" };
-  return fetch(url, { signal: visit.signal, ...options, headers, mode: "same-origin" });
+  return fetch(url, { signal: pageRequests.signal, ...options, headers, mode: "same-origin" });
 }
 
 function parse(html) {
@@ -39,8 +39,8 @@ function localise(element) {
 }
 
 async function show(url, { history: how = "push", keepFocus = false } = {}) {
-  visit.abort();
-  visit = new AbortController();
+  pageRequests.abort();
+  pageRequests = new AbortController();
   let page;
   try {
     page = parse(await (await request(url)).text());
@@ -123,7 +123,7 @@ function notify(text) {
   noticeTimer = setTimeout(() => (one("#notice").textContent = ""), 6000);
 }
 
-// A form is answered by lines of JSON, each an `Outcome` of visit.py.
+// A form is answered by lines of JSON, each an `Outcome` of context.py.
 async function* outcomes(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = "", piece; !(piece = await reader.read()).done; ) {
@@ -147,7 +147,7 @@ async function submit(form, button) {
   running.set(target, own);
   if (button && !button.hidden) button.ariaBusy = "true";
   try {
-    const signal = AbortSignal.any([own.signal, visit.signal]);
+    const signal = AbortSignal.any([own.signal, pageRequests.signal]);
     const response = await request(action, { method: "POST", body, signal });
     const entry = form.closest("[data-queue] > *");
     if (entry && response.ok) settle(entry);
