@@ -79,7 +79,7 @@ def test_its_own_console_follows_the_bundle_without_enrolling_again(console, enr
         async with in_force(Settings(fleet=FleetSettings(console=console.url)), store, viewing=True) as seen:
             await asyncio.to_thread(console.save, policy(rule("touch a")))
             await asyncio.to_thread(eventually, lambda: "touch a" in seen.current.text)
-            with_draft = seen.under_orders(parse(policy(), "draft"))
+            with_draft = seen.with_fleet_policy(parse(policy(), "draft"))
             assert (
                 with_draft.judge(ToolCall("bash", {"command": "touch a"}), Context()).rule == "deny-touch-a"
             )

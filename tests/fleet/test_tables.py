@@ -2,7 +2,7 @@
 
 import time
 
-from proxy.fleet.report_receiver import Intake
+from proxy.fleet.report_receiver import ReportReceiver
 from proxy.store import Record, fleet, revisions
 from proxy.store.keys import Key
 from tests.fleet.rig import Admin, on_both, policy, rule
@@ -11,10 +11,10 @@ from tests.fleet.rig import Admin, on_both, policy, rule
 @on_both
 def test_one_agents_instances_cannot_fill_the_list(database):
     def heard(agent, number):
-        return fleet.Enrolled(agent, agent, str(number), "host\0", "1", "r", "", 0, time.time() + number)
+        return fleet.ProxyStatus(agent, agent, str(number), "host\0", "1", "r", "", 0, time.time() + number)
 
     async def crowd(store):
-        await store.db.migrate(fleet.HUB_SCHEMA)
+        await store.db.migrate(fleet.CONSOLE_SCHEMA)
         many = [heard("busy", number) for number in range(fleet.MAX_INSTANCES + 5)]
         await fleet.note_proxies(store.db, [heard("calm", 0), *many])
         return [await fleet.list_proxies(store.db, [team]) for team in ("busy", "calm")]
@@ -39,7 +39,7 @@ def test_a_request_is_announced_once_and_not_if_it_was_answered_before_it_arrive
 
     async def report_twice(store):
         for _ in range(2):
-            await Intake(store, announced.append).take(key, [first, retry, settled, released])
+            await ReportReceiver(store, announced.append).take(key, [first, retry, settled, released])
 
     Admin(database).do(report_twice)
     assert announced == [first]

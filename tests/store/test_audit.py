@@ -22,7 +22,7 @@ async def store(open_store, key):
     """Ten entries, signed up to the sixth."""
     store = await open_store(signing_key=key)
     for count in 6, 4:
-        await store.upkeep.sign()
+        await store.maintenance.sign()
         await store.log.commit(
             [Record(verdict="deny", subject="bob", arguments={"n": 1}) for _ in range(count)]
         )
@@ -45,7 +45,7 @@ async def test_an_unsigned_tail_passes_and_says_so(store, cli, key):
     assert "intact: entries 1 to 10" in output and "signed up to entry 6." in output
     assert "unsigned: no checkpoint covers the entries from 7 on" in output
     assert "by whom was not checked" in await cli("audit", "verify")
-    await store.upkeep.sign()
+    await store.maintenance.sign()
     assert "unsigned" not in await cli("audit", "verify", "--key", key)
 
 
@@ -91,7 +91,7 @@ async def test_a_rewritten_log_is_found_by_its_checkpoint_its_key_or_a_kept_hash
     await store.db.execute("DELETE FROM log_checkpoints")
     assert "not the one that --expect names" in await cli("audit", "verify", "--expect", kept, status=1)
     Path(f"{key}.pub").write_text(await cli("audit", "keygen", f"{key}.other"))
-    await (await open_store(signing_key=f"{key}.other")).upkeep.sign()
+    await (await open_store(signing_key=f"{key}.other")).maintenance.sign()
     assert "unknown key" in await cli("audit", "verify", "--key", key, status=1)
     await cli("audit", "verify", "--key", key, "--key", f"{key}.pub")
 
@@ -128,7 +128,7 @@ async def test_pruning_keeps_the_chain_checkable(open_store, cli):
         [Record(time=time.time() - 201 * DAY, verdict="deny", rule="r") for _ in range(4500)]
     )
     await store.log.commit([Record(id="kept", time=time.time() - 199 * DAY), Record()])
-    await asyncio.gather(store.upkeep.prune(), (await open_store()).upkeep.prune())
+    await asyncio.gather(store.maintenance.prune(), (await open_store()).maintenance.prune())
     assert (await store.search.get("kept")).seq == 4501
     assert await store.stats.top("rule", 0) == {}
     assert "up to 4500 were pruned" in await cli("audit", "verify")
@@ -145,10 +145,10 @@ async def test_a_decision_that_waits_to_be_reported_is_kept_for_a_second_period(
     await store.log.commit(
         [Record(agent="billing", time=time.time() - days * DAY) for days in (181, 100, 99)]
     )
-    await store.upkeep.prune()
+    await store.maintenance.prune()
     assert (await verify(store.db, [], {})).pruned == 1
     await cursor.advance(2)
-    await store.upkeep.prune()
+    await store.maintenance.prune()
     assert (await verify(store.db, [], {})).pruned == 2
 
 
@@ -156,7 +156,7 @@ async def test_verifying_while_others_write_prune_and_erase_finds_no_fault(open_
     store, other = await open_store(), await open_store()
     await store.log.commit([Record(time=1 if n < 7000 else time.time(), subject="bob") for n in range(9000)])
     busy = asyncio.gather(
-        other.upkeep.prune(),
+        other.maintenance.prune(),
         retention.erase(other.db, "bob", "me"),
         *(other.log.commit([Record()]) for _ in range(20)),
     )
@@ -179,7 +179,7 @@ async def test_erasure_leaves_no_trace_and_a_whole_chain(store, cli, key, url):
     ask = Record(verdict="ask", subject="user:alice", fingerprint="f", **personal)
     await store.approvals.request(ask)
     await store.approvals.answer(ask.id, False, "carol", "not for alice")
-    await store.upkeep.sign()
+    await store.maintenance.sign()
 
     assert "erased: 1202" in await cli("audit", "erase", "user:alice")
     assert "erased: 1202" in await cli("audit", "verify", "--key", key)

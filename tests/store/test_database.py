@@ -66,7 +66,7 @@ async def test_expired_rows_are_deleted(store):
     await store.db.migrate(Schema("notes", (NOTES,), expiring=("notes",)))
     rows = [(number, "", 1.0 if number else 1e12) for number in range(4500)]
     await store.db.write(lambda transaction: transaction.insert("notes", rows))
-    await store.upkeep.prune()
+    await store.maintenance.prune()
     assert [id_ for (id_,) in await store.db.fetch("SELECT id FROM notes")] == [0]
 
 
@@ -117,7 +117,7 @@ async def test_what_was_acknowledged_survives_kill_9(worker, open_store):
 @on_sqlite
 async def test_files_are_for_their_owner_only(store, url):
     await store.log.commit([Record()])
-    await store.upkeep.sign()
+    await store.maintenance.sign()
     folder = Path(url).parent
     [journal] = folder.glob("store.db.journal/*")
     modes = {path.name: path.stat().st_mode & 0o777 for path in [folder, *folder.rglob("*")]}

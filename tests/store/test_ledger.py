@@ -1,6 +1,6 @@
 import time
 
-from proxy.store.ledger import DAY
+from proxy.store.clock import DAY
 
 
 async def age(store, days):
@@ -32,7 +32,7 @@ async def test_an_entry_lives_30_days_after_its_last_use(store):
     assert await store.ledger.get([b"used"])
     await store.ledger.refresh()
     await age(store, 29.9)
-    await store.upkeep.prune()
+    await store.maintenance.prune()
     assert await store.ledger.get([b"used", b"idle"]) == {b"used": b"1"}
 
 

@@ -25,7 +25,7 @@ def prune_at(store, set_clock):
     async def prune(*readings):
         for ahead in readings:
             set_clock(ahead)
-            await store.upkeep.prune()
+            await store.maintenance.prune()
 
     return prune
 
