@@ -28,9 +28,8 @@ async def serving(
         allow_many_sockets()
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        listener = stack.enter_context(
-            worker_context.listener if worker_context else listen(settings, settings.port)
-        )
+        listener = worker_context.listener if worker_context else listen(settings, settings.port)
+        stack.enter_context(listener)
         store = await Store.open(settings.store, settings.log)
         stack.push_async_callback(store.close)
         policies = await enter(in_force(settings, store))

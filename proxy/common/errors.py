@@ -24,9 +24,8 @@ class ProviderError(ProxyError):
 
 
 def unreadable(what: str) -> ProxyError:
-    return ProxyError(
-        502, "unreadable_reply", f"the provider's reply cannot be judged, so it is withheld: {what}"
-    )
+    message = f"the provider's reply cannot be judged, so it is withheld: {what}"
+    return ProxyError(502, "unreadable_reply", message)
 
 
 def too_large(limit: str) -> ProxyError:

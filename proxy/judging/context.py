@@ -37,9 +37,9 @@ class RequestContext:
         policy: Policy,
         mode: Mode,
         context: Context,
-        request: Request | None = None,
-        session: str = "",
-        run: str = "",
+        request: Request | None,
+        session: str,
+        run: str,
     ) -> None:
         self.caller = caller
         self.policy = policy
@@ -48,26 +48,28 @@ class RequestContext:
         self.request = request  # None for a call that comes without a conversation.
         self.session = session
         self.run = run
-        self._response = ""  # Groups its records in the log. It is the id of the first.
+        self._response_id = ""  # The id of this request's first log record, which groups them all.
         self.waited = 0.0  # Seconds that calls were held for approvals.
-        self.receipts: list[Receipt] = []  # What calls that are still held have counted toward limits.
+        self.receipts: list[Receipt] = []  # Counts toward limits, refunded if the calls are not released.
         # What tells this conversation from the caller's others: its session, else its first user message.
-        start = session or (request and (request.user, request.first_message))
-        material = dumps((caller.credential, caller.agent, caller.subject.id, start))
+        identifier = session or (request and (request.user, request.first_message))
+        material = dumps((caller.credential, caller.agent, caller.subject.id, identifier))
         digest = blake2b(material, digest_size=32, person=b"callgate talk").hexdigest()
         self.conversation = digest[:16]  # Goes into the log.
         self.ledger_secret = digest[16:]  # Keys the ledger, and so is never stored.
 
     def remember(self, conversation: str, labels: frozenset[str], proven: frozenset[str]) -> None:
+        """Adopts the conversation id and labels that the ledger kept from earlier requests."""
         self.conversation = conversation
         self.policy_context = replace(
             self.policy_context, conversation=conversation, labels=labels, proven_labels=proven
         )
 
     def record(self, **fields: Any) -> Record:
+        """A new log record with this request's details filled in. The caller logs it."""
         caller, request = self.caller, self.request
         record_id = new_id()
-        self._response = self._response or record_id
+        self._response_id = self._response_id or record_id
         return Record(
             id=record_id,
             agent=caller.agent,
@@ -77,7 +79,7 @@ class RequestContext:
             caller=caller.fingerprint,
             run=self.run,
             conversation=self.conversation,
-            response=self._response,
+            response=self._response_id,
             workspace=self.policy_context.workspace or "",
             api=request.api if request else "evaluate",
             model=request.model if request else "",

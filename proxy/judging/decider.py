@@ -1,4 +1,4 @@
-"""One call on its way through the gate: what the policy in force says of it, and its log record."""
+"""Asks the policy in force about one call, again whenever that policy changes, and builds its log record."""
 
 import asyncio
 import time
@@ -35,40 +35,42 @@ class CallDecider:
         review: Review | None,
     ) -> None:
         self.ctx, self.pending = ctx, pending
-        self.closed = ""  # A request for approval that a change of policy has settled.
+        self.closed_request = ""  # The id of an approval request that a policy change made obsolete.
         self._policies, self._size, self._review = policies, size, review
         self._policy, self._context = ctx.policy, ctx.policy_context
         self._decision: Decision
 
     async def decide(self, context: Context, stopped: str | None = None) -> Decision:
-        """`stopped` is the tool of an earlier call of its sequence that does not run."""
-        pending, self._context = self.pending, context
+        """`stopped` names the tool of an earlier call in the same sequence that will not run."""
+        pending = self.pending
+        self._context = context
         if pending.fault:
             return Decision(Verdict.DENY, denial_text.UNJUDGEABLE, pending.fault)
         if stopped:
             return Decision(Verdict.DENY, denial_text.SEQUENCE, f"it follows the stopped {stopped} call")
-        self._policy, first = self._in_force(), self.ctx.policy
-        decision = await _judged(self._policy, pending.call, context, self._size)
-        # Labels were recalled for the request's own policy. One that needs others may only tighten.
-        if self._policy is not first and not self._policy.watched_labels <= first.watched_labels:
-            before = await _judged(first, pending.call, context, self._size)
+        self._policy = self._in_force()
+        initial = self.ctx.policy
+        decision = await judge_call(self._policy, pending.call, context, self._size)
+        # Only the initial policy's labels were loaded. A new policy that needs others may only tighten.
+        if self._policy is not initial and not self._policy.watched_labels <= initial.watched_labels:
+            before = await judge_call(initial, pending.call, context, self._size)
             decision = max(decision, before, key=lambda each: _STRICTNESS.index(each.verdict))
         pending.writes = decision.writes
         self._decision = await self._review(pending, decision, context) if self._review else decision
         return self._decision
 
-    async def changed(self) -> Decision | None:
-        """The decision of a newer policy, if the call fares differently under it."""
+    async def recheck(self) -> Decision | None:
+        """The decision of a newer policy, or None if there is none or its effect is the same."""
         if self._in_force().revision == self._policy.revision:
             return None
-        before = _gist(self._decision)
+        before = _effect(self._decision)
         decision = await self.decide(self._context)
-        return decision if _gist(decision) != before else None
+        return decision if _effect(decision) != before else None
 
-    async def tightened(self, context: Context, stopped: str | None) -> Decision | None:
-        """For a call that was allowed and has been waiting for another: what stops it now, if anything."""
+    async def recheck_allowed(self, context: Context, stopped: str | None) -> Decision | None:
+        """Rechecks an allowed call that waited for another's approval. Returns None if it may still run."""
         self._context = context
-        decision = await (self.decide(context, stopped) if stopped else self.changed())
+        decision = await (self.decide(context, stopped) if stopped else self.recheck())
         return decision if decision and decision.verdict is not Verdict.ALLOW else None
 
     def record(self, decision: Decision, approval: ApprovalResult | None = None) -> Record:
@@ -88,14 +90,14 @@ class CallDecider:
             _add_detail(record, observed=list(decision.observed))
         if approval:
             _add_detail(record, approved_by=approval.login, decision=approval.request)
-        if self.closed:
-            _add_detail(record, closes=self.closed)
+        if self.closed_request:
+            _add_detail(record, closes=self.closed_request)
         if decision.verdict is Verdict.ASK:
             if decision.staff_approves:
                 _add_detail(record, approver="staff")
-            who = ctx.caller
+            caller = ctx.caller
             record.fingerprint = fingerprint(
-                record.caller, record.workspace, call.tool, call.arguments, who.agent, who.subject.id
+                record.caller, record.workspace, call.tool, call.arguments, caller.agent, caller.subject.id
             )
         if decision.verdict is not Verdict.ALLOW and ctx.mode is Mode.ENFORCE:
             record.told = denial_text.told(decision, record.id)
@@ -105,13 +107,8 @@ class CallDecider:
         return self._policies.of_caller(self.ctx.policy_context)[0]
 
 
-async def decide(ctx: RequestContext, call: Call, context: Context, size: int) -> Decision:
-    """The decision of the request's own policy."""
-    return await _judged(ctx.policy, call, context, size)
-
-
-async def _judged(policy: Policy, call: Call, context: Context, size: int) -> Decision:
-    """Without stalling other streams."""
+async def judge_call(policy: Policy, call: Call, context: Context, size: int) -> Decision:
+    """Judges a small call inline, and a large or slow call on a thread."""
     if size <= INLINE_CHARACTERS:
         try:
             return policy.judge(call, replace(context, deadline=time.monotonic() + INLINE_SECONDS))
@@ -120,8 +117,9 @@ async def _judged(policy: Policy, call: Call, context: Context, size: int) -> De
     return await asyncio.to_thread(policy.judge, call, context)
 
 
-def _gist(decision: Decision) -> tuple[object, ...]:
-    limits = [(charge.key, charge.cap, _gist(charge.exceeded)) for charge in decision.charges]
+def _effect(decision: Decision) -> tuple[object, ...]:
+    """The parts of a decision that change what happens to the call."""
+    limits = [(charge.key, charge.cap, _effect(charge.exceeded)) for charge in decision.charges]
     return decision.verdict, decision.rule, decision.staff_approves, limits
 
 

@@ -50,9 +50,8 @@ def blocked(what: str, reason: str, processor: str, decision_id: str) -> str:
 
 
 def reply_withheld(reason: str) -> str:
-    return (
-        f"callgate withheld your last message, and no call in it was run. {reason} Do not repeat the fault."
-    )
+    opening = "callgate withheld your last message, and no call in it was run."
+    return f"{opening} {reason} Do not repeat the fault."
 
 
 def placeholder_lost(placeholder: str) -> str:

@@ -1,5 +1,6 @@
 """Decides on a turn's calls: policy, then approvals and limits, then the log."""
 
+import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -14,7 +15,6 @@ from proxy.common.errors import ProxyError
 from proxy.dialects.text_calls import call_in_text
 from proxy.dialects.turn import PendingCall, TextBlock, Turn, tokens_of
 from proxy.judging import denial_text
-from proxy.judging.approval_wait import hold
 from proxy.judging.context import RequestContext
 from proxy.judging.decider import CallDecider, Review
 from proxy.judging.protocols import PolicySource
@@ -23,6 +23,7 @@ from proxy.store.approvals import ApprovalResult
 
 MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
 MAX_CALLS = 1024  # In one turn.
+POLL_SECONDS = 0.2  # Between checks for a changed policy, while a call waits for approval.
 
 
 class Ruling(Struct):
@@ -34,23 +35,23 @@ class Ruling(Struct):
 class Gate:
     def __init__(self, store: Store, policies: PolicySource) -> None:
         self._store, self._policies = store, policies
-        self.before_release: list[Callable[[Caller], Awaitable[None]]] = []  # Of an approved call. May raise.
-        self.listeners: list[Callable[[Record], None]] = []  # Hear of every record, as it is logged.
-        self.on_request: list[Callable[[Record], None]] = []  # Hear of each new request for approval.
+        # Awaited before an approved call is released. Each may raise ProxyError to withhold it.
+        self.before_release: list[Callable[[Caller], Awaitable[None]]] = []
+        self.listeners: list[Callable[[Record], None]] = []  # Called with every logged record.
+        self.on_request: list[Callable[[Record], None]] = []  # Called with each new request for approval.
 
     async def judge_turn(
         self, ctx: RequestContext, turn: Turn, size: int, review: Review | None, blocks_text_calls: bool
     ) -> list[Ruling]:
-        """Judges a turn's calls, unless its text has been objected to: then none of them runs."""
+        """Judges a turn's calls. If `turn.rejection` is set, none of them runs."""
         for call in turn.hosted:
-            self.add(
-                ctx.record(kind="hosted", tool=call.tool, arguments=call.arguments, verdict=Verdict.ALLOW)
-            )
+            ran = ctx.record(kind="hosted", tool=call.tool, arguments=call.arguments, verdict=Verdict.ALLOW)
+            self.add(ran)
         rulings = []
         for text_block in turn.text_blocks:
-            if text_block.pieces and (
-                ruling := await self._judge_text(ctx, turn, text_block, blocks_text_calls)
-            ):
+            if not text_block.pieces:
+                continue
+            if ruling := await self._judge_text(ctx, turn, text_block, blocks_text_calls):
                 rulings.append(ruling)
         if not turn.rejection:
             return await self.judge(ctx, turn.pending_calls, size=size, review=review)
@@ -76,22 +77,17 @@ class Gate:
         return Ruling(decision, record)
 
     async def judge(
-        self,
-        ctx: RequestContext,
-        pending_calls: list[PendingCall],
-        *,
-        size: int = 0,
-        review: Review | None = None,
+        self, ctx: RequestContext, pending_calls: list[PendingCall], *, size: int, review: Review | None
     ) -> list[Ruling]:
         """Logs each call, and gives those that must not run an `error`. `review` may tighten a decision."""
         if len(pending_calls) > MAX_CALLS:
-            raise ProxyError(
-                502, "too_many_calls", f"the model made over {MAX_CALLS} calls in one turn", retry=False
-            )
+            message = f"the model made over {MAX_CALLS} calls in one turn"
+            raise ProxyError(502, "too_many_calls", message, retry=False)
         deciders = [CallDecider(self._policies, ctx, pending, size, review) for pending in pending_calls]
         rulings: dict[CallDecider, Ruling] = {}
         waited = None
-        while waited != ctx.waited:  # While one call is held, so are those that were allowed before it.
+        # The policy may change during a wait for approval, so each wait causes another pass over all calls.
+        while waited != ctx.waited:
             waited = ctx.waited
             await self._judge_each(ctx, deciders, rulings)
         return list(rulings.values())
@@ -106,8 +102,8 @@ class Gate:
             stopped = stopped_sequences.get(pending.sequence)
             if not earlier:
                 rulings[decider] = await self._settle(decider, await decider.decide(context, stopped))
-            elif not pending.error and (decision := await decider.tightened(context, stopped)):
-                approval = await self._still_good(decider, earlier.approval, earlier.decision, decision)
+            elif not pending.error and (decision := await decider.recheck_allowed(context, stopped)):
+                approval = await self._if_valid(decider, earlier.approval, earlier.decision, decision)
                 # Its limits have counted it already.
                 rulings[decider] = await self._settle(decider, replace(decision, charges=()), approval)
             if pending.error and pending.sequence:
@@ -123,63 +119,62 @@ class Gate:
         while True:
             if decision.verdict is Verdict.ASK and ctx.mode is Mode.ENFORCE:
                 if not approval:
-                    asked = decider.record(decision)
-                    outcome = await self._ask(decider, asked, decision)
+                    ask_record = decider.record(decision)
+                    outcome = await self._ask(decider, ask_record, decision)
                     if isinstance(outcome, Decision):
                         return await self._settle(decider, outcome)
                     if not (outcome and outcome.approved):
-                        pending.error = (
-                            denial_text.refused(asked.rule, outcome.words) if outcome else asked.told
-                        )
-                        return Ruling(decision, asked)
+                        refusal = outcome and denial_text.refused(ask_record.rule, outcome.words)
+                        pending.error = refusal or ask_record.told
+                        return Ruling(decision, ask_record)
                     approval = outcome
-                    if new := await self._checked_again(decider, approval):
-                        approval = await self._still_good(decider, approval, decision, new)
+                    if new := await self._recheck_approved(decider, approval):
+                        approval = await self._if_valid(decider, approval, decision, new)
                         return await self._settle(decider, new, approval)
                 decision = replace(decision, verdict=Verdict.ALLOW)
             if decision.verdict is not Verdict.ALLOW or not charges:
                 break
             receipt = await self._store.counters.charge(charges)
             if receipt.exceeded is None:
-                if ctx.mode is Mode.ENFORCE:  # Else the agent has the call already.
+                if ctx.mode is Mode.ENFORCE:  # In observe mode the agent has the call already.
                     ctx.receipts.append(receipt)
                 break
             # The charges stay with the decision: who may approve depends on all of the call's limits.
-            over = charges[receipt.exceeded]
-            decision = replace(over.exceeded, charges=decision.charges)
+            charge = charges[receipt.exceeded]
+            decision = replace(charge.exceeded, charges=decision.charges)
             # If this limit turns out to let the call through, the next pass counts it regardless.
-            charges[receipt.exceeded] = replace(over, cap=math.inf)
+            charges[receipt.exceeded] = replace(charge, cap=math.inf)
         record = decider.record(decision, approval)
         if record.told:
             pending.error = record.told
             await self.commit(record)
         elif ctx.mode is Mode.ENFORCE:
             await self._store.log.keep(record)  # No call is released unlogged.
-            self._announce(record)
+            self._notify(record)
         else:
             self.add(record)
         return Ruling(decision, record, approval)
 
     async def _ask(
-        self, decider: CallDecider, asked: Record, decision: Decision
+        self, decider: CallDecider, ask_record: Record, decision: Decision
     ) -> ApprovalResult | Decision | None:
-        """A decision stands instead of an answer if the policy changes while the call is held."""
+        """Returns the approver's answer, a changed policy's decision, or None if neither came in time."""
         ctx, backend = decider.ctx, self._policies.approvals_for(decision)
-        if answer := await backend.spend(asked.fingerprint, asked.team):
+        if answer := await backend.spend(ask_record.fingerprint, ask_record.team):
             return answer
-        request = await backend.request(asked)
-        for listener in self.listeners + (self.on_request if request == asked.id else []):
-            listener(asked)
+        request = await backend.request(ask_record)
+        for listener in self.listeners + (self.on_request if request == ask_record.id else []):
+            listener(ask_record)
         if (wait := min(decision.wait, MAX_WAIT_SECONDS - ctx.waited)) <= 0:
             return None
         started = time.monotonic()
-        outcome = await hold(backend, request, wait, decider.changed)
+        outcome = await _answer_or_new_decision(backend.wait(request, wait), decider)
         ctx.waited += time.monotonic() - started
         if isinstance(outcome, Decision) and outcome.verdict is Verdict.ALLOW:
-            await self._close(decider, request)  # Or a late approval would release one call more.
+            await self._close(decider, request)  # Otherwise a late approval would release a second call.
         return outcome
 
-    async def _checked_again(self, decider: CallDecider, approval: ApprovalResult) -> Decision | None:
+    async def _recheck_approved(self, decider: CallDecider, approval: ApprovalResult) -> Decision | None:
         """An approval must not overtake a block, rule or suspension that came before it."""
         await self._policies.catch_up()
         try:
@@ -189,11 +184,12 @@ class Gate:
         except ProxyError:
             await self._close(decider, approval.request, withheld=True)
             raise
-        return await decider.changed()
+        return await decider.recheck()
 
-    async def _still_good(
+    async def _if_valid(
         self, decider: CallDecider, approval: ApprovalResult | None, old: Decision, new: Decision
     ) -> ApprovalResult | None:
+        """`approval`, unless the `new` decision denies the call or needs a different approver."""
         approvals_for = self._policies.approvals_for
         if approval and (new.verdict is Verdict.DENY or approvals_for(new) is not approvals_for(old)):
             await self._close(decider, approval.request, withheld=True)
@@ -202,7 +198,7 @@ class Gate:
 
     async def _close(self, decider: CallDecider, request: str, *, withheld: bool = False) -> None:
         await self._store.approvals.close(request, withheld=withheld)
-        decider.closed = request
+        decider.closed_request = request
 
     async def refund(self, ctx: RequestContext) -> None:
         """Gives back what calls counted toward limits, when they are not released after all."""
@@ -216,7 +212,7 @@ class Gate:
             decision = ctx.policy.judge(offer, ctx.policy_context)
             if decision.verdict is Verdict.ALLOW:
                 continue
-            # The offer itself stays out of the log: a remote MCP server's has its token in it.
+            # The offer itself stays out of the log: it may hold a remote MCP server's token.
             record = ctx.record(kind="hosted", tool=offer.tool, verdict=Verdict.DENY, rule=decision.rule)
             record.reason = decision.reason
             if ctx.mode is Mode.OBSERVE:
@@ -227,7 +223,7 @@ class Gate:
             raise ProxyError(403, "hosted_tool_denied", f"{message} {decision.reason} (Decision {record.id})")
 
     def log_spend(self, ctx: RequestContext, turns: list[Turn]) -> None:
-        """The agent is told of the last round's input only."""
+        """Logs the tokens of all rounds, since the agent's usage has only the last round's input."""
         if len(turns) <= 1:
             return
         input_tokens, output_tokens = tokens_of(turns) or (None, None)
@@ -235,15 +231,30 @@ class Gate:
         self.add(ctx.record(kind="spend", detail=spend))
 
     def add(self, record: Record) -> None:
-        """Logs within a second."""
+        """Queues `record`, which is stored within a second."""
         self._store.log.add(record)
-        self._announce(record)
+        self._notify(record)
 
     async def commit(self, record: Record) -> None:
-        """Logs before it returns."""
-        self._announce(record)
+        """Stores `record` before returning."""
+        self._notify(record)
         await self._store.log.commit([record])
 
-    def _announce(self, record: Record) -> None:
+    def _notify(self, record: Record) -> None:
         for listener in self.listeners:
             listener(record)
+
+
+async def _answer_or_new_decision(
+    answer: Awaitable[ApprovalResult | None], decider: CallDecider
+) -> ApprovalResult | Decision | None:
+    waiting = asyncio.ensure_future(answer)
+    try:
+        while True:
+            await asyncio.wait([waiting], timeout=POLL_SECONDS)
+            if waiting.done():
+                return waiting.result()
+            if decision := await decider.recheck():
+                return decision
+    finally:
+        waiting.cancel()

@@ -30,7 +30,7 @@ def stated_workspace(preamble: list[tuple[Role, str]]) -> str | None:
 
 
 def _stated(system_text: str) -> str | None:
-    at = system_text.find("orking directory:")  # Far quicker than the pattern, on a long prompt.
+    at = system_text.find("orking directory:")  # On a long prompt, far quicker than `_STATED` alone.
     match = _STATED.search(system_text, system_text.rfind("\n", 0, at) + 1) if at >= 0 else None
     return match[1] if match else None
 

@@ -1,7 +1,7 @@
 """What rules know about a conversation, kept for when its history is trimmed or held by the provider.
 
-An entry under a random id or a stored response's id is surely this conversation's. One under its session or
-its opening words may be another chat's, so what that holds can only tighten.
+An entry keyed by a random turn id or a stored response's id certainly belongs to this conversation. An entry
+keyed by its session or first message may be shared with other chats, so its labels can only tighten.
 """
 
 from functools import cached_property
@@ -25,19 +25,19 @@ class StoredLabels(Struct):
     conversation: str
     labels: list[str]
     proven: list[str] = []
-    awaited: dict[str, list[str]] = {}  # By call id: what the response's calls prove once they have results.
+    awaited: dict[str, list[str]] = {}  # By call id: the labels that the call proves once it has a result.
 
 
 class LabelStore:
     def __init__(self, entries: EncryptedStore, ctx: RequestContext, request: Request) -> None:
         self._entries, self._ctx, self._request = entries, ctx, request
-        self._has_labels = ctx.policy.needs_conversation
+        self._needs_labels = ctx.policy.needs_conversation
         self._written_files = WrittenFiles(entries, request)
         self._shared: frozenset[str] = frozenset()
 
     async def recall(self) -> None:
         ctx, request = self._ctx, self._request
-        if self._has_labels:
+        if self._needs_labels:
             await self._recall_labels()
         if request.thread or request.has_references:
             calls, succeeded = await self._written_files.recall()
@@ -47,7 +47,7 @@ class LabelStore:
         released = turns[-1].released if turns else []
         if self._request.stored:
             await self._written_files.keep([pending for pending in released if pending.writes], reply)
-        if self._has_labels:
+        if self._needs_labels:
             hosted = [call for turn in turns for call in turn.hosted]
             ids = [*reply.turn_ids, *reply.closing_ids[-1:], *(pending.id for pending in released[:1])]
             await self._keep_labels(self._labels_after(released, hosted), ids, list(reply.threads([])))
@@ -78,7 +78,7 @@ class LabelStore:
         if self._shared_key in found:
             self._shared = frozenset(decrypt(self._shared_key, found[self._shared_key], StoredLabels).labels)
         labels = frozenset(own.labels if own else ())
-        # Chats that merely open with the same words share a key, so it counts only when nothing better does.
+        # Without a session, chats with the same first message share that key, so it is only a fallback.
         if ctx.session or (request.echoed and not own):
             labels |= self._shared
         proven = self._proven(own) if own else frozenset()
@@ -89,13 +89,11 @@ class LabelStore:
         arrived = (own.awaited.get(call_id, ()) for call_id, call in answered if call is None)
         return frozenset(own.proven).union(*arrived)
 
-    async def _keep_labels(self, own: StoredLabels, ids: list[str], names: list[str]) -> None:
-        """`ids` are the ids that the agent may echo, and `names` those that it may continue from."""
+    async def _keep_labels(self, own: StoredLabels, ids: list[str], thread_ids: list[str]) -> None:
+        """The agent may echo `ids`, or continue from one of `thread_ids`."""
         entries = self._entries
-        keys = [
-            *entries.id_keys("memory", ids).values(),
-            *(entries.key("memory of", name) for name in names),
-        ]
+        keys = list(entries.id_keys("memory", ids).values())
+        keys += [entries.key("memory of", thread_id) for thread_id in thread_ids]
         rows = dict.fromkeys(keys, own)
         if not self._shared.issuperset(own.labels):
             rows[self._shared_key] = StoredLabels(own.conversation, sorted(self._shared.union(own.labels)))

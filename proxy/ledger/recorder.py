@@ -9,15 +9,15 @@ from proxy.dialects.turn import PendingCall, TextBlock, Turn
 from proxy.judging import denial_text
 from proxy.ledger.restore import Ledger
 
-MAX_TURN_IDS = 16  # The entry is stored under so many ids, and under the newest. Each new id rewrites it.
+MAX_TURN_IDS = 16  # An entry is stored under its first 16 turn ids and its newest. Each new id rewrites it.
 
 
 class HistoryRecorder(Struct, eq=False):
     _ledger: Ledger
     _reply: Reply
     hidden: list[Json] = []  # The refused rounds, each with its errors.
-    owed: list[Json] = []  # The errors of the last of them.
-    _shown: str = ""  # What the agent saw of their text.
+    owed: list[Json] = []  # The last refused round's errors, which the provider has not been sent yet.
+    _shown: str = ""  # The text of the hidden rounds that the agent was shown.
     _withheld: list[PendingCall] = []
     _saved_ids: int = 0
 
@@ -31,12 +31,12 @@ class HistoryRecorder(Struct, eq=False):
         return bool(self.hidden) and min(len(self._reply.turn_ids), MAX_TURN_IDS) > self._saved_ids
 
     def refuse(self, turn: Turn, *, shown: bool) -> None:
+        """Adds `turn` and its errors to the hidden rounds. `shown` says whether the agent saw its text."""
         request = self._reply.request
         pending_calls = [] if turn.aborted else turn.pending_calls
         errors = [(pending, pending.error or denial_text.TURN_REFUSED) for pending in pending_calls]
-        self.owed = request.splicer.result_items(
-            [item for error in errors for item in request.error_result(*error)]
-        )
+        results = [item for error in errors for item in request.error_result(*error)]
+        self.owed = request.splicer.result_items(results)
         if turn.rejection:
             self.owed.append(request.user_message(turn.rejection))
         if not turn.aborted:
@@ -61,7 +61,7 @@ class HistoryRecorder(Struct, eq=False):
     async def save_finished(self, turn: Turn, notice: str) -> None:
         request = self._reply.request
         if turn.multi_choice or not (self.hidden or turn.is_altered):
-            if request.resumed and request.resumed.owed:  # They have been delivered now.
+            if request.resumed and request.resumed.owed:  # Records that the owed errors were delivered.
                 await self._ledger.save(None, (), self._reply.threads([]), [])
             return
         answers = [

@@ -1,7 +1,7 @@
-"""Finds the stored turns that a request echoes, and files the one that it gets in answer.
+"""Finds the stored entry for each turn that a request echoes, and stores the entry for the new turn.
 
-A turn with a random id or signature is found by that alone. Any other is found by its place in its
-conversation, which costs more, so each conversation with entries also has a flag.
+A turn with a random id or signature is found by that alone. Any other turn is found by its position in the
+conversation. That costs more, so it is tried only if a flag entry says that the conversation has such turns.
 """
 
 import json
@@ -21,13 +21,13 @@ from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
 
 Calls = list[tuple[str, str, Json]]
 
-# An entry is written before its marks are released, so an echoed mark without one never gets one.
-# Histories come back on every turn, and this spares their marks a second look-up.
+# Negative cache: entries are stored before their turn ids are sent, so a miss is permanent.
+# The whole history comes back on every turn, and this saves looking its ids up again.
 _known_misses: set[int] = set()
 MAX_KNOWN_MISSES = 70_000  # About 4 MB.
 
 
-class Echoed:
+class ParsedEcho:
     """What an echo says, in the terms that survive every client's re-encoding."""
 
     __slots__ = ("_items", "_request", "calls", "echo", "text", "turn_ids")
@@ -39,8 +39,8 @@ class Echoed:
         ids = [turn_id for item in self._items for turn_id in request.turn_ids_of(item)]
         self.turn_ids = list(filter(is_random, reversed(ids)))
 
-    def read(self) -> "Echoed":
-        """Sets `text` and `calls`. Most echoes are dismissed by their anchors, without this."""
+    def read(self) -> "ParsedEcho":
+        """Sets `text` and `calls`. Most echoes are ruled out by `turn_ids` and never need this."""
         parts = [part for item in self._items for part in self._request.parts_of(item, 0)]
         self.text = without_whitespace([part.text for part in parts if part.kind == "text"])
         self.calls: Calls = [(p.call_id, p.call.tool, p.call.arguments) for p in parts if p.call]
@@ -50,10 +50,8 @@ class Echoed:
         if not self.calls:
             cut_short = entry.streamed and entry.text.startswith(self.text)
             return bool(self.text) and (cut_short or (self.text == entry.text and not entry.calls))
-        pairs = list(zip(self.calls, entry.calls, strict=False))
-        return (
-            self.text == entry.text and len(pairs) == len(self.calls) and all(_same_call(*p) for p in pairs)
-        )
+        fits = self.text == entry.text and len(self.calls) <= len(entry.calls)
+        return fits and all(map(_same_call, self.calls, entry.calls))
 
     def is_all_of(self, entry: Entry) -> bool:
         """Whether the agent got to the turn's end, though it may have missed some calls."""
@@ -71,22 +69,18 @@ def _same_call(echoed: tuple[str, str, Json], sent: tuple[str, str, Json]) -> bo
     """Agents add and drop keys, trim blanks and take `cd ... &&` off the front."""
 
     def same(ours: Any, theirs: Any) -> bool:
-        both_text = isinstance(ours, str) and isinstance(theirs, str)
-        return bool(
-            ours == theirs
-            or (
-                both_text
-                and without_whitespace(ours).rpartition("&&")[2]
-                == without_whitespace(theirs).rpartition("&&")[2]
-            )
-        )
+        if ours == theirs:
+            return True
+        if not (isinstance(ours, str) and isinstance(theirs, str)):
+            return False
+        return without_whitespace(ours).rpartition("&&")[2] == without_whitespace(theirs).rpartition("&&")[2]
 
     shared = echoed[2].keys() & sent[2].keys()
     return echoed[:2] == sent[:2] and all(same(sent[2][key], echoed[2][key]) for key in shared)
 
 
 class PositionKeys:
-    """The two keys of a turn without anchors: by all that it says, and by its position alone."""
+    """The two keys of a turn with no random id: by its content and position, and by its position alone."""
 
     def __init__(self, entries: EncryptedStore, request: Request, conversation: str) -> None:
         self._entries, self._request, self._conversation = entries, request, conversation
@@ -98,13 +92,13 @@ class PositionKeys:
         while at >= 0 and request.side_at(at) == "system":
             at -= 1  # Claude Code's notes to the model come and go.
         before = _fingerprint(request, request.item(at)) if at >= 0 else ""
-        said = _digest(json.dumps([text, calls], sort_keys=True).encode())
+        content = _digest(json.dumps([text, calls], sort_keys=True).encode())
         exact, position = (
             self._entries.key("turn", self._conversation, material, self._seen[material])
-            for material in ((before, said), (before,))
+            for material in ((before, content), (before,))
         )
         if count:
-            self._seen.update([(before, said), (before,)])
+            self._seen.update([(before, content), (before,)])
         return exact, position
 
 
@@ -125,70 +119,67 @@ class Ledger:
     def __init__(self, entries: EncryptedStore, request: Request, conversation: str) -> None:
         self._entries, self._request, self._conversation = entries, request, conversation
 
-    def _echoes_at(self, positions: Iterable[int]) -> Iterator[Echoed]:
-        """The turns with an item at one of these rising positions. The rest of the history stays unparsed."""
+    def _echoes_at(self, positions: Iterable[int]) -> Iterator[ParsedEcho]:
+        """The echoes with an item at one of the ascending `positions`. Other items stay unparsed."""
         request, end = self._request, 0
         for at in positions:
             if at >= end and request.side_at(at) == "model":
                 echo = request.echo_at(at)
-                yield Echoed(request, echo)
+                yield ParsedEcho(request, echo)
                 end = echo.end
 
     @cached_property
-    def _position_keys(self) -> tuple[PositionKeys, dict[Echoed, tuple[Key, Key]]]:
+    def _position_keys(self) -> tuple[PositionKeys, dict[ParsedEcho, tuple[Key, Key]]]:
         position_keys = PositionKeys(self._entries, self._request, self._conversation)
-        without_ids = [
-            each.read() for each in self._echoes_at(_maybe_without_ids(self._request)) if not each.turn_ids
-        ]
-        return position_keys, {
-            each: position_keys.keys(each.echo.start, each.text, each.calls) for each in without_ids
-        }
+        candidates = self._echoes_at(_maybe_without_ids(self._request))
+        without_ids = [each.read() for each in candidates if not each.turn_ids]
+        by_echo = {each: position_keys.keys(each.echo.start, each.text, each.calls) for each in without_ids}
+        return position_keys, by_echo
 
     async def restore(self) -> None:
         request, entries = self._request, self._entries
         if not (request.echoed or request.thread):
             return
         turn_ids = request.turn_ids
-        ids = [
-            turn_id
-            for turn_id, tag in zip(turn_ids, _tags(entries, turn_ids), strict=True)
-            if tag not in _known_misses
-        ]
+        hashed = zip(turn_ids, _miss_hashes(entries, turn_ids), strict=True)
+        ids = [turn_id for turn_id, miss_hash in hashed if miss_hash not in _known_misses]
         by_id = entries.id_keys("turn", ids)
-        flag = entries.key("flag", self._conversation)
+        flag_key = entries.key("flag", self._conversation)
         thread = [thread_key(entries, request.thread)] if request.thread else []
-        found = await entries.get([*by_id.values(), flag, *thread])
+        found = await entries.get([*by_id.values(), flag_key, *thread])
         if len(_known_misses) > MAX_KNOWN_MISSES:
             _known_misses.clear()
-        _known_misses.update(_tags(entries, [turn_id for turn_id in ids if by_id.get(turn_id) not in found]))
+        misses = [turn_id for turn_id in ids if by_id.get(turn_id) not in found]
+        _known_misses.update(_miss_hashes(entries, misses))
         if thread and thread[0] in found:
             request.resumed = decrypt(thread[0], found.pop(thread[0]), Thread)
         if not found:
             return
         stored = {turn_id: key for turn_id, key in by_id.items() if key in found}
-        keyed: dict[Echoed, Sequence[Key]] = {
+        keyed: dict[ParsedEcho, Sequence[Key]] = {
             echoed: [stored[turn_id] for turn_id in echoed.turn_ids if turn_id in stored]
             for echoed in self._echoes_at([at for at, turn_id in request.echoed if turn_id in stored])
         }
-        if flag in found:
-            keyed |= self._position_keys[1]
-            found |= await entries.get(key for keys in self._position_keys[1].values() for key in keys)
+        if flag_key in found:
+            _, by_position = self._position_keys
+            keyed |= by_position
+            found |= await entries.get(key for keys in by_position.values() for key in keys)
         for echoed in sorted(keyed, key=lambda each: each.echo.start):
             if key := next(filter(found.__contains__, keyed[echoed]), None):
-                self._put_back(echoed, decrypt(key, found[key], Entry))
+                self._add_restoration(echoed, decrypt(key, found[key], Entry))
 
-    def _put_back(self, echoed: Echoed, entry: Entry) -> None:
+    def _add_restoration(self, echoed: ParsedEcho, entry: Entry) -> None:
         restorations = self._request.restorations
         if restorations and echoed.echo.start < restorations[-1][0].end:
             return
-        if echoed.turn_ids:  # The others were read to find their places.
+        if echoed.turn_ids:  # `_position_keys` has already read the echoes without ids.
             echoed.read()
         if echoed.turn_ids or echoed.is_start_of(entry):
             whole = echoed.is_all_of(entry)
-            restorations.append((self._span(echoed, entry) if whole else echoed.echo, entry, whole))
+            restorations.append((self._extended(echoed, entry) if whole else echoed.echo, entry, whole))
 
-    def _span(self, first: Echoed, entry: Entry) -> Echo:
-        """The echo, with those that only continue its calls: some agents pair each with its result."""
+    def _extended(self, first: ParsedEcho, entry: Entry) -> Echo:
+        """Extends `first` over later echoes of its other calls: some agents pair each with its result."""
         missing = {call[0] for call in entry.calls} - {call[0] for call in first.calls}
         end = first.echo.end
         while missing and (later := next(self._echoes_at([end]), None)):
@@ -210,12 +201,11 @@ class Ledger:
         rows: dict[Key, Any] = {thread_key(entries, name): thread for name, thread in threads.items()}
         if entry:
             ids = [*turn_ids, *entry.closing_ids[:1], *(call[0] for call in entry.calls[:1])]
-            _known_misses.difference_update(_tags(entries, ids))
+            _known_misses.difference_update(_miss_hashes(entries, ids))
             keys = list(entries.id_keys("turn", ids).values())
             if entry.text or entry.calls:
-                keys += self._position_keys[0].keys(
-                    self._request.length, entry.text, entry.calls, count=False
-                )
+                position_keys, _ = self._position_keys
+                keys += position_keys.keys(self._request.length, entry.text, entry.calls, count=False)
                 rows[entries.key("flag", self._conversation)] = True
             rows |= dict.fromkeys(keys, entry)
         if self._request.itemized:
@@ -223,12 +213,12 @@ class Ledger:
         await entries.put(rows)
 
 
-def _tags(entries: EncryptedStore, ids: list[str]) -> Iterator[int]:
+def _miss_hashes(entries: EncryptedStore, ids: list[str]) -> Iterator[int]:
     return map(hash, zip(repeat(entries.scope), ids))
 
 
 def _maybe_without_ids(request: Request) -> list[int]:
-    """The positions of the model's items, but for those of turns in which the outline shows a random mark."""
+    """The positions of the model's items, except in turns that are already known to have a random id."""
     starts: dict[int, int] = {}
     for at, _ in request.echoed:
         starts[at] = starts.get(at - 1, at) if request.itemized else at
@@ -241,7 +231,7 @@ def thread_key(entries: EncryptedStore, name: str) -> Key:
 
 
 def withheld_key(entries: EncryptedStore, call_id: str, call: Call) -> Key:
-    """Its entry is an empty mark. Whoever may read the stored call must find it, under any subject or key."""
+    """The key of an empty entry that flags a withheld call. With a random id, every caller finds it."""
     if is_random(call_id):
         return blake2b(dumps(("withheld", call_id))).digest()
     return entries.key("withheld", call_id, call.tool, call.arguments)

@@ -36,7 +36,7 @@ class NotRecalled(DeadlineExceeded):
 
 
 class _WritesByName(Struct, eq=False):
-    """As much of a history as a session has."""
+    """Stands in for a history, with only the calls that wrote each file name."""
 
     known: dict[str, list[Call]] = {}
 
@@ -80,13 +80,13 @@ class Session:
         ctx.remember(ctx.conversation, labels, frozenset(proven))
 
     async def recall_writes(self, name: str) -> None:
-        [writes] = await self._lists([self._writes_key(name)])
+        [writes] = await self._load_writes([self._writes_key(name)])
         keys = [bytes.fromhex(write.key) for write in writes]
         found = await self._entries.get(keys)
         self._writes.known[name] = [decrypt(key, found[key], Call) for key in keys if key in found]
 
     async def keep(self, pending: PendingCall, decision_id: str) -> None:
-        """Files an allowed call. Each label and file has its own entry, so parallel calls overwrite none."""
+        """Stores an allowed call. One entry per label and file keeps parallel calls from colliding."""
         ctx, call = self.ctx, pending.call
         rows: dict[Key, object] = {}
         if awaited := ctx.policy.labels_awaited(ctx.policy_context, call):
@@ -105,10 +105,10 @@ class Session:
         names = list({self._writes_key(basename(path)) for step in steps for path in step.writes})
         key = os.urandom(64)
         write = Write(key.hex(), len(dumps(call.arguments)))
-        lists = (Writes(newest([*earlier, write])) for earlier in await self._lists(names))
+        lists = (Writes(newest([*earlier, write])) for earlier in await self._load_writes(names))
         return {key: call, **dict(zip(names, lists, strict=True))}
 
-    async def _lists(self, keys: list[Key]) -> list[list[Write]]:
+    async def _load_writes(self, keys: list[Key]) -> list[list[Write]]:
         found = await self._entries.get(keys)
         return [decrypt(key, found[key], Writes).writes if key in found else [] for key in keys]
 

@@ -1,7 +1,7 @@
 """The files that a conversation wrote, for when the provider holds its history and the request shows none.
 
-Each call that wrote one is an entry under a random key. A list of those keys goes under each name by which
-the conversation can be continued.
+Each call that wrote a file is an entry under a random key. A list of those keys is stored under each response
+or conversation id from which the agent can continue.
 """
 
 import os
@@ -18,7 +18,7 @@ from proxy.dialects.request import Request
 from proxy.dialects.turn import PendingCall
 from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
 
-# Past either, the oldest writes are forgotten.
+# Past either limit, the oldest writes are forgotten.
 MAX_WRITES = 256
 MAX_BYTES = 4 << 20
 
@@ -27,7 +27,7 @@ class Write(Struct, frozen=True):
     key: str  # In hexadecimal.
     size: int
     may_have_failed: bool = False
-    call_id: str = ""  # Until the request that should bring its result.
+    call_id: str = ""  # Cleared by the next request, which should bring the call's result.
 
 
 class Writes(Struct):
@@ -53,7 +53,7 @@ class WrittenFiles:
         return calls, frozenset(at for at, (_, write) in enumerate(stored) if not write.may_have_failed)
 
     def _with_results(self, writes: list[Write]) -> list[Write]:
-        """An id is looked for only once, since a later call may have it too."""
+        """Notes which writes succeeded. Each call id is checked only once, as a later call may reuse it."""
         answered = outcomes(self._request.parts()) if any(write.call_id for write in writes) else ()
         succeeded = {part.call_id for part, is_good in answered if is_good}
         return [
@@ -73,18 +73,14 @@ class WrittenFiles:
             rows[key := os.urandom(64)] = pending.call
             size = len(dumps(pending.call.arguments))
             writes.append(Write(key.hex(), size, may_have_failed=True, call_id=pending.id))
-            rows |= dict.fromkeys(
-                self._keys((), [pending.id, string(pending.wire.get("id"))]), Writes(writes[-1:])
-            )
+            item_ids = [pending.id, string(pending.wire.get("id"))]
+            rows |= dict.fromkeys(self._keys((), item_ids), Writes(writes[-1:]))
         rows |= dict.fromkeys(self._keys(reply.threads([]), ()), Writes(newest(writes)))
         await self._entries.put(rows)
 
-    def _keys(self, names: Iterable[str], item_ids: Iterable[str]) -> list[Key]:
-        entries = self._entries
-        return [
-            *(entries.key("scripts of", name) for name in names),
-            *entries.id_keys("script", item_ids).values(),
-        ]
+    def _keys(self, thread_ids: Iterable[str], item_ids: Iterable[str]) -> list[Key]:
+        by_thread = [self._entries.key("scripts of", thread_id) for thread_id in thread_ids]
+        return [*by_thread, *self._entries.id_keys("script", item_ids).values()]
 
 
 def newest(writes: list[Write]) -> list[Write]:

@@ -30,7 +30,7 @@ class Abort(Exception):
 
 
 class Filter(Protocol):
-    """Rewrites one passage as it streams, and holds back what it cannot yet decide on."""
+    """Rewrites one text block as it streams, and holds back what it cannot yet decide on."""
 
     def feed(self, text: str, last: bool, talk: Talk) -> str: ...
 
@@ -68,7 +68,7 @@ class Processor(Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
         return None
 
     def input(self, part: Part, talk: Talk) -> Rewritten:
-        """Each system, user and tool-result text, on every turn. It must rewrite a text always alike."""
+        """Each system, user and tool-result text, on every turn. Equal texts must get equal rewrites."""
         return None
 
     def output(self, text: str, talk: Talk) -> Rewritten:

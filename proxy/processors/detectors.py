@@ -46,9 +46,8 @@ class Pii(PatternDetector, kw_only=True):
 
     @cached_property
     def scanner(self) -> Scanner:
-        return Scanner(
-            [each for kind, patterns in pii.PATTERNS.items() if kind in self.kinds for each in patterns]
-        )
+        chosen = [patterns for kind, patterns in pii.PATTERNS.items() if kind in self.kinds]
+        return Scanner([pattern for patterns in chosen for pattern in patterns])
 
     def rejection(self, kinds: str) -> str:
         return f"It holds personal data: {kinds}."

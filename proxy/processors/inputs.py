@@ -13,10 +13,10 @@ from proxy.common.jsontext import member
 from proxy.dialects.request import JsonPath, Request, texts_in
 from proxy.processors.base import Abort
 from proxy.processors.placeholders import Placeholders, with_strings
-from proxy.processors.stage import AT_ONCE, INLINE_CHARACTERS, Outcome, ProcessorFailure, Stage, Stopped
+from proxy.processors.stage import INLINE_CHARACTERS, Outcome, ProcessorFailure, Stage, Stopped
 
 INLINE_BODY_BYTES = 512 << 10  # Searching for known values is far quicker than scanning.
-BESIDE_THE_HISTORY = (("prediction",), ("prompt",))  # How the places of those texts start.
+OUTSIDE_HISTORY = (("prediction",), ("prompt",))  # Top-level request fields that also hold user text.
 WITHHELD = "[callgate withheld this text.]"
 
 
@@ -35,7 +35,7 @@ class Inputs:
     def parts(self) -> list[Part]:
         if not self._request:
             return []
-        return [*self.request.parts(), *_beside_the_history(self.request.document)]
+        return [*self.request.parts(), *_parts_outside_history(self.request.document)]
 
     async def process(self, stages: Sequence[Stage]) -> None:
         """Raises Stopped. What the processors had not finished with by then is withheld."""
@@ -51,13 +51,13 @@ class Inputs:
             raise
         finally:
             if earlier or latest:
-                await self._off_the_loop_if_large(self._conceal_calls)
+                await self._in_thread_if_large(self._conceal_calls)
 
     def _split(self) -> tuple[list[int], list[int]]:
         """The positions of the texts before what the user or a tool has just added, and of the rest."""
         request = self.request
         sides = [request.side(item) for item in request.items]
-        while sides and sides[-1] in ("model", "system"):  # The start of the reply can be given.
+        while sides and sides[-1] in ("model", "system"):  # Skips a prefill of the reply.
             sides.pop()
         first_item = next((at + 1 for at in reversed(range(len(sides))) if sides[at] == "model"), 0)
         earlier: list[int] = []
@@ -65,10 +65,10 @@ class Inputs:
         for at, part in enumerate(self.parts):
             if part.role != "assistant" and part.kind in ("text", "result"):
                 item = part.place[1] if len(part.place) > 1 else 0
-                is_latest = latest or (
-                    part.role != "system" and (isinstance(item, str) or item >= first_item)
-                )
-                (latest if is_latest else earlier).append(at)
+                if latest or (part.role != "system" and (isinstance(item, str) or item >= first_item)):
+                    latest.append(at)
+                else:
+                    earlier.append(at)
         return earlier, latest
 
     async def _run(self, stages: Sequence[Stage], positions: list[int], *, is_latest: bool) -> None:
@@ -76,30 +76,30 @@ class Inputs:
         for stage in stages:
             if unconcealed and not stage.processor.inline:
                 unconcealed = False
-                await self._off_the_loop_if_large(partial(self._conceal, positions))
+                await self._in_thread_if_large(partial(self._conceal, positions))
             parts = {at: self.parts[at] for at in positions if "input" in stage.hooks}
             if stage.is_detached:
-                stage.spawn(self._run_detached(stage.apart(), parts, is_latest))
+                stage.spawn(self._run_detached(stage.detached_copy(), parts, is_latest))
             else:
                 await self._run_one(stage, parts, is_latest)
-                unconcealed = bool(self._placeholders.shapeless)
+                unconcealed = bool(self._placeholders.contextual)
         if unconcealed:
-            await self._off_the_loop_if_large(partial(self._conceal, positions))
+            await self._in_thread_if_large(partial(self._conceal, positions))
 
     async def _run_detached(self, stage: Stage, parts: dict[int, Part], is_latest: bool) -> None:
         try:
-            await self._run_one(stage, parts if self._is_news(is_latest) else {}, is_latest)
+            await self._run_one(stage, parts if self._should_log(is_latest) else {}, is_latest)
         except Stopped as stopped:
             stage.report("input", stopped.abort)
 
-    def _is_news(self, is_latest: bool) -> bool:
+    def _should_log(self, is_latest: bool) -> bool:
         """History comes back on every turn, and is logged on its first."""
         return is_latest or not self.request.echoed
 
     async def _run_one(self, stage: Stage, parts: dict[int, Part], is_latest: bool) -> None:
         processor, talk = stage.processor, stage.talk
-        asks_first = "request" in stage.hooks and not is_latest
-        if asks_first and isinstance(abort := await stage.attempt(processor.request), Abort):
+        checks_request = "request" in stage.hooks and not is_latest
+        if checks_request and isinstance(abort := await stage.attempt(processor.request), Abort):
             raise Stopped(stage, abort)
         stage.report("input")
         for at, outcome in zip(parts, await _outcomes(stage, parts), strict=False):
@@ -112,7 +112,7 @@ class Inputs:
                 talk.found.update(() if processor.inline else ["text"])
                 if not stage.is_passive:
                     self._rewrite(at, outcome if outcome.strip() else WITHHELD)  # Providers refuse blanks.
-        if not self._is_news(is_latest):
+        if not self._should_log(is_latest):
             talk.found.clear()
             talk.warnings.clear()
         stage.report("input")
@@ -124,7 +124,7 @@ class Inputs:
     def _conceal(self, positions: list[int]) -> None:
         """A password found by its name stays hidden when a command later prints it alone."""
         for at in positions:
-            text = self._placeholders.conceal(self.parts[at].text, at, shapeless_only=True)
+            text = self._placeholders.conceal(self.parts[at].text, at, contextual_only=True)
             if text != self.parts[at].text:
                 self._rewrite(at, text)
 
@@ -137,14 +137,14 @@ class Inputs:
                 sent: Any = reduce(getitem, place, self.request.document)  # type: ignore[arg-type]
                 self.rewrites[place] = with_strings(sent, partial(self._placeholders.conceal, position=at))
 
-    async def _off_the_loop_if_large(self, work: Callable[[], None]) -> None:
+    async def _in_thread_if_large(self, work: Callable[[], None]) -> None:
         if len(self.request.body) > INLINE_BODY_BYTES:
             await asyncio.to_thread(work)
         else:
             work()
 
 
-def _beside_the_history(document: Json) -> Iterator[Part]:
+def _parts_outside_history(document: Json) -> Iterator[Part]:
     """A predicted output, which is often a whole file, and the values for a stored prompt."""
     found = list(texts_in(member(document.get("prediction"), "content"), ("prediction", "content")))
     variables = member(document.get("prompt"), "variables")
@@ -157,21 +157,17 @@ def _beside_the_history(document: Json) -> Iterator[Part]:
 
 
 async def _outcomes(stage: Stage, parts: dict[int, Part]) -> list[Outcome]:
-    """One for each part, unless the processor breaks down."""
-    hook, outcomes, unbroken = stage.processor.input, [], 0
+    """One for each part, unless the processor fails."""
+    hook = stage.processor.input
     if stage.processor.concurrent:
-        waiting = list(parts.values())
-        for at in range(0, len(waiting), AT_ONCE):
-            outcomes += await stage.attempt_together(hook, waiting[at : at + AT_ONCE])
-            if any(isinstance(outcome, ProcessorFailure) for outcome in outcomes[at:]):
-                break
-        return outcomes
+        return await stage.attempt_each(hook, list(parts.values()), until=ProcessorFailure)
+    outcomes, since_yield = [], 0
     for at, part in parts.items():
         stage.talk.placeholders.position = at
         outcomes.append(await stage.attempt(hook, part, size=len(part.text)))
         if isinstance(outcomes[-1], ProcessorFailure):
             break
-        if (unbroken := unbroken + len(part.text)) > INLINE_CHARACTERS:
-            unbroken = 0
+        if (since_yield := since_yield + len(part.text)) > INLINE_CHARACTERS:
+            since_yield = 0
             await asyncio.sleep(0)  # Lets other streams move.
     return outcomes

@@ -42,9 +42,7 @@ def processors_of(policy: Policy) -> tuple[Processor, ...]:
         return ()
     if policy not in _by_policy:
         files = groupby(policy.processors, lambda entry: entry.document)
-        listed = [
-            processor for document, entries in files for processor in _listed_in(document, list(entries))
-        ]
+        listed = [each for document, entries in files for each in _listed_in(document, list(entries))]
         _by_policy[policy] = tuple(sorted(listed, key=lambda processor: processor.runs_last))
     return _by_policy[policy]
 
@@ -56,20 +54,17 @@ def built_in_classes() -> dict[str, type]:
 def check_remote(policy: Policy, trusted: Iterable[Policy] = ()) -> None:
     """Raises ConfigError if a policy from a console or a bundle loads code, or sends text or a key anywhere,
     other than as one of the `trusted` policies from this machine's files already does."""
-    known = [_reach(entry) for local in trusted for entry in local.processors]
+    known = [_privileges(entry) for local in trusted for entry in local.processors]
     for entry in policy.processors:
-        if (reach := _reach(entry)) is not None and reach not in known:
+        if (privileges := _privileges(entry)) is not None and privileges not in known:
             name = _name(entry)
-            does = (
-                "sends text to an address" if name in _SEND_TEXT else "is not built in, so it would load code"
-            )
-            message = (
-                f'"{name}" {does}. Only a policy file on the proxy\'s own machine can add or change that'
-            )
-            raise entry.document.error(entry.place, message)
+            is_remote = name in _SEND_TEXT
+            does = "sends text to an address" if is_remote else "is not built in, so it would load code"
+            advice = "Only a policy file on the proxy's own machine can add or change that"
+            raise entry.document.error(entry.place, f'"{name}" {does}. {advice}')
 
 
-def _reach(entry: ProcessorEntry) -> object:
+def _privileges(entry: ProcessorEntry) -> object:
     """What an entry could do to the machine, or None for one that only works on text."""
     name = _name(entry)
     options = entry.value[name] if isinstance(entry.value, dict) else None
@@ -77,8 +72,7 @@ def _reach(entry: ProcessorEntry) -> object:
         return [options.get(key) for key in ("url", "api_key_env")] if isinstance(options, dict) else [name]
     if name in BUILT_IN:
         return None
-    file = _file_of(entry, name)
-    return name, file, options or None  # Its options may be addresses too.
+    return name, _file_of(entry, name), options or None  # Its options may be addresses too.
 
 
 def _name(entry: ProcessorEntry) -> str:
@@ -115,9 +109,8 @@ def _build(entry: ProcessorEntry) -> Processor:
     except ConfigError:
         raise
     except (Exception, SystemExit) as error:  # noqa: BLE001  Users' code can raise anything.
-        raise document.error(
-            entry.place, f'"{name}" cannot be loaded: {type(error).__name__}: {error}'
-        ) from None
+        message = f'"{name}" cannot be loaded: {type(error).__name__}: {error}'
+        raise document.error(entry.place, message) from None
     if not processor.hooks:
         raise document.error(entry.place, f'"{name}" does nothing on {" or ".join(processor.on)}')
     if processor.per not in ("chunk", "sentence", "reply"):

@@ -11,8 +11,8 @@ from proxy.processors.stage import Outcome, Stage, Stopped
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|[\n。！？]")
 
 
-class Cutter:
-    """Cuts a stream into chunks, sentences or one whole, wherever the network cut it."""
+class Segmenter:
+    """Cuts a stream into chunks, sentences or one whole, regardless of network boundaries."""
 
     def __init__(self, per: Per) -> None:
         self._per = per
@@ -34,23 +34,23 @@ class Cutter:
         return pieces
 
 
-class Link:
-    """One processor on one passage."""
+class BlockStage:
+    """One processor on one text block."""
 
     def __init__(self, stage: Stage) -> None:
-        self.stage = stage = stage.apart() if stage.is_detached else stage
+        self.stage = stage = stage.detached_copy() if stage.is_detached else stage
         self._filter = stage.processor.filter(stage.talk)
-        self._cutter = Cutter(stage.processor.per)
-        self._watched: list[str] = []
+        self._segmenter = Segmenter(stage.processor.per)
+        self._buffered: list[str] = []
 
     async def feed(self, text: str, last: bool) -> str:
         """The text to pass on. Raises Stopped."""
         stage = self.stage
         if not stage.is_passive:
             return await self._process(text, last)
-        self._watched.append(text)
+        self._buffered.append(text)
         if last:
-            whole, self._watched = "".join(self._watched), []
+            whole, self._buffered = "".join(self._buffered), []
             if stage.is_detached:
                 stage.spawn(self._process_detached(whole))
             else:
@@ -69,8 +69,9 @@ class Link:
         stage = self.stage
         if self._filter:
             return self._passed(text, await stage.attempt(self._filter.feed, text, last, size=len(text)))
-        pieces = self._cutter.feed(text, last)
-        passed = list(map(self._passed, pieces, await stage.attempt_each(stage.processor.output, pieces)))
+        pieces = self._segmenter.feed(text, last)
+        outcomes = await stage.attempt_each(stage.processor.output, pieces, until=Abort)
+        passed = list(map(self._passed, pieces, outcomes))
         stage.talk.found.update("text" for piece, new in zip(pieces, passed, strict=True) if new != piece)
         return "".join(passed)
 
@@ -81,17 +82,17 @@ class Link:
 
 
 class Chain:
-    """All processors on one passage that streams."""
+    """All processors on one streamed text block."""
 
     def __init__(self, stages: Sequence[Stage]) -> None:
-        self._links = [Link(stage) for stage in stages]
+        self._block_stages = [BlockStage(stage) for stage in stages]
 
     async def feed(self, text: str, last: bool) -> str:
-        for link in self._links:
-            talk = link.stage.talk
+        for each in self._block_stages:
+            talk = each.stage.talk
             if text or last or talk.due:
-                text = await link.feed(text, last)
-                last = last or (talk.has_enough and not link.stage.is_passive)
+                text = await each.feed(text, last)
+                last = last or (talk.ends_reply and not each.stage.is_passive)
         return text
 
 
@@ -116,9 +117,9 @@ async def process_whole(stages: Sequence[Stage], text_blocks: Sequence[TextBlock
     for stage in stages:
         if stage.processor.per == "reply" and "output" in stage.hooks and len(texts) > 1:
             whole = "\n\n".join(texts)
-            if (passed := await Link(stage).feed(whole, True)) != whole:
+            if (passed := await BlockStage(stage).feed(whole, True)) != whole:
                 texts = [passed, *[""] * (len(texts) - 1)]
         else:
-            texts = [await Link(stage).feed(text, True) for text in texts]
+            texts = [await BlockStage(stage).feed(text, True) for text in texts]
     for text_block, text in zip(text_blocks, texts, strict=True):
         text_block.shown = [text]

@@ -1,10 +1,9 @@
-"""A policy's processors at work on one request. This is all that the loop knows of them."""
+"""Runs a policy's processors over one request and its replies. The denial loop uses only this module."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from itertools import product
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from proxy.common.errors import ProxyError
 from proxy.dialects.reply import Piece
 from proxy.dialects.turn import PendingCall, Text, TextBlock, Turn
 from proxy.judging import denial_text
+from proxy.judging.context import RequestContext
 from proxy.judging.decider import Review
 from proxy.processors.base import Abort, Side
 from proxy.processors.inputs import Inputs
@@ -25,9 +25,6 @@ from proxy.processors.talk import Talk
 from proxy.store import StoreUnavailable
 from proxy.store.placeholder_key import placeholder_key
 
-if TYPE_CHECKING:
-    from proxy.judging.context import RequestContext
-
 
 class Stop(Struct, frozen=True):
     """Why a round is not released. Without a `notice`, its text is shown and was only cut short."""
@@ -38,18 +35,18 @@ class Stop(Struct, frozen=True):
     decision: str = ""  # Its id in the log.
 
     def failure(self) -> ProxyError:
-        """For a caller that has no use for a sentence."""
+        """The error for an agent that requires JSON or a call, and so cannot use `notice` as text."""
         return ProxyError(400, "callgate_blocked", self.notice.removeprefix("callgate "))
 
 
 class Pipeline:
     stop: Stop | None = None
     reads_text = False
-    holds_text = False  # It must have the whole reply before any of it is sent.
+    holds_text = False  # A processor needs the whole reply before any of it is sent.
     may_wait = False  # Checking live text can take a while.
     _stages: Sequence[Stage] = ()
 
-    def __init__(self, services: Services, ctx: "RequestContext") -> None:
+    def __init__(self, services: Services, ctx: RequestContext) -> None:
         if not ctx.policy.processors:
             return
         self._services, self._ctx = services, ctx
@@ -61,19 +58,17 @@ class Pipeline:
         ]
         for stage in self._stages:
             if stage.is_passive:
-                stage.talk.placeholders = Placeholders()  # Thrown away.
-        self._uses_placeholders = any(
-            stage.processor.needs_key and not stage.is_passive for stage in self._stages
-        )
-        self._outputs = self._with("output", "filter")
+                stage.talk.placeholders = Placeholders()  # A passive stage must not affect the others.
+        self._uses_placeholders = any(s.processor.needs_key and not s.is_passive for s in self._stages)
+        self._outputs = self._stages_with("output", "filter")
         self._for_side_texts = [stage for stage in self._outputs if stage.processor.reads_side_texts]
-        self._goes_by_chunks = any(stage.processor.per == "chunk" for stage in self._outputs)
+        self._needs_chunks = any(stage.processor.per == "chunk" for stage in self._outputs)
         self._chains: dict[TextBlock, Chain] = {}
         self.reads_text = bool(self._outputs)
         self.holds_text = any(map(_holds_text, self._outputs))
         self.may_wait = not all(stage.processor.inline or stage.is_detached for stage in self._outputs)
 
-    def _with(self, *hooks: str) -> list[Stage]:
+    def _stages_with(self, *hooks: str) -> list[Stage]:
         return [stage for stage in self._stages if not stage.hooks.isdisjoint(hooks)]
 
     async def check_request(self) -> None:
@@ -83,7 +78,7 @@ class Pipeline:
             key = await placeholder_key(self._services.store.db)
             team = self._ctx.caller.team.encode(errors="replace")
             self._placeholders.key = blake2b(team, key=key).digest()
-        if stages := self._with("request", "input"):
+        if stages := self._stages_with("request", "input"):
             try:
                 await self._inputs.process(stages)
             except Stopped as stopped:
@@ -93,9 +88,8 @@ class Pipeline:
             added = [each for stage in stages if not stage.is_passive for each in stage.talk.instructions]
             # Only the agent's prompt is replaced: a team's entry must not remove the organisation's.
             replaces = any(replaces for _, replaces in added)
-            self._inputs.request.instructions += [
-                (text, replaces and at == 0) for at, (text, _) in enumerate(added)
-            ]
+            instructions = [(text, replaces and at == 0) for at, (text, _) in enumerate(added)]
+            self._inputs.request.instructions += instructions
 
     async def check(self, turn: Turn, *, was_live: bool) -> Stop | None:
         """Ends a round: checks its text if that was held, and makes its calls ready to be judged."""
@@ -105,7 +99,7 @@ class Pipeline:
             await self._check_held(turn)
         self._report()
         for stage in self._outputs:
-            stage.talk.state, stage.talk.has_enough = {}, False
+            stage.talk.state, stage.talk.ends_reply = {}, False
         stop, self.stop = self.stop, None
         if stop:
             turn.rejection = stop.told
@@ -115,22 +109,21 @@ class Pipeline:
 
     def close(self, turns: Sequence[Turn]) -> None:
         if self._stages and self._ctx.mode is Mode.OBSERVE:
-            self._services.in_background(self._rehearse(turns))
+            self._services.in_background(self._check_after_reply(turns))
         elif self._stages:
             self._report()  # Of a round that broke off.
 
     def regroup(self, pieces: Iterable[Piece]) -> Iterable[Piece]:
-        """Chunks that arrived together are checked together, unless a processor goes by chunks."""
-        return pieces if self._goes_by_chunks else joined(pieces)
+        """Chunks that arrived together are checked together, unless a processor needs each chunk."""
+        return pieces if self._needs_chunks else joined(pieces)
 
     async def check_live(self, piece: Text) -> str:
-        """What may be said of live text now. Nothing, once `stop` is set."""
+        """The streamed text that may be sent to the agent now. Empty once `stop` is set."""
         if self.stop:
             return ""
         if piece.text_block not in self._chains:
-            self._chains[piece.text_block] = Chain(
-                self._for_side_texts if piece.text_block.side_field else self._outputs
-            )
+            stages = self._for_side_texts if piece.text_block.side_field else self._outputs
+            self._chains[piece.text_block] = Chain(stages)
         chain = self._chains.pop(piece.text_block) if piece.last else self._chains[piece.text_block]
         try:
             text = await chain.feed(piece.text, piece.last)
@@ -142,11 +135,12 @@ class Pipeline:
 
     @property
     def due(self) -> float | None:
-        """When `nudges` are to be checked, if the provider stays silent so long."""
+        """When a filter wants to release held text, by `time.monotonic`, even if no more text arrives."""
         dues = [stage.talk.due for stage in self._outputs if stage.talk.due]
         return min(dues) if dues and not self.stop else None
 
     def nudges(self) -> list[Text]:
+        """An empty piece for each open text block, to feed the filters once `due` has passed."""
         return [Text(text_block, "") for text_block in self._chains]
 
     async def _check_held(self, turn: Turn) -> None:
@@ -154,10 +148,9 @@ class Pipeline:
         try:
             for side_text in turn.side_texts:
                 await process_whole(self._for_side_texts, [side_text])
-            for reply in (
-                [[text_block] for text_block in turn.text_blocks] if turn.multi_choice else [turn.text_blocks]
-            ):
-                await process_whole(self._outputs, reply)
+            choices = [[block] for block in turn.text_blocks] if turn.multi_choice else [turn.text_blocks]
+            for text_blocks in choices:
+                await process_whole(self._outputs, text_blocks)
         except Stopped as stopped:
             await self._abort("output", stopped)
         else:
@@ -165,7 +158,7 @@ class Pipeline:
 
     def _stop_if_enough(self) -> None:
         for stage in self._outputs:
-            if stage.talk.has_enough and not stage.is_passive:
+            if stage.talk.ends_reply and not stage.is_passive:
                 self.stop = Stop(told=denial_text.REPLY_CUT)
 
     async def _abort(self, side: Side, stopped: Stopped) -> None:
@@ -197,7 +190,7 @@ class Pipeline:
 
     @property
     def reviewer(self) -> Review | None:
-        """For the gate."""
+        """The `review` argument for `Gate.judge`, or None if no processor can affect a call."""
         return self._review if self._stages and self._ctx.mode is Mode.ENFORCE else None
 
     async def _review(self, pending: PendingCall, decision: Decision, context: Context) -> Decision:
@@ -208,12 +201,12 @@ class Pipeline:
             if decision.verdict is not Verdict.DENY and (lost := self._placeholders.lost_in(text)):
                 return Decision(Verdict.DENY, denial_text.PLACEHOLDER, denial_text.placeholder_lost(lost[0]))
             decision = replace(decision, reason=self._without_values(decision.reason, text))
-        for stage in self._with("call"):
+        for stage in self._stages_with("call"):
             if decision.verdict is Verdict.DENY:
                 break
             stage.talk.context = context
             if stage.is_detached:
-                stage.spawn(_check_detached(stage.apart(), call))
+                stage.spawn(_check_detached(stage.detached_copy(), call))
             elif isinstance(abort := await stage.attempt(stage.processor.call, call, size=len(text)), Abort):
                 decision = _tightened(decision, stage, abort)
             stage.report("calls", call=call)
@@ -226,13 +219,16 @@ class Pipeline:
             reason = reason.replace(value, placeholder)  # Short values too.
         return reason
 
-    async def _rehearse(self, turns: Sequence[Turn]) -> None:
+    async def _check_after_reply(self, turns: Sequence[Turn]) -> None:
         """Observe mode: logs what would have been done, after the reply has passed untouched."""
-        with suppress(StoreUnavailable):  # The store has said so itself.
+        with suppress(StoreUnavailable):  # The store logs its own failures.
             await self.check_request()
-            for turn in () if self.stop else turns:
-                stop = await self.check(turn, was_live=False)
-                for pending, stage in () if stop else product(turn.pending_calls, self._with("call")):
+            if self.stop:
+                return
+            for turn in turns:
+                if await self.check(turn, was_live=False):
+                    continue
+                for pending, stage in product(turn.pending_calls, self._stages_with("call")):
                     await _check_detached(stage, pending.original or pending.call)
 
 
@@ -251,8 +247,8 @@ def _tightened(decision: Decision, stage: Stage, abort: Abort) -> Decision:
     if isinstance(abort, ProcessorFailure):
         stage.talk.warn(f"{abort.reason} {abort.detail}")
     elif approver := getattr(stage.processor, "approver", None):
-        if decision.verdict is Verdict.ASK:
-            return replace(decision, staff_approves=decision.staff_approves or approver == "staff")
         staff = approver == "staff"
+        if decision.verdict is Verdict.ASK:
+            return replace(decision, staff_approves=decision.staff_approves or staff)
         return replace(decision, verdict=Verdict.ASK, rule=stage.rule, reason=reason, staff_approves=staff)
     return Decision(Verdict.DENY, stage.rule, reason, decision.revision, decision.observed)

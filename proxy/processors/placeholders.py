@@ -11,14 +11,15 @@ from proxy.common.jsontext import dumps
 from proxy.detection.scanner import Span, replace
 
 SECRET = "SECRET"
-OPENING = 8  # Characters by which a value is looked for. A shorter one, or a plain word, turns up by chance.
-FEW_OPENINGS = 128  # Past this, one slow pass over a text is quicker than a search for each.
+# A value is searched for by its prefix. Shorter values and plain words are skipped: they match by chance.
+PREFIX_LENGTH = 8
+FEW_PREFIXES = 128  # Past this, one slow pass over a text is quicker than a search for each.
 
 # Models sometimes leave the brackets out.
 _PLACEHOLDER = re.compile(r"(\[)?((?:SECRET|EMAIL|PHONE|CARD|IBAN|NATIONAL_ID|IP)_[0-9a-f]{12})(?(1)\])")
 
 
-class Sighting(NamedTuple):
+class Occurrence(NamedTuple):
     placeholder: str
     position: int  # Of the first part that held the value.
 
@@ -28,10 +29,10 @@ class Placeholders:
         self.key = b""
         self.position = 0  # Of the part being read.
         self.has_secrets = False
-        self.shapeless: set[str] = set()  # The openings of values that a detector knows only in context.
+        self.contextual: set[str] = set()  # Prefixes of values that a detector finds only in context.
         self._values: dict[str, str] = {}  # By placeholder, without its brackets.
-        self._sightings: dict[str, Sighting] = {}  # By value, plain and as JSON spells it.
-        self._lengths: dict[str, set[int]] = {}  # Of those values, by their opening.
+        self._occurrences: dict[str, Occurrence] = {}  # By value, plain and as JSON spells it.
+        self._lengths: dict[str, set[int]] = {}  # Of those values, by prefix.
 
     def digest(self, value: str) -> str:
         return blake2b(value.encode(errors="surrogatepass"), key=self.key, digest_size=6).hexdigest()
@@ -42,14 +43,14 @@ class Placeholders:
         name = f"{label}_{self.digest(value)}"
         self._values[name] = value
         self.has_secrets |= label == SECRET
-        if len(value) >= OPENING and not value.isalpha():
+        if len(value) >= PREFIX_LENGTH and not value.isalpha():
             for spelling in {value, dumps(value)[1:-1].decode(), json.dumps(value)[1:-1]}:
-                known = self._sightings.get(spelling)
+                known = self._occurrences.get(spelling)
                 if known is None or known.position > self.position:
-                    self._sightings[spelling] = Sighting(f"[{name}]", self.position)
-                self._lengths.setdefault(spelling[:OPENING], set()).add(len(spelling))
+                    self._occurrences[spelling] = Occurrence(f"[{name}]", self.position)
+                self._lengths.setdefault(spelling[:PREFIX_LENGTH], set()).add(len(spelling))
                 if by_context:
-                    self.shapeless.add(spelling[:OPENING])
+                    self.contextual.add(spelling[:PREFIX_LENGTH])
         return f"[{name}]"
 
     def reveal(self, text: str) -> str:
@@ -62,44 +63,44 @@ class Placeholders:
 
     def lost_in(self, text: str) -> list[str]:
         """The placeholders in `text` whose values this request does not hold."""
-        return [
-            found[0] for found in _PLACEHOLDER.finditer(text) if found[1] and found[2] not in self._values
-        ]
+        bracketed = (found for found in _PLACEHOLDER.finditer(text) if found[1])
+        return [found[0] for found in bracketed if found[2] not in self._values]
 
     def has_secret_in(self, text: str) -> bool:
         """As a placeholder, or spelled out."""
         return any(name.startswith(f"[{SECRET}") for name in self.named_in(self.conceal(text)))
 
     def has_value_in(self, data: Any) -> bool:
-        """A quick look at JSON data. False proves that `conceal` would change none of its strings."""
-        return bool(self._lengths and _places(dumps(data).decode(), self._lengths))
+        """A quick test of JSON data. False proves that `conceal` would change none of its strings."""
+        return bool(self._lengths and _offsets(dumps(data).decode(), self._lengths))
 
-    def conceal(self, text: str, position: float = math.inf, *, shapeless_only: bool = False) -> str:
+    def conceal(self, text: str, position: float = math.inf, *, contextual_only: bool = False) -> str:
         """Replaces the values seen up to `position`. A later part must not change an earlier one."""
         spans: list[Span] = []
-        for start in _places(text, self.shapeless if shapeless_only else self._lengths):
+        for start in _offsets(text, self.contextual if contextual_only else self._lengths):
             if (not spans or start >= spans[-1].end) and (span := self._value_at(text, start, position)):
                 spans.append(span)
         return replace(text, spans, lambda span: span.kind)
 
     def _value_at(self, text: str, start: int, position: float) -> Span | None:
-        for length in sorted(self._lengths[text[start : start + OPENING]], reverse=True):
-            sighting = self._sightings.get(value := text[start : start + length])
+        for length in sorted(self._lengths[text[start : start + PREFIX_LENGTH]], reverse=True):
+            occurrence = self._occurrences.get(value := text[start : start + length])
             end = start + len(value)
-            if sighting and sighting.position <= position and not _splits_a_number(text, start, end):
-                return Span(start, end, sighting.placeholder)
+            if occurrence and occurrence.position <= position and not _splits_a_number(text, start, end):
+                return Span(start, end, occurrence.placeholder)
         return None
 
 
-def _places(text: str, openings: Collection[str]) -> list[int]:
-    if len(openings) > FEW_OPENINGS:
-        return [at for at in range(len(text) - OPENING + 1) if text[at : at + OPENING] in openings]
-    places = []
-    for opening in openings:
+def _offsets(text: str, prefixes: Collection[str]) -> list[int]:
+    if len(prefixes) > FEW_PREFIXES:
+        starts = range(len(text) - PREFIX_LENGTH + 1)
+        return [at for at in starts if text[at : at + PREFIX_LENGTH] in prefixes]
+    offsets = []
+    for prefix in prefixes:
         at = -1
-        while (at := text.find(opening, at + 1)) >= 0:
-            places.append(at)
-    return sorted(places)
+        while (at := text.find(prefix, at + 1)) >= 0:
+            offsets.append(at)
+    return sorted(offsets)
 
 
 def _splits_a_number(text: str, start: int, end: int) -> bool:

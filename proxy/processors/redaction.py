@@ -8,7 +8,7 @@ from proxy.processors.base import Abort, Filter, Processor, Seconds
 from proxy.processors.jsonsafe import JsonFollower
 from proxy.processors.talk import Talk
 
-EAGER_CHARACTERS = 256  # Past this, held text is looked at less and less often, which keeps the cost linear.
+EAGER_CHARACTERS = 256  # Past this, held text is scanned less and less often, which keeps the cost linear.
 
 
 class Finder(Protocol):
@@ -47,12 +47,12 @@ class Redactor(Filter):
         self._json = JsonFollower()
         self._context = ""  # The end of what has been passed on, as it came.
         self._held: list[str] = []
-        self._unseen_allowed = 0  # Characters that may still arrive before the next look.
+        self._until_next_scan = 0  # Characters that may still arrive before the next scan.
 
     def feed(self, text: str, last: bool, talk: Talk) -> str:
         self._held.append(text)
-        self._unseen_allowed -= len(text)
-        if self._unseen_allowed > 0 and not last:
+        self._until_next_scan -= len(text)
+        if self._until_next_scan > 0 and not last:
             return ""
         text, start = self._context + "".join(self._held), len(self._context)
         cut = len(text) if last else self._finder.unsettled(text, start)
@@ -60,7 +60,7 @@ class Redactor(Filter):
         if not last:
             cut = self._clean_cut(text, start, cut, matches)
         self._context, self._held = text[max(cut - CONTEXT, 0) : cut], [text[cut:]]
-        self._unseen_allowed = (len(text) - cut - EAGER_CHARACTERS) // 8
+        self._until_next_scan = (len(text) - cut - EAGER_CHARACTERS) // 8
         edits = []
         if matches:
             spans = spans_of(match for match in matches if match.start < cut)

@@ -15,13 +15,13 @@ from policy.types import Call, Json, Part
 from proxy.common.addresses import is_web_address
 from proxy.common.jsontext import dumps, loads
 from proxy.processors.base import Abort, Processor, Roles, Seconds, Side
-from proxy.processors.inputs import BESIDE_THE_HISTORY
+from proxy.processors.inputs import OUTSIDE_HISTORY
 from proxy.processors.talk import Talk
 
-PIECE = 16_000  # Characters sent at once. Longer text goes in pieces, since servers drop what does not fit.
+PIECE_CHARACTERS = 16_000  # Longer text goes in pieces, since servers drop what does not fit.
 OVERLAP = 500
 MAX_PIECES = 64  # About 1 MB.
-REMEMBERED = 50_000  # Answers on input, which comes back on every turn.
+MAX_CACHED = 50_000  # Cached answers on input, which comes back on every turn.
 QUOTED_REQUEST = 4000  # Characters of the user's last message that a judge gets for context.
 
 
@@ -45,9 +45,9 @@ class Remote(Processor, kw_only=True):
         raise NotImplementedError
 
     async def post(self, route: str, body: Json, talk: Talk) -> Any:
-        base, mark, query = self.url.partition("?")
+        base, separator, query = self.url.partition("?")
         key = os.environ[self.api_key_env].strip() if self.api_key_env else ""
-        return await talk.post(f"{base.rstrip('/').removesuffix(route)}{route}{mark}{query}", body, key)
+        return await talk.post(f"{base.rstrip('/').removesuffix(route)}{route}{separator}{query}", body, key)
 
     @cached_property
     def _answers(self) -> dict[bytes, tuple[str, ...]]:
@@ -59,11 +59,10 @@ class Remote(Processor, kw_only=True):
         key = blake2b(f"{part.role} {part.text}".encode(errors="replace"), digest_size=20).digest()
         answer = self._answers.pop(key, None)
         if answer is None:
-            answer = await self._ask(
-                "tool result" if part.role == "tool" else f"{part.role} message", part.text, talk
-            )
+            what = "tool result" if part.role == "tool" else f"{part.role} message"
+            answer = await self._ask(what, part.text, talk)
         self._answers[key] = answer
-        if len(self._answers) > REMEMBERED:
+        if len(self._answers) > MAX_CACHED:
             del self._answers[next(iter(self._answers))]
         if answer:
             raise Abort(*answer)
@@ -73,11 +72,13 @@ class Remote(Processor, kw_only=True):
             raise Abort(*answer)
 
     async def _ask(self, what: str, text: str, talk: Talk) -> tuple[str, ...]:
-        starts = range(0, max(len(text) - OVERLAP, 1), PIECE - OVERLAP) if text.strip() else ()
+        if not text.strip():
+            return ()
+        starts = range(0, max(len(text) - OVERLAP, 1), PIECE_CHARACTERS - OVERLAP)
         if len(starts) > MAX_PIECES:
-            raise ValueError(f"the text is over the limit of {MAX_PIECES * (PIECE - OVERLAP):,} characters")
+            raise ValueError(f"the text is over the limit of {MAX_PIECES * starts.step:,} characters")
         for start in starts:
-            if answer := await self.rejection(what, text[start : start + PIECE], talk):
+            if answer := await self.rejection(what, text[start : start + PIECE_CHARACTERS], talk):
                 return answer
         return ()
 
@@ -90,14 +91,12 @@ class Moderation(Remote, kw_only=True):
     threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
 
     async def rejection(self, what: str, text: str, talk: Talk) -> tuple[str, ...]:
-        answer = await self.post(
-            "/moderations", {"input": text} | ({"model": self.model} if self.model else {}), talk
-        )
+        body = {"input": text, "model": self.model} if self.model else {"input": text}
+        answer = await self.post("/moderations", body, talk)
         [result] = answer["results"]
         if self.threshold:
-            verdicts = {
-                name: (score or 0) >= self.threshold for name, score in result["category_scores"].items()
-            }
+            scores = result["category_scores"]
+            verdicts = {name: (score or 0) >= self.threshold for name, score in scores.items()}
         else:
             verdicts = result["categories"]
         families = {name: {name, name.partition("/")[0]} for name in verdicts}
@@ -110,7 +109,7 @@ class Moderation(Remote, kw_only=True):
         return ()
 
 
-_BRIEFING = """\
+_JUDGE_PROMPT = """\
 You check a {what} from a conversation with an AI agent against this instruction:
 
 {instruction}
@@ -124,7 +123,7 @@ _WRAPPING = re.compile(r"\A\s*(?:<think>.*?</think>)?\s*(?:```\w*)?|```\s*\Z", r
 class Judge(Remote, kw_only=True):
     """A model checks text or calls against an instruction. It can only tighten a verdict."""
 
-    runs_last: ClassVar[bool] = True  # It is the dearest check, and must see placeholders.
+    runs_last: ClassVar[bool] = True  # It is the slowest check, and must see placeholders.
 
     model: Annotated[str, Meta(min_length=1)]
     instruction: Annotated[str, Meta(pattern=r"\S")]
@@ -150,13 +149,12 @@ class Judge(Remote, kw_only=True):
         fence = f"====={secrets.token_hex(8)}====="  # The text cannot close a fence that it cannot guess.
         material = f"{fence}\n{text}\n{fence}"
         if what in ("reply", "tool call"):
-            written = (part for part in reversed(talk.parts) if part.place[:1] not in BESIDE_THE_HISTORY)
+            written = (part for part in reversed(talk.parts) if part.place[:1] not in OUTSIDE_HISTORY)
             asked = next((part.text for part in written if part.role == "user"), "")
-            material = (
-                f"For context, the user last said: {dumps(asked[-QUOTED_REQUEST:]).decode()}\n\n{material}"
-            )
-        briefing = _BRIEFING.format(what=what, instruction=self.instruction.strip(), fence=fence)
-        messages = [{"role": "system", "content": briefing}, {"role": "user", "content": material}]
+            quoted = dumps(asked[-QUOTED_REQUEST:]).decode()
+            material = f"For context, the user last said: {quoted}\n\n{material}"
+        prompt = _JUDGE_PROMPT.format(what=what, instruction=self.instruction.strip(), fence=fence)
+        messages = [{"role": "system", "content": prompt}, {"role": "user", "content": material}]
         answer = await self.post("/chat/completions", {"model": self.model, "messages": messages}, talk)
         try:
             verdict = loads(_WRAPPING.sub("", answer["choices"][0]["message"]["content"]))
@@ -164,9 +162,7 @@ class Judge(Remote, kw_only=True):
             verdict = None
         if not isinstance(verdict, dict):
             raise ValueError("the judge did not answer with a JSON object")
-        # Its own words may quote the text, so the agent is not shown them.
-        return (
-            ("A reviewing model objected to it.", str(verdict.get("reason") or verdict)[:500])
-            if verdict
-            else ()
-        )
+        if not verdict:
+            return ()
+        # The judge's reason may quote the text, so it is the detail, which the agent is not shown.
+        return "A reviewing model objected to it.", str(verdict.get("reason") or verdict)[:500]

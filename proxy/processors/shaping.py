@@ -62,14 +62,14 @@ class TokenLimit(Processor, kw_only=True):
 
     def feed(self, text: str, last: bool, talk: Talk) -> str:
         assert self.max_reply
-        if talk.has_enough:
+        if talk.ends_reply:
             return ""
         left = talk.state.get("left", self.max_reply * BYTES_PER_TOKEN)
         talk.state["left"] = left - _size(text)
         if talk.state["left"] >= 0:
             return text
         self._exceeded("reply", self.max_reply, talk)
-        talk.has_enough = True
+        talk.ends_reply = True
         return _start_of(text, left)
 
     def _exceeded(self, what: str, limit: int, talk: Talk) -> None:

@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any, Protocol
 from policy.types import Call, Mode, Verdict
 from proxy.processors.base import Abort, Processor, Side
 from proxy.processors.talk import Talk
-from proxy.store import Record
+from proxy.store import Record, Store
 
 if TYPE_CHECKING:
     from proxy.judging.context import RequestContext
     from proxy.judging.gate import Gate
-    from proxy.store import Store
     from proxy.transport.upstream import Upstreams
 
 INLINE_CHARACTERS = 32 << 10  # More goes to a thread, so that other streams keep moving.
-AT_ONCE = 8  # Texts that a `concurrent` processor works on, per request.
+MAX_CONCURRENT = 8  # Texts that a `concurrent` processor works on at once, per request.
 
 logger = logging.getLogger("callgate")
 # Hooks that hang use up these threads, and none that judging needs.
 _threads = ThreadPoolExecutor(32, "processor")
 
+Hook = Callable[..., Any]
 Outcome = str | Abort | None
 
 
@@ -34,7 +34,7 @@ class Services(Protocol):
     """What processors use of the proxy."""
 
     gate: "Gate"
-    store: "Store"
+    store: Store
     upstreams: "Upstreams"
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]": ...
@@ -53,14 +53,15 @@ class Stage:
         self.is_passive = self.is_detached or processor.strategy == "warn"  # It changes no text.
         self._gate, self._ctx = services.gate, ctx
 
-    def apart(self) -> "Stage":
-        """A copy with notes of its own, for work in the background."""
+    def detached_copy(self) -> "Stage":
+        """A copy with its own `talk.found` and `talk.warnings`, for work in the background."""
         stage = copy(self)
         stage.talk = talk = copy(self.talk)
         talk.found, talk.warnings = Counter(), []
         return stage
 
-    async def attempt(self, hook: Callable[..., Any], *values: Any, size: int = 0) -> Outcome:
+    async def attempt(self, hook: Hook, *values: Any, size: int = 0) -> Outcome:
+        """Calls one hook. Returns its new text, its `Abort`, or None to leave the text as it is."""
         processor = self.processor
         try:
             if processor.inline and size < INLINE_CHARACTERS:
@@ -79,29 +80,25 @@ class Stage:
             self.talk.warn(f"{abort.reason} {abort.detail}".strip())
             return None
         except (Exception, SystemExit) as error:  # noqa: BLE001  Users' code can raise anything.
-            return self._broke_down(error)
+            return self._on_failure(error)
         return result
 
-    async def attempt_each(self, hook: Callable[..., Any], values: Sequence[Any]) -> list[Outcome]:
-        """The outcomes up to the first abort."""
+    async def attempt_each(self, hook: Hook, values: Sequence[Any], until: type[Abort]) -> list[Outcome]:
+        """The outcomes for `values`, in batches. Stops after a batch in which a hook raised `until`."""
         outcomes: list[Outcome] = []
-        step = AT_ONCE if self.processor.concurrent else 1
+        step = MAX_CONCURRENT if self.processor.concurrent else 1
         for at in range(0, len(values), step):
-            outcomes += await self.attempt_together(hook, values[at : at + step])
-            if any(isinstance(outcome, Abort) for outcome in outcomes[at:]):
+            if len(batch := values[at : at + step]) == 1:
+                outcomes.append(await self.attempt(hook, batch[0]))
+            else:
+                outcomes += await asyncio.gather(*(self.attempt(hook, value) for value in batch))
+            if any(isinstance(outcome, until) for outcome in outcomes[at:]):
                 break
         return outcomes
 
-    async def attempt_together(self, hook: Callable[..., Any], values: Sequence[Any]) -> list[Outcome]:
-        if len(values) == 1:
-            return [await self.attempt(hook, values[0])]
-        return await asyncio.gather(*(self.attempt(hook, value) for value in values))
-
-    def _broke_down(self, error: BaseException) -> Outcome:
-        timed_out = isinstance(error, TimeoutError)
-        cause = (
-            f"It took over {self.processor.timeout:g} s." if timed_out else f"{type(error).__name__}: {error}"
-        )
+    def _on_failure(self, error: BaseException) -> Outcome:
+        timed_out, limit = isinstance(error, TimeoutError), self.processor.timeout
+        cause = f"It took over {limit:g} s." if timed_out else f"{type(error).__name__}: {error}"
         cause = self.talk.placeholders.conceal(cause)
         # The error's own words can quote the text, so they go only to the log, which masks secrets.
         logger.warning('the processor "%s" failed with %s', self.processor.id, type(error).__name__)

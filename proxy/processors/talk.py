@@ -30,8 +30,8 @@ class Talk:
         self.instructions: list[tuple[str, bool]] = []  # System text to add, and whether it replaces.
         self.found: Counter[str] = Counter()  # What was replaced, by kind, for the log.
         self.warnings: list[str] = []
-        self.has_enough = False  # Set to end the reply here, as if at the model's own token limit.
-        self.due: float | None = None  # When, by `time.monotonic`, a filter wants feeding even without text.
+        self.ends_reply = False  # Set to end the reply here, as if at the model's own token limit.
+        self.due: float | None = None  # When, by `time.monotonic`, to feed a filter even without new text.
         self._inputs, self._upstreams = inputs, upstreams
 
     @property
@@ -52,10 +52,8 @@ class Talk:
     async def post(self, url: str, body: Json, key: str = "") -> Any:
         """Sends JSON with `key` as its bearer token, and returns the JSON answer. Follows no redirect."""
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
-        proxy = self._upstreams.proxy_for(URL(url))
-        sent = self._upstreams.session.post(
-            url, data=dumps(body), headers=headers, proxy=proxy, allow_redirects=False
-        )
+        session, proxy = self._upstreams.session, self._upstreams.proxy_for(URL(url))
+        sent = session.post(url, data=dumps(body), headers=headers, proxy=proxy, allow_redirects=False)
         async with sent as response:
             if response.status != 200:
                 raise ValueError(f"{response.url.origin()} answered with status {response.status}")

@@ -100,9 +100,8 @@ def _claimed_principal(
 
 def _request_context(query: EvaluateRequest, principal: Principal, services: Services) -> RequestContext:
     workspace = usable_workspace(query.workspace or "")
-    ctx = services.request_context(
-        principal.caller, shared_by_tools(query.session_id or ""), workspace=workspace
-    )
+    session = shared_by_tools(query.session_id or "")
+    ctx = services.request_context(principal.caller, session, workspace=workspace)
     if query.mode is Mode.OBSERVE and principal.may_observe and not services.policies.enrolled:
         ctx.mode = Mode.OBSERVE
     ctx.waited = MAX_WAIT_SECONDS - WAIT_SECONDS  # Leaves WAIT_SECONDS of the gate's budget.

@@ -15,7 +15,6 @@ from proxy.exchange.loop import Exchange
 from proxy.exchange.services import Services
 from proxy.identity.principal import Principal
 from proxy.judging.context import session_in
-from proxy.ledger.encrypted import EncryptedStore
 from proxy.server import health
 from proxy.server.evaluate import evaluate
 from proxy.server.identity_setup import Identity
@@ -31,7 +30,7 @@ from proxy.transport.origin_check import refuse_web_pages
 from proxy.transport.routes import Route, Router
 from proxy.transport.side_routes import could_start_turn, is_upload
 from proxy.transport.upstream import VIA, Target
-from proxy.transport.upstream_reader import UpstreamReader, idle_timeout
+from proxy.transport.upstream_reader import ProviderRefusal, UpstreamReader, idle_timeout
 
 Handler = Callable[[web.BaseRequest, Route], Awaitable[web.StreamResponse]]
 
@@ -79,6 +78,8 @@ class Server:
             if route.name == "evaluate" and not route.prefix:
                 return await evaluate(request, principal, self.authenticator, self.services)
             return await self._proxy(request, route, principal)
+        except ProviderRefusal as refusal:
+            return refusal.response()
         except ConnectionError:  # The agent has left.
             return web.Response(status=499)
         except Exception as error:  # noqa: BLE001 - the agent gets its API's error, whatever the cause
@@ -97,9 +98,8 @@ class Server:
         if "websocket" in headers.get(hdrs.UPGRADE, "").lower():  # Only 426 makes Codex use HTTP at once.
             raise ProxyError(426, "websocket", "WebSockets are not judged, and so are refused. Use HTTP")
         if route.kind is RouteKind.MALFORMED:
-            raise ProxyError(
-                400, "invalid_path", "the path has a dot segment or a character that no route has"
-            )
+            message = "the path has a dot segment or a character that no route has"
+            raise ProxyError(400, "invalid_path", message)
         target = await self._access.target(request.method, route, headers, principal)
         if not target.holds_key:
             services.upstreams.check_credentials(route, target, has_body=request.body_exists)
@@ -110,15 +110,12 @@ class Server:
             return await self._relay(request, route, principal, target)
         if route.kind is RouteKind.STORED:
             body, _ = await self._read_body(request, target)
-            stored = StoredResponses(EncryptedStore(services.store, ctx.caller), ctx, target)
             async with idle_timeout(self._settings.provider_timeout):
-                return await stored.serve(request, route, body)
+                return await StoredResponses(services.store, ctx, target).serve(request, route, body)
         if route.kind is RouteKind.UNJUDGED:
-            raise _unjudged_route(request, route, "could deliver a tool call that is not judged")
+            raise _refusal(request, route, "could deliver a tool call that is not judged")
         if route.kind is RouteKind.UNKNOWN and target.holds_key:
-            raise _unjudged_route(
-                request, route, "is not a route for which this proxy lends its provider key"
-            )
+            raise _refusal(request, route, "is not a route for which this proxy lends its provider key")
         return await self._relay_unless_turn(request, route, principal, target)
 
     async def _relay_unless_turn(
@@ -129,7 +126,7 @@ class Server:
             return await self._relay(request, route, principal, target)
         body, decoded = await self._read_body(request, target)
         if could_start_turn(decoded, content_type, may_hold_items=route.kind is RouteKind.CONVERSATION):
-            raise _unjudged_route(request, route, "could start a model turn whose tool calls are not judged")
+            raise _refusal(request, route, "could start a model turn whose tool calls are not judged")
         return await self._relay(request, route, principal, target, body)
 
     async def _exchange(
@@ -147,15 +144,13 @@ class Server:
         if route.kind is RouteKind.JUDGED:
             return await self.exchanges.run(request, route.dialect, ctx, principal, target, body, received)
         # The route takes a history but gives no turn, as when counting tokens.
-        exchange = Exchange(
-            self.services, ctx, route.dialect, UpstreamReader(target, body), DownstreamWriter(request)
-        )
+        upstream, downstream = UpstreamReader(target, body), DownstreamWriter(request)
+        exchange = Exchange(self.services, ctx, route.dialect, upstream, downstream)
         if (restored := await exchange.prepare()) is not None:
             target.headers.popall("Content-Encoding", None)
         if route.kind is RouteKind.COMPACTION and ctx.mode is Mode.ENFORCE:
-            stored = StoredResponses(EncryptedStore(self.services.store, ctx.caller), ctx, target)
             async with idle_timeout(self._settings.provider_timeout):
-                return await stored.relay("POST", restored or body)
+                return await StoredResponses(self.services.store, ctx, target).relay("POST", restored or body)
         return await relay(request, target, self._settings.provider_timeout, restored or body)
 
     async def _relay(
@@ -194,11 +189,10 @@ class Server:
         return decoded, decoded
 
 
-def _unjudged_route(request: web.BaseRequest, route: Route, why: str) -> ProxyError:
+def _refusal(request: web.BaseRequest, route: Route, why: str) -> ProxyError:
     advice = f"{route.advice} The setting pass_routes lets it through unjudged"
-    return ProxyError(
-        403, "unjudged_route", f"{request.method} {request.path} {why}, so it is refused.{advice}"
-    )
+    message = f"{request.method} {request.path} {why}, so it is refused.{advice}"
+    return ProxyError(403, "unjudged_route", message)
 
 
 def error_response(route: Route, failure: ProxyError) -> web.Response:

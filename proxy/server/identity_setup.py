@@ -50,9 +50,8 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
     if settings.teams:
         services.in_background(_report_unlisted_teams(settings, keys))
     services.gate.before_release.append(key_cache.check_afresh)
-    authenticator = Authenticator(
-        settings.identity, settings.teams, key_cache, issuers, usage, is_private=is_private
-    )
+    teams = settings.teams
+    authenticator = Authenticator(settings.identity, teams, key_cache, issuers, usage, is_private=is_private)
     await key_cache.refresh()
     urls = map(URL, settings.upstream_urls)
     has_key_in_url = any(url.password or url.query.keys() & CREDENTIAL_PARAMETERS for url in urls)
@@ -62,7 +61,7 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
             "First mint an agent key (`callgate keys mint NAME`), name an issuer, or set identity.required"
         )
     owners = await Owners.open(store)
-    access = Access(settings.teams, provider_keys, owners, services.upstreams, services.in_background)
+    access = Access(teams, provider_keys, owners, services.upstreams, services.in_background)
     for task in key_cache.watch(), provider_keys.watch(), _keep_flushing(usage):
         services.in_background(task)
     yield Identity(authenticator, access, usage)

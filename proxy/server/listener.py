@@ -32,9 +32,8 @@ _protocol_logger.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1
 def listen(settings: Settings, port: int, *, shared: bool = False) -> socket.socket:
     for url in map(URL, settings.upstream_urls):
         if url.port == port and reaches(url.host, settings.host):
-            raise StartupError(
-                f"the upstream {url.origin()} points back at this proxy. Name the provider's base URL"
-            )
+            message = f"the upstream {url.origin()} points back at this proxy. Name the provider's base URL"
+            raise StartupError(message)
     try:
         listener = bind(settings.host, port, backlog=BACKLOG, reuse_port=shared)
     except OSError as error:

@@ -7,7 +7,6 @@ from proxy.common.errors import ProxyError
 from proxy.common.jsontext import dumps, member, objects, string
 from proxy.server.stored_responses import fetch_object
 from proxy.tenancy.target import TenantTarget
-from proxy.transport.upstream_reader import ProviderRefusal
 
 MAX_PAGES = 200  # Provider pages that are read to fill one page for the agent.
 _CURSORS = ("after", "after_id", "before", "before_id", "page")
@@ -16,16 +15,11 @@ _CURSORS = ("after", "after_id", "before", "before_id", "page")
 async def own_entries(target: TenantTarget) -> web.Response:
     """A page may come out short, but never empty while more follow: the SDKs would stop there."""
     for _ in range(MAX_PAGES):
-        try:
-            page, response = await fetch_object(target, "GET", b"")
-        except ProviderRefusal as refusal:
-            return refusal.response()
+        page, response = await fetch_object(target, "GET", b"")
         entries = objects(page.get("data"))
         ids = [string(entry.get("id")) for entry in entries]
         hidden = await target.tenant.hidden(target.route, ids)
-        shown = [
-            entry for entry, name in zip(entries, ids, strict=True) if name not in hidden or _is_public(entry)
-        ]
+        shown = [entry for entry in entries if string(entry.get("id")) not in hidden or _is_public(entry)]
         if shown or not (entries and (page.get("has_more") or page.get("next_page"))):
             ends = {"first_id": shown and shown[0].get("id"), "last_id": shown and shown[-1].get("id")}
             page |= {name: value or None for name, value in ends.items() if name in page}

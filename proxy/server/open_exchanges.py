@@ -49,10 +49,9 @@ class OpenExchanges:
         body: bytes,
         received: float,
     ) -> web.StreamResponse:
-        entry = _OpenExchange(
-            DownstreamWriter(request), UpstreamReader(target, body), principal, asyncio.current_task()
-        )
-        exchange = Exchange(self._services, ctx, dialect, entry.upstream, entry.downstream)
+        upstream, downstream = UpstreamReader(target, body), DownstreamWriter(request)
+        entry = _OpenExchange(downstream, upstream, principal, asyncio.current_task())
+        exchange = Exchange(self._services, ctx, dialect, upstream, downstream)
         self._open.add(entry)
         try:
             return await exchange.run()

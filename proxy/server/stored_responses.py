@@ -10,17 +10,18 @@ from proxy.common.jsontext import dumps, loads_flagging_duplicates, objects
 from proxy.dialects.history import Thread
 from proxy.dialects.responses.items import call_id_of, is_held, is_result, read_call
 from proxy.judging.context import RequestContext
-from proxy.judging.decider import decide
+from proxy.judging.decider import judge_call
 from proxy.ledger.encrypted import EncryptedStore, decrypt
 from proxy.ledger.restore import thread_key, withheld_key
+from proxy.store import Store
 from proxy.transport.routes import Route
 from proxy.transport.upstream import Target
 from proxy.transport.upstream_reader import ProviderRefusal, UpstreamReader
 
 
 class StoredResponses:
-    def __init__(self, entries: EncryptedStore, ctx: RequestContext, target: Target) -> None:
-        self._entries, self._ctx, self._target = entries, ctx, target
+    def __init__(self, store: Store, ctx: RequestContext, target: Target) -> None:
+        self._entries, self._ctx, self._target = EncryptedStore(store, ctx.caller), ctx, target
 
     async def serve(self, request: web.BaseRequest, route: Route, body: bytes) -> web.Response:
         wants_stream = request.query.get("stream", "false").lower() not in ("false", "0")
@@ -44,10 +45,7 @@ class StoredResponses:
         self, method: str, body: bytes, seen_as: tuple[str, Thread] | None = None
     ) -> web.Response:
         """`seen_as` is the response id that the agent knows, and the rounds that it stands for."""
-        try:
-            document, response = await fetch_object(self._target, method, body)
-        except ProviderRefusal as refusal:
-            return refusal.response()
+        document, response = await fetch_object(self._target, method, body)
         if seen_as:
             document["id"], thread = seen_as
             if thread.output is not None:  # Exactly what the agent was sent, approved calls included.
@@ -75,14 +73,14 @@ class StoredResponses:
         answered = {call_id_of(item) for item in items if is_result(item)}
         ctx, hidden = self._ctx, set[int]()
         for (item, call, fault), key in zip(calls, keys, strict=True):
-            verdict = (await decide(ctx, call, ctx.policy_context, len(dumps(call.arguments)))).verdict
+            size = len(dumps(call.arguments))
+            verdict = (await judge_call(ctx.policy, call, ctx.policy_context, size)).verdict
             unapproved = verdict is Verdict.ASK and call_id_of(item) not in answered
             if fault or key in withheld or verdict is Verdict.DENY or unapproved:
                 hidden.add(id(item))
         hidden_ids = {call_id_of(item) for item in items if id(item) in hidden}
-        return [
-            i for i in items if id(i) not in hidden and not (is_result(i) and call_id_of(i) in hidden_ids)
-        ]
+        hidden |= {id(item) for item in items if is_result(item) and call_id_of(item) in hidden_ids}
+        return [item for item in items if id(item) not in hidden]
 
 
 async def fetch_object(target: Target, method: str, body: bytes) -> tuple[Json, web.Response]:

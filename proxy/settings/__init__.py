@@ -8,7 +8,6 @@ Start with `Settings`, then `load`. docs/configuration.md describes each setting
 
 import os
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -112,12 +111,8 @@ def load(config: Path | None, **options: Any) -> Settings:
     settings = _read(config) if config else Settings()
     given = {name: value for name, value in options.items() if value not in (None, ())}
     for name, value in given.items():
-        settings = _updated(settings, name.split("."), partial(_instead, value))
+        settings = _updated(settings, name.split("."), lambda _: value)  # noqa: B023 - called at once
     return replace(settings, mode_is_given=True) if "mode" in given else settings
-
-
-def _instead(new: Any, _old: Any) -> Any:
-    return new
 
 
 def _read(config: Path) -> Settings:

@@ -52,7 +52,6 @@ def check_console(url: str) -> str:
 
 def check_public_key(text: str) -> str:
     if not re.fullmatch(rf"{KEY_PREFIX}[A-Za-z0-9_-]{{43}}", text):
-        raise ValueError(
-            f'a public key is "{KEY_PREFIX}" and 43 characters, as `callgate policy key` prints it'
-        )
+        message = f'a public key is "{KEY_PREFIX}" and 43 characters, as `callgate policy key` prints it'
+        raise ValueError(message)
     return text

@@ -45,8 +45,7 @@ class Access:
         plain = upstreams.target(route, headers, own_login=not key)
         target = TenantTarget(plain, route, tenant, principal.secrets, key, self._in_background)
         if principal.secrets and not (key or upstream.url or credential_in(target.headers)):
-            message = (
-                f'this proxy holds no provider key for "{route.vendor.name}" (the setting provider_keys)'
-            )
+            vendor = route.vendor.name
+            message = f'this proxy holds no provider key for "{vendor}" (the setting provider_keys)'
             raise ProxyError(500, "no_provider_key", message, retry=False)
         return target

@@ -48,16 +48,14 @@ class ProviderKey:
 class ProviderKeys:
     def __init__(self, settings: Settings) -> None:
         upstreams = {*VENDORS, *([SHARED] if settings.upstream else [])}
-        upstreams |= {
-            upstream_name(f"/{e.prefix}") if e.prefix else e.api or SHARED for e in settings.upstreams
-        }
+        for entry in settings.upstreams:
+            upstreams.add(upstream_name(f"/{entry.prefix}") if entry.prefix else entry.api or SHARED)
         sources = key_sources(settings)
         for _, name in sources:
             if name not in upstreams:
                 known = ", ".join(sorted(upstreams))
-                raise StartupError(
-                    f'a provider key is given for the upstream "{name}", but there are only {known}'
-                )
+                message = f'a provider key is given for the upstream "{name}", but there are only {known}'
+                raise StartupError(message)
         self._keys = {place: ProviderKey(source) for place, source in sources.items()}
         self.any = bool(self._keys)
 

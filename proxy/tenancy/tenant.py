@@ -100,9 +100,8 @@ class Tenant:
         # A cached miss will do: a random id that had no owner is unlikely to become another team's.
         owners = await self._owners.of(unless_unowned, afresh=False)
         taken = [name for name, owner in owners.items() if owner and owner != self._name]
-        forbidden += [
-            name for name in taken if name.startswith(FINE_TUNED) or is_random(name)
-        ]  # Not `msg_0`.
+        # An id such as `msg_0` is reused, so its owner means nothing.
+        forbidden += [name for name in taken if name.startswith(FINE_TUNED) or is_random(name)]
         return {name for name in forbidden if not _matches(name.removeprefix(ITEM), self._team.resources)}
 
     async def hidden(self, route: Route, ids: Collection[str]) -> set[str]:

@@ -20,14 +20,12 @@ def refuse_web_pages(headers: Mapping[str, str], settings: Settings) -> None:
         is_web = origin.lower().startswith(("http", "null", "file"))
         from_page = is_web and origin not in settings.allowed_origins
     if from_page:
-        raise ProxyError(
-            403, "web_page", "requests from web pages are refused. The setting allowed_origins admits one"
-        )
+        message = "requests from web pages are refused. The setting allowed_origins admits one"
+        raise ProxyError(403, "web_page", message)
     host = headers.get(hdrs.HOST, "localhost")
     if not host_is_expected(host, settings.host, settings.allowed_hosts):
-        raise ProxyError(
-            403, "unknown_host", f"the Host {host!r} is refused. The setting allowed_hosts admits one"
-        )
+        message = f"the Host {host!r} is refused. The setting allowed_hosts admits one"
+        raise ProxyError(403, "unknown_host", message)
 
 
 @lru_cache(maxsize=256)

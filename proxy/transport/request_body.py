@@ -61,9 +61,8 @@ class Bodies:
             async with asyncio.timeout(self._timeout):
                 return await read_body(request, limit, partial(self._reserve, request))
         except TimeoutError:
-            message = (
-                f"the request body did not arrive within {self._timeout:g} s (the setting agent_timeout)"
-            )
+            limit_text = f"{self._timeout:g} s (the setting agent_timeout)"
+            message = f"the request body did not arrive within {limit_text}"
             raise ProxyError(408, "request_timeout", message) from None
 
     async def decode(self, request: web.BaseRequest, body: bytes, encoding: str) -> bytes:
@@ -76,16 +75,14 @@ class Bodies:
 
     def _reserve(self, request: web.BaseRequest, size: int) -> None:
         if size > self._free:
-            message = (
-                f"open requests are over the limit of {self._megabytes} MiB (the setting max_open_megabytes)"
-            )
-            raise ProxyError(503, "overloaded", f"{message}. Try again")
+            limit = f"{self._megabytes} MiB (the setting max_open_megabytes)"
+            raise ProxyError(503, "overloaded", f"open requests are over the limit of {limit}. Try again")
         self._free -= size
         self._reserved[id(request)] = self._reserved.get(id(request), 0) + size
 
 
 async def read_body(
-    request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES, reserve: Callable[[int], None] | None = None
+    request: web.BaseRequest, limit: int, reserve: Callable[[int], None] | None = None
 ) -> bytes:
     """`reserve` is called with the size of each chunk, and may raise to refuse the body."""
     if (request.content_length or 0) > limit:
@@ -113,9 +110,8 @@ def _decompress(body: bytes, encoding: str) -> bytes:
     if name == "identity":
         return body
     if name not in _DECODERS:
-        raise ProxyError(
-            415, "unsupported_encoding", f"Content-Encoding {encoding!r} is not one of {', '.join(_DECODERS)}"
-        )
+        message = f"Content-Encoding {encoding!r} is not one of {', '.join(_DECODERS)}"
+        raise ProxyError(415, "unsupported_encoding", message)
     try:
         plain = _DECODERS[name](body, MAX_REQUEST_BYTES + 1)
     except (OSError, EOFError, zlib.error, zstd.ZstdError, brotli.error) as error:

@@ -92,9 +92,8 @@ class Router:
         elif is_refusable and self._in_pass_routes(unescaped, f"/{name}", f"/v1/{name}"):
             kind = RouteKind.PASSED
         api = dialect.name if dialect else default_dialect.vendor.name
-        return Route(
-            kind, dialect or default_dialect, api, name, prefix, re.sub("^/v1(?=/|$)", "", path), query
-        )
+        upstream_path = re.sub("^/v1(?=/|$)", "", path)
+        return Route(kind, dialect or default_dialect, api, name, prefix, upstream_path, query)
 
     def _in_pass_routes(self, *spellings: str) -> bool:
         return any(fnmatchcase(path, glob) for glob in self._pass_routes for path in spellings)

@@ -32,9 +32,8 @@ class _Certificate:
             context.load_cert_chain(self._files.certificate, self._files.key, password="")  # Never a prompt.
         except OSError as error:
             names = f"{self._files.certificate} and {self._files.key}"
-            raise StartupError(
-                f"{names} are not a PEM certificate and its unencrypted key: {error}"
-            ) from None
+            message = f"{names} are not a PEM certificate and its unencrypted key: {error}"
+            raise StartupError(message) from None
         return context
 
     def _on_handshake(

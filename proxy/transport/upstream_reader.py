@@ -109,23 +109,21 @@ class UpstreamReader:
         """Sends `body`, or else the agent's own bytes. Returns the response's first non-blank chunk."""
         if self._response:
             self.close()
-        if body is not None:
+        if body is None:
+            body = self._body
+        else:
             self._target.headers.popall("Content-Encoding", None)
         self._task, self._is_waiting, self._idle_seconds = asyncio.current_task(), True, 0.0
         try:
-            self._response = response = await self._target.send(
-                self._method, self._body if body is None else body
-            )
+            self._response = response = await self._target.send(self._method, body)
         except asyncio.CancelledError:
             self._raise_if_timed_out()
             raise
         refuse_upgrade(response)
         if 300 <= response.status < 400 and not redirects_pass:
             where = response.headers.get("Location", "").partition("?")[0]
-            message = (
-                f"the provider redirects to {where}, where calls would go unjudged. Make that the upstream"
-            )
-            raise ProxyError(502, "upstream_redirect", message, retry=False)
+            message = f"the provider redirects to {where}, where calls would go unjudged"
+            raise ProxyError(502, "upstream_redirect", f"{message}. Make that the upstream", retry=False)
         if (encoding := response.headers.get(hdrs.CONTENT_ENCODING, "")).lower() not in _DECODED_ENCODINGS:
             raise unreadable(f"its Content-Encoding is {encoding!r}")
         if response.status >= 300:
@@ -150,9 +148,8 @@ class UpstreamReader:
             chunk = await self._response.content.readany()
         except _CONNECTION_ERRORS as error:
             self.broke = True
-            raise ProxyError(
-                502, "upstream_broke", f"the provider's reply broke off: {type(error).__name__}"
-            ) from None
+            message = f"the provider's reply broke off: {type(error).__name__}"
+            raise ProxyError(502, "upstream_broke", message) from None
         except asyncio.CancelledError:
             self._raise_if_timed_out()
             raise
