@@ -170,7 +170,7 @@ def python_values(count, use):
 
 
 def shell_combinations(count, use):
-    """The joined value is the workspace only if every branch is skipped, which is the last combination tried."""
+    """The joined value is the workspace only if every branch is skipped, the last combination tried."""
     branches = "".join(f"V{n}=; t && V{n}=v{n}; " for n in range(count))
     return branches + use.replace("ALL", "/home/dev/project/" + "".join(f"${{V{n}}}" for n in range(count)))
 
