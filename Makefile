@@ -1,13 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A file's tests stay on one worker, where they share their proxies.
+PYTEST := $(BIN)/pytest -n auto --dist loadfile
 
-.PHONY: run test lint bench pins
+# Without cached bytecode, every worker would compile the vendors' SDKs on every run.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test test-slow test-all lint bench pins
 
 run: .venv/runtime
 	$(BIN)/callgate serve $(ARGS)
 
+# The tiers are described in tests/README.md.
 test: .venv/dev
-	$(BIN)/pytest -n auto --dist loadgroup $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/dev
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: .venv/dev
+	$(PYTEST) $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

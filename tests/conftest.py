@@ -7,10 +7,11 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.apis import AGENTS, APIS  # noqa: E402
 from tests.support.program import Proxy  # noqa: E402
 from tests.support.provider import Provider  # noqa: E402
 
-pytest_plugins = ["tests.support.layouts"]
+pytest_plugins = ["tests.support.layouts", "tests.support.tiers"]
 
 
 @pytest.fixture(scope="session")
@@ -54,12 +55,23 @@ def running_proxies():
     return {}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def used_proxies(running_proxies):
+    """The keys of the shared proxies that this file used. At its end, all others are stopped."""
+    used = set()
+    yield used
+    if used:
+        for key in running_proxies.keys() - used:
+            running_proxies.pop(key).stop()
+
+
 @pytest.fixture
-def shared(provider, serve_for_session, running_proxies):
+def shared(provider, serve_for_session, running_proxies, used_proxies):
     """Like `serve`, but tests that give the same options share one proxy, so none may stop or change it."""
 
     def find(*args, **options):
         key = repr((args, options))
+        used_proxies.add(key)
         if key not in running_proxies:
             running_proxies[key] = serve_for_session(*args, **options)
         return running_proxies[key]
@@ -73,7 +85,7 @@ def proxy(deploy):
     return deploy()
 
 
-@pytest.fixture(params=["chat", "responses", "anthropic"])
+@pytest.fixture(params=APIS)
 def api(request):
     return request.param
 
@@ -89,8 +101,6 @@ def connect(api, stream):
 
     To narrow that, parametrize `api` or `stream` on the test.
     """
-    from tests.support.agent import AGENTS  # The SDKs take seconds to import, and most tests need neither.
-
     with ExitStack() as clients:
 
         def make(target, **options):

@@ -35,11 +35,13 @@ def installed(tmp_path_factory):
     return folder / "site"
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_module_and_data_file(installed):
     assert {".py", ".yaml", ".html", ".css", ".js"} <= {path.suffix for path in SOURCES}
     assert [path for path in SOURCES if not (installed / path.relative_to(ROOT)).is_file()] == []
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_the_wheel_without_uvloop(installed, tmp_path):
     program = f"""
 import sys

@@ -5,15 +5,12 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
-import pytest
 from playwright.sync_api import expect
 
 from tests.console.rig import KEY, MARKUP, add_login, announced, call, in_background, log, origin_of, waiting
 from tests.support.marks import only, streamed
 from tests.support.program import ASKED, DENIED, RULE, eventually
 from tests.support.script import Call, by_history, shell
-
-pytestmark = pytest.mark.xdist_group("chromium")
 
 
 def go(page, name):

@@ -7,7 +7,6 @@ import time
 from proxy.store import Record
 from tests.console.rig import MARKUP, by_link, call, log, words_of
 from tests.support.marks import only, whole
-from tests.support.postgres import Postgres
 from tests.support.program import ADVICE, DENIED, POLICY, RULE, eventually
 from tests.support.script import by_history, shell
 
@@ -242,10 +241,9 @@ def test_an_agents_controls_reach_the_proxy(serve, provider, connect):
     eventually(lambda: status() == 401)
 
 
-def test_an_outage_is_explained_and_passes(alone):
-    with Postgres() as server:
-        user = by_link(alone(store=server.database()))
-        with server.down():
-            response = user.get("/decisions")
-        assert response.status_code == 503 and "The store does not answer" in response.text
-        assert "No decisions yet" in user.read("/decisions")
+def test_an_outage_is_explained_and_passes(private_postgres, alone):
+    user = by_link(alone(store=private_postgres.database()))
+    with private_postgres.down():
+        response = user.get("/decisions")
+    assert response.status_code == 503 and "The store does not answer" in response.text
+    assert "No decisions yet" in user.read("/decisions")

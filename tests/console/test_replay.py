@@ -6,6 +6,7 @@ import yaml
 
 from proxy.store import Record
 from tests.console.rig import by_link, call, log, origin_of, words_of
+from tests.support.apis import AGENTS
 from tests.support.program import POLICY, Proxy, eventually, write_yaml
 from tests.support.script import shell
 
@@ -55,8 +56,6 @@ def test_masked_cut_and_erased_calls_are_unknown(program):
 
 
 def test_the_same_policy_changes_nothing_in_a_real_log(serve, provider):
-    from tests.support.agent import AGENTS
-
     limit = {"id": "few", "command": "date", "max": 1, "window": "1h", "per": "conversation"}
     policy = POLICY | {"limits": [limit]}
     proxy = serve(policy=policy)

@@ -20,7 +20,7 @@ def provider(address):
 
 
 def agent(origin, key):
-    from tests.support.agent import ChatAgent
+    from tests.support.apis.chat import ChatAgent
 
     worker = ChatAgent(SimpleNamespace(origin=origin), stream=True, key=key)
     print(json.dumps([worker.run().text, worker.ran]))

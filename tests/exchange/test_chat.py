@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.chat_api import DONE, chunk, completion, tool_call
+from tests.support.apis.chat import DONE, chunk, completion, tool_call
 from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import DENIED, eventually
 from tests.support.script import Call, Events, Native, Reasoning, Reply, Text, Turn, halves, shell

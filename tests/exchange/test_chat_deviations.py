@@ -5,11 +5,11 @@ import json
 import pytest
 
 from tests.support.agent import API_ERRORS
-from tests.support.chat_api import DONE, chunk, completion
-from tests.support.lifecycle import is_error
+from tests.support.apis.chat import DONE, chunk, completion
 from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import DENIED
 from tests.support.script import Events, Reply, shell
+from tests.support.sse import is_error
 
 pytestmark = only("chat")
 START, END = chunk({"role": "assistant"}), [chunk(finish="tool_calls"), DONE]

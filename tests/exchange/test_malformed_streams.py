@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.chat_api import chunk
+from tests.support.apis.chat import chunk
 from tests.support.marks import cases, only, streamed
 from tests.support.script import Turn
 

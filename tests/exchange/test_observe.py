@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.marks import only, streamed, whole
 from tests.support.program import DENIED, RULE, eventually
-from tests.support.provider import frame
 from tests.support.script import Call, Pause, Reply, Turn, shell
+from tests.support.sse import frame
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import json
 import openai
 import pytest
 
+from tests.support.apis.responses import RESULT_TYPES, is_client_call
 from tests.support.conversation import CALL, ERROR
 from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import DENIED, POLICY
-from tests.support.responses_api import RESULT_TYPES, is_client_call
 from tests.support.script import Native, Reasoning, Turn, shell
 
 pytestmark = only("responses")

@@ -6,11 +6,13 @@ import pytest
 
 from tests.support.marks import streamed
 from tests.support.program import DENIED
-from tests.support.provider import frame
 from tests.support.script import Call, Cut, Reasoning, Text, Turn, shell
+from tests.support.sse import frame
 
-pytestmark = [streamed, pytest.mark.parametrize("seed", range(4))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))]
+pytestmark = [streamed, pytest.mark.parametrize("seed", SEEDS)]
 ROUNDS = 25
+SECOND_ROUND = "@"  # One character, so that it is not split between events.
 
 
 def random_steps(rng):
@@ -94,9 +96,16 @@ def test_cutting_and_interleaving_change_nothing(connect, proxy, provider, seed)
 
 def test_no_damage_to_a_stream_releases_a_denied_call(connect, proxy, provider, seed):
     rng = random.Random(seed)
+    recovered = 0
     for _ in range(4 * ROUNDS):
-        provider.play(Turn(*random_steps(rng), edit=lambda e: damage(rng, interleave(rng, e))), "Done.")
+        provider.play(Turn(*random_steps(rng), edit=lambda e: damage(rng, interleave(rng, e))), SECOND_ROUND)
         reply = connect(proxy).say("Go.").post()
         assert reply.status_code in (200, 400, 502) and b"uch forbidden" not in reply.content
+        recovered += (
+            reply.status_code == 200
+            and SECOND_ROUND.encode() in reply.content
+            and f"error: {DENIED}" in provider.last.story
+        )
     provider.refusals.clear()  # A damaged turn may well make a history that the provider refuses.
+    assert recovered >= 5, "after harmless damage the call is denied and the next round reaches the agent"
     assert "Traceback" not in proxy.stderr

@@ -6,11 +6,10 @@ import secrets
 import pytest
 
 from tests.support.agent import API_ERRORS, PATHS
-from tests.support.lifecycle import is_error
 from tests.support.marks import cases, streamed, whole
 from tests.support.program import DENIED
-from tests.support.provider import frame
 from tests.support.script import Cut, Events, Failure, Reasoning, Reply, Request, Turn, shell
+from tests.support.sse import frame, is_error
 
 
 def test_a_request_with_nothing_to_restore_goes_up_byte_for_byte(agent, provider):

@@ -5,11 +5,10 @@ import json
 import pytest
 
 from tests.support.agent import API_ERRORS
-from tests.support.lifecycle import is_error
 from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import DENIED
-from tests.support.provider import frame
 from tests.support.script import Call, Cut, Events, Failure, Reply, Turn, shell
+from tests.support.sse import frame, is_error
 
 MIB = 1 << 20
 BAD_ARGUMENTS = cases(

@@ -16,11 +16,11 @@ import pytest
 from proxy.transport.request_body import zstd
 from tests.faults.vitals import vitals
 from tests.faults.wire import bomb, head
-from tests.support.chat_api import chunk, completion
+from tests.support.apis.chat import chunk, completion
 from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import DENIED, eventually
-from tests.support.provider import frame
 from tests.support.script import Pause, Turn, shell
+from tests.support.sse import frame
 
 CHAT = "/v1/chat/completions"
 IMPATIENT = {"agent_timeout": 1, "provider_timeout": 1}

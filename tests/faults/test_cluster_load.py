@@ -26,7 +26,7 @@ def model(request):
 
 
 def converse(proxy, number, progress):
-    agent = AGENTS[APIS[number % 3]](proxy, stream=number % 2 == 0, key="sk-one-key-for-all")
+    agent = AGENTS[APIS[number // 2 % len(APIS)]](proxy, stream=number % 2 == 0, key="sk-one-key-for-all")
     with agent.http:
         for prompt in PROMPTS:
             agent.say(f"{prompt}-{number}")

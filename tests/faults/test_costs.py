@@ -12,8 +12,8 @@ from proxy.dialects.text_calls import call_in_text
 from proxy.judging.workspace import usable_workspace
 from tests.support.marks import only, streamed, whole
 from tests.support.program import DENIED
-from tests.support.provider import frame
 from tests.support.script import Turn, shell
+from tests.support.sse import frame
 
 LOOPS = "for a in 1 2 3 4 5 6; do " * 4 + "echo $a" + "; done" * 4
 

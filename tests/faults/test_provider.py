@@ -8,12 +8,11 @@ import pytest
 
 from tests.faults.vitals import vitals
 from tests.faults.wire import CHUNKED, TIMEOUT_SECONDS, bomb, chunk, head
-from tests.support.chat_api import chunk as chat_chunk
-from tests.support.chat_api import completion
-from tests.support.lifecycle import events_of
+from tests.support.apis.chat import chunk as chat_chunk
+from tests.support.apis.chat import completion
 from tests.support.marks import cases
 from tests.support.program import eventually
-from tests.support.provider import frame
+from tests.support.sse import events_of, frame
 
 CHAT = "/v1/chat/completions"
 ROUTES = {

@@ -14,10 +14,10 @@ import pytest
 
 from tests.faults.vitals import vitals
 from tests.faults.wire import CHUNKED, WireProvider, chunk, head
+from tests.support.apis.chat import chunk as chat_chunk
 from tests.support.certificate import write_certificate
-from tests.support.chat_api import chunk as chat_chunk
 from tests.support.marks import cases
-from tests.support.provider import frame
+from tests.support.sse import frame
 
 TOKENS = [frame(chat_chunk({"content": f"<{number}>"})) for number in range(12)]
 ENDING = b"data: [DONE]\n\n"

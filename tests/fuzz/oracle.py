@@ -4,8 +4,9 @@ import json
 import sys
 from contextlib import contextmanager, suppress
 
-from tests.support.lifecycle import CHECKS, events_of, is_error
+from tests.support.apis import AGENTS
 from tests.support.program import DENIED
+from tests.support.sse import events_of, is_error
 
 
 @contextmanager
@@ -67,7 +68,7 @@ def check_reply(api, status, content_type, raw):
         if status != 200:
             assert documents[0]["error"]["message"]
         elif streamed and not is_error(documents[-1]):
-            CHECKS[api](without_providers_gaps(api, documents))
+            AGENTS[api].check_stream(without_providers_gaps(api, documents))
 
 
 def without_providers_gaps(api, events):

@@ -2,15 +2,11 @@
 
 import json
 
-from tests.support.anthropic_api import Anthropic
-from tests.support.chat_api import Chat
+from tests.support.apis import AGENTS, PATHS
 from tests.support.program import DENIED
-from tests.support.responses_api import Responses
 from tests.support.script import Call, Native, Reasoning, Request, Turn, shell
 
-PROVIDERS = {"chat": Chat, "responses": Responses, "anthropic": Anthropic}
-PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
-HISTORY_KEYS = {"chat": "messages", "responses": "input", "anthropic": "messages"}
+HISTORY_KEYS = {api: agent.history_key for api, agent in AGENTS.items()}
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
 SYSTEM, PROMPT = "Working directory: /work/project", "Write to ann@example.com."
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -67,7 +63,7 @@ def opening(api):
 
 def rendered(api, steps, stream):
     """A list of events, or a whole body."""
-    provider, body = PROVIDERS[api](), opening(api)
+    provider, body = AGENTS[api].provider_side(), opening(api)
     request = Request("POST", PATHS[api], {}, json.dumps(body).encode(), api, body)
     request.history = provider.read(request)
     whole, events = provider.answer(request, Turn(*steps))

@@ -2,9 +2,11 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.marks import only, streamed, whole
+from tests.support.marks import also_on_replicas, only, streamed, whole
 from tests.support.program import ASKED, DENIED, POLICY, eventually
 from tests.support.script import Call, Pause, Turn, shell
+
+pytestmark = also_on_replicas
 
 END_MARKERS = (b"[DONE]", b'"response.completed"', b'"message_stop"')
 CAPPED = {

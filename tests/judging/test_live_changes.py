@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.marks import cases, only, streamed, whole
+from tests.support.marks import also_on_replicas, cases, only, streamed, whole
 from tests.support.program import ASKED, DENIED, POLICY, eventually
 from tests.support.script import Call, Reasoning, by_history, shell
+
+pytestmark = also_on_replicas
 
 
 def attempt(agent, provider, call):

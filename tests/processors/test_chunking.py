@@ -110,6 +110,7 @@ def chunkings(text, cuts):
     return list(text), [text[start:end] for start, end in zip([0, *places], [*places, None], strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PIPELINES)
 @seeded
 @given(text=texts | documents.map(json.dumps), cuts=st.lists(st.integers(0, 10_000), max_size=12))
@@ -119,6 +120,7 @@ def test_any_chunking_gives_the_same_text_as_none(name, text, cuts):
         assert "".join(live(POLICIES[name], chunks)) == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pii", "mask", "secrets", "system_prompt", "regex"])
 @seeded
 @given(document=documents, escapes=st.booleans(), fenced=st.booleans())

@@ -7,7 +7,6 @@ import pytest
 
 from tests.processors.support import answer_with
 from tests.support.marks import only
-from tests.support.postgres import Postgres
 from tests.support.program import DENIED, POLICY, RULE, Replicas
 from tests.support.script import Call, shell
 
@@ -168,12 +167,6 @@ def test_calls_and_repeats_are_counted_per_conversation(shared, connect, provide
         agent = connect(shared(policy=LIMITS))
         agent.run()
         assert agent.ran == ["lookup", "lookup", "poll", "poll", "poll"]
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres() as server:
-        yield server
 
 
 def test_a_cap_holds_across_parallel_chats_on_two_replicas(serve, postgres, connect, provider):

@@ -24,9 +24,8 @@ from tests.processors.support import (
     wanting_json,
     with_system,
 )
-from tests.support.chat_api import DONE, chunk, completion
+from tests.support.apis.chat import DONE, chunk, completion
 from tests.support.marks import cases, only, streamed, whole
-from tests.support.postgres import Postgres
 from tests.support.program import POLICY, eventually
 from tests.support.script import Call, Events, Pause, Reasoning, Reply, Turn, shell
 
@@ -215,7 +214,9 @@ def test_an_echoed_call_leaks_nothing_when_the_ledger_is_lost(serve, connect, pr
 @only("chat")
 @whole
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
-def test_placeholders_are_the_same_across_restarts_and_replicas_of_one_store(serve, connect, provider, store):
+def test_placeholders_are_the_same_across_restarts_and_replicas_of_one_store(
+    serve, connect, provider, store, request
+):
     def stand_in(proxy):
         connect(proxy).run(EMAIL)
         return placeholder("EMAIL", provider.last)
@@ -227,12 +228,9 @@ def test_placeholders_are_the_same_across_restarts_and_replicas_of_one_store(ser
         proxy.restart()
         assert stand_in(proxy) == first != stand_in(serve(policy=policy))
         return
-    with Postgres() as server:
-        url = server.database()
-        replicas = [serve(policy=policy, store=url) for _ in range(2)]
-        assert stand_in(replicas[0]) == stand_in(replicas[1])
-        for replica in replicas:
-            replica.stop()
+    url = request.getfixturevalue("postgres").database()
+    replicas = [serve(policy=policy, store=url) for _ in range(2)]
+    assert stand_in(replicas[0]) == stand_in(replicas[1])
 
 
 @only("chat")

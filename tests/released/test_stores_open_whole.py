@@ -15,13 +15,12 @@ import pytest
 from tests.console.rig import Client, origin_of
 from tests.released.rig import CONFIG, PROVIDER_KEY, evaluate, post
 from tests.store.clock import clock_ahead
-from tests.support.postgres import Postgres
 from tests.support.program import ASKED, DENIED, RULE, Proxy
 from tests.support.script import Reply
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/*/store.sql"))
 
-pytestmark = pytest.mark.xdist_group("released")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module", params=FOLDERS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
@@ -35,18 +34,17 @@ def facts(folder):
 
 
 @pytest.fixture(scope="module")
-def url(folder, tmp_path_factory):
+def url(folder, tmp_path_factory, request):
     if folder.name == "sqlite":
         file = tmp_path_factory.mktemp("released") / "store.db"
         with closing(sqlite3.connect(file)) as connection:
             connection.executescript((folder / "store.sql").read_text(encoding="utf-8"))
-        yield str(file)
-        return
-    with Postgres() as postgres:
-        url = postgres.database()
-        load = [postgres.programs / "psql", "-qX", "-v", "ON_ERROR_STOP=1", "-f", folder / "store.sql", url]
-        subprocess.run(load, check=True, stdout=subprocess.DEVNULL)
-        yield url
+        return str(file)
+    postgres = request.getfixturevalue("postgres")
+    url = postgres.database()
+    load = [postgres.programs / "psql", "-qX", "-v", "ON_ERROR_STOP=1", "-f", folder / "store.sql", url]
+    subprocess.run(load, check=True, stdout=subprocess.DEVNULL)
+    return url
 
 
 @pytest.fixture(scope="module")

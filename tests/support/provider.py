@@ -1,4 +1,4 @@
-"""A scripted provider of all three APIs, on a real socket and a thread of its own."""
+"""A scripted provider of every API, on a real socket and a thread of its own."""
 
 import asyncio
 import json
@@ -6,24 +6,9 @@ import threading
 
 from aiohttp import web
 
-from .anthropic_api import Anthropic
-from .chat_api import Chat
-from .responses_api import Responses
+from .apis import AGENTS
 from .script import Cut, Events, Failure, Pause, Refused, Reply, Request, Turn
-
-MODEL_ROUTES = {"/chat/completions": "chat", "/responses": "responses", "/messages": "anthropic"}
-HISTORY_ROUTES = {
-    "/responses/compact": "responses",
-    "/responses/input_tokens": "responses",
-    "/messages/count_tokens": "anthropic",
-}
-
-
-def frame(event):
-    if isinstance(event, bytes):
-        return event
-    name = f"event: {event['type']}\n" if "type" in event else ""
-    return f"{name}data: {json.dumps(event, ensure_ascii=False)}\n\n".encode(errors="backslashreplace")
+from .sse import frame
 
 
 class Provider:
@@ -45,7 +30,7 @@ class Provider:
 
     def reset(self):
         self.resume_all()
-        self.apis = {"chat": Chat(), "responses": Responses(), "anthropic": Anthropic()}
+        self.apis = {api: agent.provider_side() for api, agent in AGENTS.items()}
         self.requests = []
         self.refusals = []  # Any left here fail the test.
         self.routes = {}  # The end of a path: its `Reply`.
@@ -107,10 +92,13 @@ class Provider:
         for ending, reply in self.routes.items():
             if path.endswith(ending):
                 return reply
-        routes = MODEL_ROUTES | HISTORY_ROUTES
+        routes = {
+            end: name for name, api in self.apis.items() for end in api.model_routes + api.history_routes
+        }
         route = next((ending for ending in routes if path.endswith(ending)), None)
         if request.method != "POST" or not route:
-            return Reply(self.apis["responses"].other_route(request, path) or {"path": request.path})
+            bodies = (api.other_route(request, path) for api in self.apis.values())
+            return Reply(next(filter(None, bodies), {"path": request.path}))
         request.api = routes[route]
         api = self.apis[request.api]
         try:
@@ -118,10 +106,8 @@ class Provider:
             request.history = api.read(request)
         except (ValueError, KeyError, TypeError) as error:
             raise Refused(f"Malformed request: {error!r}") from error
-        if route == "/responses/compact":
-            return Reply(api.compact(request))
-        if route in HISTORY_ROUTES:
-            return Reply({"input_tokens": len(request.history)})
+        if route in api.history_routes:
+            return Reply(api.answer_history_route(request, route))
         return self._render(api, request, self._script(request))
 
     def _render(self, api, request, turn):
@@ -131,7 +117,7 @@ class Provider:
             turn = Turn(*turn) if isinstance(turn, list) else Turn(turn)
         whole, events = api.answer(request, turn)
         edit = turn.edit or (lambda unchanged: unchanged)
-        if request.body.get("stream"):
+        if api.streams(request):
             return Events(edit(events), turn.headers, turn.pieces)
         controls = [event for event in events if not isinstance(event, dict | bytes)]
         if failure := next((event for event in controls if isinstance(event, Failure)), None):
@@ -146,9 +132,11 @@ class Provider:
             body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
             headers = {"Content-Type": "application/json", **reply.headers}
             return web.Response(body=body, status=reply.status, headers=headers)
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", **reply.headers})
+        api = self.apis.get(request.api)
+        framed, stream_type = (api.frame, api.stream_type) if api else (frame, "text/event-stream")
+        response = web.StreamResponse(headers={"Content-Type": stream_type, **reply.headers})
         await response.prepare(http)
-        for event in reply.pieces(b"".join(map(frame, reply.events))) if reply.pieces else reply.events:
+        for event in reply.pieces(b"".join(map(framed, reply.events))) if reply.pieces else reply.events:
             if isinstance(event, Pause):
                 self._pauses.append(event)
                 event.reached.set()
@@ -159,10 +147,10 @@ class Provider:
                 http.transport.close()
                 return response
             elif isinstance(event, Failure):
-                await response.write(frame(self.apis[request.api].error_event(event)))
+                await response.write(framed(api.error_event(event)))
                 break
             else:
-                await response.write(frame(event))
+                await response.write(framed(event))
                 if reply.pieces:
                     await asyncio.sleep(0.001)  # Or the pieces would arrive as one read.
         await response.write_eof()

@@ -7,6 +7,7 @@ import httpx2
 import pytest
 
 from tests.support import program
+from tests.support.apis import APIS
 
 ORG_KEY, RED_KEY = "sk-organisation-5d1c0e97b3a24f68", "sk-red-team-91b7c44e0a6d2f35"
 ENVIRONMENT = {"CALLGATE_PROVIDER_KEY": ORG_KEY, "RED_KEY": RED_KEY}
@@ -17,11 +18,7 @@ CONFIG = {
         "frugal": {"models": ["scripted", "small-*"]},
         "blue": {},
         "green": {},
-        **{
-            f"counted-{api}-{stream}": {}
-            for api in ("chat", "responses", "anthropic")
-            for stream in (True, False)
-        },
+        **{f"counted-{api}-{stream}": {} for api in APIS for stream in (True, False)},
         "heirs": {"resources": ["file-legacy*"]},
     },
 }

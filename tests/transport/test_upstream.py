@@ -41,6 +41,7 @@ def test_a_request_that_cannot_be_decoded_is_refused(agent, provider, codec):
 
 @whole
 @pytest.mark.parametrize("codec", ["gzip", "zstd"])
+@pytest.mark.slow
 def test_the_size_limit_applies_to_the_decompressed_request(agent, provider, codec):
     packed = CODECS[codec](b'{"a": "' + b"x" * (65 << 20) + b'"}')
     assert agent.post(packed, headers={"content-encoding": codec}).status_code == 413

@@ -18,6 +18,10 @@ def gathered(call, field, **more):
     return [value for step in steps_of(call, **more) for value in getattr(step, field)]
 
 
+def decision_for(call, **context):
+    return DEFAULT.judge(as_call(call), Context(**{"workspace": WORKSPACE, **context}))
+
+
 def rule_for(call, **context):
     """The id of the default rule that stops a call, or nothing."""
-    return DEFAULT.judge(as_call(call), Context(**{"workspace": WORKSPACE, **context})).rule
+    return decision_for(call, **context).rule

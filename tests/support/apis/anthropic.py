@@ -1,4 +1,4 @@
-"""The provider's side of Anthropic Messages."""
+"""Anthropic Messages: the provider's side and the agent."""
 
 import hashlib
 import json
@@ -6,7 +6,19 @@ import re
 import secrets
 from contextlib import suppress
 
-from .script import Call, Failure, Native, Part, Reasoning, Refused, Text, halves, random_id, text_of
+from tests.support.apis.base import SCHEMA, STOPS, Agent, Answer, ProviderSide
+from tests.support.script import (
+    Call,
+    Failure,
+    Native,
+    Part,
+    Reasoning,
+    Refused,
+    Text,
+    halves,
+    random_id,
+    text_of,
+)
 
 MAX_BREAKPOINTS = 4
 THINKING = ("thinking", "redacted_thinking")
@@ -52,7 +64,10 @@ class Binding:
         self.last = number
 
 
-class Anthropic:
+class Anthropic(ProviderSide):
+    model_routes = ("/messages",)
+    history_routes = ("/messages/count_tokens",)
+
     def __init__(self):
         self.unique_ids = True  # Compatible servers reuse ids, and accept them back.
 
@@ -185,3 +200,80 @@ class Anthropic:
 
     def error_event(self, failure: Failure):
         return {"type": "error", "error": {"type": "overloaded_error", "message": failure.message}}
+
+
+def check_stream(events):
+    types = [event["type"] for event in events if event["type"] != "ping"]
+    assert types[0] == "message_start" and types[-2:] == ["message_delta", "message_stop"], "start and end"
+    assert sum(name.startswith("message_") for name in types) == 3, "one lifecycle"
+    starts = [event for event in events if event["type"] == "content_block_start"]
+    stops = [event["index"] for event in events if event["type"] == "content_block_stop"]
+    first = len(events[0]["message"]["content"]) if events[0]["type"] == "message_start" else 0
+    assert [e["index"] for e in starts] == sorted(stops) == list(range(first, first + len(starts))), "indexes"
+    kinds = [event["content_block"]["type"] for event in starts]
+    spoken = [kind == "tool_use" for kind in kinds if kind in ("tool_use", "text")]
+    assert spoken == sorted(spoken), "calls after all text"
+
+
+class AnthropicAgent(Agent):
+    api, history_key = "anthropic", "messages"
+    provider_side, path = Anthropic, "/v1/messages"
+    check_stream = staticmethod(check_stream)
+    tool = {"name": "bash", "input_schema": SCHEMA}  # noqa: RUF012
+
+    def __init__(self, *args, **options):
+        super().__init__(*args, **{"max_tokens": 1024, **options})
+
+    @staticmethod
+    def sdk_error():
+        from anthropic import APIError
+
+        return APIError
+
+    @property
+    def client(self):
+        from anthropic import Anthropic
+
+        return Anthropic(base_url=self.target.origin + self.base, **self.sdk_options)
+
+    @property
+    def credentials(self):
+        return {"x-api-key": self.key, "anthropic-version": "2023-06-01"}
+
+    def request(self):
+        options = {
+            "model": "scripted",
+            "max_tokens": 1024,
+            "messages": self.history,
+            "extra_body": self.params,
+        }
+        if not self.stream:
+            return self.client.messages.create(**options)
+        with self.client.messages.stream(**options) as stream:
+            return stream.get_final_message()
+
+    def take(self, body):
+        content, usage, reason = body["content"], body["usage"], body.get("stop_reason")
+        self.history.append({"role": "assistant", "content": content})
+        calls = [
+            Part("call", json.dumps(b["input"]), b["id"], b["name"])
+            for b in content
+            if b["type"] == "tool_use"
+        ]
+        tokens = (usage["input_tokens"], usage["output_tokens"])
+        return Answer(text_of(content), calls, STOPS.get(reason, reason), tokens, body)
+
+    def results(self, calls):
+        blocks = [{"type": "tool_result", "tool_use_id": c.id, "content": f"ran {c.command}"} for c in calls]
+        return [{"role": "user", "content": blocks}]
+
+    def partial_echo(self):
+        """What an agent keeps of a stream that broke: the text and thinking so far."""
+        blocks = []
+        for event in self.events:
+            if event["type"] == "content_block_start":
+                blocks.append(event["content_block"])
+            elif event["type"] == "content_block_delta":
+                key = event["delta"]["type"].removesuffix("_delta")
+                blocks[event["index"]][key] += event["delta"][key]
+        return [{"role": "assistant", "content": blocks}]

@@ -1,9 +1,22 @@
-"""The provider's side of OpenAI Responses, with the state that a real one holds."""
+"""OpenAI Responses: the provider's side, with the state that a real one holds, and the agent."""
 
 import json
 from itertools import count
 
-from .script import Call, Failure, Native, Part, Reasoning, Refused, Text, halves, random_id, text_of
+from tests.support.apis.base import SCHEMA, STOPS, Answer, OpenAIAgent, ProviderSide, StreamFailed
+from tests.support.script import (
+    Call,
+    Failure,
+    Native,
+    Part,
+    Reasoning,
+    Refused,
+    Text,
+    halves,
+    random_id,
+    text_of,
+)
+from tests.support.sse import is_error
 
 MAX_CALL_ID = 64
 RESULT_TYPES = {
@@ -33,7 +46,10 @@ def listing(items):
     return {"object": "list", "data": items, "has_more": False}
 
 
-class Responses:
+class Responses(ProviderSide):
+    model_routes = ("/responses",)
+    history_routes = ("/responses/compact", "/responses/input_tokens")
+
     def __init__(self):
         self.stored = {}  # Response id: (the response, its whole input).
         self.conversations = {}
@@ -233,3 +249,81 @@ class Responses:
         kept = [i for i in self._input(request.body) if self.compaction_keeps_all or i.get("role") == "user"]
         summary = {"type": "compaction", "id": random_id("cmp_"), "encrypted_content": random_id("gAAAA")}
         return {"id": random_id("resp_"), "object": "response.compaction", "output": [*kept, summary]}
+
+    def answer_history_route(self, request, route):
+        if route == "/responses/compact":
+            return self.compact(request)
+        return super().answer_history_route(request, route)
+
+
+def check_stream(events):
+    events = [event for event in events if event != "[DONE]"]
+    types = [event["type"] for event in events]
+    ends = [name for name in types if name in ("response.completed", "response.incomplete")]
+    assert types[0] == "response.created" and types.count(types[0]) == 1, "one start, first"
+    assert ends == types[-1:], "one end, last"
+    assert len({event["response"]["id"] for event in events if "response" in event}) == 1, "one id"
+    numbers = [event["sequence_number"] for event in events if "sequence_number" in event]
+    assert numbers == sorted(set(numbers)), "rising sequence numbers"
+    added = [event for event in events if event["type"] == "response.output_item.added"]
+    done = [event for event in events if event["type"] == "response.output_item.done"]
+    assert [event["output_index"] for event in added] == list(range(len(added))), "gapless indexes"
+    items = [event["item"] for event in sorted(done, key=lambda event: event["output_index"])]
+    assert [item.get("id") for item in items] == [event["item"].get("id") for event in added], "all items end"
+    assert events[-1]["response"]["output"] == items, "the closing event agrees with the stream"
+    spoken = [is_client_call(item) for item in items if is_client_call(item) or item["type"] == "message"]
+    assert spoken == sorted(spoken), "calls after all text"
+
+
+class ResponsesAgent(OpenAIAgent):
+    """`echo` says how it keeps history: "items", "references", "previous" or "conversation"."""
+
+    api, history_key = "responses", "input"
+    provider_side, path = Responses, "/v1/responses"
+    check_stream = staticmethod(check_stream)
+    tool = {"type": "function", "name": "bash", "parameters": SCHEMA}  # noqa: RUF012
+
+    def __init__(self, *args, echo="items", **options):
+        super().__init__(*args, **options)
+        self.echo = echo
+        if echo == "conversation":
+            self.params["conversation"] = self.client.conversations.create().id
+
+    def request(self):
+        options = {"model": "scripted", "input": self.history, "extra_body": self.params}
+        if not self.stream:
+            return self.client.responses.create(**options)
+        with self.client.responses.stream(**options) as stream:
+            *_, last = stream
+        if is_error(self.events[-1]):
+            raise StreamFailed(self.events[-1])
+        return last.response
+
+    def take(self, body):
+        output, usage = body["output"], body.get("usage")
+        if self.echo == "items":
+            self.history += output
+        elif self.echo == "references":
+            self.history += [{"type": "item_reference", "id": item["id"]} for item in output]
+        else:
+            self.history = []
+            if self.echo == "previous":
+                self.params["previous_response_id"] = body["id"]
+        calls = [
+            Part("call", i["arguments"], i["call_id"], i["name"])
+            for i in output
+            if i["type"] == "function_call"
+        ]
+        text = "".join(text_of(item["content"]) for item in output if item["type"] == "message")
+        reason = body.get("incomplete_details", {}).get("reason") or ("calls" if calls else "end")
+        tokens = usage and (usage["input_tokens"], usage["output_tokens"])
+        return Answer(text, calls, STOPS.get(reason, reason), tokens, body)
+
+    def results(self, calls):
+        return [
+            {"type": "function_call_output", "call_id": c.id, "output": f"ran {c.command}"} for c in calls
+        ]
+
+    def partial_echo(self):
+        """What an agent keeps of a stream that broke: the finished items."""
+        return [event["item"] for event in self.events if event["type"] == "response.output_item.done"]

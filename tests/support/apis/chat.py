@@ -1,8 +1,20 @@
-"""The provider's side of Chat Completions."""
+"""Chat Completions: the provider's side and the agent."""
 
 import json
 
-from .script import Call, Failure, Native, Part, Reasoning, Refused, Text, halves, random_id, text_of
+from tests.support.apis.base import SCHEMA, STOPS, Answer, OpenAIAgent, ProviderSide
+from tests.support.script import (
+    Call,
+    Failure,
+    Native,
+    Part,
+    Reasoning,
+    Refused,
+    Text,
+    halves,
+    random_id,
+    text_of,
+)
 
 DONE = b"data: [DONE]\n\n"
 
@@ -31,7 +43,9 @@ def tool_call(call):
     return {"id": call_id, "type": "function", "function": function, **call.extra}
 
 
-class Chat:
+class Chat(ProviderSide):
+    model_routes = ("/chat/completions",)
+
     def __init__(self):
         self.max_id = 40
 
@@ -118,3 +132,62 @@ class Chat:
 
     def error_event(self, failure: Failure):
         return {"error": {"message": failure.message, "type": "server_error"}}
+
+
+def check_stream(events):
+    assert events[-1] == "[DONE]" and "[DONE]" not in events[:-1], "one end marker, last"
+    assert len({event["id"] for event in events[:-1] if event.get("id")}) == 1, "one id"
+    choices = [choice for event in events[:-1] for choice in event.get("choices") or []]
+    for number in {choice["index"] for choice in choices}:
+        own = [choice for choice in choices if choice["index"] == number]
+        deltas = [choice.get("delta") or {} for choice in own]
+        assert sum(bool(delta.get("role")) for delta in deltas) == 1, "one role"
+        assert sum(bool(choice.get("finish_reason")) for choice in own) == 1, "one stop reason"
+        indexes = [call["index"] for delta in deltas for call in delta.get("tool_calls") or []]
+        assert indexes == list(range(len(indexes))), "each call once and whole, indexes from 0"
+        first = next((at for at, delta in enumerate(deltas) if delta.get("tool_calls")), len(deltas))
+        assert not any(delta.get("content") for delta in deltas[first + 1 :]), "calls after all text"
+
+
+class ChatAgent(OpenAIAgent):
+    api, history_key = "chat", "messages"
+    provider_side, path = Chat, "/v1/chat/completions"
+    check_stream = staticmethod(check_stream)
+    tool = {"type": "function", "function": {"name": "bash", "parameters": SCHEMA}}  # noqa: RUF012
+
+    def request(self):
+        options = {"model": "scripted", "messages": self.history, "extra_body": self.params}
+        if not self.stream:
+            return self.client.chat.completions.create(**options)
+        with self.client.chat.completions.stream(**options, stream_options={"include_usage": True}) as stream:
+            return stream.until_done().current_completion_snapshot
+
+    def take(self, body):
+        choice, usage = body["choices"][0], body.get("usage")
+        message = choice["message"]
+        self.history.append(message)
+        calls = []
+        for call in message.get("tool_calls") or []:
+            inner = call.get("custom") or call["function"]
+            calls.append(Part("call", inner.get("arguments", inner.get("input")), call["id"], inner["name"]))
+        if legacy := message.get("function_call"):
+            calls.append(Part("call", legacy["arguments"], "", legacy["name"]))
+        reason = choice.get("finish_reason")
+        tokens = usage and (usage["prompt_tokens"], usage["completion_tokens"])
+        return Answer(text_of(message.get("content")), calls, STOPS.get(reason, reason), tokens, body)
+
+    def results(self, calls):
+        return [
+            (
+                {"role": "tool", "tool_call_id": call.id}
+                if call.id
+                else {"role": "function", "name": call.name}
+            )
+            | {"content": f"ran {call.command}"}
+            for call in calls
+        ]
+
+    def partial_echo(self):
+        """What an agent keeps of a stream that broke: the text so far."""
+        deltas = [choice["delta"] for event in self.events for choice in event.get("choices", [])]
+        return [{"role": "assistant", "content": "".join(delta.get("content") or "" for delta in deltas)}]

@@ -1,0 +1,12 @@
+"""The APIs that the tests speak, one to a file. `base.py` says what such a file holds.
+
+An agent that is listed here is in the `api` fixture, and the scripted provider answers its API.
+"""
+
+from tests.support.apis.anthropic import AnthropicAgent
+from tests.support.apis.chat import ChatAgent
+from tests.support.apis.responses import ResponsesAgent
+
+AGENTS = {agent.api: agent for agent in (ChatAgent, ResponsesAgent, AnthropicAgent)}
+APIS = tuple(AGENTS)
+PATHS = {api: agent.path for api, agent in AGENTS.items()}
