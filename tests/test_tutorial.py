@@ -39,6 +39,7 @@ def without_ids_and_times(text):
     return TIME.sub("TIME", ID.sub("ID", text))
 
 
+@pytest.mark.slow
 def test_each_step_prints_what_the_tutorial_shows(base_url, tmp_path):
     folder = shutil.copytree(ROOT / "docs/tutorial", tmp_path / "callgate-tutorial")
     (folder / "policy.yaml").write_text(re.search(r"```yaml\n(.*?)```", TUTORIAL, re.DOTALL)[1])
