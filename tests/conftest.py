@@ -1,5 +1,6 @@
 """Fixtures for tests that put the real proxy between an agent and a scripted provider."""
 
+import gc
 import secrets
 from contextlib import ExitStack
 
@@ -12,6 +13,10 @@ from tests.support.program import Proxy  # noqa: E402
 from tests.support.provider import Provider  # noqa: E402
 
 pytest_plugins = ["tests.support.layouts", "tests.support.tiers"]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk the SDKs' thousands of classes.
 
 
 @pytest.fixture(scope="session")

@@ -197,6 +197,7 @@ def test_a_model_that_never_gives_up_is_stopped_after_three_more_rounds(agent, p
     assert provider.last.story.count(ERROR) == 4
 
 
+@pytest.mark.slow
 def test_the_stop_message_names_a_logged_decision(agent, provider, proxy, mark):
     provider.play(lambda request: shell(f"{DENIED} {mark}"))
     decision = re.search(STOPPED, agent.run().text)[1]
@@ -257,6 +258,7 @@ def test_a_denial_is_in_the_log_before_its_response_ends(connect, own, provider)
 
 
 @whole
+@pytest.mark.slow
 def test_a_secret_in_arguments_is_masked_in_the_log(agent, provider, proxy, mark):
     token = "ghp_" + secrets.token_hex(18)
     provider.play(shell(f"{DENIED} {mark} {token}"), "Done.")

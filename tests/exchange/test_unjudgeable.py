@@ -173,12 +173,14 @@ def test_a_rule_that_raises_denies_the_call(connect, deploy, provider):
     assert agent.ran == [] and "cap" in provider.last.errors[0]
 
 
+@pytest.mark.slow
 def test_a_harmless_call_of_four_megabytes_passes(agent, provider):
     arguments = {"file_path": "notes.txt", "content": "A line of text.\n" * (MIB // 4)}
     provider.play(Call("Write", arguments))
     assert json.loads(agent.say("Go.").ask().calls[0].text) == arguments
 
 
+@pytest.mark.slow
 def test_a_call_past_the_limit_is_not_released(agent, provider):
     provider.play(Call("Write", {"file_path": "notes.txt", "content": "x" * (17 * MIB)}), "Done.")
     reply = agent.say("Go.").post()

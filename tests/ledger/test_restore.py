@@ -262,6 +262,7 @@ def test_callers_are_told_apart_wherever_their_key_is(agent, proxy, provider, ca
     assert CALL not in send("bob") and CALL in send("alice")
 
 
+@pytest.mark.slow
 def test_a_long_conversation_keeps_every_denial(agent, provider):
     provider.play(*[[Reasoning(), shell(DENIED), shell(f"ls {number}")] for number in range(40)], "Done.")
     agent.run()

@@ -229,6 +229,7 @@ def test_a_body_over_64_mib_gets_413(agent, provider, chunked):
 
 
 @whole
+@pytest.mark.slow
 def test_a_large_body_below_the_limit_passes(agent, provider):
     provider.play(shell(DENIED), "Done.")
     assert agent.say("x" * 20 * MIB).post().status_code == 200 and provider.last.errors
