@@ -54,7 +54,7 @@ class Rounds:
 
     async def read(self, body: bytes | None) -> Turn:
         """Sends `body`, or else the agent's own bytes, and reads the answer until it ends or is aborted."""
-        chunk = await self._upstream.ask(body, redirects_pass=self._copies)
+        chunk = await self._upstream.send(body, redirects_pass=self._copies)
         is_stream = not self._request.framing.is_document(chunk)
         self._begin_round(self._upstream.headers(), is_stream=is_stream)
         try:
@@ -97,7 +97,7 @@ class Rounds:
             content_type = self.reply.framing.content_type if self.reply.is_stream else "application/json"
             if not (self._copies or headers.get(hdrs.CONTENT_TYPE, "").startswith(content_type)):
                 headers["Content-Type"] = content_type
-            self._downstream.use(headers)
+            self._downstream.set_headers(headers)
         self.reply.begin()
 
     def _keepalive(self) -> bytes:
@@ -174,7 +174,7 @@ class Rounds:
             with suppress(TimeoutError):
                 async with asyncio.timeout(due - time.monotonic()):
                     return await self._upstream.read()
-            await self._pass_on(self._pipeline.nudges())
+            await self._pass_on(self._pipeline.empty_pieces())
             await self._downstream.flush()
         return await self._upstream.read()
 

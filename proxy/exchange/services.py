@@ -33,7 +33,7 @@ class Services:
         self.settings, self.policies, self.store, self.upstreams = settings, policies, store, upstreams
         self.metrics, self.bodies = metrics, Bodies(settings)
         self.gate = Gate(store, policies)
-        self.gate.listeners.append(metrics.hear)
+        self.gate.listeners.append(metrics.on_record)
         self.run_id = run_id
         self._workspace = settings.workspace and str(Path(settings.workspace).expanduser().absolute())
         self._own_paths = own_paths(settings)

@@ -139,7 +139,7 @@ class Pipeline:
         dues = [stage.talk.due for stage in self._outputs if stage.talk.due]
         return min(dues) if dues and not self.stop else None
 
-    def nudges(self) -> list[Text]:
+    def empty_pieces(self) -> list[Text]:
         """An empty piece for each open text block, to feed the filters once `due` has passed."""
         return [Text(text_block, "") for text_block in self._chains]
 

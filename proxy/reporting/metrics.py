@@ -63,7 +63,7 @@ class Metrics:
         self._counts[name, bisect_left(BOUNDS, seconds)] += 1
         self._counts[name, "sum"] += seconds
 
-    def hear(self, record: Record) -> None:
+    def on_record(self, record: Record) -> None:
         if record.verdict:
             self._counts["verdicts", record.kind, record.verdict, record.rule, record.mode, record.team] += 1
 

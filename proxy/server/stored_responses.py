@@ -86,7 +86,7 @@ class StoredResponses:
 async def fetch_object(target: Target, method: str, body: bytes) -> tuple[Json, web.Response]:
     upstream = UpstreamReader(target, body, method=method)
     try:
-        content = await upstream.read_rest(await upstream.ask())
+        content = await upstream.read_rest(await upstream.send())
         document = loads_flagging_duplicates(content.decode() or "{}")
         if not isinstance(document, dict):
             raise ValueError("it is not an object")

@@ -29,7 +29,7 @@ class DownstreamWriter:
     def has_content(self) -> bool:
         return self._stream is not None or bool(self.queued)
 
-    def use(self, headers: CIMultiDict[str]) -> None:
+    def set_headers(self, headers: CIMultiDict[str]) -> None:
         """Sets the headers that the response will start with."""
         self._headers = headers
 

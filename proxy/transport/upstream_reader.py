@@ -105,7 +105,7 @@ class UpstreamReader:
         self._read_available: Callable[[], None] | None = None  # The `ReadHook` listener, while one is set.
         self.broke = False  # The response cannot be read to its end.
 
-    async def ask(self, body: bytes | None = None, *, redirects_pass: bool = False) -> bytes:
+    async def send(self, body: bytes | None = None, *, redirects_pass: bool = False) -> bytes:
         """Sends `body`, or else the agent's own bytes. Returns the response's first non-blank chunk."""
         if self._response:
             self.close()
