@@ -168,6 +168,7 @@ def test_an_open_stream_is_ended_before_its_call_is_released(connect, serve, pro
     no_key=(["revoke", "nobody"], 'no key has the id or agent "nobody"'),
     not_suspended=(["resume", "builder"], "is not suspended"),
 )
+@pytest.mark.slow
 def test_a_mistake_on_the_command_line_is_named(proxy, key, arguments, message):
     key("builder")
     done = proxy.cli("keys", *arguments, check=False)

@@ -9,8 +9,6 @@ from tests.support.marks import also_on_replicas, cases, only, streamed, whole
 from tests.support.program import ASKED, DENIED, POLICY, eventually
 from tests.support.script import Call, Reasoning, by_history, shell
 
-pytestmark = also_on_replicas
-
 
 def attempt(agent, provider, call):
     """Whether the agent gets `call`."""
@@ -25,6 +23,7 @@ def approve(proxy, provider):
 
 
 @streamed
+@also_on_replicas
 def test_an_approval_lifts_an_ask_once(agent, provider, proxy, mark):
     call = shell(f"{ASKED} {mark}")
     assert not attempt(agent, provider, call)
@@ -35,6 +34,7 @@ def test_an_approval_lifts_an_ask_once(agent, provider, proxy, mark):
 
 @whole
 @only("chat")
+@also_on_replicas
 def test_an_approval_is_for_those_arguments_only(agent, provider, proxy, mark):
     attempt(agent, provider, shell(f"{ASKED} {mark}"))
     approve(proxy, provider)
@@ -44,6 +44,7 @@ def test_an_approval_is_for_those_arguments_only(agent, provider, proxy, mark):
 
 @whole
 @only("chat")
+@also_on_replicas
 def test_a_denial_cannot_be_approved(agent, provider, proxy, mark):
     attempt(agent, provider, shell(f"{DENIED} {mark}"))
     (entry,) = proxy.log(containing=mark)
@@ -59,6 +60,7 @@ def allows(connect, proxy, provider, command):
 
 @whole
 @only("anthropic")
+@also_on_replicas
 def test_a_changed_policy_takes_effect_and_old_denials_keep_their_wording(connect, own, provider):
     proxy = own()
     agent = connect(proxy)
@@ -71,6 +73,7 @@ def test_a_changed_policy_takes_effect_and_old_denials_keep_their_wording(connec
 
 @whole
 @only("chat")
+@also_on_replicas
 def test_a_broken_policy_leaves_the_old_one_in_force_and_says_so(connect, own, provider):
     proxy = own()
     proxy.set_policy("version: 1\nrules:\n  - id: typo\n    effect: deny\n    comand: ls\n")
@@ -82,6 +85,7 @@ def test_a_broken_policy_leaves_the_old_one_in_force_and_says_so(connect, own, p
 
 @whole
 @only("chat")
+@also_on_replicas
 def test_of_many_requests_at_once_only_one_spends_an_approval(agent, connect, provider, proxy, mark):
     attempt(agent, provider, shell(f"{ASKED} {mark}"))
     approve(proxy, provider)

@@ -120,6 +120,7 @@ def arguments(random):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_equivalent_spellings_give_one_verdict(seed):
     random, seen, looked_up = Random(seed), set(), 0
     for _ in range(60):

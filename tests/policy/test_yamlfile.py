@@ -111,6 +111,7 @@ def test_errors_name_the_line_and_the_cause(text, error):
     assert error in str(caught.value)
 
 
+@pytest.mark.slow
 def test_an_alias_bomb_is_refused():
     levels = "".join(f"  - &n{n + 1} [{', '.join([f'*n{n}'] * 9)}]\n" for n in range(12))
     with pytest.raises(ConfigError, match="once aliases are expanded"):

@@ -77,6 +77,7 @@ def test_an_approval_lets_the_next_such_call_through_once(shared):
     assert [ask(shared(), body)["allow"] for _ in range(2)] == [True, False]
 
 
+@pytest.mark.slow
 def test_claims_count_only_where_the_key_permits(proxy, key):
     claims = question(DENIED, mode="observe", agent_name="someone-else", subject="user:alice")
     for name, options, is_observed in [

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 TESTS = Path(__file__).parents[1]
-SLOW_FOLDERS = {"agents", "bench", "console", "deployment", "faults", "fleet", "fuzz"}
+SLOW_FOLDERS = {"agents", "bench", "cli", "console", "deployment", "faults", "fleet", "fuzz"}
 SLOW_FIXTURES = {
     *["postgres", "private_postgres", "chromium", "npm"],  # These need more than Python.
     *["serve", "guarded", "cli", "spawn"],  # These start a program for one test, or for very few.

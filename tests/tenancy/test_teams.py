@@ -52,6 +52,7 @@ def test_allowed_models_work_in_a_form_and_only_they_are_listed(proxy, provider,
     assert call(proxy, "/v1/models", key(*FRUGAL)).json() == {"data": [{"id": "small-1"}]}
 
 
+@pytest.mark.slow
 def test_a_teams_tokens_are_counted_over_all_rounds_and_routes(connect, proxy, provider, key, api, stream):
     team = f"counted-{api}-{stream}"
     own = key(team, "--team", team)
@@ -94,6 +95,7 @@ def test_a_teams_file_tightens_lifts_only_what_is_marked_and_is_reloaded(serve, 
 
 @streamed
 @pytest.mark.parametrize("carrier", ["header", "field"])
+@pytest.mark.slow
 def test_the_same_call_is_allowed_for_one_subject_and_denied_for_another(
     connect, proxy, provider, key, api, carrier
 ):

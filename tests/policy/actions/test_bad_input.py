@@ -27,6 +27,7 @@ def damaged(value, rng):
     return "".join(tokens)
 
 
+@pytest.mark.slow
 def test_damaged_calls_are_still_analysed():
     rng = random.Random(1)
     for row in CALLS * 10:
