@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from hashlib import blake2b
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 from policy.types import Call, Json
@@ -165,18 +165,43 @@ class Ledger:
             keyed |= by_position
             found |= await entries.get(key for keys in by_position.values() for key in keys)
         for echoed in sorted(keyed, key=lambda each: each.echo.start):
-            if key := next(filter(found.__contains__, keyed[echoed]), None):
-                self._add_restoration(echoed, decrypt(key, found[key], Entry))
+            if keys := [key for key in keyed[echoed] if key in found]:
+                self._add_restoration(echoed, (decrypt(key, found[key], Entry) for key in keys))
 
-    def _add_restoration(self, echoed: ParsedEcho, entry: Entry) -> None:
+    def _add_restoration(self, echoed: ParsedEcho, candidates: Iterator[Entry]) -> None:
         restorations = self._request.restorations
         if restorations and echoed.echo.start < restorations[-1][0].end:
             return
         if echoed.turn_ids:  # `_position_keys` has already read the echoes without ids.
             echoed.read()
-        if echoed.turn_ids or echoed.is_start_of(entry):
-            whole = echoed.is_all_of(entry)
-            restorations.append((self._extended(echoed, entry) if whole else echoed.echo, entry, whole))
+        best = next(candidates)
+        if not (echoed.turn_ids or echoed.is_start_of(best)):
+            return
+        if echoed.is_all_of(best):
+            restorations.append((self._extended(echoed, best), best, True))
+            return
+        # A split turn's first message is closest to the entry that was written after its first round.
+        for entry in chain([best], candidates):
+            if joined := self._joined(echoed, entry):
+                restorations.append((self._extended(joined, entry), entry, True))
+                return
+        restorations.append((echoed.echo, best, False))
+
+    def _joined(self, first: ParsedEcho, entry: Entry) -> ParsedEcho | None:
+        """`first` and the messages after it, if together they are the whole turn.
+
+        Qwen Code starts a new message wherever reasoning follows text, which is once for each round.
+        """
+        last, length = first, len(first.text)
+        for _ in entry.hidden:  # A round is at least one item.
+            if last.calls or not (later := next(self._echoes_at([last.echo.end]), None)):
+                break
+            last, length = later.read(), length + len(later.text)
+            if last.calls or (length >= len(entry.text) and not entry.calls):
+                both = Echo(first.echo.start, last.echo.results_start, last.echo.end)
+                joined = ParsedEcho(self._request, both).read()
+                return joined if joined.is_start_of(entry) and joined.is_all_of(entry) else None
+        return None
 
     def _extended(self, first: ParsedEcho, entry: Entry) -> Echo:
         """Extends `first` over later echoes of its other calls: some agents pair each with its result."""

@@ -47,6 +47,27 @@ def test_every_later_request_begins_with_what_the_model_saw(agent, provider, lea
     assert provider.last.story.count("text: Trying.") == lead.count("Trying.")
 
 
+@streamed
+@only("chat", "anthropic")
+@ENDINGS
+@cases("denials", one=1, two=2)
+def test_a_turn_that_the_agent_splits_into_a_message_for_each_round_is_put_back_once(
+    agent, provider, denials, ending
+):
+    leads = [f"Try {number}." for number in range(denials)]
+    provider.play(*([lead, shell(DENIED)] for lead in leads), ending)
+    exchange(agent)
+    expected = next_request(agent, provider).story
+    del agent.history[-2:]
+    echo = agent.history[1]
+    if agent.api == "chat":
+        echo["content"] = echo["content"].split(leads[-1])[1]
+    else:
+        del echo["content"][:denials]
+    agent.history[1:1] = [{"role": "assistant", "content": lead} for lead in leads]
+    assert next_request(agent, provider).story == expected
+
+
 def test_denials_in_several_turns_are_each_put_back_in_their_place(agent, provider):
     story = []
     for number in range(4):
