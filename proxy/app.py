@@ -21,9 +21,16 @@ from proxy.transport.upstream import Upstreams
 
 @asynccontextmanager
 async def serving(
-    settings: Settings, *, run_id: str = "", worker_context: WorkerContext | None = None
+    settings: Settings,
+    *,
+    run_id: str = "",
+    as_http_proxy: bool = False,
+    worker_context: WorkerContext | None = None,
 ) -> AsyncIterator[Server]:
-    """Without a `worker_context` the proxy is private to one agent, with no console and no agent keys."""
+    """Without a `worker_context` the proxy is private to one agent, with no console and no agent keys.
+
+    `as_http_proxy` makes it that agent's way to every host, with a CA that lives as long as it does.
+    """
     if worker_context:  # An agent that a private proxy starts would inherit the limit.
         allow_many_sockets()
     async with AsyncExitStack() as stack:
@@ -54,7 +61,7 @@ async def serving(
         # The console starts before the listener so that it stops after it: held calls may need approval.
         if worker_context and worker_context.is_first:
             server.console = await enter(attached(settings, store))
-        await enter(accepting(server, listener))
+        await enter(accepting(server, listener, for_one_run=as_http_proxy))
         # Requests leave no cycles behind, and collecting took a quarter of the time to parse a large one.
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)

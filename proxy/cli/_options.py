@@ -13,6 +13,7 @@ from proxy import settings
 from proxy.cli._store import check_text
 from proxy.common.errors import StartupError
 from proxy.settings.fleet import check_console, check_public_key
+from proxy.settings.host_patterns import check_model_host
 from proxy.store import StoreUnavailable
 
 _PORT = click.IntRange(0, 65535)
@@ -24,6 +25,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "type": settings.check_url,
         "metavar": "URL",
         "help": "The base URL that the agent used before.  [default: each API's vendor]",
+    },
+    "model_host": {
+        "type": check_model_host,
+        "multiple": True,
+        "metavar": "HOST",
+        "help": "One more host that serves models, whose traffic is judged. May be a glob, or have a port.",
     },
     "policy": {
         "type": _PATH,
@@ -48,7 +55,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "A public key that must have signed that policy.  [default: the console's, at first contact]",
     },
 }
-_SETTING_OF = {"enrol": "fleet.console", "trust": "fleet.public_keys"}
+_SETTING_OF = {"enrol": "fleet.console", "trust": "fleet.public_keys", "model_host": "model_hosts"}
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -72,6 +72,9 @@ def _announce(server: Server, settings: Settings) -> None:
     lines = [
         f"listening on {server.origin} ({', '.join(facts)})",
         f"export OPENAI_BASE_URL={server.origin}/v1 ANTHROPIC_BASE_URL={server.origin}",
+        f"or export HTTPS_PROXY={server.proxy_url}, and trust {settings.ca.certificate}"
+        if settings.ca
+        else "",
         server.console,
     ]
     logger.info("%s", "\ncallgate: ".join(filter(None, lines)))  # In one write, for those who wait for it.

@@ -11,7 +11,8 @@ from proxy.common.errors import ProxyError
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
 _AUTHORITY = re.compile(
-    r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[\w-]{1,63}(?:\.[\w-]{1,63})*)\.?)(?::(?P<port>\d{1,5}))?", re.ASCII
+    r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[\w-]{1,63}(?:\.[\w-]{1,63})*)\.?)(?::(?P<port>\d{1,5}))?",
+    re.ASCII,
 )
 MAX_HOST = 253  # Characters, as in DNS.
 

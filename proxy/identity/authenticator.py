@@ -61,9 +61,11 @@ class Authenticator:
         self._principals = {}  # Not `clear()`: a look-up in flight must write to the old dict.
         self.changes += 1
 
-    async def authenticate(self, request: web.BaseRequest) -> Principal:
+    async def authenticate(self, request: web.BaseRequest, proxy_login: str = "") -> Principal:
         headers = request.headers
         credentials = credential_in(headers)
+        if proxy_login:  # It outranks the usual headers, where a hard-coded client has a key of its own.
+            credentials = f"{proxy_login} {credentials}"
         if KEY_HEADER in headers:
             credentials = f"{headers[KEY_HEADER]} {credentials}"
         if self.is_guarded or PREFIX in credentials or KEY_HEADER in headers or self._issuers:

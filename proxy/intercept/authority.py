@@ -38,6 +38,10 @@ class Authority:
         self.certificate, self.key = chain[0], key
         self.pem = b"".join(certificate.public_bytes(_PEM) for certificate in chain).decode()
 
+    @property
+    def is_constrained(self) -> bool:
+        return any(isinstance(each.value, x509.NameConstraints) for each in self.certificate.extensions)
+
     @classmethod
     def create(cls, lifetime: timedelta, only_for: Collection[str] = ()) -> Self:
         """`only_for` has globs of hosts. Clients that read name constraints trust it for no other domain."""

@@ -70,5 +70,7 @@ class Certificates:
                 file.write_bytes(key_pem(self._host_key, self._password) + chain)
                 context.load_cert_chain(file, password=self._password)
         except OSError as error:
-            raise ProxyError(500, "no_certificate", f"cannot make a certificate for {host}: {error}") from None
+            raise ProxyError(
+                500, "no_certificate", f"cannot make a certificate for {host}: {error}"
+            ) from None
         return context

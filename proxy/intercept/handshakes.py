@@ -29,7 +29,9 @@ def not_a_model_host(name: str) -> ProxyError:
 
 
 def host_mismatch(what: str, name: str, expected: str) -> ProxyError:
-    return ProxyError(421, "host_mismatch", f"the {what} {name[:300]!r} is refused on a connection to {expected}")
+    return ProxyError(
+        421, "host_mismatch", f"the {what} {name[:300]!r} is refused on a connection to {expected}"
+    )
 
 
 class Handshakes:

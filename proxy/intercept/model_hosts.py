@@ -2,7 +2,9 @@
 
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from proxy.common.destination import DEFAULT_PORTS
 from proxy.settings import Settings
 from proxy.settings.host_patterns import HostPattern, host_pattern
 
@@ -18,7 +20,11 @@ class ModelHosts:
     def __init__(self, settings: Settings) -> None:
         lines = Path(__file__).with_suffix(".txt").read_text().splitlines()
         self.patterns = [HostPattern(line, None) for line in lines if line and not line.startswith("#")]
-        self.patterns += map(host_pattern, (*settings.model_hosts, *settings.upstream_urls))
+        self.patterns += map(host_pattern, settings.model_hosts)
+        for url in map(urlsplit, settings.upstream_urls):
+            host = (url.hostname or "").removesuffix(".")
+            if host.isascii():  # As a certificate needs it.
+                self.patterns.append(HostPattern(host, url.port or DEFAULT_PORTS[url.scheme]))
         self._regex = re.compile("|".join(map(_as_regex, self.patterns)))
 
     def has(self, host: str, port: int | None = None) -> bool:

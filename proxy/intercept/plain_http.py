@@ -1,6 +1,5 @@
 """Plain HTTP to a host that is not known to serve a model: a local model's, or a dev server's."""
 
-import asyncio
 import re
 from contextlib import suppress
 from typing import Any
@@ -10,11 +9,10 @@ from aiohttp import hdrs, web
 from yarl import URL
 
 from proxy.common.destination import Destination
-from proxy.common.errors import ProxyError
 from proxy.common.jsontext import loads
 from proxy.dialects.dialect import RouteKind
 from proxy.intercept.raw_connection import IDLE_SECONDS, RawConnection
-from proxy.transport.request_body import READ_AHEAD, decoded, invite_body, read_body
+from proxy.transport.request_body import READ_AHEAD, Bodies, send_continue
 from proxy.transport.routes import Route
 from proxy.transport.side_routes import is_upload
 from proxy.transport.upstream import CONNECT_SECONDS, Upstreams, end_to_end
@@ -28,7 +26,7 @@ _TURN_KEYS = frozenset({"messages", "input", "contents", "previous_response_id",
 _MODEL_KEYS = frozenset({"model", "tools", "max_tokens", "max_output_tokens", "instructions"})
 
 
-async def is_model_request(request: web.BaseRequest, route: Route) -> bool:
+async def is_model_request(request: web.BaseRequest, route: Route, bodies: Bodies) -> bool:
     """Many web apps have a `/messages` or an `/api/chat` of their own, so there the body decides."""
     if "websocket" in request.headers.get(hdrs.UPGRADE, "").lower():
         return bool(_MODEL_SOCKET.search(route.target))
@@ -44,17 +42,23 @@ async def is_model_request(request: web.BaseRequest, route: Route) -> bool:
         return True
     if is_upload(request.headers.get(hdrs.CONTENT_TYPE, "")):
         return False
-    request[READ_AHEAD] = body = await read_body(request)
-    keys = await _keys_in(body, request.headers.get(hdrs.CONTENT_ENCODING))
+    try:
+        keys = await _keys_in_body(request, bodies)
+    finally:
+        bodies.release(request)
     # On another API's route, only a turn that offers tools can bring back a call.
     return bool(keys & _TURN_KEYS and keys & (_MODEL_KEYS if route.takes_history else {"tools"}))
 
 
-async def _keys_in(body: bytes, encoding: str | None) -> set[str]:
+async def _keys_in_body(request: web.BaseRequest, bodies: Bodies) -> set[str]:
+    request[READ_AHEAD] = body = await bodies.read(request)
+    if encoding := request.headers.get(hdrs.CONTENT_ENCODING):
+        body = await bodies.decode(request, body, encoding)
     try:
-        document = loads(await asyncio.to_thread(decoded, body, encoding) if encoding else body)
-    except (ValueError, ProxyError):
-        return set()
+        document = loads(body)
+    except ValueError:
+        # A model's server may read JSON that is refused here, such as JSON with half of a surrogate pair.
+        return {key for key in _TURN_KEYS | _MODEL_KEYS if f'"{key}"'.encode() in body}
     return set(document) if isinstance(document, dict) else set()
 
 
@@ -82,7 +86,7 @@ async def forward(
         headers.update({hdrs.CONNECTION: "Upgrade", hdrs.UPGRADE: upgrade})
     body: Any = request.get(READ_AHEAD)
     if body is None and request.body_exists:
-        invite_body(request)
+        send_continue(request)
         body = request.content
     with suppress(aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
         async with upstreams.session.request(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from proxy.dialects.turn import Turn
 from proxy.intercept.model_hosts import looks_like_model_host
 
 MAX_HOSTS = 1000  # In each count. Further ones are counted together.
@@ -22,6 +23,12 @@ class Traffic:
         self.decrypted = HostCounts()  # Connections on which a request arrived.
         self.failed_handshakes = HostCounts()
         self.hang_ups = HostCounts()  # After the certificate was shown, and before any request.
+
+    def note_judged(self, host: str, turns: list[Turn]) -> None:
+        self.requests.add(host)
+        for turn in turns:
+            if turn.pending_calls:
+                self.calls.add(host, len(turn.pending_calls))
 
     @property
     def likely_model_hosts(self) -> list[str]:

@@ -14,6 +14,7 @@ from proxy.exchange.failures import failure_from
 from proxy.exchange.loop import Exchange
 from proxy.exchange.services import Services
 from proxy.identity.principal import Principal
+from proxy.intercept.traffic import Traffic
 from proxy.judging.context import session_in
 from proxy.server import health
 from proxy.server.evaluate import evaluate
@@ -26,13 +27,13 @@ from proxy.server.stored_responses import StoredResponses
 from proxy.tenancy.target import TenantTarget
 from proxy.tenancy.tenant import calls_a_model
 from proxy.transport.downstream_writer import DownstreamWriter
-from proxy.transport.origin_check import refuse_web_pages
-from proxy.transport.routes import Route, Router
+from proxy.transport.origin_check import refuse_web_origins, refuse_web_pages
+from proxy.transport.routes import Route
 from proxy.transport.side_routes import could_start_turn, is_upload
 from proxy.transport.upstream import VIA, Target
 from proxy.transport.upstream_reader import ProviderRefusal, UpstreamReader, idle_timeout
 
-Handler = Callable[[web.BaseRequest, Route], Awaitable[web.StreamResponse]]
+Handler = Callable[[web.BaseRequest, Route, str], Awaitable[web.StreamResponse]]
 
 # These bodies refer to no model and no stored id, so they stream through without a tenant's checks.
 _BULK_UPLOAD = re.compile(r"files|uploads/[^/]+/parts|skills(/[^/]+/versions)?")
@@ -42,25 +43,27 @@ class Server:
     def __init__(self, services: Services, identity: Identity) -> None:
         self.services, self.policies, self._settings = services, services.policies, services.settings
         self.authenticator, self._access, self._usage = identity
-        self._router = Router(services.settings)
-        self.exchanges = OpenExchanges(services, identity)
+        self.traffic = Traffic()
+        self.exchanges = OpenExchanges(services, identity, self.traffic)
         self.serve_agent: Handler = self._serve_agent  # Tracing wraps it.
         self.origin = self.console = ""
+        self.proxy_url = self.ca_pem = ""  # For an agent's HTTPS_PROXY, and for it to trust.
+        self.port = 0
         self.refusals = Refusals(services)
         self.requests_passed = self.requests_open = 0
         self.is_draining = False
         self.is_hurried = False  # A second Ctrl-C: shut down without waiting for open requests.
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        route = self._router.find(request.method, request.raw_path, request.headers)
-        if route.name in health.ROUTES and not route.prefix:
+    async def handle(self, request: web.BaseRequest, route: Route, login: str = "") -> web.StreamResponse:
+        """`login` is what the caller gave as Proxy-Authorization."""
+        if route.name in health.ROUTES and route.may_be_own:
             try:
                 return await health.answer(request, route.name, self.services, self.is_draining)
             except ProxyError as failure:
                 return error_response(route, failure)
         self.requests_open += 1
         try:
-            response = await self.serve_agent(request, route)
+            response = await self.serve_agent(request, route, login)
         finally:
             self.requests_open -= 1
             self.services.bodies.release(request)
@@ -70,12 +73,13 @@ class Server:
             response.force_close()
         return response
 
-    async def _serve_agent(self, request: web.BaseRequest, route: Route) -> web.StreamResponse:
+    async def _serve_agent(self, request: web.BaseRequest, route: Route, login: str) -> web.StreamResponse:
         principal = None
         try:
-            refuse_web_pages(request.headers, self._settings)
-            principal = await self.authenticator.authenticate(request)
-            if route.name == "evaluate" and not route.prefix:
+            if not route.destination:
+                refuse_web_pages(request.headers, self._settings)
+            principal = await self.authenticator.authenticate(request, login)
+            if route.name == "evaluate" and route.may_be_own:
                 return await evaluate(request, principal, self.authenticator, self.services)
             return await self._proxy(request, route, principal)
         except ProviderRefusal as refusal:
@@ -101,7 +105,11 @@ class Server:
             message = "the path has a dot segment or a character that no route has"
             raise ProxyError(400, "invalid_path", message)
         target = await self._access.target(request.method, route, headers, principal)
-        if not target.holds_key:
+        if route.destination:
+            # A browser may be behind the proxy. Its pages may call a provider, but not at our expense.
+            if target.holds_key or services.upstreams.selection(route).url:
+                refuse_web_origins(headers, self._settings)
+        elif not target.holds_key:
             services.upstreams.check_credentials(route, target, has_body=request.body_exists)
         if route.takes_history:
             return await self._exchange(request, route, principal, target)
@@ -162,6 +170,7 @@ class Server:
         body: bytes | None = None,
     ) -> web.StreamResponse:
         self.requests_passed += 1
+        self.traffic.passed.add(target.host)
         if not isinstance(target, TenantTarget):
             return await relay(request, target, self._settings.provider_timeout, body)
         if request.method == "GET" and target.is_filtered_list:
@@ -191,7 +200,8 @@ class Server:
 
 def _refusal(request: web.BaseRequest, route: Route, why: str) -> ProxyError:
     advice = f"{route.advice} The setting pass_routes lets it through unjudged"
-    message = f"{request.method} {request.path} {why}, so it is refused.{advice}"
+    place = f"{route.destination.authority if route.destination else ''}{request.path}"
+    message = f"{request.method} {place} {why}, so it is refused.{advice}"
     return ProxyError(403, "unjudged_route", message)
 
 
@@ -199,4 +209,6 @@ def error_response(route: Route, failure: ProxyError) -> web.Response:
     headers = {"Content-Type": "application/json", "X-Should-Retry": str(failure.retry).lower()}
     if failure.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
+    elif failure.status == 407:
+        headers["Proxy-Authenticate"] = 'Basic realm="callgate"'
     return web.Response(status=failure.status, headers=headers, body=dumps(route.dialect.error_body(failure)))

@@ -21,10 +21,17 @@ from proxy.common.addresses import reaches
 from proxy.common.destination import Destination, destination_of
 from proxy.common.errors import ProxyError
 from proxy.intercept import plain_http, tunnels
-from proxy.intercept.handshakes import HANDSHAKE_SECONDS, TLS_RECORD, Handshakes, host_mismatch, not_a_model_host
+from proxy.intercept.handshakes import (
+    HANDSHAKE_SECONDS,
+    TLS_RECORD,
+    Handshakes,
+    host_mismatch,
+    not_a_model_host,
+)
 from proxy.intercept.model_hosts import ModelHosts
 from proxy.intercept.raw_connection import IDLE_SECONDS, RawConnection
 from proxy.server.handler import Server, error_response
+from proxy.transport.routes import Router
 
 MAX_TUNNELS = 4096  # At once, with the plain requests that are passed on.
 REJECTION_SECONDS = 2  # A client that hangs up later than this after a handshake was only keeping a spare.
@@ -50,6 +57,7 @@ class HttpProxy:
         """`options` are aiohttp's, for each connection."""
         self._server, self._options, self._settings = server, options, server.services.settings
         self._upstreams, self._traffic = server.services.upstreams, server.traffic
+        self._router = Router(self._settings)
         self._secret = secrets.token_hex(16) if for_one_run else ""
         self._tasks: set[asyncio.Task[Any]] = set()
         self._tunnels = 0
@@ -67,7 +75,9 @@ class HttpProxy:
         files = None if self._secret else self._settings.ca
         certificates = Certificates.from_files(files) if files else Certificates.for_one_run(self._hosts)
         self._server.ca_pem = certificates.authority.pem
-        return Handshakes(certificates, self._hosts, self._traffic, self._server.refusals.note, warns=bool(files))
+        return Handshakes(
+            certificates, self._hosts, self._traffic, self._server.refusals.note, warns=bool(files)
+        )
 
     @property
     def url(self) -> str:
@@ -105,17 +115,23 @@ class HttpProxy:
         http.destination = destination
         if destination and destination.scheme == "https" and (handshakes := self.handshakes):
             late = time.monotonic() + REJECTION_SECONDS
-            http.on_hang_up = lambda: handshakes.note_hang_up(destination) if time.monotonic() < late else None
+            http.on_hang_up = lambda: (
+                handshakes.note_hang_up(destination) if time.monotonic() < late else None
+            )
         connection.hand_to(http)
         return http
 
     def _handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         connection = cast(HttpConnection, request.protocol)
         if connection.destination is None and request.raw_path.startswith(("/", "*")):
-            return self._server.handle(request, self._server.router.find_for(request))
+            return self._server.handle(
+                request, self._router.find(request.method, request.raw_path, request.headers)
+            )
         return self._handle_proxied(request, connection)
 
-    async def _handle_proxied(self, request: web.BaseRequest, connection: HttpConnection) -> web.StreamResponse:
+    async def _handle_proxied(
+        self, request: web.BaseRequest, connection: HttpConnection
+    ) -> web.StreamResponse:
         try:
             if connection.destination:
                 return await self._handle_inner(request, connection, connection.destination)
@@ -128,7 +144,7 @@ class HttpProxy:
         except ConnectionError:  # The agent has left.
             return web.Response(status=499)
         except ProxyError as failure:
-            route = self._server.router.find_for(request)
+            route = self._router.find(request.method, "/", request.headers)
             if failure.code not in ("unreachable", "proxy_login"):  # Neither says anything about the agent.
                 self._server.refusals.note(failure, route)
             response = error_response(route, failure)
@@ -144,8 +160,12 @@ class HttpProxy:
             if not (self._settings.ca or self._settings.model_hosts):
                 raise _needs_ca()
             return login
-        if not secrets.compare_digest(login.rpartition(" ")[2].encode(errors="replace"), self._secret.encode()):
-            raise ProxyError(407, "proxy_login", "this proxy serves one run. Use the whole URL in HTTPS_PROXY")
+        if not secrets.compare_digest(
+            login.rpartition(" ")[2].encode(errors="replace"), self._secret.encode()
+        ):
+            raise ProxyError(
+                407, "proxy_login", "this proxy serves one run. Use the whole URL in HTTPS_PROXY"
+            )
         return ""
 
     async def _handle_inner(
@@ -167,9 +187,12 @@ class HttpProxy:
     ) -> web.StreamResponse:
         server, headers = self._server, request.headers
         if self._is_own(destination):
-            return await server.handle(request, server.router.find(request.method, target, headers), login)
-        route = server.router.find(request.method, target, headers, destination)
-        if not self._is_model_host(destination) and not await plain_http.is_model_request(request, route):
+            return await server.handle(request, self._router.find(request.method, target, headers), login)
+        route = self._router.find(request.method, target, headers, destination)
+        if not (
+            self._is_model_host(destination)
+            or await plain_http.is_model_request(request, route, server.services.bodies)
+        ):
             with self._tunnel():
                 return await plain_http.forward(request, destination, target, self._upstreams)
         host = headers.get(hdrs.HOST, destination.authority)
@@ -228,7 +251,9 @@ class HttpProxy:
     @contextmanager
     def _tunnel(self) -> Iterator[None]:
         if self._tunnels >= MAX_TUNNELS:
-            raise ProxyError(503, "overloaded", f"open tunnels are over the limit of {MAX_TUNNELS}. Try again")
+            raise ProxyError(
+                503, "overloaded", f"open tunnels are over the limit of {MAX_TUNNELS}. Try again"
+            )
         task = cast(asyncio.Task[Any], asyncio.current_task())
         self._tunnels += 1
         self._tasks.add(task)

@@ -5,8 +5,9 @@ import logging
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -15,8 +16,9 @@ from yarl import URL
 from proxy.common.addresses import bind, reaches
 from proxy.common.errors import ProxyError, StartupError
 from proxy.server.handler import Server
+from proxy.server.http_proxy import HttpProxy
 from proxy.settings import Settings
-from proxy.transport.tls import server_context
+from proxy.transport.tls import OwnCertificate
 from proxy.transport.upstream import MAX_HEADER_BYTES
 
 BACKLOG = 4096
@@ -27,6 +29,13 @@ logger = logging.getLogger("callgate")
 # A request that is not HTTP gets its 400. aiohttp would also log the faulty line, which may hold a key.
 _protocol_logger = logger.getChild("http")
 _protocol_logger.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], HttpProcessingError)))
+_HTTP_OPTIONS = {
+    "auto_decompress": False,  # A compressed request is forwarded byte for byte.
+    "access_log": None,
+    "logger": _protocol_logger,
+    "max_line_size": MAX_URL_BYTES,
+    "max_field_size": MAX_HEADER_BYTES,
+}
 
 
 def listen(settings: Settings, port: int, *, shared: bool = False) -> socket.socket:
@@ -57,29 +66,26 @@ def allow_many_sockets() -> None:
 
 
 @asynccontextmanager
-async def accepting(server: Server, listener: socket.socket) -> AsyncIterator[None]:
+async def accepting(server: Server, listener: socket.socket, *, for_one_run: bool) -> AsyncIterator[None]:
     settings = server.services.settings
-    tls = server_context(settings)
-    protocol = web.Server(
-        server.handle,
-        handler_cancellation=True,  # An agent that hangs up cancels the provider's request.
-        auto_decompress=False,  # A compressed request is forwarded byte for byte.
-        access_log=None,
-        logger=_protocol_logger,
-        max_line_size=MAX_URL_BYTES,
-        max_field_size=MAX_HEADER_BYTES,
-    )
-    runner = web.ServerRunner(protocol, shutdown_timeout=FLUSH_GRACE_SECONDS / 2)  # aiohttp waits twice.
+    own = OwnCertificate(settings.tls) if settings.tls else None
+    server.port = listener.getsockname()[1]
+    server.origin = str(URL.build(scheme="https" if own else "http", host=settings.host, port=server.port))
+    proxy = HttpProxy(server, _HTTP_OPTIONS, for_one_run=for_one_run)
+    server.proxy_url = proxy.url
+    new_connection: Callable[[], asyncio.Protocol] = proxy.new_connection
+    tls = own.initial if own else None
+    if settings.ca and not for_one_run:  # A connection's first bytes tell whose certificate it needs, if any.
+        new_connection, tls = partial(proxy.new_unknown_connection, own.current if own else None), None
+    runner = web.ServerRunner(proxy.http, shutdown_timeout=FLUSH_GRACE_SECONDS / 2)  # aiohttp waits twice.
     await runner.setup()
     try:
-        scheme, port = "https" if tls else "http", listener.getsockname()[1]
-        server.origin = str(URL.build(scheme=scheme, host=settings.host, port=port))
-        site = web.SockSite(runner, listener, backlog=BACKLOG, ssl_context=tls)
-        await site.start()
-        yield
-        await site.stop()
+        loop = asyncio.get_running_loop()
+        with closing(await loop.create_server(new_connection, sock=listener, backlog=BACKLOG, ssl=tls)):
+            yield
         await _drain(server, settings.shutdown_seconds)
     finally:
+        proxy.end_tunnels()
         await runner.cleanup()
 
 

@@ -13,6 +13,7 @@ from proxy.dialects.turn import Turn, tokens_of
 from proxy.exchange.loop import Exchange
 from proxy.exchange.services import Services
 from proxy.identity.principal import Principal
+from proxy.intercept.traffic import Traffic
 from proxy.judging.context import RequestContext
 from proxy.server.identity_setup import Identity
 from proxy.store import StoreUnavailable
@@ -32,7 +33,8 @@ class _OpenExchange(Struct, eq=False):
 
 
 class OpenExchanges:
-    def __init__(self, services: Services, identity: Identity) -> None:
+    def __init__(self, services: Services, identity: Identity, traffic: Traffic) -> None:
+        self._traffic = traffic
         self._services, self._metrics = services, services.metrics
         self._authenticator, self._usage = identity.authenticator, identity.usage
         self._open: set[_OpenExchange] = set()
@@ -63,6 +65,7 @@ class OpenExchanges:
         finally:
             self._open.discard(entry)
             if exchange.turns:
+                self._traffic.note_judged(target.host, exchange.turns)
                 self._count(exchange, ctx, target.first_sent and target.first_sent - received)
 
     def _count(self, exchange: Exchange, ctx: RequestContext, time_to_send: float) -> None:

@@ -7,7 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from proxy.store import StoreUnavailable
-from proxy.transport.request_body import send_continue
+from proxy.transport.request_body import READ_AHEAD, send_continue
 from proxy.transport.upstream import Target
 from proxy.transport.upstream_reader import headers_of, idle_timeout, refuse_upgrade
 
@@ -26,6 +26,7 @@ async def relay(
 
     `on_end` gets the last bytes of a successful response.
     """
+    body = request.get(READ_AHEAD) if body is None else body
     if body is None and request.body_exists:
         send_continue(request)
         if request.content_length is not None:

@@ -23,13 +23,13 @@ class Refusals:
         self._logged: Counter[str] = Counter()  # During `_minute`.
         self._unlogged: Counter[str] = Counter()  # Since the last record of each code.
 
-    def note(self, failure: ProxyError, route: Route, caller: Caller | None) -> None:
+    def note(self, failure: ProxyError, route: Route | None = None, caller: Caller | None = None) -> None:
         code, reason = failure.code, str(failure).removeprefix("callgate: ")[:MAX_REASON]
         self._services.metrics.count("refusals", code)
         self.counts[code] += 1
         self.reasons[code] = reason
         if failure.status < 500 and code not in _LOGGED_ELSEWHERE and self._within_rate(code):
-            self._log(code, reason, route, caller)
+            self._log(code, reason, route.api if route else "", caller)
 
     def _within_rate(self, code: str) -> bool:
         if (minute := int(time.monotonic() // 60)) != self._minute:
@@ -38,8 +38,8 @@ class Refusals:
         (self._logged if is_within else self._unlogged)[code] += 1
         return is_within
 
-    def _log(self, code: str, reason: str, route: Route, caller: Caller | None) -> None:
-        record = Record(kind="refusal", api=route.api, rule=code, reason=reason, run=self._services.run_id)
+    def _log(self, code: str, reason: str, api: str, caller: Caller | None) -> None:
+        record = Record(kind="refusal", api=api, rule=code, reason=reason, run=self._services.run_id)
         if caller:
             record.agent, record.team, record.subject = caller.agent, caller.team, caller.subject.id
             record.caller = caller.fingerprint

@@ -35,7 +35,7 @@ async def traced(server: Server) -> AsyncIterator[None]:
 
 
 def _in_spans(handler: Handler, tracer: trace.Tracer) -> Handler:
-    async def in_span(request: web.BaseRequest, route: Route) -> web.StreamResponse:
+    async def in_span(request: web.BaseRequest, route: Route, login: str) -> web.StreamResponse:
         with tracer.start_as_current_span(
             f"{request.method} {route.api}",
             propagate.extract(request.headers),
@@ -43,7 +43,7 @@ def _in_spans(handler: Handler, tracer: trace.Tracer) -> Handler:
             {"http.request.method": request.method, "url.path": f"/{route.name[:200]}"},
             record_exception=False,
         ) as span:
-            response = await handler(request, route)
+            response = await handler(request, route, login)
             span.set_attribute("http.response.status_code", response.status)
             if response.status >= 500:
                 span.set_status(trace.StatusCode.ERROR)

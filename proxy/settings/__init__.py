@@ -19,6 +19,7 @@ from policy.types import Mode
 from proxy.common.addresses import is_web_address
 from proxy.settings.console import ConsoleSettings, WebhookSettings
 from proxy.settings.fleet import FleetSettings
+from proxy.settings.host_patterns import check_model_host
 from proxy.settings.identity import IdentitySettings, ProviderKeySettings, TeamSettings, TlsSettings
 from proxy.settings.log import LogSettings
 
@@ -30,6 +31,7 @@ Filled = Annotated[str, Meta(min_length=1)]  # A template left blank must not qu
 _PATH_SETTINGS = (
     *("policy", "workspace", "ca_bundle", "store", "log.signing_key", "fleet.signing_key", "fleet.bundle"),
     *("provider_keys.file", "teams.provider_keys.file", "teams.policy", "tls.certificate", "tls.key"),
+    *("ca.certificate", "ca.key"),
     *("identity.issuers.jwks_file", "identity.issuers.ca_bundle", "identity.issuers.token_file"),
 )
 
@@ -80,6 +82,8 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     provider_keys: dict[str, ProviderKeySettings] = {}
     teams: dict[str, TeamSettings] = {}
     tls: TlsSettings | None = None
+    ca: TlsSettings | None = None  # With which `serve` answers in model hosts' names.
+    model_hosts: tuple[str, ...] = ()
     tracing: bool = False
     shutdown_seconds: Seconds = 120
     max_rounds: Annotated[int, Meta(ge=0, le=20)] = 3
@@ -94,6 +98,8 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     mode_is_given: bool = False  # Set by `load`. Only an explicit `enforce` beats a fleet's `observe`.
 
     def __post_init__(self) -> None:
+        for entry in self.model_hosts:
+            check_model_host(entry)
         if not self.stop_message.strip():
             raise ValueError("stop_message cannot be empty: some APIs refuse a turn with nothing in it")
 
@@ -110,6 +116,8 @@ def load(config: Path | None, **options: Any) -> Settings:
     """`options` are settings by their dotted names. None and () stand for one that was not given."""
     settings = _read(config) if config else Settings()
     given = {name: value for name, value in options.items() if value not in (None, ())}
+    if "model_hosts" in given:  # Dropping the config's would let their traffic pass unjudged.
+        given["model_hosts"] = (*settings.model_hosts, *given["model_hosts"])
     for name, value in given.items():
         settings = _updated(settings, name.split("."), lambda _: value)  # noqa: B023 - called at once
     return replace(settings, mode_is_given=True) if "mode" in given else settings

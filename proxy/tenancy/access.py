@@ -44,7 +44,8 @@ class Access:
         await tenant.check_route(method, route)
         plain = upstreams.target(route, headers, own_login=not key)
         target = TenantTarget(plain, route, tenant, principal.secrets, key, self._in_background)
-        if principal.secrets and not (key or upstream.url or credential_in(target.headers)):
+        may_need_no_key = upstream.url or route.destination
+        if principal.secrets and not (key or may_need_no_key or credential_in(target.headers)):
             vendor = route.vendor.name
             message = f'this proxy holds no provider key for "{vendor}" (the setting provider_keys)'
             raise ProxyError(500, "no_provider_key", message, retry=False)

@@ -12,7 +12,7 @@ from proxy.settings import Settings
 _LOCAL_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
 
 
-def refuse_web_pages(headers: Mapping[str, str], settings: Settings) -> None:
+def refuse_web_origins(headers: Mapping[str, str], settings: Settings) -> None:
     origin = headers.get(hdrs.ORIGIN)
     if origin is None:
         from_page = headers.get("Sec-Fetch-Site", "none") != "none"
@@ -22,6 +22,10 @@ def refuse_web_pages(headers: Mapping[str, str], settings: Settings) -> None:
     if from_page:
         message = "requests from web pages are refused. The setting allowed_origins admits one"
         raise ProxyError(403, "web_page", message)
+
+
+def refuse_web_pages(headers: Mapping[str, str], settings: Settings) -> None:
+    refuse_web_origins(headers, settings)
     host = headers.get(hdrs.HOST, "localhost")
     if not host_is_expected(host, settings.host, settings.allowed_hosts):
         message = f"the Host {host!r} is refused. The setting allowed_hosts admits one"

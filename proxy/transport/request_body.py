@@ -23,6 +23,8 @@ else:
 MAX_REQUEST_BYTES = 64 << 20  # Also after decompression. Providers stop at 32 to 50 MB.
 DECODING_SECONDS = 2  # Of CPU. The largest real body takes 0.4 s, but a body of empty frames takes a minute.
 
+READ_AHEAD = web.RequestKey("read_ahead", bytes)  # A body that was read to learn what the request is for.
+
 
 class _DeadlineReader(io.BytesIO):
     """Input for a decompressor, which fails once this thread has used DECODING_SECONDS of CPU."""
@@ -56,7 +58,8 @@ class Bodies:
     async def read(self, request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES) -> bytes:
         if (content := request.content).is_eof() and content.total_bytes <= limit:
             self._reserve(request, content.total_bytes)
-            return content.read_nowait()  # Most bodies arrive with their headers, and need no timer.
+            # Most bodies arrive with their headers, and need no timer.
+            return content.read_nowait() or request.get(READ_AHEAD, b"")
         try:
             async with asyncio.timeout(self._timeout):
                 return await read_body(request, limit, partial(self._reserve, request))

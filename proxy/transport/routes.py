@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from msgspec import Struct
 from multidict import istr
 
+from proxy.common.destination import Destination
 from proxy.dialects.dialect import Dialect, Endpoint, RouteKind, Vendor
 from proxy.dialects.registry import DIALECTS
 from proxy.settings import Settings
@@ -27,6 +28,11 @@ _ENDPOINTS: list[tuple[Endpoint, Dialect | None]] = [
 ]
 _CLIENT_HEADERS = {istr(d.vendor.client_header): d for d in reversed(DIALECTS) if d.vendor.client_header}
 _MOUNT = re.compile(r"/(openai/)?(v1/|v1$)?((deployments|engines)/[^/:]+/)?")  # Azure's, too.
+# The end of a base path, such as /api/v1, /v1beta/openai or /backend-api/codex.
+_VERSION = re.compile(r"/(v\d[a-z\d]*|codex)(/openai)?(?=/|$)")
+_DEPLOYMENT = re.compile(r"(/openai)?/(deployments|engines)/[^/:]+/")
+_ANYWHERE = (RouteKind.JUDGED, RouteKind.HISTORY, RouteKind.COMPACTION, RouteKind.STORED)
+MAX_ROUTE_SEGMENTS = 4  # Of a route of those kinds.
 # A provider might resolve such a path to another route than the one that it seems to name.
 _AMBIGUOUS = re.compile(r"(^|/)\.\.?(/|$)|[\\;?#%\x00-\x1f]")
 # What a refusal suggests in place of a route that is not judged.
@@ -50,6 +56,13 @@ class Route(Struct, frozen=True, eq=False):
     prefix: str  # Names an upstream.
     path: str  # What follows the upstream's base URL, as the agent spelt it.
     query: str
+    destination: Destination | None = None  # The server that the agent chose. None on a base URL.
+    target: str = ""  # The whole path and query that it asked of that server.
+
+    @property
+    def may_be_own(self) -> bool:
+        """Whether the request is addressed to callgate, so that its own routes apply."""
+        return not (self.prefix or self.destination)
 
     @property
     def vendor(self) -> Vendor:
@@ -72,31 +85,51 @@ class Router:
         self._pass_routes = [f"/{glob.lstrip('/')}" for glob in settings.pass_routes]
         self._cached = lru_cache(maxsize=1024)(self._find)
 
-    def find(self, method: str, target: str, headers: Mapping[str, str]) -> Route:
+    def find(
+        self, method: str, target: str, headers: Mapping[str, str], destination: Destination | None = None
+    ) -> Route:
         for header, dialect in _CLIENT_HEADERS.items():
             if header in headers:
-                return self._cached(method, target, dialect)
-        return self._cached(method, target, DIALECTS[0])
+                return self._cached(method, target, dialect, destination)
+        return self._cached(method, target, DIALECTS[0], destination)
 
-    def _find(self, method: str, target: str, default_dialect: Dialect) -> Route:
+    def _find(
+        self, method: str, target: str, default_dialect: Dialect, destination: Destination | None
+    ) -> Route:
         full_path, _, query = target.partition("?")
-        prefix = next((p for p in self._prefixes if f"{full_path}/".startswith(f"/{p}/")), "")
-        path = re.sub("/{2,}", "/", full_path[len(prefix) + 1 :] if prefix else full_path)
+        prefixes = () if destination else self._prefixes
+        prefix = next((p for p in prefixes if f"{full_path}/".startswith(f"/{p}/")), "")
+        whole = re.sub("/{2,}", "/", full_path[len(prefix) + 1 :] if prefix else full_path)
+        path = whole[_base_length(method, whole) :] if destination else whole
         unescaped = unquote(path)
         mount = _MOUNT.match(unescaped)
         name = unescaped[mount.end() :].strip("/") if mount else unescaped
         kind, dialect = _endpoint(method, name)
         is_refusable = kind in (RouteKind.UNJUDGED, RouteKind.UNKNOWN)
-        if _AMBIGUOUS.search(unescaped) or not target.startswith("/"):
+        if _AMBIGUOUS.search(unquote(whole)) or not target.startswith("/"):
             kind = RouteKind.MALFORMED
-        elif is_refusable and self._in_pass_routes(unescaped, f"/{name}", f"/v1/{name}"):
+        elif is_refusable and self._in_pass_routes(unquote(whole), f"/{name}", f"/v1/{name}"):
             kind = RouteKind.PASSED
         api = dialect.name if dialect else default_dialect.vendor.name
-        upstream_path = re.sub("^/v1(?=/|$)", "", path)
-        return Route(kind, dialect or default_dialect, api, name, prefix, upstream_path, query)
+        path = re.sub("^/v1(?=/|$)", "", path)
+        return Route(kind, dialect or default_dialect, api, name, prefix, path, query, destination, target)
 
     def _in_pass_routes(self, *spellings: str) -> bool:
         return any(fnmatchcase(path, glob) for glob in self._pass_routes for path in spellings)
+
+
+def _base_length(method: str, path: str) -> int:
+    """How much of a provider's path is its base URL's. Every vendor and gateway has one of its own."""
+    slashes = [found.start() for found in re.finditer("/(?!$)", path)]
+    ends = [found.start() for found in _DEPLOYMENT.finditer(path)][:1]
+    ends += [
+        at
+        for at in reversed(slashes[-MAX_ROUTE_SEGMENTS:])
+        if _endpoint(method, unquote(path[at:]).strip("/"))[0] in _ANYWHERE
+    ]
+    ends += [found.end() for found in _VERSION.finditer(path)][:1]
+    # In /threads/ID/messages the first part is no base path: it makes the route another one.
+    return next((end for end in ends if not delivers_calls("GET", unquote(path[:end]))), 0)
 
 
 def _endpoint(method: str, name: str) -> tuple[RouteKind, Dialect | None]:

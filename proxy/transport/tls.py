@@ -5,17 +5,12 @@ import os
 import ssl
 
 from proxy.common.errors import StartupError
-from proxy.settings import Settings
 from proxy.settings.identity import TlsSettings
 
 logger = logging.getLogger("callgate")
 
 
-def server_context(settings: Settings) -> ssl.SSLContext | None:
-    return _Certificate(settings.tls).initial if settings.tls else None
-
-
-class _Certificate:
+class OwnCertificate:
     def __init__(self, files: TlsSettings) -> None:
         self._files = files
         self._loaded_times = self._modification_times()
@@ -39,10 +34,13 @@ class _Certificate:
     def _on_handshake(
         self, connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _context: object
     ) -> None:
+        connection.context = self.current()
+
+    def current(self) -> ssl.SSLContext:
         if (times := self._modification_times()) != self._loaded_times:
             self._loaded_times = times
             try:
                 self._current = self._load()
             except StartupError as error:
                 logger.error("the previous certificate stays in use: %s", error)
-        connection.context = self._current
+        return self._current

@@ -4,7 +4,6 @@ import os
 import secrets
 import ssl
 import time
-import urllib.request
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -15,14 +14,17 @@ from multidict import CIMultiDict, istr
 from yarl import URL
 
 from proxy.common.caller import CREDENTIAL_PARAMETERS, GROUPS_HEADER, SUBJECT_HEADER, credential_in
+from proxy.common.destination import Destination
 from proxy.common.errors import ProxyError, StartupError
 from proxy.dialects.dialect import RouteKind
 from proxy.settings import Settings
 from proxy.settings.key_sources import SHARED
+from proxy.transport.outbound_proxy import OutboundProxy
 from proxy.transport.read_hook import ReadHook
 from proxy.transport.routes import Route
 
 MAX_HEADER_BYTES = 64 << 10  # Tokens with many groups, and Codex's metadata, pass aiohttp's 8 KiB.
+CONNECT_SECONDS = 30
 VIA = f"1.1 callgate-{secrets.token_hex(4)}"  # Lets this process detect a loop back to itself.
 
 # OpenSSL reads SSL_CERT_FILE by itself.
@@ -69,7 +71,7 @@ class UpstreamResponse(Protocol):
 
 
 class UpstreamSelection(NamedTuple):
-    url: str | None  # None is the API's own vendor.
+    url: str | None  # None is the server that the agent chose, or else the API's own vendor.
     names: tuple[str, ...]  # The names to look for in `provider_keys`, most specific first.
 
 
@@ -85,6 +87,10 @@ class Target:
         self, session: aiohttp.ClientSession, url: URL, proxy: str | None, headers: CIMultiDict[str]
     ) -> None:
         self.session, self.url, self.proxy, self.headers = session, url, proxy, headers
+
+    @property
+    def host(self) -> str:
+        return self.url.host_port_subcomponent or ""
 
     async def send(self, method: str, body: Any, **options: Any) -> UpstreamResponse:
         self.first_sent = self.first_sent or time.monotonic()
@@ -102,6 +108,13 @@ class Target:
                 allow_redirects=False,
                 **options,
             )
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = getattr(error.certificate_error, "verify_message", "")
+            message = (
+                f"the certificate of {error.host} is refused ({cause}), so nothing was sent. "
+                "If a private CA signed it, name that CA in the setting ca_bundle"
+            )
+            raise ProxyError(502, "upstream_certificate", message, retry=False) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             # aiohttp's own messages can quote the URL, and so a key in it.
             cause = getattr(error, "os_error", None) or getattr(error, "message", "") or "no answer"
@@ -127,12 +140,13 @@ class Target:
 class Upstreams:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._proxies = urllib.request.getproxies_environment()
+        self.proxy_for = OutboundProxy().for_url
+        self.tls = _tls(settings)
         self.selection = lru_cache(maxsize=1024)(self._select)
         self._locate = lru_cache(maxsize=1024)(self._locate_uncached)
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=_tls(settings)),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+            connector=aiohttp.TCPConnector(limit=0, ssl=self.tls),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),  # A shared jar would hand one caller's cookies to the next.
             skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent", "Content-Type"),
             max_line_size=MAX_HEADER_BYTES,
@@ -168,6 +182,25 @@ class Upstreams:
         raise ProxyError(400, "upstream_not_named", message)
 
     def _select(self, route: Route) -> UpstreamSelection:
+        named = self._named_for(route)
+        if not route.destination:
+            return named
+        # A provider key belongs to one base URL. Elsewhere the agent has only its own credential.
+        prefixed = [
+            UpstreamSelection(entry.url, (f"/{entry.prefix.strip('/')}",))
+            for entry in sorted(self._settings.upstreams, key=lambda entry: -len(entry.url))
+            if entry.prefix
+        ]
+        for upstream in named, *prefixed:
+            base = URL(upstream.url or route.vendor.base_url)
+            if _is_under(route.destination, route.target, base):
+                adds_nothing = not (base.raw_user or base.raw_password or base.raw_query_string)
+                return upstream._replace(url=None) if adds_nothing else upstream
+        # The operator's upstream stands in for the provider's API, but not for its logins and telemetry.
+        is_api = route.kind not in (RouteKind.UNKNOWN, RouteKind.LOGIN)
+        return named if named.url and is_api else UpstreamSelection(None, ())
+
+    def _named_for(self, route: Route) -> UpstreamSelection:
         entries = self._settings.upstreams
         if route.prefix:
             url = next(entry.url for entry in entries if (entry.prefix or "").strip("/") == route.prefix)
@@ -181,6 +214,9 @@ class Upstreams:
         return UpstreamSelection(shared, (vendor, SHARED) if shared else (vendor,))
 
     def _locate_uncached(self, route: Route, default_url: str) -> tuple[URL, str | None]:
+        if route.destination and not self.selection(route).url:
+            url = URL(route.destination.origin + route.target, encoded=True)
+            return url, self.proxy_for(url)
         base, _, base_query = str(URL(self.selection(route).url or default_url)).partition("?")
         base = base.rstrip("/")
         if route.path.startswith("/api/"):  # Ollama's own routes lie beside its /v1.
@@ -191,12 +227,10 @@ class Upstreams:
         url = URL(base + route.path + (f"?{query}" if query else ""), encoded=True)
         return url, self.proxy_for(url)
 
-    def proxy_for(self, url: URL) -> str | None:
-        """The outbound proxy that HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY choose."""
-        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
-        if not proxy or urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", self._proxies):  # type: ignore[attr-defined]
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+
+def _is_under(destination: Destination, target: str, base: URL) -> bool:
+    is_same_server = destination == (base.scheme, (base.raw_host or "").removesuffix("."), base.port)
+    return is_same_server and f"{target.partition('?')[0]}/".startswith(f"{base.raw_path.rstrip('/')}/")
 
 
 def _tls(settings: Settings) -> ssl.SSLContext | bool:
