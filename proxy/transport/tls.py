@@ -5,9 +5,14 @@ import os
 import ssl
 
 from proxy.common.errors import StartupError
+from proxy.settings import Settings
 from proxy.settings.identity import TlsSettings
 
 logger = logging.getLogger("callgate")
+
+
+def server_context(settings: Settings) -> ssl.SSLContext | None:
+    return OwnCertificate(settings.tls).initial if settings.tls else None
 
 
 class OwnCertificate:

@@ -196,9 +196,11 @@ class Upstreams:
             if _is_under(route.destination, route.target, base):
                 adds_nothing = not (base.raw_user or base.raw_password or base.raw_query_string)
                 return upstream._replace(url=None) if adds_nothing else upstream
-        # The operator's upstream stands in for the provider's API, but not for its logins and telemetry.
-        is_api = route.kind not in (RouteKind.UNKNOWN, RouteKind.LOGIN)
-        return named if named.url and is_api else UpstreamSelection(None, ())
+        # The operator's upstream stands in for the vendor's API. It must not get another provider's key.
+        vendor_urls = route.vendor.base_url, *(url for _, url in route.vendor.login_urls)
+        is_vendor = any(_is_under(route.destination, route.target, URL(url)) for url in vendor_urls)
+        is_replaced = named.url and is_vendor and route.kind is not RouteKind.LOGIN
+        return named if is_replaced else UpstreamSelection(None, ())
 
     def _named_for(self, route: Route) -> UpstreamSelection:
         entries = self._settings.upstreams
