@@ -1,6 +1,7 @@
 """The entries of `model_hosts`."""
 
 import re
+from contextlib import suppress
 from ipaddress import IPv6Address
 from typing import NamedTuple
 
@@ -21,12 +22,12 @@ class HostPattern(NamedTuple):
 def host_pattern(entry: str) -> HostPattern:
     """Reads `host`, `host:port` or a URL. Raises ValueError without quoting it, as it may hold a password."""
     found = _ENTRY.fullmatch(entry.strip().lower())
-    if not found or not 0 < int(found["port"] or 1) < 65536:
-        raise ValueError(
-            'a model host is a name, a glob or a URL, such as "*.llm.example.com" or "gpu1:8000"'
-        )
-    glob = found["glob"].encode("idna").decode() if found["glob"] else str(IPv6Address(found["ipv6"]))
-    return HostPattern(glob, int(found["port"]) if found["port"] else DEFAULT_PORTS.get(found["scheme"]))
+    if found and 0 < int(found["port"] or 1) < 65536:
+        with suppress(ValueError):
+            glob = found["glob"].encode("idna").decode() if found["glob"] else str(IPv6Address(found["ipv6"]))
+            port = int(found["port"]) if found["port"] else DEFAULT_PORTS.get(found["scheme"])
+            return HostPattern(glob, port)
+    raise ValueError('a model host is a name, a glob or a URL, such as "*.llm.example.com" or "gpu1:8000"')
 
 
 def check_model_host(entry: str) -> str:
