@@ -43,7 +43,9 @@ class Lane(ABC):
         number, chunks, first_token = next(_NUMBERS), [], None
         body, start = self.request(number), time.perf_counter()
         try:
-            async with self._client.post(self._url, data=body, headers=self._headers) as response:
+            async with self._client.post(
+                self._url, data=body, headers=self._headers, proxy=self.server.proxy, ssl=self.server.trust
+            ) as response:
                 is_stream = response.content_type == "text/event-stream"
                 while chunk := await response.content.readany():
                     chunks.append(chunk)

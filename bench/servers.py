@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -33,6 +34,8 @@ class Server:
     seconds_to_listen: float
     key: str = "sk-bench-not-a-key"
     model: str = MODEL
+    proxy: str | None = None  # The HTTP proxy through which `origin` is reached.
+    trust: ssl.SSLContext | bool = True
 
     def cpu_seconds(self) -> float:
         return sum(_cpu_seconds(process) for process in self._family())

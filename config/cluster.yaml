@@ -11,6 +11,11 @@ tls:                          # Leave it out behind a mesh or an ingress that en
   certificate: /run/secrets/callgate/tls.crt
   key: /run/secrets/callgate/tls.key
 
+ca:                           # From `callgate ca DIR`, for agents with a hard-coded address.
+  certificate: /run/secrets/callgate/ca.crt
+  key: /run/secrets/callgate/ca.key
+model_hosts: [llm.example.com]    # Intercepted as well as the built-in vendors and gateways.
+
 provider_keys:                # The organisation's, by upstream. A file is followed when it changes.
   openai: {file: /run/secrets/callgate/openai}
   anthropic: {env: ANTHROPIC_KEY}

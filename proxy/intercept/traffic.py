@@ -19,7 +19,7 @@ class Traffic:
         self.requests = HostCounts()  # That were judged.
         self.calls = HostCounts()  # In those requests.
         self.passed = HostCounts()  # Requests to model hosts that cannot deliver a call.
-        self.tunnelled = HostCounts()  # Connections that were not read.
+        self.tunnelled = HostCounts()  # Connections and plain requests that were passed on unread.
         self.decrypted = HostCounts()  # Connections on which a request arrived.
         self.failed_handshakes = HostCounts()
         self.hang_ups = HostCounts()  # After the certificate was shown, and before any request.

@@ -193,6 +193,7 @@ class HttpProxy:
             self._is_model_host(destination)
             or await plain_http.is_model_request(request, route, server.services.bodies)
         ):
+            self._traffic.tunnelled.add(destination.authority)
             with self._tunnel():
                 return await plain_http.forward(request, destination, target, self._upstreams)
         host = headers.get(hdrs.HOST, destination.authority)

@@ -50,7 +50,11 @@ def test_every_file_is_in_a_kustomization_but_for_the_optional_ones():
         files = [file for entry in own.get("configMapGenerator", ()) for file in entry["files"]]
         named |= {path, *(path.parent / name for name in own["resources"] + files)}
     assert all(path.exists() for path in named)
-    assert {path.name for path in MANIFESTS.keys() - named} == {"cilium-tool-hosts.yaml", "example-job.yaml"}
+    assert {path.name for path in MANIFESTS.keys() - named} == {
+        "cilium-tool-hosts.yaml",
+        "example-job.yaml",
+        "example-intercepted.yaml",
+    }
 
 
 def test_agents_reach_the_proxy_dns_and_tool_hosts_and_nothing_wider():

@@ -68,7 +68,9 @@ def internet(folder):
     trusted, untrusted = (Certificates(Authority.create(timedelta(days=2))) for _ in range(2))
 
     def on_hello(session, name, _context):
-        session.context = (untrusted if "forged" in (name or "") else trusted).context_for(name or "192.0.2.7")
+        session.context = (untrusted if "forged" in (name or "") else trusted).context_for(
+            name or "192.0.2.7"
+        )
 
     tls, heads = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
     tls.sni_callback = on_hello
@@ -152,7 +154,14 @@ def status_of(connection):
 
 def finishes_after_a_denial(agent, provider, http, base_url):
     """`agent` has `base_url` hard-coded, and reaches it through the client `http`."""
-    agent.target, agent.base, agent.http, agent.checked = SimpleNamespace(origin=base_url), "", http, False
+    from tests.support.agent import Tee  # The SDKs take seconds to import.
+
+    def record(response):
+        agent.wire.received.append(bytearray())
+        response.stream = Tee(response.stream, agent.wire.received[-1])
+
+    http.event_hooks = {"response": [record]}
+    agent.target, agent.base, agent.http = SimpleNamespace(origin=base_url), "", http
     provider.play(shell(DENIED), shell("ls"), "Done.")
     with http:
         assert (agent.run().text, agent.ran) == ("Done.", ["ls"])

@@ -60,7 +60,9 @@ def test_node_accepts_a_certificate(tmp_path):
     (tmp_path / "ca.pem").write_text(made.authority.pem)
     tls = made.context_for("api.openai.com")
     with tcp_server(lambda client: tls.wrap_socket(client, server_side=True).close()) as port:
-        script = f"tls.connect({port}, '127.0.0.1', {{servername: 'api.openai.com'}}, () => console.log('ok'))"
+        script = (
+            f"tls.connect({port}, '127.0.0.1', {{servername: 'api.openai.com'}}, () => console.log('ok'))"
+        )
         command = [need(shutil.which("node"), "needs Node"), "-e", script]
         output = subprocess.check_output(command, env={"NODE_EXTRA_CA_CERTS": tmp_path / "ca.pem"}, text=True)
     assert output == "ok\n"
@@ -77,10 +79,14 @@ def test_the_cache_is_bounded(monkeypatch):
 
 def write_ca(folder, key, days=1, signer=None):
     name, now = x509.Name.from_rfc4514_string("CN=Operator"), datetime.now(UTC)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(9), now + timedelta(days))
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, now - timedelta(9), now + timedelta(days)
+    )
     builder = builder.add_extension(x509.BasicConstraints(True, None), True)
     certificate = builder.sign(key, None if isinstance(key, ed25519.Ed25519PrivateKey) else hashes.SHA256())
-    (folder / "ca.crt").write_bytes(b"\xef\xbb\xbf" + certificate.public_bytes(Encoding.PEM).replace(b"\n", b"\r\n"))
+    (folder / "ca.crt").write_bytes(
+        b"\xef\xbb\xbf" + certificate.public_bytes(Encoding.PEM).replace(b"\n", b"\r\n")
+    )
     (folder / "ca.key").write_bytes(key_pem(signer or key))
     return TlsSettings(certificate=str(folder / "ca.crt"), key=str(folder / "ca.key"))
 
@@ -92,7 +98,9 @@ def test_an_operators_ca_may_have_another_kind_of_key(tmp_path, new):
     leaf.verify_directly_issued_by(authority.certificate)
 
 
-@cases("options, message", expired=({"days": -1}, "expired on"), key=({"signer": new_key()}, "is not the key of"))
+@cases(
+    "options, message", expired=({"days": -1}, "expired on"), key=({"signer": new_key()}, "is not the key of")
+)
 def test_a_faulty_ca_is_named(tmp_path, options, message):
     with pytest.raises(StartupError, match=message):
         Authority.load(write_ca(tmp_path, new_key(), **options))
@@ -128,7 +136,9 @@ def test_which_hosts_are_model_hosts(authority, expected):
     assert HOSTS.has(*destination_of("https", authority)[1:]) is expected
 
 
-@pytest.mark.parametrize("entry", ["", "a b", "a.example/v1", "a.example:99999", "ftp://a.example", "[:::]", "a" * 70])
+@pytest.mark.parametrize(
+    "entry", ["", "a b", "a.example/v1", "a.example:99999", "ftp://a.example", "[:::]", "a" * 70]
+)
 def test_an_entry_that_names_no_host_is_refused(entry):
     with pytest.raises(ValueError, match="a model host is"):
         Settings(model_hosts=(entry,))

@@ -177,7 +177,9 @@ def test_a_hang_up_counts_as_a_rejection_until_a_request_arrives(run, internet):
 
 @streamed
 @only("chat")
-def test_an_upstream_replaces_the_vendor_but_gets_no_other_providers_key(connect, provider, internet, tmp_path):
+def test_an_upstream_replaces_the_vendor_but_gets_no_other_providers_key(
+    connect, provider, internet, tmp_path
+):
     with OneRun(tmp_path, internet.env, upstream=provider.url) as run:
         finishes_after_a_denial(connect(None), provider, client(run), "https://api.openai.com/v1")
         assert (provider.last.path, internet.provider.requests) == ("/v1/chat/completions", [])

@@ -43,10 +43,14 @@ def test_plain_http_also_takes_the_users_proxy(run, internet):
 
 def test_a_refusal_by_the_users_proxy_is_named(run):
     with send(run, "CONNECT blocked.example:443") as connection:
-        assert "502 callgate: cannot reach blocked.example through the outbound proxy" in read_head(connection)
+        assert "502 callgate: cannot reach blocked.example through the outbound proxy" in read_head(
+            connection
+        )
 
 
-@pytest.mark.parametrize("line", ["CONNECT api.openai.com:443", "CONNECT a.example:443", "GET http://a.example/"])
+@pytest.mark.parametrize(
+    "line", ["CONNECT api.openai.com:443", "CONNECT a.example:443", "GET http://a.example/"]
+)
 def test_another_user_of_the_machine_cannot_use_the_proxy(run, internet, line):
     assert status_of(send(run, line, login=False)) == 407
     wrong = str(URL(run.url).with_password("wrong"))
@@ -87,12 +91,18 @@ def test_a_local_model_server_is_judged(connect, run, provider):
     rig.finishes_after_a_denial(agent, provider, client(run), provider.origin + agent.base)
 
 
-@cases("path, body", chat=("/v1/chat/completions", {"messages": MESSAGES}), responses=("/responses", {"input": "Go."}))
+@cases(
+    "path, body",
+    chat=("/v1/chat/completions", {"messages": MESSAGES}),
+    responses=("/responses", {"input": "Go."}),
+)
 def test_plain_http_inside_a_tunnel_is_judged(run, provider, path, body):
     provider.play(shell(DENIED), "Done.")
     host, body = provider.origin.removeprefix("http://"), json.dumps({"model": "m", **body}).encode()
     with tunnel(run, host, early=b"PO") as connection:
-        head = f"ST {path} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+        head = (
+            f"ST {path} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+        )
         connection.sendall(head.encode() + body)
         answer = read_all(connection)
     assert b"Done." in answer
@@ -102,7 +112,9 @@ def test_plain_http_inside_a_tunnel_is_judged(run, provider, path, body):
 def test_another_apis_turn_on_a_local_server_is_refused(run, provider):
     with client(run) as http:
         answer = http.post(f"{provider.origin}/api/chat", json={"messages": MESSAGES, "tools": TOOLS})
-        upgrade = http.get(f"{provider.url}/responses", headers={"Connection": "Upgrade", "Upgrade": "websocket"})
+        upgrade = http.get(
+            f"{provider.url}/responses", headers={"Connection": "Upgrade", "Upgrade": "websocket"}
+        )
     assert (answer.status_code, upgrade.status_code, provider.requests) == (403, 426, [])
 
 
@@ -118,7 +130,9 @@ def test_another_apis_turn_on_a_local_server_is_refused(run, provider):
 def test_a_dev_servers_own_routes_pass(run, provider, method, path, body):
     provider.routes[""] = Reply(b"theirs")
     with client(run) as http:
-        answer = http.request(method, provider.origin + path, json=body, headers={"Origin": "http://localhost"})
+        answer = http.request(
+            method, provider.origin + path, json=body, headers={"Origin": "http://localhost"}
+        )
     assert answer.text == "theirs"
     assert (provider.last.path, provider.last.raw) == (path, answer.request.content)
     assert "Via" not in provider.last.headers
@@ -200,7 +214,9 @@ def test_a_large_download_passes_in_flat_memory(run, way, megabytes):
     before = peak = process.memory_info().rss
     with tcp_server(handle) as port:
         host = f"127.0.0.1:{port}"
-        connection = tunnel(run, host, b"\x16\r\n\r\n") if way == "tunnel" else send(run, f"GET http://{host}/")
+        connection = (
+            tunnel(run, host, b"\x16\r\n\r\n") if way == "tunnel" else send(run, f"GET http://{host}/")
+        )
         with connection:
             read_head(connection)
             while left:  # Asking for the memory each time makes this the slower side.

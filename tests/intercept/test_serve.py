@@ -30,7 +30,7 @@ def ca(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def guarded(serve_for_session, shared_internet, ca):
+def cluster(serve_for_session, shared_internet, ca):
     config = {
         **ca,
         "identity": {"required": True},
@@ -64,19 +64,19 @@ class PointedAt(httpx2.HTTPTransport):
 @streamed
 @only("chat")
 @pytest.mark.parametrize("way", ["key", "proxy password", "proxy user", "dns"])
-def test_a_hard_coded_client_is_identified_and_guarded(connect, guarded, internet, way):
+def test_a_hard_coded_client_is_identified_and_guarded(connect, cluster, internet, way):
     http = {
-        "key": lambda: client(guarded),
-        "proxy password": lambda: client(with_login(guarded, "pod", guarded.key)),
-        "proxy user": lambda: client(with_login(guarded, guarded.key, "")),
-        "dns": lambda: httpx2.Client(transport=PointedAt(guarded)),
+        "key": lambda: client(cluster),
+        "proxy password": lambda: client(with_login(cluster, "pod", cluster.key)),
+        "proxy user": lambda: client(with_login(cluster, cluster.key, "")),
+        "dns": lambda: httpx2.Client(transport=PointedAt(cluster)),
     }[way]()
-    agent = connect(None, key="sk-baked-in" if way.startswith("proxy") else guarded.key)
+    agent = connect(None, key="sk-baked-in" if way.startswith("proxy") else cluster.key)
     finishes_after_a_denial(agent, internet.provider, http, "https://api.openai.com/v1")
     sent = internet.provider.last.headers
     assert (sent["Host"], sent["Authorization"]) == ("api.openai.com", f"Bearer {HELD_KEY}")
-    assert guarded.key not in repr(sent) + repr(internet.heads)
-    assert eventually(lambda: guarded.log("--verdict", "deny"))[-1]["agent"] == "pod"
+    assert cluster.key not in repr(sent) + repr(internet.heads)
+    assert eventually(lambda: cluster.log("--verdict", "deny"))[-1]["agent"] == "pod"
 
 
 @cases(
@@ -87,32 +87,32 @@ def test_a_hard_coded_client_is_identified_and_guarded(connect, guarded, interne
     its_upstream=("https://gateway.example/team/v1", GATEWAY_KEY),
     beside_its_upstream=("https://gateway.example/team/v10", "sk-own"),
 )
-def test_a_held_key_goes_only_to_its_own_base_url(guarded, internet, base_url, expected):
-    with client(with_login(guarded, "pod", guarded.key)) as http:
+def test_a_held_key_goes_only_to_its_own_base_url(cluster, internet, base_url, expected):
+    with client(with_login(cluster, "pod", cluster.key)) as http:
         http.get(f"{base_url}/models", headers={"Authorization": "Bearer sk-own"})
     assert internet.provider.last.headers["Authorization"] == f"Bearer {expected}"
 
 
-def test_an_agent_key_goes_to_no_host(guarded, internet):
-    with client(guarded) as http:
-        http.get("https://a.llm.example/v1/models", headers={"Authorization": f"Bearer {guarded.key}"})
-    assert guarded.key not in repr(internet.provider.last.headers)
+def test_an_agent_key_goes_to_no_host(cluster, internet):
+    with client(cluster) as http:
+        http.get("https://a.llm.example/v1/models", headers={"Authorization": f"Bearer {cluster.key}"})
+    assert cluster.key not in repr(internet.provider.last.headers)
 
 
-def test_an_unknown_caller_gets_nothing(guarded, internet):
-    for proxy in guarded, with_login(guarded, "pod", guarded.key[:-1] + "?"):
+def test_an_unknown_caller_gets_nothing(cluster, internet):
+    for proxy in cluster, with_login(cluster, "pod", cluster.key[:-1] + "?"):
         with client(proxy) as http:
             assert http.get("https://api.openai.com/v1/models").status_code == 401
     assert not internet.provider.requests
 
 
-def test_a_web_page_cannot_use_a_held_key(guarded, internet):
-    with client(with_login(guarded, "pod", guarded.key)) as http:
+def test_a_web_page_cannot_use_a_held_key(cluster, internet):
+    with client(with_login(cluster, "pod", cluster.key)) as http:
         answer = http.get("https://api.openai.com/v1/models", headers={"Origin": "https://page.example"})
     assert (answer.status_code, internet.provider.requests) == (403, [])
 
 
-def test_it_is_no_open_proxy(guarded, internet, provider):
+def test_it_is_no_open_proxy(cluster, internet, provider):
     local = provider.origin.removeprefix("http://")
     for line in (
         "CONNECT other.example:443",
@@ -123,28 +123,31 @@ def test_it_is_no_open_proxy(guarded, internet, provider):
         f"POST http://{local}/v1/chat/completions",
         f"GET http://api.openai.com@{local}/",
     ):
-        assert status_of(send(guarded, line)) == 403, line
-    with httpx2.Client(transport=PointedAt(guarded)) as http:
+        assert status_of(send(cluster, line)) == 403, line
+    with httpx2.Client(transport=PointedAt(cluster)) as http:
         with pytest.raises(httpx2.ConnectError):
             http.get("https://other.example/")
-        assert http.get("https://api.openai.com/v1/models", headers={"Host": "other.example"}).status_code == 421
+        assert (
+            http.get("https://api.openai.com/v1/models", headers={"Host": "other.example"}).status_code == 421
+        )
+    with httpx2.Client(transport=PointedAt(cluster)) as http:
         assert http.get("https://gateway.example:22/v1/models").status_code == 403
     assert (internet.heads, provider.requests) == ([], [])
-    assert eventually(lambda: guarded.log(containing="other.example is not a model host"))
+    assert eventually(lambda: cluster.log(containing="other.example is not a model host"))
 
 
-def test_base_urls_and_probes_work_on_the_same_port(guarded, internet):
-    with httpx2.Client(base_url=guarded.origin, trust_env=False) as http:
+def test_base_urls_and_probes_work_on_the_same_port(cluster, internet):
+    with httpx2.Client(base_url=cluster.origin, trust_env=False) as http:
         assert http.get("/healthz").json() == {"status": "ok"}
-        assert http.get("/gateway/models", headers={"X-Api-Key": guarded.key}).status_code == 200
+        assert http.get("/gateway/models", headers={"X-Api-Key": cluster.key}).status_code == 200
 
 
-def test_a_client_that_rejects_the_ca_is_reported_with_the_mend(guarded, internet):
-    with client(guarded, ca=internet.ca) as http, pytest.raises(httpx2.ConnectError):
+def test_a_client_that_rejects_the_ca_is_reported_with_the_mend(cluster, internet):
+    with client(cluster, ca=internet.ca) as http, pytest.raises(httpx2.ConnectError):
         http.get("https://strict.llm.example/v1/models")
-    eventually(lambda: "a client of strict.llm.example" in guarded.stderr)
-    assert "SSL_CERT_FILE" in guarded.stderr
-    assert "Traceback" not in guarded.stderr
+    eventually(lambda: "a client of strict.llm.example" in cluster.stderr)
+    assert "SSL_CERT_FILE" in cluster.stderr
+    assert "Traceback" not in cluster.stderr
 
 
 @streamed

@@ -6,6 +6,9 @@ provider_keys: # From the Secret `callgate`. Take out the one that you do not us
   openai: {file: ../secrets/openai}
   anthropic: {file: ../secrets/anthropic}
 
+# For agents with a hard-coded address. First add the two files from `callgate ca` to the Secret.
+# ca: {certificate: ../secrets/ca.crt, key: ../secrets/ca.key}
+
 identity:
   issuers:
     - name: k8s
