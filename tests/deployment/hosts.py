@@ -15,7 +15,7 @@ from tests.support.script import by_history, shell
 
 
 def provider(address, certificate=None):
-    """Prints its URL, and the keys that it was sent once its input ends. With a certificate it also has 443."""
+    """Prints its URL, and the keys that it was sent once its input ends. A certificate adds port 443."""
     with Provider(host=address) as scripted:
         if certificate:
             (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate)

@@ -78,7 +78,7 @@ def test_an_agent_that_reaches_only_the_proxy_finishes_its_task(hosts, tmp_path)
 
 
 def resolving(host, address, file):
-    """A command prefix for `host`, where two names lead to `address`. `ip netns exec` keeps mounts private."""
+    """A prefix for `host`, where two names lead to `address`. `ip netns exec` keeps mounts private."""
     file.write_text(f"127.0.0.1 localhost\n{address} api.openai.com other.example\n")
     return [*host, "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', file]
 

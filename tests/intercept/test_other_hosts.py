@@ -142,9 +142,12 @@ def test_an_answer_passes_as_it_is(run):
     body = gzip.compress(b"hello")
     head = "HTTP/1.1 302 Elsewhere\r\nLocation: /b\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\nDate: today\r\n"
     sent = f"{head}Content-Encoding: gzip\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
-    with tcp_server(lambda server: read_head(server) and server.sendall(sent)) as port:
-        with send(run, f"GET http://127.0.0.1:{port}") as connection, connection.makefile("rb") as reader:
-            assert reader.read(len(sent)) == sent
+    with (
+        tcp_server(lambda server: read_head(server) and server.sendall(sent)) as port,
+        send(run, f"GET http://127.0.0.1:{port}") as connection,
+        connection.makefile("rb") as reader,
+    ):
+        assert reader.read(len(sent)) == sent
 
 
 def test_events_are_not_held_back_and_a_cut_body_stays_cut(run):
@@ -155,12 +158,18 @@ def test_events_are_not_held_back_and_a_cut_body_stays_cut(run):
         server.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\none\r\n")
         theirs.recv(1)
 
-    with ours, theirs, tcp_server(handle) as port, client(run) as http:
-        with http.stream("GET", f"http://127.0.0.1:{port}/events") as answer:
-            assert next(pieces := answer.iter_raw()) == b"one"
-            ours.sendall(b".")
-            with pytest.raises(httpx2.TransportError):
-                next(pieces)
+    with (
+        ours,
+        theirs,
+        tcp_server(handle) as port,
+        client(run) as http,
+        http.stream("GET", f"http://127.0.0.1:{port}/events") as answer,
+    ):
+        pieces = answer.iter_raw()
+        assert next(pieces) == b"one"
+        ours.sendall(b".")
+        with pytest.raises(httpx2.TransportError):
+            next(pieces)
 
 
 @pytest.fixture
