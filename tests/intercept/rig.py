@@ -18,6 +18,7 @@ from yarl import URL
 
 from proxy.intercept.authority import Authority
 from proxy.intercept.certificates import Certificates
+from tests.support.apis.base import Tee
 from tests.support.program import DENIED, POLICY, clean_environment, write_yaml
 from tests.support.provider import Provider
 from tests.support.script import shell
@@ -154,7 +155,6 @@ def status_of(connection):
 
 def finishes_after_a_denial(agent, provider, http, base_url):
     """`agent` has `base_url` hard-coded, and reaches it through the client `http`."""
-    from tests.support.agent import Tee  # The SDKs take seconds to import.
 
     def record(response):
         agent.wire.received.append(bytearray())
