@@ -38,7 +38,7 @@ def hard_coded_agent(origin, key):
     """Its HTTP client takes its proxy and its CA from the environment, as an unchanged image's does."""
     import httpx2
 
-    from tests.support.agent import ChatAgent
+    from tests.support.apis.chat import ChatAgent
 
     worker = ChatAgent(SimpleNamespace(origin=origin), key=key)
     worker.http = httpx2.Client()

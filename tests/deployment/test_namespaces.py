@@ -112,7 +112,7 @@ def test_a_hard_coded_client_is_guarded_by_https_proxy_and_by_dns(hosts, tmp_pat
             pod = [*resolving(hosts["agent"], address, tmp_path / way), *program]
             run = partial(subprocess.run, cwd=root, env=env, capture_output=True, text=True)
             done = run([*pod, "hard_coded_agent", "https://api.openai.com", api_key])
-            assert json.loads(done.stdout or done.stderr) == ["Done.", ["ls"]]
+            assert done.stdout == '["Done.", ["ls"]]\n', done.stderr
             assert (
                 "APIConnectionError" in run([*pod, "hard_coded_agent", "https://other.example", key]).stderr
             )
