@@ -42,19 +42,20 @@ def _reporting_bad_config(run: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-@click.command()
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("agent", nargs=-1, metavar="[-- COMMAND...]")
 @click.option("--json", "as_json", is_flag=True, help="Print each finding as a line of JSON.")
 @_reporting_bad_config
 @with_settings
-def command(settings: Settings, as_json: bool) -> None:
+def command(settings: Settings, as_json: bool, agent: tuple[str, ...]) -> None:
     """Check the set-up, and say how to mend it. Give it the options that `serve` has.
 
-    Exits with 1 if a check failed.
+    With a command, say what `callgate run` would guard, without starting it. Exits with 1 if a check failed.
     """
     logging.disable()  # The findings say the same.
 
     async def run() -> list[Finding]:
-        return [_show(finding, as_json) async for finding in examine(settings)]
+        return [_show(finding, as_json) async for finding in examine(settings, agent)]
 
     _finish(eventloop.run(run()), as_json)
 

@@ -1,20 +1,23 @@
-"""`callgate doctor`: tries each part of the set-up as `serve` would use it, and says how to mend it."""
+"""`callgate doctor`: tries each part of the set-up as it would be used, and says how to mend it."""
 
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from proxy.common.errors import StartupError
-from proxy.doctor import agents, enrolment, local, network
+from proxy.doctor import agents, command, enrolment, local, network
 from proxy.doctor.findings import Finding
 from proxy.settings import Settings
 from proxy.store import Store
 from proxy.transport.upstream import Upstreams
 
 
-async def examine(settings: Settings) -> AsyncIterator[Finding]:
-    """One failure does not hide the next: checks go on with an empty store if the real one is no use."""
+async def examine(settings: Settings, agent: Sequence[str] = ()) -> AsyncIterator[Finding]:
+    """One failure does not hide the next: checks go on with an empty store if the real one is no use.
+
+    With `agent`, the set-up is that of `callgate run` for this command. Without, it is that of this shell.
+    """
     async with AsyncExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="callgate-doctor-")))
         for finding in local.check_config(settings):
@@ -25,15 +28,22 @@ async def examine(settings: Settings) -> AsyncIterator[Finding]:
         yield of_store
         for finding in await local.check_policy(settings, store, store_failed=of_store.status == "failed"):
             yield finding
+        of_command, base_urls = command.check(agent, settings, scratch) if agent else ([], [])
+        for finding in of_command:
+            yield finding
         try:
             client = Upstreams(settings)
         except StartupError as error:
             yield network.UPSTREAM.failed(error, "Name a readable PEM file, or remove the setting.")
             return
         stack.push_async_callback(client.session.close)
-        for finding in await network.check_upstreams(settings, client):
-            yield finding
+        of_shell = []
+        if not agent:
+            of_shell, base_urls = await agents.check(settings, client, scratch)
+        if base_urls or settings.upstream_urls or not agent:
+            for finding in await network.check_upstreams(settings, client, base_urls):
+                yield finding
         for finding in await enrolment.check(settings, store):
             yield finding
-        for finding in await agents.check(settings, client, scratch):
+        for finding in of_shell:
             yield finding

@@ -1,29 +1,28 @@
-"""Checks whether the agents of this shell would go through the proxy.
-
-`proxy.launch` already works out where each agent would go, in order to send it through a private proxy.
-"""
+"""Checks whether the agents of this shell would go through `callgate serve`."""
 
 import asyncio
 import json
 import os
 import shutil
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
 from yarl import URL
 
-from proxy.common.addresses import is_loopback
+from proxy.common.addresses import is_loopback, is_web_address
 from proxy.common.errors import StartupError
 from proxy.dialects.registry import VENDORS
 from proxy.doctor.findings import Finding, Topic
 from proxy.doctor.network import Unreachable, probe, shown
-from proxy.launch import claude, codex, opencode, plan_for, variables
-from proxy.launch.plan import Plan, table
+from proxy.launch import base_urls, claude, codex, plan_for
+from proxy.launch.plan import Plan, Unguardable, parse_settings, read_text, table
 from proxy.settings import Settings, check_url
 from proxy.transport.upstream import Upstreams
 
 PROXY, AGENTS = Topic("proxy"), Topic("agents")
+OPENCODE_SECONDS = 120
 
 
 class Route(Struct, frozen=True):
@@ -32,49 +31,54 @@ class Route(Struct, frozen=True):
     client: str
     url: str  # Empty for its vendor.
     fix: str
-    is_in_use: bool = True  # False for a variable that nothing here is known to read.
 
 
-async def check(settings: Settings, client: Upstreams, scratch: Path) -> list[Finding]:
+async def check(settings: Settings, client: Upstreams, scratch: Path) -> tuple[list[Finding], list[str]]:
+    """Also returns the providers' base URLs that `callgate run` would meet in this shell."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     origin = URL.build(scheme="https" if settings.tls else "http", host=host, port=settings.port)
     of_proxy = await _check_proxy(client, origin)
-    routes, findings = _variables(origin), [of_proxy]
+    routes, findings, providers = _variables(origin), [of_proxy], []
     for program, find in _INSTALLED.items():
         if shutil.which(program):
             try:
-                routes += await asyncio.to_thread(find, scratch, origin)
+                plan = plan_for([program], os.environ, Settings(), scratch)
+                routes += await asyncio.to_thread(find, plan, origin)
             except StartupError as error:
                 findings.append(_unroutable(program, error))
     arrives = await asyncio.gather(*(_leads_to_callgate(client, route.url, origin) for route in routes))
-    # No proxy and no base URL is no failure: `callgate run` needs neither.
     runs = of_proxy.status == "ok"
     for route, does_arrive in zip(routes, arrives, strict=True):
+        points_at = f"{route.client} points at {_shown(route.url)}"
         if does_arrive:
             findings.append(AGENTS.ok(f"{route.client} points at callgate"))
-        elif route.url and _is_at(route.url, origin):
-            fix = "Start `callgate serve`." if not runs else route.fix
+        elif not route.url:
+            if runs:  # No failure: nothing here may read it.
+                findings.append(AGENTS.warning(f"{route.client} has no base URL", route.fix))
+        elif not is_web_address(route.url):
             findings.append(
-                AGENTS.failed(f"{route.client} points at {_shown(route.url)}, where no callgate answers", fix)
+                AGENTS.failed(points_at, "Give it a base URL such as https://HOST/v1, or unset it.")
             )
-        elif route.url:
-            findings.append(
-                AGENTS.failed(f"{route.client} points at {_shown(route.url)}, not at callgate", route.fix)
+        elif _is_at(route.url, origin):
+            fix = (
+                route.fix if runs else "Start `callgate serve`. For `callgate run`, point it at the provider."
             )
+            findings.append(AGENTS.failed(f"{points_at}, where no callgate answers", fix))
+        elif runs:
+            findings.append(AGENTS.failed(f"{points_at}, not at callgate", route.fix))
         else:
-            is_missed = runs and (route.is_in_use or not any(arrives))
-            text = (
-                f"{route.client} goes straight to its vendor"
-                if route.is_in_use
-                else f"{route.client} is not set"
-            )
-            findings.append((AGENTS.failed if is_missed else AGENTS.warning)(text, route.fix))
-    return findings
+            providers.append(route.url)
+    if not (runs or any(arrives)):
+        fix = "Start each with `callgate run -- AGENT`. `callgate doctor -- AGENT` checks that."
+        findings.append(
+            AGENTS.warning("an agent that is started directly from this shell is not guarded", fix)
+        )
+    return findings, providers
 
 
 def _unroutable(program: str, error: StartupError) -> Finding:
-    if "around the proxy" in str(error):
-        return AGENTS.failed(error, f"Remove that setting, and give {program} a provider with a base URL.")
+    if isinstance(error, Unguardable):
+        return AGENTS.failed(error.cause, f"{error.mend}.")
     return AGENTS.warning(f"where {program} would go is not known", str(error))
 
 
@@ -124,32 +128,26 @@ def _shown(url: str) -> str:
 
 def _variables(origin: URL) -> list[Route]:
     return [
-        Route(name, url, f"export {name}={origin}{suffix}", is_in_use=bool(url))
-        for names, suffix in variables.BASE_URLS
+        Route(name, url, f"For `serve`, export {name}={origin}{suffix}. `callgate run` needs no change.")
+        for names, suffix in base_urls.BASE_URLS
         for name in names
         if (url := os.environ.get(name, "").strip()) or name == names[0]
     ]
-
-
-def _original(plan: Plan, routed: str) -> str:
-    """The address that `plan` replaced by `routed`."""
-    path = routed.removeprefix(plan.origin) + "/"
-    return next((entry.url for entry in plan.upstreams if path.startswith(f"{entry.prefix}/")), "")
 
 
 def _or_run(program: str) -> str:
     return f", or start it with `callgate run -- {program}`."
 
 
-def _claude(scratch: Path, origin: URL) -> list[Route]:
-    plan = plan_for(["claude"], os.environ, None, scratch)
+def _claude(plan: Plan, origin: URL) -> list[Route]:
+    layer = claude.deciding_layers(plan).get(claude.BASE_URL)
     fix = f"Set {claude.BASE_URL} to {origin}, in its settings files too if it is there{_or_run('claude')}"
-    return [Route("Claude Code", _original(plan, plan.variables[claude.BASE_URL]), fix)]
+    return [Route("Claude Code", str(layer.variables[claude.BASE_URL]) if layer else "", fix)]
 
 
-def _codex(scratch: Path, origin: URL) -> list[Route]:
-    home = plan_for(["codex"], os.environ, None, scratch).folder("CODEX_HOME", ".codex")
-    config = codex.effective_config(Plan(["codex"], [], dict(os.environ), None, scratch), home)
+def _codex(plan: Plan, origin: URL) -> list[Route]:
+    home, plan.arguments = plan.folder("CODEX_HOME", ".codex"), []  # Without those that `run` adds.
+    config = codex.effective_config(plan, home)
     provider = str(config.get("model_provider", "openai"))
     if provider == "openai":  # It ignores OPENAI_BASE_URL.
         key, url = "openai_base_url", config.get("openai_base_url")
@@ -163,20 +161,36 @@ def _codex(scratch: Path, origin: URL) -> list[Route]:
     ]
 
 
-def _opencode(scratch: Path, origin: URL) -> list[Route]:
-    plan = plan_for(["opencode"], os.environ, None, scratch)
+def _opencode(plan: Plan, origin: URL) -> list[Route]:
+    """It has many config files, so it is asked what they come to."""
+    answer = plan.scratch / "opencode.json"  # A pipe would lose the end of a long answer.
+    try:
+        with answer.open("wb") as output:
+            subprocess.run(
+                [*plan.program, "debug", "config"],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.DEVNULL,
+                timeout=OPENCODE_SECONDS,
+                check=True,
+            )
+    except (OSError, subprocess.SubprocessError) as error:
+        raise StartupError(f"`opencode debug config` failed: {error}") from None
+    config = parse_settings(read_text(answer), json.loads, "opencode's config")
     return [
         Route(
             f"opencode's provider {name}",
-            _original(plan, table(provider, "options").get("baseURL", "")),
+            str(table(config, "provider", name, "options").get("baseURL", "")).replace("***", ""),
             f'In opencode.json, set its options.baseURL to "{origin}/v1" or list it in disabled_providers'
             + _or_run("opencode"),
         )
-        for name, provider in json.loads(plan.variables[opencode.OVERRIDES])["provider"].items()
+        for name in table(config, "provider")
+        if name in config.get("enabled_providers", [name])
+        and name not in config.get("disabled_providers", [])
     ]
 
 
-_INSTALLED: dict[str, Callable[[Path, URL], list[Route]]] = {
+_INSTALLED: dict[str, Callable[[Plan, URL], list[Route]]] = {
     "claude": _claude,
     "codex": _codex,
     "opencode": _opencode,

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections.abc import Iterable
 
 import aiohttp
 from msgspec import Struct
@@ -61,10 +62,24 @@ def shown(url: URL) -> str:
     return f"{url.origin()}{url.path.rstrip('/')}"
 
 
-async def check_upstreams(settings: Settings, client: Upstreams) -> list[Finding]:
-    # Who names an upstream may have no way to the vendors, and no wish to be heard by them.
-    urls = dict.fromkeys(settings.upstream_urls or (vendor.base_url for vendor in VENDORS.values()))
-    return await asyncio.gather(*(_check(settings, client, URL(url)) for url in urls))
+async def check_upstreams(settings: Settings, client: Upstreams, of_agent: Iterable[str]) -> list[Finding]:
+    """`of_agent` are the base URLs that the agent has been given, which count where no upstream is named."""
+    if urls := settings.upstream_urls:
+        return await asyncio.gather(*(_check(settings, client, URL(url)) for url in dict.fromkeys(urls)))
+    if urls := list(dict.fromkeys(of_agent)):
+        return await asyncio.gather(*(_check_base_url(client, URL(url)) for url in urls))
+    # The vendors are only a guess, so a machine with no way to them has no fault.
+    found = await asyncio.gather(*(_check(settings, client, URL(each.base_url)) for each in VENDORS.values()))
+    return [UPSTREAM.warning(each.text, each.fix) if each.status == "failed" else each for each in found]
+
+
+async def _check_base_url(client: Upstreams, base: URL) -> Finding:
+    try:
+        await probe(client, base / "models")
+    except Unreachable as error:
+        fix = error.fix.replace("--upstream", "the base URL")
+        return UPSTREAM.failed(f"{shown(base)} cannot be reached: {error}", fix)
+    return UPSTREAM.ok(f"{shown(base)} answers")
 
 
 async def _check(settings: Settings, client: Upstreams, base: URL) -> Finding:

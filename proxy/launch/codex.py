@@ -8,38 +8,33 @@ from typing import Any
 
 from policy.types import Json
 from proxy.common.errors import StartupError
-from proxy.launch.plan import Plan, merged, read_settings, table
+from proxy.launch import discovery
+from proxy.launch.plan import Plan, Unguardable, merged, read_settings, table
 
 SYSTEM = Path("/etc/codex")
-_LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
 
 
 def prepare(plan: Plan) -> None:
     for flag in "--remote", "--cloud":
         if any(word.partition("=")[0] == flag for word in plan.options):
-            raise StartupError(f"with {flag}, Codex talks to its model from elsewhere, around the proxy")
-    managed = read_settings(SYSTEM / "managed_config.toml", tomllib.loads)
-    if managed.keys() & {"openai_base_url", "model_provider", "model_providers"}:
-        raise StartupError(f"{SYSTEM}/managed_config.toml sets a provider. Point it at `callgate serve`")
+            raise Unguardable(
+                f"with {flag}, Codex talks to its model from elsewhere", "Run that Codex under callgate"
+            )
     home = plan.folder("CODEX_HOME", ".codex")
     config = effective_config(plan, home)
-    url = config.get("openai_base_url")
-    if not url and not _may_use_chatgpt(plan, home, config):  # That login is for its own backend alone.
-        url = plan.environ.get("OPENAI_BASE_URL")
-    urls = {"openai_base_url": plan.route_main(url, "Codex's openai_base_url")}
-    # A resumed session keeps the provider that it began with, so every one is routed.
+    if str(config.get("model_provider")).startswith("amazon-bedrock"):
+        raise StartupError("Codex signs its requests to Bedrock, which callgate cannot judge")
     for name in table(config, "model_providers"):
-        if name.startswith("amazon-bedrock"):
-            continue
-        if not re.fullmatch(r"[^.=]+", name):
-            raise StartupError(f'Codex cannot be given a base URL for the provider "{name}". Rename it')
-        url = table(config, "model_providers", name).get("base_url")
-        urls[f"model_providers.{name}.base_url"] = plan.route(url, f"Codex's provider {name}")
-    _route_built_in_provider(plan, config)
-    # Last, since a `-c` after a subcommand replaces those before it.
-    flags = [at for at, word in enumerate(plan.options) if re.match(r"-c|--config(=|$)", word)]
-    at = flags[-1] + (2 if plan.arguments[flags[-1]] in ("-c", "--config") else 1) if flags else 0
-    plan.arguments[at:at] = [word for key, url in urls.items() for word in ("-c", f'{key}="{url}"')]
+        url = table(config, "model_providers", name).get("base_url", "")
+        discovery.add(plan, str(url), f"Codex's provider {name}")
+    discovery.add(plan, str(config.get("openai_base_url", "")), "Codex's openai_base_url")
+    # A key that was exported with a gateway's URL is the gateway's. A ChatGPT login is for its own backend.
+    follows_variable = not (config.get("openai_base_url") or _may_use_chatgpt(plan, home, config))
+    if (routed := plan.variables.get("OPENAI_BASE_URL")) and (follows_variable or plan.settings.upstream):
+        # Last, since a `-c` after a subcommand replaces those before it.
+        flags = [at for at, word in enumerate(plan.options) if re.match(r"-c|--config(=|$)", word)]
+        at = flags[-1] + (2 if plan.arguments[flags[-1]] in ("-c", "--config") else 1) if flags else 0
+        plan.arguments[at:at] = "-c", f'openai_base_url="{routed}"'
 
 
 def effective_config(plan: Plan, home: Path) -> Json:
@@ -50,7 +45,8 @@ def effective_config(plan: Plan, home: Path) -> Json:
     ]
     files += [home / f"{profile}.config.toml" for profile in plan.values("-p", "--profile")[-1:]]
     layers = [read_settings(path, tomllib.loads) for path in files]
-    return merged(*layers, *map(_override, plan.values("-c", "--config")))
+    managed = read_settings(SYSTEM / "managed_config.toml", tomllib.loads)
+    return merged(*layers, *map(_override, plan.values("-c", "--config")), managed)
 
 
 def _override(assignment: str) -> Json:
@@ -74,17 +70,3 @@ def _may_use_chatgpt(plan: Plan, home: Path, config: Json) -> bool:
         return True
     login = read_settings(home / "auth.json", json.loads)
     return bool(login.get("tokens")) or not (headless or login.get("OPENAI_API_KEY"))  # It may yet log in.
-
-
-def _route_built_in_provider(plan: Plan, config: Json) -> None:
-    chosen = str(config.get("model_provider"))
-    if "--oss" in plan.options:
-        chosen = (plan.values("--local-provider") or [config.get("oss_provider", "")])[-1]
-        if not chosen:
-            raise StartupError("name Codex's local provider, with --local-provider ollama or lmstudio")
-    if chosen.startswith("amazon-bedrock"):
-        raise StartupError("Codex signs its requests to Bedrock, and so would go around the proxy")
-    if chosen in _LOCAL_PORTS:
-        port = plan.environ.get("CODEX_OSS_PORT") or _LOCAL_PORTS[chosen]
-        url = plan.environ.get("CODEX_OSS_BASE_URL") or f"http://localhost:{port}/v1"
-        plan.variables["CODEX_OSS_BASE_URL"] = plan.route_main(url, "CODEX_OSS_BASE_URL")

@@ -1,35 +1,60 @@
 """How to start an agent, worked out before the proxy has a port."""
 
+import codecs
+import os
+import re
 import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from yarl import URL
+
 from policy.types import Json
 from proxy.common.errors import StartupError
-from proxy.settings import UpstreamSettings
-from proxy.settings.fleet import AGENT_KEY
+from proxy.settings import Settings, UpstreamSettings
+
+PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")  # Each in lower case, too.
+MAX_SETTINGS_BYTES = 16 << 20
+_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t"']*([^\s"']*)""", re.MULTILINE)
+
+
+class Unguardable(StartupError):
+    """The agent is set up to go around the proxy."""
+
+    def __init__(self, cause: str, mend: str) -> None:
+        self.cause, self.mend = f"{cause}, so the agent would go around the proxy", mend
+        super().__init__(f"{self.cause}. {mend}")
 
 
 class Plan:
     def __init__(
         self,
+        agent: str,
         program: list[str],
         arguments: list[str],
         environ: dict[str, str],
-        upstream: str | None,
+        settings: Settings,
         scratch: Path,
     ) -> None:
+        self.agent = agent  # The command's plain name, such as `codex`.
         self.program, self.arguments = program, arguments
         self.environ = environ  # As the user has it.
-        self.upstream = upstream  # From --upstream.
+        self.settings = settings
         self.scratch = scratch  # A private folder that lasts as long as the run.
-        # Stands in for the proxy's origin, until `finish`.
+        # Stands in for the proxy's origin, until it listens.
         self.origin = f"http://callgate-{secrets.token_hex(8)}.invalid"
-        self.variables: dict[str, str] = {}
-        self.files: dict[Path, str] = {}
-        self.upstreams: list[UpstreamSettings] = []
-        self.notes: list[str] = []  # For the user, before the agent starts.
+        self.base_urls: dict[str, str] = {}  # Those that the agent may use, each with where it was found.
+        self.variables: dict[str, str] = {}  # Base URLs that lead to the proxy.
+        self.upstreams: list[UpstreamSettings] = []  # Where those lead on to.
+        # Each is written from all the variables that callgate sets.
+        self.files: dict[Path, Callable[[dict[str, str]], str]] = {}
+        self.warnings: list[tuple[str, str]] = []  # A risk and its mend.
+
+    @property
+    def model_hosts(self) -> list[str]:
+        """With their ports, so that a local model server does not make a dev server one too."""
+        return list(dict.fromkeys(map(address_of, self.base_urls)))
 
     def route(self, url: object, source: str, suffix: str = "/v1") -> str:
         """The base URL that reaches `url` through the proxy. With no `url`, the default upstream's."""
@@ -46,7 +71,7 @@ class Plan:
 
     def route_main(self, url: object, source: str, suffix: str = "/v1") -> str:
         """Like `route`, for an agent's one base URL of an API, which --upstream replaces."""
-        return self.route(None if self.upstream else url, source, suffix)
+        return self.route(None if self.settings.upstream else url, source, suffix)
 
     @property
     def options(self) -> list[str]:
@@ -65,29 +90,34 @@ class Plan:
         return found
 
     @property
-    def no_proxy(self) -> dict[str, str]:
-        """Keeps the agent's requests from an outbound proxy, which cannot reach this machine's loopback."""
-        exempt = self.environ.get("no_proxy") or self.environ.get("NO_PROXY") or ""
-        has_proxy = any(name.upper() in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY") for name in self.environ)
-        if exempt == "*" or not has_proxy:
-            return {}
-        return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{exempt},127.0.0.1".lstrip(","))
+    def repository(self) -> Path:
+        here = Path.cwd()
+        return next((folder for folder in (here, *here.parents) if os.path.exists(folder / ".git")), here)
 
     def folder(self, variable: str, default: str) -> Path:
         return Path(self.environ.get(variable) or Path(self.environ.get("HOME") or Path.home(), default))
 
-    def finish(self, origin: str) -> tuple[list[str], dict[str, str]]:
-        """The command and its environment, now that the proxy listens at `origin`."""
 
-        def real(text: str) -> str:
-            return text.replace(self.origin, origin)
+def address_of(url: str) -> str:
+    parsed = URL(url)
+    return f"{parsed.host_subcomponent}:{parsed.port}"
 
-        for path, text in self.files.items():
-            path.write_text(real(text), encoding="utf-8")
-        variables = {name: real(value) for name, value in self.variables.items()}
-        environ = self.environ | self.no_proxy | variables
-        environ.pop(AGENT_KEY, None)  # With it, the agent could speak to the console as its own proxy.
-        return [*self.program, *map(real, self.arguments)], environ
+
+def read_text(path: Path) -> str:
+    """Empty for a file that is missing or unreadable, which the agent cannot read either."""
+    try:
+        if not os.path.isfile(path):  # `.env` may be a folder, or a password manager's pipe.
+            return ""
+        with path.open("rb") as file:
+            data = file.read(MAX_SETTINGS_BYTES)
+    except OSError:
+        return ""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell writes it.
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def read_dotenv(path: Path) -> dict[str, str]:
+    return dict(_ASSIGNMENT.findall(read_text(path)))
 
 
 def read_settings(path: Path, parse: Callable[[str], Any]) -> Json:
@@ -97,14 +127,14 @@ def read_settings(path: Path, parse: Callable[[str], Any]) -> Json:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, UnicodeError) as error:
-        raise StartupError(f"{path} may name a base URL, but cannot be read: {error}") from None
+        raise StartupError(f"{path} may name a proxy or a base URL, but cannot be read: {error}") from None
 
 
 def parse_settings(text: str, parse: Callable[[str], Any], source: str) -> Json:
     try:
         settings = parse(text) if text.strip() else {}
     except ValueError as error:
-        raise StartupError(f"{source} may name a base URL, but cannot be read: {error}") from None
+        raise StartupError(f"{source} may name a proxy or a base URL, but cannot be read: {error}") from None
     return settings if isinstance(settings, dict) else {}
 
 
