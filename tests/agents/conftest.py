@@ -7,12 +7,18 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents.network import OutboundProxy, write_authority
 from tests.support.need import need
 from tests.support.program import CALLGATE, POLICY, clean_environment, write_yaml
+from tests.support.provider import Provider
 
 QUIET = [
     *["DO_NOT_TRACK", "MASTRA_TELEMETRY_DISABLED", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"],
-    *["DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER", "DISABLE_ERROR_REPORTING", "NODE_USE_ENV_PROXY"],
+    *[
+        "DISABLE_TELEMETRY",
+        "DISABLE_AUTOUPDATER",
+        "DISABLE_ERROR_REPORTING",
+    ],
     *["OPENCODE_DISABLE_AUTOUPDATE", "OPENCODE_DISABLE_MODELS_FETCH", "OPENCODE_DISABLE_LSP_DOWNLOAD"],
     "OPENCODE_DISABLE_DEFAULT_PLUGINS",
 ]
@@ -57,6 +63,24 @@ def desk(tmp_path):
     with socket.socket() as closed:  # As the outbound proxy, it refuses whatever is not for loopback.
         closed.bind(("127.0.0.1", 0))
         yield Desk(tmp_path, f"http://127.0.0.1:{closed.getsockname()[1]}")
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return write_authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture
+def vendor(desk, authority):
+    """A provider under the vendors' names and two of the company's, behind the user's own proxy and CA."""
+    names = "api.openai.com", "api.anthropic.com", "chatgpt.com", "gateway.corp.test", "llm.corp.test"
+    with Provider(authority[1]) as provider:
+        ports = dict.fromkeys(names, int(provider.origin.rpartition(":")[2]))
+        with OutboundProxy(ports) as proxy:
+            desk.env |= {"HTTPS_PROXY": proxy.url, "SSL_CERT_FILE": authority[0]}
+            provider.ports = ports
+            yield provider
+    assert not provider.refusals
 
 
 @pytest.fixture

@@ -9,13 +9,12 @@ from tests.support.script import Call
 
 pytestmark = pytest.mark.usefixtures("npm")
 CLAUDE = ("claude", "-p", "Go.", "--allowedTools", "Bash")
+MODEL = task.model(lambda command: Call("Bash", {"command": command, "description": "Make a file"}))
 
 
 @pytest.fixture(autouse=True)
 def script(provider):
-    provider.play(
-        task.model(lambda command: Call("Bash", {"command": command, "description": "Make a file"}))
-    )
+    provider.play(MODEL)
 
 
 def check(done, desk, provider):
@@ -27,6 +26,17 @@ def check(done, desk, provider):
 def test_it_finishes_after_a_denial_against_a_bare_origin(desk, provider):
     last = check(desk.run(*CLAUDE, ANTHROPIC_BASE_URL=provider.origin), desk, provider)
     assert last.path.startswith("/v1/messages")
+
+
+def test_it_finishes_after_a_denial_at_its_vendor(desk, vendor):
+    vendor.play(MODEL)
+    assert check(desk.run(*CLAUDE), desk, vendor).headers["Host"] == "api.anthropic.com"
+
+
+def test_no_proxy_in_its_settings_does_not_take_it_around(desk, provider):
+    env = {"ANTHROPIC_BASE_URL": provider.origin, "no_proxy": "*", "ANTHROPIC_CUSTOM_HEADERS": "x-own: kept"}
+    last = check(desk.run(*CLAUDE, "--settings", json.dumps({"env": env})), desk, provider)
+    assert last.headers["x-own"] == "kept"
 
 
 def test_a_session_resumes_under_a_later_run(desk, provider):
@@ -46,7 +56,7 @@ def test_a_session_recovers_when_its_ledger_is_gone(desk, provider, tmp_path):
 
 
 @pytest.mark.parametrize("place", ["user", "project", "local", "repository", "option", "inline"])
-def test_a_base_url_in_its_settings_becomes_the_upstream(desk, provider, place):
+def test_a_base_url_in_its_settings_is_guarded(desk, provider, place):
     text = json.dumps(
         {"env": {"ANTHROPIC_BASE_URL": provider.origin, "ANTHROPIC_CUSTOM_HEADERS": "x-own: kept"}}
     )

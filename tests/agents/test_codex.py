@@ -53,6 +53,16 @@ def test_it_finishes_after_a_denial_on_gpt_5_5(desk, provider):
     check(desk.run(*CODEX, "-m", "gpt-5.5", "Go.", OPENAI_BASE_URL=provider.url), desk, provider)
 
 
+def test_it_finishes_after_a_denial_at_its_vendor(desk, vendor):
+    vendor.play(task.model(script_call))
+    assert check(desk.run(*CODEX, "Go."), desk, vendor).headers["Host"] == "api.openai.com"
+
+
+def test_the_upstream_option_replaces_its_base_url(desk, provider):
+    command = *CODEX, "-c", f"openai_base_url={desk.env['HTTP_PROXY']}", "Go."
+    check(desk.run(*command, options=["--upstream", provider.url]), desk, provider)
+
+
 def test_a_session_resumes_under_a_later_run(desk, provider):
     desk.run(*CODEX, "Go.", OPENAI_BASE_URL=provider.url)
     provider.requests.clear()
@@ -61,7 +71,7 @@ def test_a_session_resumes_under_a_later_run(desk, provider):
 
 
 @pytest.mark.parametrize("place", ["config", "provider", "profile", "option", "option before the subcommand"])
-def test_a_base_url_in_its_config_becomes_the_upstream(desk, provider, config, place):
+def test_a_base_url_in_its_config_is_guarded(desk, provider, config, place):
     line = f'openai_base_url = "{provider.url}"\n'
     own = f'model_provider = "own"\nmodel_providers.own = {{ name = "Own", base_url = "{provider.url}" }}\n'
     desk.write(config.with_name("work.config.toml"), line)
@@ -85,13 +95,10 @@ def log_in_with_chatgpt(desk):
     return token
 
 
-def test_a_chatgpt_login_passes_through_and_ignores_openai_base_url(desk, provider, tmp_path):
+def test_a_chatgpt_login_passes_through_and_ignores_openai_base_url(desk, provider, vendor):
     token = log_in_with_chatgpt(desk)
-    backend = desk.write(
-        tmp_path / "config.yaml", f"upstreams: [{{url: {provider.origin}/backend-api/codex}}]"
-    )
-    done = desk.run(*CODEX, "Go.", options=["--config", backend], OPENAI_BASE_URL=provider.url)
-    last = check(done, desk, provider)
+    vendor.play(task.model(script_call))
+    last = check(desk.run(*CODEX, "Go.", OPENAI_BASE_URL=provider.url), desk, vendor)
     assert (last.path, last.headers["Authorization"]) == ("/backend-api/codex/responses", f"Bearer {token}")
     assert last.headers["ChatGPT-Account-Id"] == "account-1"
 

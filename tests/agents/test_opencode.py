@@ -8,13 +8,12 @@ from tests.support import task
 from tests.support.script import Call
 
 pytestmark = pytest.mark.usefixtures("npm")
+MODEL = task.model(lambda command: Call("bash", {"command": command, "description": "Make a file"}))
 
 
 @pytest.fixture(autouse=True)
 def script(provider):
-    provider.play(
-        task.model(lambda command: Call("bash", {"command": command, "description": "Make a file"}))
-    )
+    provider.play(MODEL)
 
 
 def check(done, desk, provider):
@@ -32,7 +31,7 @@ def test_it_finishes_after_a_denial(desk, provider, model, api):
 
 
 @pytest.mark.parametrize("place", ["user", "project", "variable"])
-def test_a_base_url_in_its_config_becomes_the_upstream(desk, provider, place):
+def test_a_base_url_in_its_config_is_guarded(desk, provider, place):
     own = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": "{env:OWN_URL}"}, "models": {"m": {}}}
     text = json.dumps({"$schema": "https://opencode.ai/config.json", "provider": {"own": own}})
     path = (desk.project if place == "project" else desk.home / ".config/opencode") / "opencode.jsonc"
@@ -53,7 +52,20 @@ def test_models_with_addresses_of_their_own_each_keep_theirs(desk, provider):
     assert last.path == "/b/v1/chat/completions"
 
 
-def test_a_provider_that_cannot_be_routed_is_turned_off(desk):
-    done = desk.run("opencode", "models", GOOGLE_GENERATIVE_AI_API_KEY="dummy")
-    assert "provider google is off" in done.stderr
-    assert "openai/" in done.stdout and "google/" not in done.stdout
+def test_a_gateway_in_its_config_is_guarded(desk, vendor):
+    vendor.play(MODEL)
+    options = {"baseURL": "https://gateway.corp.test/own"}
+    own = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
+    desk.write(desk.project / "opencode.jsonc", json.dumps({"provider": {"own": own}}))
+    assert (
+        check(desk.run("opencode", "run", "-m", "own/m", "Go."), desk, vendor).path == "/own/chat/completions"
+    )
+
+
+def test_its_chatgpt_login_is_guarded(desk, vendor):
+    vendor.play(MODEL)
+    login = {"type": "oauth", "access": "dummy", "refresh": "dummy", "expires": 4 * 10**12, "accountId": "a"}
+    desk.write(desk.home / ".local/share/opencode/auth.json", json.dumps({"openai": login}))
+    del desk.env["OPENAI_API_KEY"], desk.env["OPENCODE_DISABLE_DEFAULT_PLUGINS"]
+    last = check(desk.run("opencode", "run", "-m", "openai/gpt-5.5", "Go."), desk, vendor)
+    assert (last.headers["Host"], last.path) == ("chatgpt.com", "/backend-api/codex/responses")

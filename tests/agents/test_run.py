@@ -52,7 +52,10 @@ def test_the_summary_shows_what_was_denied(desk, provider):
 def test_the_summary_is_of_this_run_alone_though_the_store_is_shared(desk, provider):
     provider.play(shell(DENIED), "Done.", shell("ls"))
     desk.run(*AGENT)
-    assert desk.run(*AGENT).stderr == "callgate: 1 call allowed, none stopped.\n"
+    assert desk.run(*AGENT).stderr.splitlines() == [
+        "callgate: 1 call allowed, none stopped.",
+        f"callgate: {provider.origin.removeprefix('http://')}: 1 model request read, with 1 call.",
+    ]
     assert DENIED in desk.execute(CALLGATE, "log").stdout
 
 
@@ -134,10 +137,9 @@ def test_each_variable_keeps_its_own_upstream(desk, provider):
     assert all("callgate" in request.headers["Via"] for request in provider.requests)
 
 
-def test_the_usual_variable_follows_its_older_spelling(desk, provider):
-    provider.play("Hello.")
+def test_no_base_url_is_set_that_the_user_had_not_set(desk):
     desk.env["OPENAI_API_BASE"] = desk.env.pop("OPENAI_BASE_URL")
-    assert "Hello." in desk.run(*AGENT).stdout
+    assert "BASE_URL" not in desk.run("env").stdout
 
 
 def test_the_upstream_option_outranks_the_variables(desk, provider):
@@ -225,16 +227,15 @@ def test_ctrl_c_reaches_the_agent_once(desk):
 @cases(
     "command, files, env, cause",
     not_a_url=(["true"], {}, {"OPENAI_BASE_URL": "localhost:1"}, "OPENAI_BASE_URL"),
-    dotenv=(["true"], {".env": "export ANTHROPIC_BASE_URL='http://127.0.0.1:1'"}, {}, "--upstream"),
     bedrock=(["claude"], {}, {"CLAUDE_CODE_USE_BEDROCK": "1"}, "CLAUDE_CODE_USE_BEDROCK"),
     vertex=(["npx", "-y", "@anthropic-ai/claude-code@latest"], {}, {"CLAUDE_CODE_USE_VERTEX": "1"}, "VERTEX"),
     broken_settings=(["claude"], {".claude/settings.json": "{"}, {}, "settings.json"),
-    untrusted_project=(
-        ["claude"],
-        {".claude/settings.json": '\ufeff{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}}'},
-        {},
-        "does not trust",
-    ),
+    own_dotenv=(["aider"], {".env": "\ufeffhttps_proxy='http://127.0.0.1:1'\r\n"}, {}, "sets https_proxy"),
+    own_proxy_option=(["npx", "@google/gemini-cli", "--proxy=http://127.0.0.1:1"], {}, {}, "--proxy"),
+    own_proxy_setting=(["qwen"], {".qwen/settings.json": '{"proxy": "127.0.0.1:1"}'}, {}, "sets a proxy"),
+    script=(["sh", "-c", "unset HTTPS_PROXY; agent"], {}, {}, "changes HTTPS_PROXY"),
+    container=(["docker", "run", "agent"], {}, {}, "callgate serve"),
+    other_user=(["sudo", "agent"], {}, {}, "before `callgate run`"),
     remote_codex=(["codex", "--remote", "ws://127.0.0.1:1"], {}, {}, "--remote"),
     codex_on_bedrock=(["codex", "-c", "model_provider=amazon-bedrock"], {}, {}, "Bedrock"),
     attached_opencode=(["opencode", "attach", "http://127.0.0.1:1"], {}, {}, "attached"),
