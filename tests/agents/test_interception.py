@@ -21,10 +21,10 @@ web.request(process.argv[1], {{method: "POST", agent}}, reply => reply.pipe(proc
 VENDOR, GATEWAY = "https://api.openai.com/v1/chat/completions", "https://gateway.corp.test/chat/completions"
 CLIENTS = cases(
     "client",
-    python=((sys.executable, "-c", PYTHON),),
-    curl=(("curl", "-sS", "-H", "Content-Type: application/json", "-d", BODY),),
-    fetch=(("node", "-e", FETCH),),
-    own_pool=(("node", "-e", OWN_POOL),),
+    python=(sys.executable, "-c", PYTHON),
+    curl=("curl", "-sS", "-H", "Content-Type: application/json", "-d", BODY),
+    fetch=("node", "-e", FETCH),
+    own_pool=("node", "-e", OWN_POOL),
 )
 
 
