@@ -39,9 +39,7 @@ def prepare(plan: Plan) -> None:
         if name == "ANTHROPIC_UNIX_SOCKET" and value:
             raise Unguardable(f"{layer.source} sets {name}", "Remove that setting")
         if name in _CLOUD_SWITCHES and _is_on(value):
-            raise StartupError(
-                f"{layer.source} sets {name}, and callgate cannot judge that API. Use a Messages base URL"
-            )
+            raise Unguardable(f"{layer.source} sets {name}, whose API is not judged", "Use a Messages base URL")
         for _, url in discovery.in_variables({name: value}):
             discovery.add(plan, url, f"{name} in {layer.source}")
         is_ours = name.upper() in _OVERRIDDEN or (name == BASE_URL and plan.settings.upstream)

@@ -23,7 +23,7 @@ class Unguardable(StartupError):
     """The agent is set up to go around the proxy."""
 
     def __init__(self, cause: str, mend: str) -> None:
-        self.cause, self.mend = f"{cause}, so the agent would go around the proxy", mend
+        self.cause, self.mend = f"{cause}, so calls would go around the proxy", mend
         super().__init__(f"{self.cause}. {mend}")
 
 

@@ -97,6 +97,8 @@ def log_in_with_chatgpt(desk):
 
 def test_a_chatgpt_login_passes_through_and_ignores_openai_base_url(desk, provider, vendor):
     token = log_in_with_chatgpt(desk)
+    routing = {"workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}
+    vendor.routes["/accounts/check"] = Reply({"accounts": [{"id": "account-1", **routing}]})
     vendor.play(task.model(script_call))
     last = check(desk.run(*CODEX, "Go.", OPENAI_BASE_URL=provider.url), desk, vendor)
     assert (last.path, last.headers["Authorization"]) == ("/backend-api/codex/responses", f"Bearer {token}")

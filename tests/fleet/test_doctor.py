@@ -111,7 +111,7 @@ def test_base_urls_are_followed_to_see_who_answers(doctor, serve, provider, clos
     assert doctor() == [] and {each["status"] for each in doctor.findings} == {"ok", "skipped"}
     [failure] = doctor(OPENAI_BASE_URL=provider.url)
     assert f"export OPENAI_BASE_URL={proxy.origin}/v1" in failure
-    assert len(doctor(OPENAI_BASE_URL="", ANTHROPIC_BASE_URL="")) == 2
+    assert doctor(OPENAI_BASE_URL="", ANTHROPIC_BASE_URL="") == [] and "has no base URL" in doctor.output
     assert "no URL" in doctor(OPENAI_API_BASE="localhost")[0]
     doctor.port = closed_port  # The variables now name a proxy that the settings do not.
     assert doctor() == []
@@ -124,7 +124,7 @@ def test_agents_own_files_outrank_the_shell(doctor, serve, provider):
     doctor.install("claude")
     doctor.install("codex")
     doctor.write("home/.claude/settings.json", json.dumps({"env": {"ANTHROPIC_BASE_URL": provider.url}}))
-    of_claude, of_codex = doctor()
+    [of_claude], of_codex = doctor(), doctor.findings[-1]["fix"]
     assert "Claude Code points at" in of_claude and f'openai_base_url = "{proxy.origin}/v1"' in of_codex
 
     doctor.write("home/.claude/settings.json", "{}")

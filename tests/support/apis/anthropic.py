@@ -42,7 +42,9 @@ class Binding:
     def __init__(self, body):
         self.hash, self.last = hashlib.sha256(), None
         for block in [*blocks_of(body.get("system")), *body.get("tools", [])]:
-            self.add("setup", block)
+            # Claude Code changes this block in each request to its own vendor, so it cannot be bound.
+            if not block.get("text", "").startswith("x-anthropic-billing-header:"):
+                self.add("setup", block)
 
     def add(self, role, block):
         self.hash.update(json.dumps([role, essence(block)], sort_keys=True).encode())
