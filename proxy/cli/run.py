@@ -1,5 +1,6 @@
 """`callgate run`."""
 
+import gc
 import logging
 import os
 import shlex
@@ -11,10 +12,8 @@ import click
 import msgspec
 from click.core import ParameterSource
 
-from proxy.app import serving
 from proxy.cli._options import with_settings
 from proxy.cli._store import printable
-from proxy.cli._summary import LINES_SHOWN, coverage, records_of, verdicts
 from proxy.common import eventloop
 from proxy.launch import plan_for
 from proxy.launch.environment import for_agent
@@ -22,6 +21,8 @@ from proxy.launch.plan import Plan
 from proxy.launch.process import run_to_end
 from proxy.settings import Settings
 from proxy.store import StoreUnavailable, new_id
+
+WARNINGS_SHOWN = 20
 
 
 class Warnings(logging.Handler):
@@ -33,7 +34,7 @@ class Warnings(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage() + (f": {record.exc_info[1]!r}" if record.exc_info else "")
-        if message in self.seen or len(self.seen) < LINES_SHOWN:
+        if message in self.seen or len(self.seen) < WARNINGS_SHOWN:
             self.seen[message] += 1
 
 
@@ -81,10 +82,15 @@ def command(settings: Settings, agent: tuple[str, ...]) -> None:
 
 
 async def _run(settings: Settings, plan: Plan) -> int:
+    gc.disable()  # Starting makes many objects and little garbage, and the user is waiting.
+    from proxy.app import serving
+    from proxy.cli._summary import coverage, records_of, verdicts
+
     warnings, run_id = Warnings(), new_id()
     logging.basicConfig(handlers=[warnings])
     logging.captureWarnings(True)
     async with serving(settings, run_id=run_id, as_http_proxy=True) as server:
+        gc.enable()
         for risk, mend in plan.warnings:
             _say(printable(f"{risk}. {mend}"))
         status = await run_to_end(*for_agent(plan, server.origin, server.proxy_url, server.ca_pem))

@@ -39,7 +39,11 @@ def prepare(plan: Plan) -> None:
         if name == "ANTHROPIC_UNIX_SOCKET" and value:
             raise Unguardable(f"{layer.source} sets {name}", "Remove that setting")
         if name in _CLOUD_SWITCHES and _is_on(value):
-            raise Unguardable(f"{layer.source} sets {name}, whose API is not judged", "Use a Messages base URL")
+            raise Unguardable(
+                f"{layer.source} sets {name} for Claude Code, and that API is not judged",
+                "Use a Messages base URL",
+                "be refused, or go around the proxy",
+            )
         for _, url in discovery.in_variables({name: value}):
             discovery.add(plan, url, f"{name} in {layer.source}")
         is_ours = name.upper() in _OVERRIDDEN or (name == BASE_URL and plan.settings.upstream)

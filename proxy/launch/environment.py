@@ -5,7 +5,8 @@ import os
 import re
 import ssl
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import certifi
@@ -35,7 +36,7 @@ _ADDITIONS = ("NODE_EXTRA_CA_CERTS", "DENO_CERT")  # Bun reads the first.
 # Set only where the user has them: they would outrank the tool's own config file.
 _OTHER_BUNDLES = (
     *("CODEX_CA_CERTIFICATE", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO", "NIX_SSL_CERT_FILE"),
-    *("npm_config_cafile", "NPM_CONFIG_CAFILE", "HTTPLIB2_CA_CERTS"),
+    *("npm_config_cafile", "NPM_CONFIG_CAFILE", "HTTPLIB2_CA_CERTS", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE"),
 )
 CA_VARIABLES = (*_BUNDLES, *_ADDITIONS, *_OTHER_BUNDLES)
 _SYSTEM_BUNDLES = (
@@ -76,38 +77,37 @@ def _node_variables(plan: Plan, proxy_url: str) -> dict[str, str]:
 
 def _ca_variables(plan: Plan, ca_pem: str) -> dict[str, str]:
     """A bundle that the user chose gains the run's CA and nothing else."""
+    read = cache(_certificates_in)
 
-    def bundle(name: str, texts: Iterable[str]) -> str:
-        certificates = dict.fromkeys(
-            found for text in (*texts, ca_pem) for found in _CERTIFICATE.findall(text)
-        )
-        path = plan.scratch / f"{name}.pem"
-        path.write_text("\n".join(certificates) + "\n", encoding="utf-8")
+    @cache  # Several variables often name one file.
+    def bundle(*locations: str) -> str:
+        certificates = dict.fromkeys(found for each in locations for found in read(os.path.realpath(each)))
+        path = plan.scratch / f"bundle-{bundle.cache_info().currsize}.pem"
+        path.write_text("\n".join((*certificates, ca_pem)), encoding="utf-8")
         return str(path)
 
-    chosen = {name: list(_read_all(path)) for name in CA_VARIABLES if (path := plan.environ.get(name))}
+    chosen = {name: path for name in CA_VARIABLES if (path := plan.environ.get(name))}
+    defaults = ssl.get_default_verify_paths().openssl_cafile, *_SYSTEM_BUNDLES, certifi.where()
     # Clients fall back from one variable to another, so one that was not set must hold them all.
-    added = [text for texts in chosen.values() for text in texts]
-    added += [text for path in _named_in_settings(plan) for text in _read_all(path)]
+    everything = *defaults, *_windows_roots(plan), *chosen.values(), *_named_in_settings(plan)
     return (
-        dict.fromkeys(_BUNDLES, bundle("roots", [*_default_roots(), *added]))
-        | dict.fromkeys(_ADDITIONS, bundle("ca", []))
-        | {name: bundle(str(at), texts) for at, (name, texts) in enumerate(chosen.items())}
+        dict.fromkeys(_BUNDLES, bundle(*map(os.path.expanduser, everything)))
+        | dict.fromkeys(_ADDITIONS, bundle())
+        | {name: bundle(path) for name, path in chosen.items()}
     )
 
 
-def _read_all(location: str) -> Iterator[str]:
-    path = Path(os.path.expanduser(location))
-    return map(read_text, sorted(path.glob("*")) if os.path.isdir(path) else [path])
+def _certificates_in(location: str) -> list[str]:
+    paths = sorted(Path(location).glob("*")) if os.path.isdir(location) else [Path(location)]
+    return [found for path in paths for found in _CERTIFICATE.findall(read_text(path))]
 
 
-def _default_roots() -> Iterator[str]:
-    """The system's, and the certifi list that most Python clients use instead."""
-    system = ssl.get_default_verify_paths().openssl_cafile, *_SYSTEM_BUNDLES
-    for path in dict.fromkeys(map(os.path.realpath, (*system, certifi.where()))):
-        yield read_text(Path(path))
+def _windows_roots(plan: Plan) -> Iterator[str]:
+    """Windows keeps them in no file."""
     if sys.platform == "win32":
-        yield from map(ssl.DER_cert_to_PEM_cert, ssl.create_default_context().get_ca_certs(binary_form=True))
+        roots = ssl.create_default_context().get_ca_certs(binary_form=True)
+        (path := plan.scratch / "windows.pem").write_text("".join(map(ssl.DER_cert_to_PEM_cert, roots)))
+        yield str(path)
 
 
 def _named_in_settings(plan: Plan) -> Iterator[str]:
@@ -127,4 +127,4 @@ def _named_in_settings(plan: Plan) -> Iterator[str]:
     )
     for path in filter(None, files):
         yield from re.findall(r"(?m)^(?:cert|ca_bundle) *[=:] *(.*\S)", read_text(Path(path)))
-    yield from filter(None, (plan.settings.ca_bundle, environ.get("SSL_CERT_DIR")))
+    yield from filter(None, (plan.settings.ca_bundle, *environ.get("SSL_CERT_DIR", "").split(os.pathsep)))
