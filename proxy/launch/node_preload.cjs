@@ -45,7 +45,7 @@ class Tunnel extends Duplex {
   setKeepAlive() { return this; }
   setTimeout(milliseconds, listener) {
     this.raw.setTimeout(milliseconds);
-    return listener ? this.once("timeout", listener) : this;
+    return listener ? this[milliseconds ? "once" : "off"]("timeout", listener) : this;
   }
   ref() { this.raw.ref(); return this; }
   unref() { this.raw.unref(); return this; }
