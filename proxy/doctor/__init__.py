@@ -37,7 +37,7 @@ async def examine(settings: Settings, agent: Sequence[str] = ()) -> AsyncIterato
             yield network.UPSTREAM.failed(error, "Name a readable PEM file, or remove the setting.")
             return
         stack.push_async_callback(client.session.close)
-        of_shell = []
+        of_shell: list[Finding] = []
         if not agent:
             of_shell, base_urls = await agents.check(settings, client, scratch)
         if base_urls or settings.upstream_urls or not agent:

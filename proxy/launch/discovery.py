@@ -6,12 +6,13 @@ would lose its WebSockets, so each must show that it is a model's.
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from yarl import URL
-
-from proxy.launch.plan import Plan, read_dotenv, read_text
+from proxy.common.addresses import is_web_address
+from proxy.launch.plan import Plan, address_of, read_dotenv, read_text
+from proxy.settings.host_patterns import check_model_host
 
 _ADDRESS_NAME = re.compile(r"(URLS?|URI|BASE|ENDPOINT|HOST|BASE_?PATH)(_|$)")
 _MODEL_NAME = re.compile(
@@ -34,7 +35,6 @@ _USER_FILES = (
     ("CODEX_HOME", ".codex", "*config.toml"),
     ("XDG_CONFIG_HOME", ".config", "opencode/*.json* kilo/*.json* crush/crush.json goose/config.yaml"),
     ("XDG_CONFIG_HOME", ".config", "goose/custom_providers/*.json io.datasette.llm/extra-openai-models.yaml"),
-    ("XDG_CACHE_HOME", ".cache", "opencode/models.json kilo/models.json"),  # Their catalogues of providers.
     ("CLINE_DIR", ".cline", "data/globalState.json data/settings/providers.json"),
     ("QWEN_HOME", ".qwen", "settings.json"),
     ("HOME", "", ".gemini/settings.json .aider.conf.yml .aider.model.settings.yml .continue/config.yaml"),
@@ -70,16 +70,10 @@ def find_base_urls(plan: Plan) -> None:
 
 
 def add(plan: Plan, url: str, source: str) -> None:
-    try:
-        parsed = URL(url.strip())
-    except ValueError:
-        return
-    if (
-        parsed.scheme in ("http", "https")
-        and parsed.port
-        and re.fullmatch(r"[\w.:-]+", parsed.raw_host or "")
-    ):
-        plan.base_urls.setdefault(url.strip(), source)
+    """Passes over what is no address, such as a template."""
+    with suppress(ValueError):
+        if is_web_address(url := url.strip()) and not {"*", "?"} & set(check_model_host(address_of(url))):
+            plan.base_urls.setdefault(url, source)
 
 
 def in_variables(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -126,6 +120,8 @@ def _settings(plan: Plan) -> Iterator[tuple[str, str]]:
     ]
     paths += [folder / name for folder in _project_folders() for name in _PROJECT_FILES]
     paths += map(Path, filter(None, (*map(plan.environ.get, _FILE_VARIABLES), *plan.values(*_FILE_OPTIONS))))
+    if plan.agent in ("opencode", "kilo"):  # Their catalogue is too large to read for every command.
+        paths.append(plan.folder("XDG_CACHE_HOME", ".cache") / plan.agent / "models.json")
     for path in dict.fromkeys(paths):
         if text := read_text(path):
             yield str(path), text

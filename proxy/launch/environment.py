@@ -4,7 +4,6 @@ import json
 import os
 import re
 import ssl
-import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -102,12 +101,13 @@ def _certificates_in(location: str) -> list[str]:
     return [found for path in paths for found in _CERTIFICATE.findall(read_text(path))]
 
 
-def _windows_roots(plan: Plan) -> Iterator[str]:
+def _windows_roots(plan: Plan) -> list[str]:
     """Windows keeps them in no file."""
-    if sys.platform == "win32":
-        roots = ssl.create_default_context().get_ca_certs(binary_form=True)
-        (path := plan.scratch / "windows.pem").write_text("".join(map(ssl.DER_cert_to_PEM_cert, roots)))
-        yield str(path)
+    if os.name != "nt":
+        return []
+    roots = ssl.create_default_context().get_ca_certs(binary_form=True)
+    (path := plan.scratch / "windows.pem").write_text("".join(map(ssl.DER_cert_to_PEM_cert, roots)))
+    return [str(path)]
 
 
 def _named_in_settings(plan: Plan) -> Iterator[str]:

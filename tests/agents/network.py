@@ -1,4 +1,4 @@
-"""A company's network in small: an outbound proxy, a private CA, and made-up hosts that lead to local servers."""
+"""A company's network in small: an outbound proxy, a private CA, and names that lead to local servers."""
 
 import contextlib
 import datetime

@@ -83,6 +83,11 @@ def test_other_services_are_not_taken_for_model_hosts(plan, desk):
     assert plan("agent", f"Read {GATEWAY}/openai", GATEWAY, **env).model_hosts == []
 
 
+@pytest.mark.parametrize("host", ["a..b", "a:99999", "${HOST}", "*", "a" * 70 + ".test"])
+def test_what_is_no_address_is_passed_over(plan, host):
+    assert plan("agent", LLM_URL=f"https://{host}/v1").model_hosts == []
+
+
 def test_no_spelling_of_a_proxy_variable_leads_elsewhere(plan):
     own = dict.fromkeys(("all_proxy", "Npm_Config_Https_Proxy", "grpc_proxy", "npm_config_noproxy"), "own")
     _, environ = started(plan("agent", no_proxy="*", **own))
