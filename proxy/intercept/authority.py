@@ -42,6 +42,10 @@ class Authority:
     def is_constrained(self) -> bool:
         return any(isinstance(each.value, x509.NameConstraints) for each in self.certificate.extensions)
 
+    @property
+    def states_key_usage(self) -> bool:
+        return any(isinstance(each.value, x509.KeyUsage) for each in self.certificate.extensions)
+
     @classmethod
     def create(cls, lifetime: timedelta, only_for: Collection[str] = ()) -> Self:
         """`only_for` has globs of hosts. Clients that read name constraints trust it for no other domain."""

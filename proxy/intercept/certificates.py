@@ -38,6 +38,10 @@ class Certificates:
     @classmethod
     def from_files(cls, files: TlsSettings) -> Self:
         certificates = cls(Authority.load(files), files)
+        if not certificates.authority.states_key_usage:
+            logger.warning(
+                "Python 3.13 and later will reject the CA %s: it has no keyUsage", files.certificate
+            )
         try:
             certificates.context_for("localhost")
         except ProxyError as failure:

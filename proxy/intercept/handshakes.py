@@ -4,6 +4,7 @@ import logging
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from proxy.common.destination import Destination, destination_of
@@ -32,6 +33,19 @@ def host_mismatch(what: str, name: str, expected: str) -> ProxyError:
     return ProxyError(
         421, "host_mismatch", f"the {what} {name[:300]!r} is refused on a connection to {expected}"
     )
+
+
+def server_name_in(hello: bytes) -> str:
+    """The name that a client's first bytes ask for, if they are TLS. The connection is not touched."""
+    if not hello.startswith(TLS_RECORD):
+        return ""
+    names = [""]
+    context, incoming = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.MemoryBIO()
+    context.sni_callback = lambda _session, name, _context: names.append(name or "")
+    incoming.write(hello)
+    with suppress(ssl.SSLError):  # Always, since the context has no certificate.
+        context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True).do_handshake()
+    return names[-1].lower().removesuffix(".")
 
 
 class Handshakes:

@@ -19,17 +19,21 @@ _OTHER_SERVICES = re.compile(r"(www|auth|login|cdn|docs?|downloads?|registry|sta
 class ModelHosts:
     def __init__(self, settings: Settings) -> None:
         lines = Path(__file__).with_suffix(".txt").read_text().splitlines()
-        self.patterns = [HostPattern(line, None) for line in lines if line and not line.startswith("#")]
-        self.patterns += map(host_pattern, settings.model_hosts)
+        built_in = [HostPattern(line, None) for line in lines if line and not line.startswith("#")]
+        self.patterns = [*built_in, *map(host_pattern, settings.model_hosts)]
         for url in map(urlsplit, settings.upstream_urls):
             host = (url.hostname or "").removesuffix(".")
             if host.isascii():  # As a certificate needs it.
                 self.patterns.append(HostPattern(host, url.port or DEFAULT_PORTS[url.scheme]))
+        self._vendors = re.compile("|".join(map(_as_regex, built_in)))
         self._regex = re.compile("|".join(map(_as_regex, self.patterns)))
 
     def has(self, host: str, port: int | None = None) -> bool:
         """`host` is spelt as in a `Destination`. Without a port, whether it is listed for any."""
         return bool(self._regex.fullmatch(f"{host} {port or ''}"))
+
+    def is_built_in(self, host: str) -> bool:
+        return bool(self._vendors.fullmatch(f"{host} "))
 
 
 def looks_like_model_host(host: str) -> bool:

@@ -22,6 +22,7 @@ class RawConnection(asyncio.Protocol):
         self.at_eof = self.is_lost = False
         self._peer: RawConnection | None = None
         self._has_moved = False
+        self._is_made = False  # TLS may deliver data before `start_tls` returns the transport.
 
     @classmethod
     def taken_from(cls, request: web.BaseRequest) -> Self:
@@ -41,7 +42,7 @@ class RawConnection(asyncio.Protocol):
         request.protocol.connection_lost(None)
 
     def take(self, transport: asyncio.Transport) -> None:
-        self.transport = transport
+        self.connection_made(transport)
         transport.set_protocol(self)
 
     def feed_data(self, data: bytes) -> tuple[bool, bytes]:
@@ -54,6 +55,7 @@ class RawConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self._is_made = True
 
     def data_received(self, data: bytes) -> None:
         if self._peer:
@@ -62,13 +64,13 @@ class RawConnection(asyncio.Protocol):
             return
         self.unread += data
         self.news.set()
-        if len(self.unread) > MAX_UNREAD and hasattr(self, "transport"):
+        if len(self.unread) > MAX_UNREAD and self._is_made:
             self.transport.pause_reading()
 
     def eof_received(self) -> bool:
         self.at_eof = True
         self.news.set()
-        return self.transport.can_write_eof()  # The other direction stays open, except under TLS.
+        return self._is_made and self.transport.can_write_eof()  # The other way stays open, if not TLS.
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.at_eof = self.is_lost = True
@@ -91,7 +93,7 @@ class RawConnection(asyncio.Protocol):
         self.news.clear()
 
     def hand_to(self, protocol: asyncio.Protocol) -> None:
-        if self.transport.is_closing():
+        if self.at_eof:  # Nobody else would hear of it, and so the socket would stay open.
             raise ConnectionResetError
         self._resume_reading()
         self.transport.set_protocol(protocol)
@@ -101,14 +103,14 @@ class RawConnection(asyncio.Protocol):
 
     async def accept_tls(self, context: ssl.SSLContext, timeout: float) -> "RawConnection":
         """The connection inside. Raises OSError if the handshake fails."""
-        if self.transport.is_closing():
+        if self.at_eof:
             raise ConnectionResetError
         loop, inner = asyncio.get_running_loop(), RawConnection()
         loop.call_soon(self._replay)  # By then `start_tls` has put its protocol in place, and read nothing.
         transport = await loop.start_tls(
             self.transport, inner, context, server_side=True, ssl_handshake_timeout=timeout
         )
-        if transport is None or inner.is_lost:
+        if transport is None or inner.at_eof:
             raise ConnectionResetError
         inner.connection_made(transport)
         return inner

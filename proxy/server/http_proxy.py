@@ -27,6 +27,7 @@ from proxy.intercept.handshakes import (
     Handshakes,
     host_mismatch,
     not_a_model_host,
+    server_name_in,
 )
 from proxy.intercept.model_hosts import ModelHosts
 from proxy.intercept.raw_connection import IDLE_SECONDS, RawConnection
@@ -178,7 +179,9 @@ class HttpProxy:
             raise ProxyError(400, "invalid_path", "a request inside a tunnel must name a path, not a host")
         if not connection.has_port:
             named = destination_of("https", request.headers.get(hdrs.HOST, destination.host))
-            destination = destination._replace(port=named.port)
+            # Our own port, in a vendor's URL, was only the way to reach us.
+            if named.port != self._server.port or not self._hosts.is_built_in(destination.host):
+                destination = destination._replace(port=named.port)
         login = connection.login or ("" if self._secret else _login_in(request))
         return await self._dispatch(request, destination, request.raw_path, login)
 
@@ -197,7 +200,8 @@ class HttpProxy:
             with self._tunnel():
                 return await plain_http.forward(request, destination, target, self._upstreams)
         host = headers.get(hdrs.HOST, destination.authority)
-        if destination_of(destination.scheme, host, destination.port) != destination:
+        named = destination_of(destination.scheme, host, destination.port)
+        if named.host != destination.host or named.port not in (destination.port, server.port):
             raise host_mismatch("Host", host, destination.authority)
         return await server.handle(request, route, login)
 
@@ -243,11 +247,21 @@ class HttpProxy:
             with _established(request) as agent:
                 if await tunnels.carries_plain_http(agent, server, IDLE_SECONDS):
                     self._read_http(agent, plain)
+                elif failure := self._hidden_model_host(agent, destination):
+                    self._server.refusals.note(failure)
+                    agent.transport.close()
                 else:
                     self._traffic.tunnelled.add(destination.authority)
                     await agent.splice(server)
         finally:
             server.transport.close()
+
+    def _hidden_model_host(self, agent: RawConnection, destination: Destination) -> ProxyError | None:
+        """A client that looks a model host up by itself would get a tunnel to its address, unjudged."""
+        name = server_name_in(bytes(agent.unread))
+        if name and name != destination.host and self._hosts.has(name, destination.port):
+            return host_mismatch("server name", name, destination.authority)
+        return None
 
     @contextmanager
     def _tunnel(self) -> Iterator[None]:

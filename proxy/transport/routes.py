@@ -31,8 +31,13 @@ _MOUNT = re.compile(r"/(openai/)?(v1/|v1$)?((deployments|engines)/[^/:]+/)?")  #
 # The end of a base path, such as /api/v1, /v1beta/openai or /backend-api/codex.
 _VERSION = re.compile(r"/(v\d[a-z\d]*|codex)(/openai)?(?=/|$)")
 _DEPLOYMENT = re.compile(r"(/openai)?/(deployments|engines)/[^/:]+/")
-_ANYWHERE = (RouteKind.JUDGED, RouteKind.HISTORY, RouteKind.COMPACTION, RouteKind.STORED)
-MAX_ROUTE_SEGMENTS = 4  # Of a route of those kinds.
+# What else a provider's host serves. These deliver no call, whatever words their paths and bodies hold.
+_BESIDE_THE_API = re.compile(
+    r"(GET|HEAD) /(docs|blog|library|changelog|assets|_next)/|\w+ /(mcp|otlp|api/event_logging)(/|$)"
+)
+_TAKES_HISTORY = (RouteKind.JUDGED, RouteKind.HISTORY, RouteKind.COMPACTION)
+_ANYWHERE = (*_TAKES_HISTORY, RouteKind.STORED)
+MAX_ROUTE_SEGMENTS = 4  # Of a route of those kinds, which is looked for at the end of any path.
 # A provider might resolve such a path to another route than the one that it seems to name.
 _AMBIGUOUS = re.compile(r"(^|/)\.\.?(/|$)|[\\;?#%\x00-\x1f]")
 # What a refusal suggests in place of a route that is not judged.
@@ -70,7 +75,7 @@ class Route(Struct, frozen=True, eq=False):
 
     @property
     def takes_history(self) -> bool:
-        return self.kind in (RouteKind.JUDGED, RouteKind.HISTORY, RouteKind.COMPACTION)
+        return self.kind in _TAKES_HISTORY
 
     @property
     def advice(self) -> str:
@@ -109,6 +114,8 @@ class Router:
         if _AMBIGUOUS.search(unquote(whole)) or not target.startswith("/"):
             kind = RouteKind.MALFORMED
         elif is_refusable and self._in_pass_routes(unquote(whole), f"/{name}", f"/v1/{name}"):
+            kind = RouteKind.PASSED
+        elif destination and kind not in _TAKES_HISTORY and _BESIDE_THE_API.match(f"{method} {whole}"):
             kind = RouteKind.PASSED
         api = dialect.name if dialect else default_dialect.vendor.name
         path = re.sub("^/v1(?=/|$)", "", path)

@@ -191,13 +191,14 @@ class Upstreams:
             for entry in sorted(self._settings.upstreams, key=lambda entry: -len(entry.url))
             if entry.prefix
         ]
+        vendor_url = route.vendor.base_url + route.vendor.version_path  # Beside it lie logins and telemetry.
         for upstream in named, *prefixed:
-            base = URL(upstream.url or route.vendor.base_url)
+            base = URL(upstream.url or vendor_url)
             if _is_under(route.destination, route.target, base):
                 adds_nothing = not (base.raw_user or base.raw_password or base.raw_query_string)
                 return upstream._replace(url=None) if adds_nothing else upstream
         # The operator's upstream stands in for the vendor's API. It must not get another provider's key.
-        vendor_urls = route.vendor.base_url, *(url for _, url in route.vendor.login_urls)
+        vendor_urls = vendor_url, *(url for _, url in route.vendor.login_urls)
         is_vendor = any(_is_under(route.destination, route.target, URL(url)) for url in vendor_urls)
         is_replaced = named.url and is_vendor and route.kind is not RouteKind.LOGIN
         return named if is_replaced else UpstreamSelection(None, ())

@@ -97,6 +97,9 @@ def test_a_handshake_that_is_sent_with_the_connect_is_answered(run):
     login=("POST", "https://api.anthropic.com/v1/oauth/token"),
     telemetry=("POST", "https://api.anthropic.com/api/event_logging/batch"),
     models=("GET", "https://openrouter.ai/api/v1/models?a=%2F&b"),
+    docs=("GET", "https://opencode.ai/docs/agents"),
+    api_docs=("GET", "https://openrouter.ai/docs/api/responses/overview"),
+    mcp=("POST", "https://api.githubcopilot.com/mcp/x/agents"),
     not_our_metrics=("GET", "https://api.openai.com/metrics"),
     not_our_evaluate=("POST", "https://api.openai.com/v1/evaluate"),
 )
@@ -145,6 +148,13 @@ def test_a_server_name_that_differs_from_the_target_is_refused(run):
     assert run.seen["refusals"]["host_mismatch"]
 
 
+def test_a_model_host_cannot_hide_behind_its_address(run, internet):
+    before = run.seen["refusals"].get("host_mismatch", 0)
+    with pytest.raises(OSError, match=r"(?i)EOF|reset"):
+        trusting(internet.ca).wrap_socket(tunnel(run, "192.0.2.8:443"), server_hostname="api.openai.com")
+    assert run.seen["refusals"]["host_mismatch"] == before + 1
+
+
 def test_a_tunnel_cannot_be_nested_in_one_to_a_model_host(run):
     tls = trusting(run.ca).wrap_socket(tunnel(run, "api.openai.com:443"), server_hostname="api.openai.com")
     tls.sendall(b"CONNECT other.example:443 HTTP/1.1\r\nHost: api.openai.com\r\n\r\n")
@@ -186,3 +196,6 @@ def test_an_upstream_replaces_the_vendor_but_gets_no_other_providers_key(
         finishes_after_a_denial(connect(None), internet.provider, client(run), "https://openrouter.ai/api/v1")
         assert len(provider.requests) == 3
         finishes_after_a_denial(connect(None), provider, client(run), f"{run.origin}/v1")
+        with client(run) as http:
+            http.get("https://api.anthropic.com/api/oauth/profile", headers={"anthropic-version": "1"})
+        assert internet.provider.last.path == "/api/oauth/profile"

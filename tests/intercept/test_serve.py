@@ -142,6 +142,19 @@ def test_base_urls_and_probes_work_on_the_same_port(cluster, internet):
         assert http.get("/gateway/models", headers={"X-Api-Key": cluster.key}).status_code == 200
 
 
+def test_a_vendors_name_with_the_proxys_own_port_leads_to_the_vendor(cluster, internet):
+    url = f"https://api.openai.com:{URL(cluster.origin).port}/v1/models"
+    with httpx2.Client(transport=PointedAt(cluster)) as http:
+        assert http.get(url, headers={"X-Api-Key": cluster.key}).status_code == 200
+    assert internet.provider.last.headers["Host"] == "api.openai.com"
+
+
+def test_a_probe_that_only_connects_leaves_no_socket_open(cluster):
+    with socket.create_connection(("127.0.0.1", URL(cluster.origin).port), timeout=10) as probe:
+        probe.shutdown(socket.SHUT_WR)
+        assert probe.recv(1) == b""
+
+
 def test_a_client_that_rejects_the_ca_is_reported_with_the_mend(cluster, internet):
     with client(cluster, ca=internet.ca) as http, pytest.raises(httpx2.ConnectError):
         http.get("https://strict.llm.example/v1/models")
