@@ -1,6 +1,7 @@
 """The HTTP server that agents talk to. It accepts, authenticates and routes each request.
 
-`listener` owns the socket and calls `handler.Server.handle`, which acts on the route's `RouteKind`:
+`listener` owns the socket. `http_proxy` unwraps CONNECT and TLS, with the parts in `proxy.intercept`, and
+gives each request's route to `handler.Server.handle`, which acts on its `RouteKind`:
 
 - A model turn goes to `open_exchanges.OpenExchanges.run`, which starts the denial loop in `proxy.exchange`.
 - A stored response is read through `stored_responses`, which leaves out the calls that were withheld.

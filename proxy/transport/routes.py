@@ -110,12 +110,11 @@ class Router:
         mount = _MOUNT.match(unescaped)
         name = unescaped[mount.end() :].strip("/") if mount else unescaped
         kind, dialect = _endpoint(method, name)
+        is_beside = destination and kind not in _TAKES_HISTORY and _BESIDE_THE_API.match(f"{method} {whole}")
         is_refusable = kind in (RouteKind.UNJUDGED, RouteKind.UNKNOWN)
         if _AMBIGUOUS.search(unquote(whole)) or not target.startswith("/"):
             kind = RouteKind.MALFORMED
-        elif is_refusable and self._in_pass_routes(unquote(whole), f"/{name}", f"/v1/{name}"):
-            kind = RouteKind.PASSED
-        elif destination and kind not in _TAKES_HISTORY and _BESIDE_THE_API.match(f"{method} {whole}"):
+        elif is_beside or (is_refusable and self._in_pass_routes(unquote(whole), f"/{name}", f"/v1/{name}")):
             kind = RouteKind.PASSED
         api = dialect.name if dialect else default_dialect.vendor.name
         path = re.sub("^/v1(?=/|$)", "", path)
