@@ -83,9 +83,9 @@ def coverage(server: Server, *, has_calls: bool) -> Iterator[str]:
 
 def _why_nothing(server: Server) -> str:
     traffic = server.traffic
-    if traffic.ca_rejections or traffic.likely_model_hosts:
-        return "no model's reply was read."
-    came = server.requests_passed or server.refusals.counts or traffic.tunnelled
+    if traffic.ca_rejections or traffic.likely_model_hosts or server.refusals.counts:
+        return "no model's reply was read."  # The lines that follow say why.
+    came = server.requests_passed or traffic.tunnelled
     what = "no model's reply was read" if came else "no request came through the proxy"
     return (
         f"{what}. If the agent did reach a model, it was not guarded: make it use HTTPS_PROXY, "

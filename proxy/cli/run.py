@@ -1,5 +1,6 @@
 """`callgate run`."""
 
+import asyncio
 import gc
 import logging
 import os
@@ -85,6 +86,7 @@ async def _run(settings: Settings, plan: Plan) -> int:
     gc.disable()  # Starting makes many objects and little garbage, and the user is waiting.
     from proxy.app import serving
     from proxy.cli._summary import coverage, records_of, verdicts
+    from proxy.server.listener import allow_many_sockets
 
     warnings, run_id = Warnings(), new_id()
     logging.basicConfig(handlers=[warnings])
@@ -93,6 +95,8 @@ async def _run(settings: Settings, plan: Plan) -> int:
         gc.enable()
         for risk, mend in plan.warnings:
             _say(printable(f"{risk}. {mend}"))
+        # Only once the agent has started, or it would inherit the limit.
+        asyncio.get_running_loop().call_soon(allow_many_sockets)
         status = await run_to_end(*for_agent(plan, server.origin, server.proxy_url, server.ca_pem))
         try:
             records = await records_of(server.services.store, run_id)

@@ -44,6 +44,8 @@ _SYSTEM_BUNDLES = (
     "/etc/ssl/cert.pem",
 )
 _CERTIFICATE = re.compile(r"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----END [A-Z ]+-----")
+# Otherwise Cline hands its session to a running hub, which has none of these variables.
+_NO_DAEMON = {"CLINE_SESSION_BACKEND_MODE": "local"}
 _PRELOAD = Path(__file__).with_name("node_preload.cjs")
 
 
@@ -53,7 +55,7 @@ def for_agent(plan: Plan, origin: str, proxy_url: str, ca_pem: str) -> tuple[lis
     ours |= {name: url.replace(plan.origin, origin) for name, url in plan.variables.items()}
     for path, text_from in plan.files.items():
         path.write_text(text_from(ours), encoding="utf-8")
-    environ = plan.environ | ours
+    environ = plan.environ | ours | _NO_DAEMON
     environ.pop(AGENT_KEY, None)  # With it, the agent could speak to the console as its own proxy.
     return [*plan.program, *(word.replace(plan.origin, origin) for word in plan.arguments)], environ
 

@@ -104,6 +104,7 @@ def test_it_says_so_when_no_tools_were_offered(desk, provider):
 def test_refused_requests_are_counted_and_logged(desk, provider):
     summary = desk.run(*AGENT, "OPENAI_BASE_URL/threads/runs", status=1).stderr
     assert "nothing was judged" in summary and "1 request refused" in summary and "threads/runs" in summary
+    assert "HTTPS_PROXY" not in summary
     assert "threads/runs" in desk.execute(CALLGATE, "log").stdout
 
 
@@ -175,6 +176,11 @@ def test_it_runs_beside_a_proxy_whose_port_is_in_the_environment(desk, provider)
 )
 def test_the_exit_status_is_the_agents(desk, command, status):
     assert "Traceback" not in desk.run(*command, status=status).stderr
+
+
+def test_the_agent_keeps_the_users_limit_on_open_files(desk):
+    command = desk.command("sh", "-c", "ulimit -Sn")
+    assert desk.execute("sh", "-c", 'ulimit -Sn 256; exec "$@"', "sh", *command).stdout == "256\n"
 
 
 def test_standard_input_and_options_are_the_agents(desk):
