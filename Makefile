@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n auto --dist loadfile
 # Without cached bytecode, every worker would compile the vendors' SDKs on every run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-all lint bench pins
+.PHONY: run test test-slow test-all test-agents lint bench pins
 
 run: .venv/runtime
 	$(BIN)/callgate serve $(ARGS)
@@ -20,6 +20,10 @@ test-slow: .venv/dev
 
 test-all: .venv/dev
 	$(PYTEST) $(ARGS)
+
+# Not part of CI. An agent is installed by its first test, which may take minutes.
+test-agents: .venv/dev
+	$(BIN)/pytest -n auto --timeout 1800 tests/more_agents $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ QUIET = {
     "NO_GCE_CHECK": "true",
     "METADATA_SERVER_DETECTION": "none",
 }
-SECONDS = 100
+SECONDS = 180
 
 
 class User:
