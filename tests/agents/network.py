@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 NAMES = ["api.openai.com", "api.anthropic.com", "chatgpt.com", "*.corp.test", "localhost"]
 
 
-def write_authority(folder):
-    """Returns the CA's file, and a server context whose certificate it signed for all of NAMES."""
+def write_authority(folder, names=NAMES):
+    """Returns the CA's file, and a server context whose certificate it signed for all the names."""
     now, day, pem = datetime.datetime.now(datetime.UTC), datetime.timedelta(1), serialization.Encoding.PEM
     ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     issuer = x509.Name.from_rfc4514_string("CN=Company CA")
@@ -35,7 +35,7 @@ def write_authority(folder):
     leaf = signed(
         x509.Name.from_rfc4514_string("CN=server"),
         key.public_key(),
-        x509.SubjectAlternativeName(map(x509.DNSName, NAMES)),
+        x509.SubjectAlternativeName(map(x509.DNSName, names)),
         x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()),
     )
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

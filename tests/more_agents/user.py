@@ -39,7 +39,7 @@ class User:
         self.project.mkdir()
         self.policy = POLICY
         self.first = "true"  # A shell command that runs before the agent, outside callgate.
-        self.env = clean_environment(folder) | QUIET | dict.fromkeys(TRUST, str(provider.authority))
+        self.env = clean_environment(folder) | QUIET | dict.fromkeys(TRUST, provider.authority)
 
     def install(self, name, **env):
         """Puts a table of pins.toml on the PATH, with its `python` or `node`, and sets these variables."""
