@@ -16,7 +16,7 @@ from click.core import ParameterSource
 from proxy.cli._options import with_settings
 from proxy.cli._store import printable
 from proxy.common import eventloop
-from proxy.launch import plan_for
+from proxy.launch import codex, plan_for
 from proxy.launch.environment import for_agent
 from proxy.launch.plan import Plan
 from proxy.launch.process import run_to_end
@@ -58,6 +58,8 @@ def command(settings: Settings, agent: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory(prefix="callgate-run-") as scratch:
         try:
             plan = plan_for(agent, os.environ, settings, Path(scratch))
+            if plan.agent == "codex":
+                codex.stay_off_daemon(plan)  # It asks Codex, which `doctor` must not start.
             os.environ.update(plan.environ)  # The agent's outbound proxy and CA bundle are now ours.
             # An address in the config or the environment is that of `serve`, which may be running too.
             private = msgspec.structs.replace(

@@ -9,6 +9,13 @@ from proxy.launch.plan import PROXY_VARIABLES, Plan, Unguardable, read_dotenv, r
 
 _SHELLS = {"sh", "bash", "zsh", "dash", "fish", "env"}
 _ELSEWHERE = {"docker", "podman", "nerdctl", "kubectl", "ssh"}
+# The options and subcommands with which another process, or another machine, runs the session.
+_SERVER_SESSIONS = {
+    "claude": (("--bg", "--background", "--cloud", "--environment"), ("agents", "attach", "respawn")),
+    "codex": (("--remote", "--cloud"), ("queue", "remote-control")),
+    "opencode": (("--attach",), ("attach",)),
+    "kilo": (("--attach",), ("attach",)),
+}
 _PROXY_CHANGE = re.compile(
     rf"\b({'|'.join(PROXY_VARIABLES)})=|\bunset\s[\w ]*?\b({'|'.join(PROXY_VARIABLES)})\b", re.IGNORECASE
 )
@@ -48,9 +55,15 @@ def _check_command(plan: Plan) -> None:
         raise Unguardable(
             f"{plan.agent} drops the proxy variables", f"Put {plan.agent} before `callgate run`"
         )
-    if plan.agent in ("opencode", "kilo") and (plan.values("--attach") or plan.options[:1] == ["attach"]):
+    options, subcommands = _SERVER_SESSIONS.get(plan.agent, ((), ()))
+    given = [word.partition("=")[0] for word in plan.options]
+    for word in (
+        *(each for each in given if each in options),
+        *(each for each in given[:1] if each in subcommands),
+    ):
         raise Unguardable(
-            f"an attached {plan.agent} uses its server's model", f"Run `{plan.agent} serve` under callgate"
+            f"with {word}, {plan.agent} is attached to a server that talks to the model",
+            "Leave that out, or run the server under callgate",
         )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,13 @@ from typing import Any
 from policy.types import Json
 from proxy.common.errors import StartupError
 from proxy.launch import discovery
-from proxy.launch.plan import Plan, Unguardable, merged, read_settings, table
+from proxy.launch.plan import Plan, merged, read_settings, table
 
 SYSTEM = Path("/etc/codex")
+HELP_SECONDS = 120  # A launcher may first download it.
 
 
 def prepare(plan: Plan) -> None:
-    for flag in "--remote", "--cloud":
-        if any(word.partition("=")[0] == flag for word in plan.options):
-            raise Unguardable(
-                f"with {flag}, Codex talks to its model from elsewhere", "Run that Codex under callgate"
-            )
     home = plan.folder("CODEX_HOME", ".codex")
     config = effective_config(plan, home)
     if str(config.get("model_provider")).startswith("amazon-bedrock"):
@@ -35,6 +32,25 @@ def prepare(plan: Plan) -> None:
         flags = [at for at, word in enumerate(plan.options) if re.match(r"-c|--config(=|$)", word)]
         at = flags[-1] + (2 if plan.arguments[flags[-1]] in ("-c", "--config") else 1) if flags else 0
         plan.arguments[at:at] = "-c", f'openai_base_url="{routed}"'
+
+
+def stay_off_daemon(plan: Plan) -> None:
+    """Its terminal interface would use a shared server, which has none of our variables."""
+    if plan.options[:1] in (["exec"], ["e"], ["review"]) or "--no-daemon" in plan.options:
+        return
+    try:  # Older versions have no such server, and refuse the option.
+        usage = subprocess.run(
+            [*plan.program, "--help"],
+            env=plan.environ,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=HELP_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise StartupError("`codex --help` did not end, so its use of a shared server is unknown") from None
+    if b"--no-daemon" in usage.stdout:
+        plan.arguments.insert(0, "--no-daemon")
 
 
 def effective_config(plan: Plan, home: Path) -> Json:

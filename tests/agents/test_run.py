@@ -242,6 +242,7 @@ def test_ctrl_c_reaches_the_agent_once(desk):
     script=(["sh", "-c", "unset HTTPS_PROXY; agent"], {}, {}, "changes HTTPS_PROXY"),
     container=(["docker", "run", "agent"], {}, {}, "callgate serve"),
     other_user=(["sudo", "agent"], {}, {}, "before `callgate run`"),
+    background_claude=(["claude", "--bg", "Go."], {}, {}, "--bg"),
     remote_codex=(["codex", "--remote", "ws://127.0.0.1:1"], {}, {}, "--remote"),
     codex_on_bedrock=(["codex", "-c", "model_provider=amazon-bedrock"], {}, {}, "Bedrock"),
     attached_opencode=(["opencode", "attach", "http://127.0.0.1:1"], {}, {}, "attached"),
@@ -251,6 +252,13 @@ def test_it_refuses_to_start_an_agent_that_would_go_elsewhere(desk, command, fil
         desk.write(desk.project / name, text)
     refusal = desk.run(*command, status=1, PATH=str(desk.home), **env).stderr
     assert cause in refusal and "Traceback" not in refusal
+
+
+@cases("usage, arguments", new=("--no-daemon", "--no-daemon resume"), old=("--model", "resume"))
+def test_codex_is_kept_off_its_shared_server_if_it_has_one(desk, usage, arguments):
+    codex = desk.write(desk.home / "codex", f'#!/bin/sh\n[ "$1" = --help ] && echo {usage} || echo "$@"')
+    codex.chmod(0o755)
+    assert desk.run(codex, "resume").stdout == f"{arguments}\n"
 
 
 def test_the_demo_shows_both_views_and_leaves_nothing_behind(desk, tmp_path):
