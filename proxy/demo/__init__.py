@@ -1,4 +1,4 @@
-"""The two ends of `callgate demo`: a scripted `model` and a pretend `agent`.
+"""`callgate demo`: a scripted `model` and a pretend `agent`, or a `trial` of a real provider.
 
-Start at `proxy.cli.demo`, which puts the real proxy between them.
+Start at `proxy.cli.demo`, which puts the real proxy between the two ends.
 """
