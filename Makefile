@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n auto --dist loadfile
 # Without cached bytecode, every worker would compile the vendors' SDKs on every run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-all test-agents lint bench pins
+.PHONY: run test test-slow test-all test-agents test-live lint bench pins
 
 run: .venv/runtime
 	$(BIN)/callgate serve $(ARGS)
@@ -24,6 +24,11 @@ test-all: .venv/dev
 # Not part of CI. An agent is installed by its first test, which may take minutes.
 test-agents: .venv/dev
 	$(BIN)/pytest -n auto --timeout 1800 tests/more_agents $(ARGS)
+
+# Not part of CI. The first run downloads a model.
+test-live: .venv/dev
+	sh tests/live/install.sh
+	$(BIN)/pytest -s tests/live $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -162,6 +162,15 @@ def test_a_deviant_stream_goes_through_the_loop(agent, provider, edit):
 
 
 @streamed
+def test_text_without_indexes_is_given_them(agent, provider):
+    def edit(events):
+        return [{key: value for key, value in e.items() if not key.endswith("_index")} for e in events]
+
+    provider.play(Turn("Trying.", shell(DENIED), edit=edit), Turn("Done.", edit=edit))
+    assert agent.run().text.endswith("Done.")
+
+
+@streamed
 @pytest.mark.parametrize(
     "carrier", ["output_item.added", "arguments.delta", "arguments.done", "output_item.done", "completed"]
 )

@@ -32,6 +32,7 @@ _LIFECYCLE = frozenset(_OPENING + _ITEM_EVENTS + _CLOSING)
 _INTERRUPTIONS = {"blocked": "content_filter", "length": "max_output_tokens"}
 _TEXT_DELTAS = {f"response.{part}.delta": key for part, key in TEXT_KEYS.items()}
 _TEXT_ENDS = {f"response.{part}.done": key for part, key in TEXT_KEYS.items()}
+_CONTENT_EVENTS = tuple(f"response.{part}." for part in (*TEXT_KEYS, "content_part", "reasoning_text"))
 _CALL_EVENTS = tuple(prefix for prefix, _ in STREAMED_CALLS.values())
 
 
@@ -377,7 +378,11 @@ class ResponsesReply(BlockReply[ItemBlock]):
         if data and self._is_next(event.get("sequence_number")) and event.get("output_index") == index:
             self._sequence += 1
             return self.framing.frame(data, event["type"])
-        return self.write(event if index is None else {**event, "output_index": index})
+        if index is None:
+            return self.write(event)
+        # llama.cpp sends no indexes, and OpenAI's stream helper needs both.
+        defaults = {"content_index": 0} if event["type"].startswith(_CONTENT_EVENTS) else {}
+        return self.write({**defaults, **event, "output_index": index})
 
     def _is_next(self, number: Any) -> bool:
         """Codex asks for deltas without numbers. A server that numbers nothing gets its events numbered."""
