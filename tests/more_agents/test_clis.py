@@ -1,11 +1,14 @@
 """Command-line agents, set up as their own documentation says."""
 
+import sys
 import time
 
 import pytest
 
+from tests.agents.test_codex import CONFIG, script_call
 from tests.support import task
 from tests.support.marks import cases
+from tests.support.program import DENIED
 from tests.support.script import Call, shell
 
 ANTHROPIC = "api.anthropic.com/v1/messages"
@@ -103,3 +106,18 @@ def test_mini_swe_agent(user):
         at="openrouter.ai/api/v1/chat/completions",
         answer=[task.ANSWER, shell("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")],
     )
+
+
+@cases("arguments", interactive=[], headless=["exec", "--skip-git-repo-check"])
+def test_codex_whose_background_server_was_started_outside_the_run(user, provider, arguments):
+    user.install("codex")
+    trusted = f'[projects."{user.project}"]\ntrust_level = "trusted"\n'
+    user.write(".codex/config.toml", f'approval_policy = "never"\n{CONFIG}{trusted}')
+    user.write(".codex/auth.json", {"auth_mode": "apikey", "OPENAI_API_KEY": "sk-dummy"})
+    user.first = "codex app-server daemon start"
+    user.terminal = [sys.executable, user.program("terminal.py"), "state=done"]  # What it tells a terminal.
+    model = task.model(script_call)
+    provider.play(lambda request: "A title" if b"task title" in request.raw else model(request))
+    user.run("codex", *arguments, "Go.")
+    assert all(map(user.ran, task.ALLOWED)) and user.ran(DENIED) != user.guarded
+    assert user.addresses == {"api.openai.com/v1/responses"}

@@ -39,6 +39,7 @@ class User:
         self.project.mkdir()
         self.policy = POLICY
         self.first = "true"  # A shell command that runs before the agent, outside callgate.
+        self.terminal = []  # A command that runs all the rest in a terminal.
         self.env = clean_environment(folder) | QUIET | dict.fromkeys(TRUST, provider.authority)
 
     def install(self, name, **env):
@@ -82,7 +83,9 @@ class User:
         """Runs the agent: under plain `callgate run`, if this user is guarded."""
         policy = write_yaml(self.folder / "policy.yaml", self.policy)
         guard = [CALLGATE, "run", "--policy", policy, "--"] if self.guarded else []
-        return self.execute("sh", "-c", f'{self.first} && exec "$@"', "sh", *guard, *agent, status=status)
+        return self.execute(
+            "sh", "-c", f'{self.first} && exec "$@"', "sh", *self.terminal, *guard, *agent, status=status
+        )
 
     def finishes(self, *agent, at, call=shell, answer=None):
         """The agent does the usual task, with the model at that address.
