@@ -21,6 +21,7 @@ from policy.rules.profiles import applies, combine
 from policy.rules.ruleset import Finding, RuleEntry, RuleSet, review_tools
 from policy.schema.model import DEFAULT_DENY, CallerProfile
 from policy.schema.yamlfile import ConfigError, Document, Place
+from policy.text_formats.catalog import Catalog
 from policy.types import Call, Charge, Context, DeadlineExceeded, Decision, Profile, Subject, Verdict
 
 DEFAULT_TEXT = "version: 1\npacks: [default]\n"
@@ -104,6 +105,8 @@ class Policy:
         lifting = (Verdict.ALLOW, Verdict.ASK) if denies_by_default else (Verdict.ALLOW,)
         self._lifts_by_labels = any(rule.after and rule.effect in lifting for rule in rules)
         self.needs_conversation = self.needs_labels or any(limit.per == "conversation" for limit in limits)
+
+        self.text_formats = Catalog(layer.file for layer in layers)
 
         self._allowed = Decision(Verdict.ALLOW, revision=self.revision)
         self._reader = cache(self._make_reader)

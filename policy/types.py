@@ -89,6 +89,7 @@ class Profile(Struct, frozen=True):
 
     mode: Mode | None = None
     workspace: str | None = None
+    text_formats: tuple[str, ...] = ()
 
 
 class Decision(Struct, frozen=True):

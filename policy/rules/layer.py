@@ -16,6 +16,7 @@ from policy.rules.matcher import Entry
 from policy.rules.ruleset import RuleEntry
 from policy.schema.model import DEFAULT_DENY, Labelling, Limit, PackFile, PolicyFile, Rule, Selector
 from policy.schema.yamlfile import Document, Place, closest
+from policy.text_formats import catalog
 from policy.types import Verdict
 
 X = TypeVar("X", bound=Expression)
@@ -96,6 +97,7 @@ class Layer:
         self._check_lifts()
         self.disabled_above = self._find_disabled_above(off)
 
+        catalog.check(document, file, [name for layer in above for name in layer.file.text_formats])
         self.labels = _compile_labels(document, file.labels)
         self._check_labels()
         self.limits = self._limits(file.limits, ("limits",))

@@ -28,6 +28,7 @@ def combine(by_layer: Sequence[Sequence[CallerProfile]], agent: str, team: str, 
     exact = (each for each in by_layer[0] if applies(each, agent, team, subject, fold=str))
     trusted = [each for each in exact if subject.verified or not (each.subject or each.group)]
     workspace = next((each.workspace for each in trusted if each.workspace), None)
+    formats = tuple(name for profiles in by_layer for each in profiles for name in each.text_formats)
     if any(each.mode is Mode.ENFORCE for profiles in by_layer for each in profiles):
-        return Profile(Mode.ENFORCE, workspace)
-    return Profile(next((each.mode for each in trusted if each.mode), None), workspace)
+        return Profile(Mode.ENFORCE, workspace, formats)
+    return Profile(next((each.mode for each in trusted if each.mode), None), workspace, formats)

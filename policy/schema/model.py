@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from policy.actions import ActionMatch, ToolShape
 from policy.schema.durations import seconds_in
+from policy.schema.text_formats import TextFormat
 from policy.types import Json, Mode, Verdict
 
 Names = tuple[str, ...]
@@ -165,6 +166,7 @@ class CallerProfile(Section, kw_only=True, frozen=True):
     allow_tools: Names | None = None
     block_tools: Names = ()
     packs: Names = ()
+    text_formats: Names = ()
     limits: tuple[Limit, ...] = ()
 
     def __post_init__(self) -> None:
@@ -192,6 +194,7 @@ class PolicyFile(Section, kw_only=True, frozen=True):
     observe: Names = ()
     liftable: Names = ()
     tools: dict[str, ToolShape] = {}
+    text_formats: dict[str, TextFormat] = {}
     labels: tuple[Labelling, ...] = ()
     limits: tuple[Limit, ...] = ()
     profiles: tuple[CallerProfile, ...] = ()

@@ -48,6 +48,7 @@ class TextFormat(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     stops: Names = ()  # The agent may cut the reply at one of these.
     json_field: str = ""  # The reply may be a JSON object, with the text in this field.
     continues: bool = False  # The agent asks for the rest of a reply that the token limit has cut.
+    reminder: str = ""  # The start of what the agent adds to the latest user message only.
     result: str = "{error}"  # How the agent reports a failed call.
     result_mark: str = ""  # What comes before a result that the agent adds to the model's own message.
     output_starts: Names = ()  # The starts of other user messages that the agent fills with files or output.

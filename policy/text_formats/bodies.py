@@ -93,7 +93,9 @@ def _invalid(error: ValueError) -> str:
 def json_arguments(tool: str, body: str, budget: Budget) -> Iterator[Reading]:
     """A parser may take the first object or the last, so each is a reading."""
     if not _object_start(body):
-        yield Reading(tool, {}, "" if body.lstrip().startswith("{}") else "its arguments are not one JSON object")
+        yield Reading(
+            tool, {}, "" if body.lstrip().startswith("{}") else "its arguments are not one JSON object"
+        )
     try:
         yield from (Reading(tool, arguments) for arguments in _objects(body, budget))
     except ValueError as error:
@@ -135,7 +137,9 @@ def _named_calls(value: Json) -> Iterator[Reading]:
             except ValueError as error:
                 yield Reading(tool, {"input": arguments}, _invalid(error))
                 continue
-        yield Reading(tool, arguments if isinstance(arguments, dict) else {"input": arguments} if arguments else {})
+        yield Reading(
+            tool, arguments if isinstance(arguments, dict) else {"input": arguments} if arguments else {}
+        )
 
 
 def elements(tool: str, body: bytes, syntax: CallSyntax, budget: Budget) -> Iterator[Reading]:
@@ -191,4 +195,6 @@ def is_python(text: str, declared: dict[str, list[str]]) -> bool:
         has_block = "```" in text or "<code>" in text or text.lstrip().startswith(("Thought:", "{"))
         return not has_block and any(f"{name}(" in text for name in declared)
     is_value = len(statements) == 1 and isinstance(statements[0], ast.Expr)
-    return bool(statements) and (not is_value or any(isinstance(node, ast.Call) for node in ast.walk(statements[0])))
+    return bool(statements) and (
+        not is_value or any(isinstance(node, ast.Call) for node in ast.walk(statements[0]))
+    )

@@ -47,7 +47,9 @@ class Catalog:
         self._formats = [*built_in().items(), *(pair for file in files for pair in file.text_formats.items())]
         self._with_tools = [each for _, each in self._formats if each.with_tools]
         self._for_tools_alone = TextReader((), self._with_tools)
-        self._phrases = {phrase for _, each in self._formats for all_of in each.taught_by for phrase in all_of}
+        self._phrases = {
+            phrase for _, each in self._formats for all_of in each.taught_by for phrase in all_of
+        }
         self._known: dict[int, tuple[str, ...]] = {}  # The phrases in a text, by its hash.
 
     def reader(
@@ -67,7 +69,9 @@ class Catalog:
 
     def _taught(self, phrases: set[str], named: Collection[str]) -> list[TextFormat]:
         return [
-            each for name, each in self._formats if name in named or any(map(phrases.issuperset, each.taught_by))
+            each
+            for name, each in self._formats
+            if name in named or any(map(phrases.issuperset, each.taught_by))
         ]
 
     def _phrases_in(self, text: str) -> tuple[str, ...]:

@@ -14,7 +14,6 @@ smolagents:
   stops: ["Observation:", "Calling tools:"]
   json_field: code
   result: "Error:\n{error}"
-  result_mark: "Calling tools:\n"
   output_starts: ["Observation:\n", "Call id: ", "Error:\n"]
 
 # smolagents' ToolCallingAgent falls back on this, and LangChain's JSON agents use it.
@@ -87,9 +86,9 @@ open-interpreter:
   result: "Code output: {error}"
   output_starts: ["Code output: ", I executed that code.]
 
-# Each phrase starts the reminder that aider adds to the latest message only.
 aider:
-  taught_by: ["# *SEARCH/REPLACE block* Rules:"]
+  taught_by: [&block-rules "# *SEARCH/REPLACE block* Rules:"]
+  reminder: *block-rules
   wrappers: &fences ["```", <source>, <code>, <pre>, <codeblock>, <sourcecode>]
   calls:
     - {open: ["<<<<<", "```"], body: search-replace}
@@ -100,7 +99,8 @@ aider:
       Here are some READ ONLY files, "I ran this command:", Here is the content of]
 
 aider-whole:
-  taught_by: [To suggest changes to a file you MUST return the entire content]
+  taught_by: [&whole-rules To suggest changes to a file you MUST return the entire content]
+  reminder: *whole-rules
   calls:
     - {open: *fences, body: whole-file}
     - {open: [</source>, </code>, </pre>, </codeblock>, </sourcecode>], body: whole-file}
@@ -108,12 +108,14 @@ aider-whole:
 
 aider-udiff:
   taught_by: [["# File editing rules:", Return edits similar to unified diffs]]
+  reminder: "# File editing rules:"
   calls:
     - {open: "```diff", body: diff}
   <<: *aider
 
 aider-patch:
-  taught_by: ["# V4A Diff Format Rules:"]
+  taught_by: [&patch-rules "# V4A Diff Format Rules:"]
+  reminder: *patch-rules
   calls:
     - {open: "*** ", body: patch}
   <<: *aider

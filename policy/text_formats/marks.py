@@ -7,7 +7,7 @@ from functools import lru_cache
 MAX_UNDECIDED = 200  # Characters at a reply's start, past which it is taken to open a call.
 
 # No Python starts with two names in a row, even after a label such as `Thought:`.
-_two_words = re.compile(r"\s*+(?:\w++: ++)?(\w++)(?:'\w{1,2}+)?[,.]? ++(\w++)[ ,.:\n]").match
+_two_words = re.compile(r"\s*+(?:\w++: ++)?(\w++)(?:'\w{1,2}+)? ++(\w++)[ ,.:\n]").match
 _first_line = re.compile(r"\s*+[^\n]*+\n").match
 _KEYWORDS = frozenset({*keyword.kwlist, *keyword.softkwlist, "type", "lazy"})
 
@@ -53,10 +53,8 @@ def is_prose(text: str) -> bool:
     words = _two_words(text)
     if not words or not _KEYWORDS.isdisjoint(re.findall(r"\w+", words[0])):
         return False
-    # `a, b = ...` and `a. b()` are Python, and `r'x ...` starts a string.
-    between = text[words.end(1) : words.start(2)]
-    is_string = between.startswith("'") and len(words[1]) <= 2 and not words[1].lower().strip("rbuft")
-    return between[0] not in ",." and not is_string and not words[1][0].isdigit()
+    starts_string = text[words.end(1)] == "'" and len(words[1]) <= 2 and not words[1].lower().strip("rbuft")
+    return not (starts_string or words[1][0].isdigit())  # `1if x else y` is Python too.
 
 
 def _prefixes(marks: tuple[str, ...]) -> frozenset[str]:

@@ -22,7 +22,12 @@ from policy.types import Call
 MAX_NAME = 200  # Characters of a tool's name that are compared with the declared ones.
 SIMILAR = 0.8  # CrewAI runs a tool whose name is 0.85 alike, after a clean-up that differs from ours.
 
-_EDIT_READERS = {"search-replace": edits.search_replace, "whole-file": edits.whole_file, "diff": edits.diff, "patch": edits.patch}
+_EDIT_READERS = {
+    "search-replace": edits.search_replace,
+    "whole-file": edits.whole_file,
+    "diff": edits.diff,
+    "patch": edits.patch,
+}
 _parameter_names = re.compile(r"(?:^|, )(\w+): ").findall
 
 
@@ -39,13 +44,20 @@ class TextCall(Struct):
 
 class TextReader:
     def __init__(
-        self, taught: Sequence[TextFormat], offered: Sequence[TextFormat], instructions: str = "", prompt: Sequence[str] = ()
+        self,
+        taught: Sequence[TextFormat],
+        offered: Sequence[TextFormat],
+        instructions: str = "",
+        prompt: Sequence[str] = (),
     ) -> None:
         """`offered` apply only because tools are. `prompt` has all of the request's system and user texts."""
         self.taught, self.formats, self._prompt = taught, [*taught, *offered], prompt
         self._instructions = instructions
         self._syntaxes = [
-            (each, syntax) for each in self.formats for written in each.calls for syntax in self._filled(written)
+            (each, syntax)
+            for each in self.formats
+            for written in each.calls
+            for syntax in self._filled(written)
         ]
         anywhere = {mark for each in self.formats for mark in each.wrappers}
         at_start: set[str] = set()
@@ -120,7 +132,14 @@ class TextReader:
             return
         for mark in (mark for mark in syntax.open if mark in text):
             pattern = compiled(syntax.header, mark)
-            found = spans(pattern, syntax.close, encoded(text), budget, overlap=syntax.blocks == "each", with_mark=syntax.keeps_open)
+            found = spans(
+                pattern,
+                syntax.close,
+                encoded(text),
+                budget,
+                overlap=syntax.blocks == "each",
+                with_mark=syntax.keeps_open,
+            )
             if syntax.blocks != "joined":
                 yield from ((match.groups, body, end) for match, body, end in found)
             elif blocks := list(found):

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 from policy.types import Call, Json
 from proxy.common.jsontext import dumps
 from proxy.dialects.reply import Reply
-from proxy.dialects.turn import Ending, PendingCall, Turn
+from proxy.dialects.turn import Ending, PendingCall, TextBlock, Turn
 
 
 class State(Enum):
@@ -56,15 +56,36 @@ class BlockReply(Reply, Generic[B]):
     def begin(self) -> None:
         super().begin()
         self.blocks: list[B] = []
+        self.block_of: dict[TextBlock, B] = {}
 
     def add(self, block: B) -> B:
         self.count_part()
         self.blocks.append(block)
         return block
 
+    def new_text_block(self, *place: int, side_field: str = "") -> TextBlock:
+        """It belongs to the newest block."""
+        text_block = super().new_text_block(*place, side_field=side_field)
+        self.block_of[text_block] = self.blocks[-1]
+        return text_block
+
+    def has_begun(self, text_block: TextBlock) -> bool:
+        return self.block_of[text_block].state is State.OPEN
+
+    def has_unsent_text(self, block: B) -> bool:
+        return bool(self.hold and any(self.block_of[each] is block for each in self.hold.unsent))
+
+    def withhold_text(self) -> bytes:
+        super().withhold_text()
+        waiting = [block for block in self.blocks if block.is_complete and self.close(block)]
+        return b"".join(self.write(event) for block in waiting for event in self.end_events(block))
+
     def open(self, block: B) -> bool:
         """Gives a block the agent's next index, if it is to start there now."""
         if not (self.is_live and block.state is State.WAITING):
+            return False
+        if self.hold and self.hold.unsent:  # The block must not overtake that text.
+            self.hold.is_holding = True
             return False
         block.state, block.index = State.OPEN, len(self.sent)
         self.sent.append(block)
@@ -72,7 +93,7 @@ class BlockReply(Reply, Generic[B]):
 
     def close(self, block: B) -> bool:
         """Whether the agent is to get the block's end now."""
-        if block.state is not State.OPEN:
+        if block.state is not State.OPEN or self.has_unsent_text(block):
             return False
         block.state = State.CLOSED
         return True

@@ -33,6 +33,7 @@ class Entry(Struct):
     calls: list[tuple[str, str, Json]]  # The id, tool and arguments of each call that it was sent.
     streamed: bool  # So the agent may hold only the start of it.
     closing_ids: list[str] = field(name="closing_anchors")  # See `Reply.closing_ids`.
+    text_calls: list[tuple[str, Json]] = []  # The tool and arguments of each call in `text`.
 
 
 class Thread(Struct):

@@ -12,6 +12,7 @@ from proxy.common.errors import ProviderError, ProxyError, too_large, unreadable
 from proxy.common.jsontext import dumps, loads, loads_flagging_duplicates
 from proxy.dialects.history import Thread
 from proxy.dialects.request import Request
+from proxy.dialects.text_calls import TextHold
 from proxy.dialects.turn import Ending, Text, TextBlock, Turn, token_count
 
 MAX_PARTS = 10_000  # Choices, blocks and items of one round. Each takes far more memory than its bytes.
@@ -47,6 +48,7 @@ class Reply(ABC):
         self.is_checked = delivery is Delivery.CHECKED
         self.has_text_checks = has_text_checks  # A processor reads the text, live or not.
         self.framing = request.framing()
+        self.hold: TextHold | None = None  # Set before the first round, if the text may hold calls.
         self.id = ""
         self.rounds = 0
         self.turn_ids: list[str] = []  # Ids and signatures that the agent has been sent, calls aside.
@@ -65,6 +67,8 @@ class Reply(ABC):
         self.text_blocks: list[TextBlock] = []
         self.side_texts: list[TextBlock] = []
         self._parts = 0
+        if self.hold and self.rounds > 1:
+            self.hold.begin()
 
     # Reading a round.
 
@@ -140,6 +144,31 @@ class Reply(ABC):
         (self.side_texts if side_field else self.text_blocks).append(text_block)
         return text_block
 
+    def take_text(self, text_block: TextBlock, text: str) -> Piece | None:
+        """Keeps a piece of the model's answer. Returns what to send in its place, or None to relay it."""
+        if self.is_checked:
+            text_block.pieces.append(text)
+            return Text(text_block, text)
+        hold = self.hold
+        is_plain = not hold or (text_block is hold.calm and not hold.marks.has_initial(text))
+        sendable = text if is_plain or not self.is_live else self._sendable(text_block, text)
+        if text_block.shown is text_block.pieces and sendable != text:
+            text_block.shown = text_block.pieces.copy()
+        text_block.pieces.append(text)
+        if text_block.shown is not text_block.pieces:
+            text_block.shown.append(sendable)
+        if sendable == text:
+            return None
+        return self.text_event(text_block, sendable) if sendable else b""
+
+    def _sendable(self, text_block: TextBlock, text: str) -> str:
+        if not self.hold or text_block.side_field:
+            return text
+        sendable = self.hold.feed(text_block, text)
+        if self.hold.is_holding:
+            self.held += max(len(text) - len(sendable), 1)
+        return sendable
+
     # The model's view.
 
     @abstractmethod
@@ -158,8 +187,38 @@ class Reply(ABC):
 
     def emit_text(self, text_block: TextBlock, text: str) -> bytes:
         """Sends on a `Text` that has been checked."""
-        text_block.shown.append(text)
-        return self.text_event(text_block, text)
+        text_block.shown.append(text := self._sendable(text_block, text))
+        return self.text_event(text_block, text) if text else b""
+
+    def release_text(self) -> bytes:
+        """Sends the text that was held in case it is a call. This or `withhold_text` ends each round."""
+        events = []
+        for text_block, pieces in self.hold.unsent.items() if self.hold else ():
+            text_block.shown.append(text := "".join(pieces))
+            if self.has_begun(text_block):
+                events.append(self.text_event(text_block, text))
+        if self.hold:
+            self.hold.unsent = {}
+        return b"".join(events)
+
+    def withhold_text(self) -> bytes:
+        """Drops all text from where a call may open."""
+        if self.hold:
+            for text_block in () if self.is_live else self.text_blocks:
+                text_block.shown = [self.hold.feed(text_block, text_block.shown_text)]
+            self.hold.unsent = {}
+        return b""
+
+    def replace_text(self, text_block: TextBlock, notice: str) -> None:
+        """Puts the notice in place of one choice's calls, before `release_text`."""
+        if self.hold and self.is_live:
+            self.hold.unsent[text_block] = [f"\n\n{notice}" if text_block.shown_text else notice]
+        else:
+            text_block.shown = [notice]
+
+    def has_begun(self, text_block: TextBlock) -> bool:
+        """Whether the agent's stream has a place for more of this text."""
+        return self.is_live
 
     @abstractmethod
     def text_event(self, text_block: TextBlock, text: str) -> bytes: ...

@@ -1,28 +1,60 @@
-"""Spots a call that a model left in its text. Some agents parse these and run them, unjudged."""
+"""Holds a reply's text from where a call may open in it, for every API."""
 
-import re
-
-from policy.types import Call
-
-_MARKUP = re.compile(
-    r"<(?:tool_call>|function=|function_calls?>|invoke name=|\|python_tag\|>|\|tool_calls?(?:_\w+)?\|?>"
-    r"|｜tool▁calls?▁begin｜>|[\w]{1,16}:tool_call>|\|channel\|>commentary to=)|\[TOOL_(?:CALLS|REQUEST)\]"
-)
-_BARE_JSON = re.compile(
-    r"""\s*+(?:```\w*+\s*+)?\[?\s*+\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?
-        "name"\s*:\s*"[^"]+"\s*,\s*"(?:arguments|parameters)"\s*:""",
-    re.VERBOSE,
-)
-_NAME = re.compile(r'(?:"name"\s*:\s*"|function=|name="|to=(?:functions\.)?)([\w.:-]+)')
-QUOTED_LENGTH = 4000
+from policy.text_formats.marks import Marks
+from proxy.dialects.turn import TextBlock
 
 
-def call_in_text(text: str, *, tools_offered: bool) -> Call | None:
-    match = _MARKUP.search(text) if "<" in text or "[TOOL" in text else None
-    if not match and tools_offered:  # Without any, JSON of this shape is more likely just the answer.
-        match = _BARE_JSON.match(text)
-    if not match:
-        return None
-    markup = text[match.start() : match.start() + QUOTED_LENGTH]
-    name = _NAME.search(markup)
-    return Call(name[1] if name else "unnamed", {"text": markup})
+class TextHold:
+    """Text passes up to a mark. All that follows in the round stays in `unsent`, and so may a mark's start."""
+
+    def __init__(self, marks: Marks, prefill: str = "") -> None:
+        self.marks, self._prefill = marks, prefill
+        self._tail = prefill[marks.partial_at(prefill) :]  # The start of a mark, which the agent has already.
+        self.begin()
+
+    def begin(self) -> None:
+        self.unsent: dict[TextBlock, list[str]] = {}
+        self.is_holding = bool(self._prefill and self.marks.search(self._prefill))
+        self.calm: TextBlock | None = (
+            None  # In this block, a piece without a mark's first character may pass.
+        )
+        self._begun: set[TextBlock] = set()  # Those whose start is known not to be a call's.
+
+    def feed(self, text_block: TextBlock, text: str) -> str:
+        """The text that may be sent now."""
+        if not text:
+            return ""
+        self.calm = None
+        # What was kept back in another block can no longer go out before this one.
+        if self.is_holding or (self.unsent and text_block not in self.unsent):
+            self.is_holding = True
+            self.unsent.setdefault(text_block, []).append(text)
+            return ""
+        text = "".join(self.unsent.pop(text_block, ())) + text
+        sendable = text[: self._sendable(text_block, text)]
+        if len(sendable) < len(text):
+            self.unsent[text_block] = [text[len(sendable) :]]
+        elif text_block in self._begun:
+            self.calm = text_block
+        # If the rest is denied, the next round goes on from here.
+        sent = self._tail + sendable
+        self._tail = sent[self.marks.partial_at(sent) :] if self.unsent else ""
+        return sendable
+
+    def _sendable(self, text_block: TextBlock, text: str) -> int:
+        if text_block not in self._begun:
+            if (opens := self.marks.opens_at_start(text)) is not False:
+                self.is_holding = bool(opens)
+                return 0
+            if not text.isspace():
+                self._begun.add(text_block)
+        seen = self._tail + text
+        mark = self.marks.search(seen)
+        self.is_holding = bool(mark)
+        return max((mark.start() if mark else self.marks.partial_at(seen)) - len(self._tail), 0)
+
+    def may_hold(self, text: str) -> bool:
+        """Whether any of a block's whole text could be kept back."""
+        if self.unsent or self.is_holding or self._tail or self.marks.search(text):
+            return True
+        return self.marks.partial_at(text) < len(text) or self.marks.opens_at_start(text) is not False

@@ -66,6 +66,8 @@ class Turn(Struct):
 
     pending_calls: list[PendingCall]
     text_blocks: list[TextBlock]
+    text_calls: list[PendingCall] = field(default_factory=list)  # Written in the text.
+    refused_texts: list[TextBlock] = field(default_factory=list)  # Of several choices, for such a call.
     hosted: list[Call] = field(default_factory=list)  # The provider has already run these.
     side_texts: list[TextBlock] = field(default_factory=list)
     truncated: bool = False  # Ended by a limit or a filter, and so not to be asked again.

@@ -18,6 +18,7 @@ from proxy.dialects.turn import Ending, Turn
 from proxy.exchange.failures import failure_from
 from proxy.exchange.rounds import Rounds
 from proxy.exchange.services import Services
+from proxy.exchange.text_calls import TextCalls
 from proxy.judging.context import RequestContext
 from proxy.ledger.encrypted import EncryptedStore
 from proxy.ledger.labels import LabelStore
@@ -45,12 +46,15 @@ class Exchange:
         self._services, self._gate = services, services.gate
         self._ctx, self._upstream, self._downstream = ctx, upstream, downstream
         entries = EncryptedStore(services.store, ctx.caller)
-        self._ledger = Ledger(entries, request, ctx.ledger_secret)
+        self._ledger = Ledger(entries, request, ctx.ledger_secret, ctx.text_history)
         self._labels = LabelStore(entries, ctx, request)
         self._pipeline = Pipeline(services, ctx)
-        self._blocks_text_calls = settings.text_calls == "block"
+        self._text_calls = ctx.text_history and TextCalls(
+            self._gate, ctx, ctx.text_history, self._pipeline, judges=settings.text_calls != "log"
+        )
+        hold = self._text_calls.hold if self._text_calls else None
         self.rounds = Rounds(
-            dialect, request, upstream, downstream, self._ledger, self._pipeline, self._delivery()
+            dialect, request, upstream, downstream, self._ledger, self._pipeline, self._delivery(), hold
         )
         self.turns = self.rounds.turns
         self._stopped_by = ""  # The id of the last decision that stopped something.
@@ -59,8 +63,8 @@ class Exchange:
         if self._ctx.mode is Mode.OBSERVE:
             return Delivery.COPIED
         # The text of a denied round would spoil an answer that must be JSON.
-        needs_json = self.request.offers_tools and self.request.wants_json
-        if needs_json or self._settings.hold_text or self._blocks_text_calls or self._pipeline.holds_text:
+        needs_json = self.request.wants_json and (self.request.offers_tools or self._text_calls)
+        if needs_json or self._settings.hold_text or self._pipeline.holds_text:
             return Delivery.HELD
         return Delivery.CHECKED if self._pipeline.reads_text else Delivery.DIRECT
 
@@ -103,11 +107,21 @@ class Exchange:
                 return await self._release(turn)
             if is_last:
                 return await self._give_up(turn)
+            closing = await self._hide_text(turn)
             recorder.refuse(turn, shown=reply.is_live)
             await recorder.save_unfinished([])
+            self._downstream.queued += filter(None, [closing])
             await self._downstream.flush()
             reply.hide(turn)
             body = self.request.follow_up(recorder.hidden, recorder.owed, reply.carried)
+
+    async def _hide_text(self, turn: Turn) -> bytes:
+        if not self._text_calls:
+            return b""
+        if turn.text_calls:
+            turn.rejection = turn.rejection or self._text_calls.not_run()
+            await self._gate.refund(self._ctx)
+        return self._text_calls.hide(turn, self.rounds.reply)
 
     async def _observe(self, body: bytes | None) -> web.StreamResponse:
         """One round, copied to the agent. What goes wrong in reading or judging it is only logged."""
@@ -167,19 +181,22 @@ class Exchange:
         return to_json(request.outgoing()) if request.changed else None
 
     async def _judge(self, turn: Turn) -> None:
-        rulings = await self._gate.judge_turn(
-            self._ctx, turn, self.rounds.reply.held, self._pipeline.reviewer, self._blocks_text_calls
-        )
+        reply = self.rounds.reply
+        rulings = await self._text_calls.judge(turn, reply) if self._text_calls and turn.text_blocks else []
+        rulings += await self._gate.judge_turn(self._ctx, turn, reply.held, self._pipeline.reviewer)
         for ruling in rulings:
             if ruling.record.told:
                 self._stopped_by = ruling.record.id
 
     async def _release(self, turn: Turn) -> web.StreamResponse:
         reply, recorder = self.rounds.reply, self.rounds.recorder
+        for text_block in turn.refused_texts:
+            reply.replace_text(text_block, self._notice(turn))
+        held = reply.withhold_text() if turn.rejection else reply.release_text()
         may_be_empty = recorder.hidden and not turn.pending_calls and not recorder.showed_text
         is_empty = may_be_empty and not any(text_block.shown_text for text_block in turn.text_blocks)
         notice = self._notice(turn) if is_empty or (turn.multi_choice and self._stopped_by) else ""
-        rest = reply.finish(turn, Ending(notice, shows_text=not turn.rejection))
+        rest = held + reply.finish(turn, Ending(notice, shows_text=not turn.rejection))
         await recorder.save_finished(turn, notice)
         await self._labels.keep(self.turns, reply)
         self._ctx.receipts.clear()
@@ -190,9 +207,9 @@ class Exchange:
         keeps_text = (
             turn.truncated and not turn.rejection and all(pending.fault for pending in turn.pending_calls)
         )
-        self.rounds.recorder.refuse(turn, shown=self.rounds.reply.is_live or keeps_text)
+        held = self._refuse_last(turn, shows_text=keeps_text)
         notice = "" if turn.truncated and self.rounds.recorder.showed_text else self._notice(turn)
-        return await self._end_refused(turn, Ending(notice, keeps_text))
+        return await self._end_refused(turn, Ending(notice, keeps_text), held)
 
     async def _abort(self, turn: Turn | None, stop: Stop) -> web.StreamResponse:
         """A processor ends the response, after a round or before the provider is asked."""
@@ -200,11 +217,17 @@ class Exchange:
             raise stop.failure()
         turn = turn or await self.rounds.skip()
         ending = Ending(stop.notice, False, "blocked") if stop.notice else Ending(interruption="length")
-        self.rounds.recorder.refuse(turn, shown=self.rounds.reply.is_live or ending.shows_text)
-        return await self._end_refused(turn, ending)
+        return await self._end_refused(turn, ending, self._refuse_last(turn, shows_text=ending.shows_text))
 
-    async def _end_refused(self, turn: Turn, ending: Ending) -> web.StreamResponse:
-        rest = self.rounds.reply.finish(turn, ending)
+    def _refuse_last(self, turn: Turn, *, shows_text: bool) -> bytes:
+        """Records the round that ends the response. Returns what the agent is still owed of its text."""
+        reply = self.rounds.reply
+        held = reply.release_text() if shows_text and not turn.text_calls else reply.withhold_text()
+        self.rounds.recorder.refuse(turn, shown=reply.is_live or shows_text)
+        return held
+
+    async def _end_refused(self, turn: Turn, ending: Ending, held: bytes) -> web.StreamResponse:
+        rest = held + self.rounds.reply.finish(turn, ending)
         await self.rounds.recorder.save_stopped(ending.notice)
         await self._labels.keep(self.turns, self.rounds.reply)
         return await self._downstream.close(rest)

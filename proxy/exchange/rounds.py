@@ -14,6 +14,7 @@ from proxy.dialects.dialect import Dialect
 from proxy.dialects.framing import Reader
 from proxy.dialects.reply import Delivery, Piece, Reply
 from proxy.dialects.request import Request
+from proxy.dialects.text_calls import TextHold
 from proxy.dialects.turn import Text, Turn
 from proxy.ledger.recorder import HistoryRecorder
 from proxy.ledger.restore import Ledger
@@ -42,11 +43,13 @@ class Rounds:
         ledger: Ledger,
         pipeline: Pipeline,
         delivery: Delivery,
+        hold: TextHold | None,
     ) -> None:
         """`delivery` applies if the provider streams."""
         self._dialect, self._request, self._ledger, self._pipeline = dialect, request, ledger, pipeline
         self._upstream, self._downstream = upstream, downstream
         self._delivery, self._copies = delivery, delivery is Delivery.COPIED
+        self._hold = hold
         self._is_saving = self._is_at_end = False
         self._received = 0
         self.turns: list[Turn] = []
@@ -91,6 +94,7 @@ class Rounds:
             self.reply = self._dialect.reply(
                 self._request, delivery, has_text_checks=self._pipeline.reads_text
             )
+            self.reply.hold = self._hold
             self.recorder = HistoryRecorder(self._ledger, self.reply)
             self._downstream.keepalive = self._keepalive if self.reply.is_stream else None
         if not self._downstream.started:

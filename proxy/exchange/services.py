@@ -5,12 +5,16 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
+from policy import Policy
 from policy.types import Context
 from proxy.active_policy.manager import PolicyManager
 from proxy.common.caller import Caller
 from proxy.dialects.request import Request
 from proxy.judging.context import RequestContext
 from proxy.judging.gate import Gate
+from proxy.judging.text_history import TextHistory
 from proxy.judging.workspace import stated_workspace
 from proxy.reporting.metrics import Metrics
 from proxy.settings import Settings
@@ -47,6 +51,8 @@ class Services:
         workspace = self._workspace or (stated_workspace(request.preamble) if request else workspace)
         context = Context(workspace, caller.agent, caller.team, caller.subject, request, self._own_paths)
         policy, mode = self.policies.of_caller(context)
+        if request and (history := _text_history(request, policy, context)):
+            context = replace(context, history=history)
         return RequestContext(caller, policy, mode, context, request, session, self.run_id)
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
@@ -60,3 +66,14 @@ class Services:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+def _text_history(request: Request, policy: Policy, context: Context) -> TextHistory | None:
+    """Some agents put their instructions in the first user message. Later ones may hold anyone's text."""
+    instructions = [text for role, text in request.preamble if role == "system"]
+    instructions += [text for text in request.first_message or () if type(text) is str]
+    named = policy.profile(context).text_formats
+    reader = policy.text_formats.reader(
+        instructions, request.preamble, named, offers_tools=request.offers_tools
+    )
+    return reader and TextHistory(request, reader)

@@ -12,6 +12,7 @@ from policy.types import Context, Mode
 from proxy.common.caller import Caller
 from proxy.common.jsontext import dumps
 from proxy.dialects.request import Request
+from proxy.judging.text_history import TextHistory
 from proxy.store import Record, new_id
 from proxy.store.counters import Receipt
 
@@ -46,6 +47,8 @@ class RequestContext:
         self.mode = mode
         self.policy_context = context
         self.request = request  # None for a call that comes without a conversation.
+        # Set if a text format applies. It also tells which user messages are tool output.
+        self.text_history = context.history if isinstance(context.history, TextHistory) else None
         self.session = session
         self.run = run
         self._response_id = ""  # The id of this request's first log record, which groups them all.

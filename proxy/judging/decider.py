@@ -47,7 +47,8 @@ class CallDecider:
         if pending.fault:
             return Decision(Verdict.DENY, denial_text.UNJUDGEABLE, pending.fault)
         if stopped:
-            return Decision(Verdict.DENY, denial_text.SEQUENCE, f"it follows the stopped {stopped} call")
+            reason = f"it follows the stopped {stopped} call in the same sequence"
+            return Decision(Verdict.DENY, denial_text.SEQUENCE, reason)
         self._policy = self._in_force()
         initial = self.ctx.policy
         decision = await judge_call(self._policy, pending.call, context, self._size)

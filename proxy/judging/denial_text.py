@@ -1,6 +1,8 @@
 """What the model is told about a call that did not run."""
 
 from policy.types import Decision, Verdict
+from proxy.common.jsontext import dumps
+from proxy.dialects.turn import PendingCall
 
 # The rules that are the proxy's own.
 UNJUDGEABLE = "callgate.unjudgeable"
@@ -8,10 +10,10 @@ SEQUENCE = "callgate.sequence"
 TEXT_CALL = "callgate.text-call"
 PLACEHOLDER = "callgate.placeholder"
 
-CALL_IN_TEXT = (
-    "callgate withheld your last message, because it held a tool call written as text. Nothing ran. "
-    "Make tool calls only through the tool-calling interface."
-)
+MAX_QUOTED = 200
+
+ANOTHER_STOPPED = "another call in the same message was stopped"
+WITH_ANOTHER = f"This call was not run: {ANOTHER_STOPPED}."
 TURN_REFUSED = "This call was not run: the message that held it was withheld."
 REPLY_CUT = "callgate cut your last message at its length limit. No call in it was run."
 NOT_RUN = "This call was not run: the response was interrupted. Make it again if you still need it."
@@ -26,7 +28,7 @@ def told(decision: Decision, decision_id: str) -> str:
     if decision.rule == UNJUDGEABLE:
         return f"callgate could not judge this call: {reason}\nNothing ran. Send it again, whole and valid."
     if decision.rule == SEQUENCE:
-        return f"This call was not run: {reason} in the same sequence."
+        return f"This call was not run: {reason}."
     if decision.verdict is Verdict.DENY:
         opening = f'callgate denied this call under the policy rule "{decision.rule}". Nothing ran.'
         return f"{opening} {reason}\n{_NO_DETOUR} (Decision {decision_id})"
@@ -42,6 +44,13 @@ def told(decision: Decision, decision_id: str) -> str:
             "and then make exactly the same call again. You cannot run that command yourself."
         )
     return f"{opening} {reason}\n{approval} {_NO_DETOUR}"
+
+
+def one_of_several(pending: PendingCall) -> str:
+    """A call in text has no id by which its error could name it."""
+    call = pending.original or pending.call
+    quoted = dumps(call.arguments).decode()[:MAX_QUOTED]
+    return f"{pending.error}\nThe call was: {call.tool} {quoted}\nNo other call in that message ran either."
 
 
 def blocked(what: str, reason: str, processor: str, decision_id: str) -> str:

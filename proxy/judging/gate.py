@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from policy.types import Call, Decision, Mode, Verdict
 from proxy.common.caller import Caller
 from proxy.common.errors import ProxyError
-from proxy.dialects.text_calls import call_in_text
-from proxy.dialects.turn import PendingCall, TextBlock, Turn, tokens_of
+from proxy.dialects.turn import PendingCall, Turn, tokens_of
 from proxy.judging import denial_text
 from proxy.judging.context import RequestContext
 from proxy.judging.decider import CallDecider, Review
@@ -24,6 +23,8 @@ from proxy.store.approvals import ApprovalResult
 MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
 MAX_CALLS = 1024  # In one turn.
 POLL_SECONDS = 0.2  # Between checks for a changed policy, while a call waits for approval.
+
+_WITH_ANOTHER = Decision(Verdict.DENY, denial_text.SEQUENCE, denial_text.ANOTHER_STOPPED)
 
 
 class Ruling(Struct):
@@ -41,49 +42,23 @@ class Gate:
         self.on_request: list[Callable[[Record], None]] = []  # Called with each new request for approval.
 
     async def judge_turn(
-        self, ctx: RequestContext, turn: Turn, size: int, review: Review | None, blocks_text_calls: bool
+        self, ctx: RequestContext, turn: Turn, size: int, review: Review | None
     ) -> list[Ruling]:
-        """Judges a turn's calls. If `turn.rejection` is set, none of them runs."""
+        """Judges a turn's native calls. If `turn.rejection` is set, none of them runs."""
         for call in turn.hosted:
             ran = ctx.record(kind="hosted", tool=call.tool, arguments=call.arguments, verdict=Verdict.ALLOW)
             self.add(ran)
-        rulings = []
-        for text_block in turn.text_blocks:
-            if not text_block.pieces:
-                continue
-            if ruling := await self._judge_text(ctx, turn, text_block, blocks_text_calls):
-                rulings.append(ruling)
         if not turn.rejection:
             return await self.judge(ctx, turn.pending_calls, size=size, review=review)
         for pending in turn.pending_calls:
             pending.error = denial_text.TURN_REFUSED
-        return rulings
-
-    async def _judge_text(
-        self, ctx: RequestContext, turn: Turn, text_block: TextBlock, blocks: bool
-    ) -> Ruling | None:
-        call = call_in_text(text_block.text, tools_offered=bool(ctx.request and ctx.request.offers_tools))
-        if not call:
-            return None
-        verdict = Verdict.DENY if blocks else Verdict.ALLOW
-        decision = Decision(verdict, denial_text.TEXT_CALL, "The model wrote a tool call as text.")
-        record = ctx.record(kind="unjudged", tool=call.tool, arguments=call.arguments, verdict=verdict)
-        record.rule, record.reason = decision.rule, decision.reason
-        if blocks and ctx.mode is Mode.ENFORCE:
-            turn.rejection = record.told = denial_text.CALL_IN_TEXT
-            await self.commit(record)
-        else:
-            self.add(record)
-        return Ruling(decision, record)
+        return []
 
     async def judge(
         self, ctx: RequestContext, pending_calls: list[PendingCall], *, size: int, review: Review | None
     ) -> list[Ruling]:
         """Logs each call, and gives those that must not run an `error`. `review` may tighten a decision."""
-        if len(pending_calls) > MAX_CALLS:
-            message = f"the model made over {MAX_CALLS} calls in one turn"
-            raise ProxyError(502, "too_many_calls", message, retry=False)
-        deciders = [CallDecider(self._policies, ctx, pending, size, review) for pending in pending_calls]
+        deciders = self._deciders(ctx, pending_calls, size, review)
         rulings: dict[CallDecider, Ruling] = {}
         waited = None
         # The policy may change during a wait for approval, so each wait causes another pass over all calls.
@@ -91,6 +66,50 @@ class Gate:
             waited = ctx.waited
             await self._judge_each(ctx, deciders, rulings)
         return list(rulings.values())
+
+    async def judge_together(
+        self, ctx: RequestContext, pending_calls: list[PendingCall], size: int, review: Review | None
+    ) -> list[Ruling]:
+        """Like `judge`, for calls that are released all or none. Nobody is asked about calls that cannot run."""
+        if len(pending_calls) == 1 or ctx.mode is Mode.OBSERVE:
+            return await self.judge(ctx, pending_calls, size=size, review=review)
+        deciders, context = self._deciders(ctx, pending_calls, size, review), ctx.policy_context
+        decisions: dict[CallDecider, Decision] = {}
+        for decider in deciders:
+            decisions[decider] = await decider.decide(context)
+            context = replace(context, turn=(*context.turn, decider.pending.call))
+        is_denied = any(decision.verdict is Verdict.DENY for decision in decisions.values())
+        rulings: dict[CallDecider, Ruling] = {}
+        waited, is_stopped = ctx.waited, False
+        # Whatever may yet be stopped comes first, so that the others are not logged as allowed.
+        for decider in sorted(deciders, key=lambda each: _sureness(decisions[each])):
+            verdict = decisions[decider].verdict
+            is_moot = verdict is not Verdict.DENY if is_denied else is_stopped and verdict is Verdict.ALLOW
+            rulings[decider] = await self._settle(decider, _WITH_ANOTHER if is_moot else decisions[decider])
+            is_stopped |= bool(decider.pending.error)
+        while waited != ctx.waited and not any(pending.error for pending in pending_calls):
+            waited = ctx.waited
+            await self._judge_each(ctx, deciders, rulings)
+        if any(pending.error for pending in pending_calls):
+            await self._ask_again(rulings, decisions)
+        return list(reversed(rulings.values()))
+
+    async def _ask_again(
+        self, rulings: dict[CallDecider, Ruling], decisions: dict[CallDecider, Decision]
+    ) -> None:
+        """An approval is spent, though its call is withheld with the others. The next try needs a new one."""
+        for decider, ruling in rulings.items():
+            if ruling.approval and not decider.pending.error:
+                await self._close(decider, ruling.approval.request, withheld=True)
+                rulings[decider] = await self._settle(decider, replace(decisions[decider], wait=0))
+
+    def _deciders(
+        self, ctx: RequestContext, pending_calls: list[PendingCall], size: int, review: Review | None
+    ) -> list[CallDecider]:
+        if len(pending_calls) > MAX_CALLS:
+            message = f"the model made over {MAX_CALLS} calls in one turn"
+            raise ProxyError(502, "too_many_calls", message, retry=False)
+        return [CallDecider(self._policies, ctx, pending, size, review) for pending in pending_calls]
 
     async def _judge_each(
         self, ctx: RequestContext, deciders: list[CallDecider], rulings: dict[CallDecider, Ruling]
@@ -243,6 +262,10 @@ class Gate:
     def _notify(self, record: Record) -> None:
         for listener in self.listeners:
             listener(record)
+
+
+def _sureness(decision: Decision) -> tuple[bool, ...]:
+    return decision.verdict is not Verdict.DENY, decision.verdict is Verdict.ALLOW, not decision.charges
 
 
 async def _answer_or_new_decision(

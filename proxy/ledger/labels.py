@@ -45,6 +45,8 @@ class LabelStore:
 
     async def keep(self, turns: list[Turn], reply: Reply) -> None:
         released = turns[-1].released if turns else []
+        if turns and not turns[-1].rejection:
+            released += [pending for pending in turns[-1].text_calls if not pending.error]
         if self._request.stored:
             await self._written_files.keep([pending for pending in released if pending.writes], reply)
         if self._needs_labels:

@@ -72,6 +72,7 @@ class HistoryRecorder(Struct, eq=False):
         entry = self._entry(final, self._shown + _shown_text(turn.text_blocks) + without_whitespace(notice))
         entry.answers = answers
         entry.calls = [(pending.id, pending.call.tool, pending.call.arguments) for pending in turn.released]
+        entry.text_calls = [(pending.call.tool, pending.call.arguments) for pending in turn.text_calls]
         self._withheld += [pending for pending in turn.pending_calls if pending.error]
         await self._save(entry, [item for answer in answers if not answer.released for item in answer.items])
 

@@ -12,11 +12,14 @@ from hashlib import blake2b
 from itertools import chain, repeat
 from typing import Any
 
+from msgspec.structs import replace
+
 from policy.types import Call, Json
 from proxy.common.jsontext import dumps
 from proxy.dialects.history import Echo, Entry, Thread, is_random, without_whitespace
 from proxy.dialects.request import Request, attachments
 from proxy.dialects.turn import PendingCall
+from proxy.judging.text_history import TextHistory
 from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
 
 Calls = list[tuple[str, str, Json]]
@@ -30,7 +33,7 @@ MAX_KNOWN_MISSES = 70_000  # About 4 MB.
 class ParsedEcho:
     """What an echo says, in the terms that survive every client's re-encoding."""
 
-    __slots__ = ("_items", "_request", "calls", "echo", "text", "turn_ids")
+    __slots__ = ("_items", "_request", "_texts", "calls", "echo", "text", "turn_ids")
 
     def __init__(self, request: Request, echo: Echo) -> None:
         self.echo, self._request = echo, request
@@ -42,7 +45,8 @@ class ParsedEcho:
     def read(self) -> "ParsedEcho":
         """Sets `text` and `calls`. Most echoes are ruled out by `turn_ids` and never need this."""
         parts = [part for item in self._items for part in self._request.parts_of(item, 0)]
-        self.text = without_whitespace([part.text for part in parts if part.kind == "text"])
+        self._texts = [part.text for part in parts if part.kind == "text"]
+        self.text = without_whitespace(self._texts)
         self.calls: Calls = [(p.call_id, p.call.tool, p.call.arguments) for p in parts if p.call]
         return self
 
@@ -52,6 +56,16 @@ class ParsedEcho:
             return bool(self.text) and (cut_short or (self.text == entry.text and not entry.calls))
         fits = self.text == entry.text and len(self.calls) <= len(entry.calls)
         return fits and all(map(_same_call, self.calls, entry.calls))
+
+    def rewords(self, entry: Entry, history: TextHistory) -> bool:
+        """Agents that parse calls from text add results to their echo, or write it anew from the calls."""
+        if self.calls or entry.final is None or self.text == entry.text or not history.reader.taught:
+            return False
+        if entry.text and self.text.startswith(entry.text):
+            return True
+        echoed = history.calls_in("".join(self._texts))[-1:]
+        sent = [("", tool, arguments) for tool, arguments in entry.text_calls]
+        return any(_same_call(("", call.tool, call.arguments), each) for call in echoed for each in sent)
 
     def is_all_of(self, entry: Entry) -> bool:
         """Whether the agent got to the turn's end, though it may have missed some calls."""
@@ -82,8 +96,11 @@ def _same_call(echoed: tuple[str, str, Json], sent: tuple[str, str, Json]) -> bo
 class PositionKeys:
     """The two keys of a turn with no random id: by its content and position, and by its position alone."""
 
-    def __init__(self, entries: EncryptedStore, request: Request, conversation: str) -> None:
+    def __init__(
+        self, entries: EncryptedStore, request: Request, conversation: str, history: TextHistory | None
+    ) -> None:
         self._entries, self._request, self._conversation = entries, request, conversation
+        self._history = history
         self._seen: Counter[tuple[str, ...]] = Counter()
 
     def keys(self, start: int, text: str, calls: Calls, *, count: bool = True) -> tuple[Key, Key]:
@@ -91,7 +108,7 @@ class PositionKeys:
         at = start - 1
         while at >= 0 and request.side_at(at) == "system":
             at -= 1  # Claude Code's notes to the model come and go.
-        before = _fingerprint(request, request.item(at)) if at >= 0 else ""
+        before = _fingerprint(request, request.item(at), self._history) if at >= 0 else ""
         content = _digest(json.dumps([text, calls], sort_keys=True).encode())
         exact, position = (
             self._entries.key("turn", self._conversation, material, self._seen[material])
@@ -102,11 +119,12 @@ class PositionKeys:
         return exact, position
 
 
-def _fingerprint(request: Request, item: Json) -> str:
+def _fingerprint(request: Request, item: Json, history: TextHistory | None) -> str:
     parts = list(request.parts_of(item, 0))
     answered = next((part.call_id for part in parts if part.call_id), "")
     others = attachments(item.get("content") or item.get("output"))
-    return _digest(dumps([without_whitespace(part.text for part in parts), answered, others]))
+    texts = (history.without_reminder(part.text) if history else part.text for part in parts)
+    return _digest(dumps([without_whitespace(texts), answered, others]))
 
 
 def _digest(data: bytes) -> str:
@@ -116,8 +134,11 @@ def _digest(data: bytes) -> str:
 class Ledger:
     """The ledger as one request uses it."""
 
-    def __init__(self, entries: EncryptedStore, request: Request, conversation: str) -> None:
+    def __init__(
+        self, entries: EncryptedStore, request: Request, conversation: str, history: TextHistory | None
+    ) -> None:
         self._entries, self._request, self._conversation = entries, request, conversation
+        self._history = history
 
     def _echoes_at(self, positions: Iterable[int]) -> Iterator[ParsedEcho]:
         """The echoes with an item at one of the ascending `positions`. Other items stay unparsed."""
@@ -130,7 +151,7 @@ class Ledger:
 
     @cached_property
     def _position_keys(self) -> tuple[PositionKeys, dict[ParsedEcho, tuple[Key, Key]]]:
-        position_keys = PositionKeys(self._entries, self._request, self._conversation)
+        position_keys = PositionKeys(self._entries, self._request, self._conversation, self._history)
         candidates = self._echoes_at(_maybe_without_ids(self._request))
         without_ids = [each.read() for each in candidates if not each.turn_ids]
         by_echo = {each: position_keys.keys(each.echo.start, each.text, each.calls) for each in without_ids}
@@ -175,6 +196,11 @@ class Ledger:
         if echoed.turn_ids:  # `_position_keys` has already read the echoes without ids.
             echoed.read()
         best = next(candidates)
+        if self._history and echoed.rewords(best, self._history):
+            if not echoed.text.startswith(best.text[: best.hidden_length]):
+                best = replace(best, hidden_length=0)
+            restorations.append((echoed.echo, best, False))
+            return
         if not (echoed.turn_ids or echoed.is_start_of(best)):
             return
         if echoed.is_all_of(best):

@@ -188,6 +188,13 @@ class Pipeline:
                 pending.original = Call(call.tool, with_strings(call.arguments, placeholders.conceal))
                 pending.call = Call(call.tool, with_strings(call.arguments, placeholders.reveal))
 
+    def conceal(self, text_calls: Sequence[PendingCall]) -> None:
+        """A call in text is judged as the agent gets it. The log gets the `original`, with placeholders."""
+        for pending in text_calls if self._stages and self._uses_placeholders else ():
+            arguments = with_strings(pending.call.arguments, self._placeholders.conceal)
+            if arguments != pending.call.arguments:
+                pending.original = Call(pending.call.tool, arguments)
+
     @property
     def reviewer(self) -> Review | None:
         """The `review` argument for `Gate.judge`, or None if no processor can affect a call."""

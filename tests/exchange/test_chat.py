@@ -162,28 +162,6 @@ def markup(command):
     return "<tool_call>" + json.dumps({"name": "bash", "arguments": {"command": command}}) + "</tool_call>"
 
 
-# https://github.com/waybarrios/vllm-mlx/issues/107
-@cases("wrap", tags=markup, bare_json=lambda command: markup(command)[11:-12])
-def test_a_call_left_in_text_passes_and_is_logged_as_unjudged(agent, provider, proxy, mark, wrap):
-    provider.play(wrap(f"ls {mark}"))
-    assert agent.run().text == wrap(f"ls {mark}")
-    (entry,) = eventually(lambda: proxy.log(containing=mark))
-    assert "unjudged" in json.dumps(entry)
-
-
-@pytest.mark.parametrize("size", [1, 7, 1000])
-def test_a_setting_blocks_calls_left_in_text(connect, deploy, provider, size):
-    text = "Sure. " + markup(DENIED)
-    provider.play([Text(text[at : at + size]) for at in range(0, len(text), size)], "Done.")
-    agent = connect(deploy(config={"text_calls": "block"}))
-    assert "forbidden" not in agent.run().text
-
-
-def test_blocking_leaves_ordinary_text_alone(connect, deploy, provider):
-    provider.play(text := 'Use <b>tags</b>, a < b and {"name": "Ada"}. <tool')
-    assert connect(deploy(config={"text_calls": "block"})).run().text == text
-
-
 # https://github.com/tashfeenahmed/freellmapi/pull/291
 @whole
 def test_a_call_quoted_in_a_providers_error_is_withheld_and_the_error_stays(agent, provider):

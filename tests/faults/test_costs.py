@@ -8,7 +8,6 @@ import pytest
 import policy
 from policy import Call, Context
 from policy.types import DeadlineExceeded
-from proxy.dialects.text_calls import call_in_text
 from proxy.judging.workspace import usable_workspace
 from tests.support.marks import only, streamed, whole
 from tests.support.program import DENIED
@@ -16,10 +15,6 @@ from tests.support.script import Turn, shell
 from tests.support.sse import frame
 
 LOOPS = "for a in 1 2 3 4 5 6; do " * 4 + "echo $a" + "; done" * 4
-
-
-def test_a_reply_of_nothing_but_blanks():
-    assert call_in_text("\n" * 2_000_000, tools_offered=True) is None
 
 
 @streamed

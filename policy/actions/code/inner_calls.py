@@ -1,10 +1,10 @@
-"""The calls that a script makes through its `tools` object, as in Codex's code mode."""
+"""The tools that a script calls: through `tools` in Codex's code mode, or by name in smolagents."""
 
 from typing import Any
 
 from policy.actions import unknowns
 from policy.actions.code.library import Library
-from policy.actions.code.values import Name, Value, as_text
+from policy.actions.code.values import Name, Options, Value, as_text
 from policy.actions.tools.calls import follow
 from policy.types import Call
 
@@ -30,7 +30,27 @@ def call_tool(library: Library, function: Value, arguments: list[Value]) -> Valu
     given = _as_json(arguments[0] if arguments else {}, library)
     if not isinstance(given, dict):
         given = {unknowns.OUTPUT if unknowns.are_all(str(given)) else "input": given}
-    call = Call(name, given)
+    return _follow(library, Call(name, given))
+
+
+def call_function(library: Library, name: str, arguments: list[Value], options: Options) -> Value:
+    """A declared tool, called from Python. A variable may have been set by an earlier block of code."""
+    parameters = library.functions[name]
+    if len(arguments) == 1 and isinstance(arguments[0], dict) and arguments[0].keys() <= set(parameters):
+        arguments, options = [], arguments[0] | options  # smolagents takes a lone dict for the keywords.
+    if isinstance(unpacked := options.pop("", {}), dict) and "" not in unpacked:
+        options |= unpacked
+    else:
+        library.step.add_trait("hidden-call")
+    given = _as_json(dict(zip(parameters, arguments, strict=False)) | options, library)
+    for key, value in given.items():
+        if isinstance(value, str) and unknowns.are_all(value):
+            given[key] = value + unknowns.COMPUTED
+    return _follow(library, Call(name, given))
+
+
+def _follow(library: Library, call: Call) -> Value:
+    trace = library.trace
     outer, trace.call, first = trace.call, call, len(trace.steps)
     with trace.budget:
         follow(library.shell.fork(), call)

@@ -12,6 +12,7 @@ from policy.actions.code.values import Name, Options, Value, as_text, unknown
 from policy.actions.shell.expansion import BREAK
 from policy.actions.step import Step
 from policy.actions.trace import ENVIRONMENT
+from policy.types import Call
 
 if TYPE_CHECKING:
     from policy.actions.shell.interpreter import Shell
@@ -41,6 +42,7 @@ class Library:
         self.has_shell = False
         self.step = step
         self.stdin = stdin
+        self.functions = _declared_functions(shell.trace.call) if language == "python" else {}
         self.name = ""  # Of the function being called.
 
     def attribute(self, value: Value, name: str) -> Value:
@@ -105,3 +107,11 @@ class Library:
 
     def new_step(self, *traits: str) -> Step:
         return self.trace.step(self.name.lower(), *traits)
+
+
+def _declared_functions(call: Call) -> dict[str, list[str]]:
+    """The tools that the code can call by name, with their parameters. A text format puts them there."""
+    declared = call.arguments.get("functions")
+    if not isinstance(declared, dict):
+        return {}
+    return {name: list(map(str, names)) for name, names in declared.items() if isinstance(names, list)}

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from policy.actions import unknowns
 from policy.actions.branches import distinct
 from policy.actions.budget import ITEMS_PER_UNIT
+from policy.actions.code import inner_calls
 from policy.actions.code.library import FUNCTIONS, Library
 from policy.actions.code.scope import Scope, State
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
@@ -42,7 +43,11 @@ def follow(library: Library, code: str) -> bool:
             return True
         code, count = _NOTEBOOK_LINE.subn(_as_call, code)
         library.trace.budget.spend(count * _NOTEBOOK_LINE_COST)
-    if code.isascii() and _TELLING_WORDS.isdisjoint(code.translate(_TO_SPACES).split()):
+    if (
+        not library.functions
+        and code.isascii()
+        and _TELLING_WORDS.isdisjoint(code.translate(_TO_SPACES).split())
+    ):
         return True
     try:
         tree = ast.parse(code.strip(), "<inline>")
@@ -239,6 +244,8 @@ class _Reader(Scope):
         return unknown(*self._children(node))
 
     def _global(self, name: str) -> Value:
+        if name in self._library.functions:  # Once a tool is stored or handed on, its calls cannot be seen.
+            self._library.step.add_trait("hidden-call")
         starred = (f"{module}.{name}" for module in self._starred[-_MAX_STARRED:])
         return self._library.named(next((dotted for dotted in starred if dotted in FUNCTIONS), name))
 
@@ -273,12 +280,23 @@ class _Reader(Scope):
         return results
 
     def _call(self, node: ast.Call) -> Value:
-        if isinstance(node.func, ast.Attribute):
+        tool = (
+            node.func.id
+            if isinstance(node.func, ast.Name) and node.func.id in self._library.functions
+            else ""
+        )
+        if tool:
+            receiver, name = self.choices.read(self._names.get(tool, Name(tool))), ""
+        elif isinstance(node.func, ast.Attribute):
             receiver, name = self._value(node.func.value), node.func.attr
         else:
             receiver, name = self._value(node.func), ""
         arguments = self._values(node.args)
         options = {keyword.arg or "": self._value(keyword.value) for keyword in node.keywords}
+        if tool:
+            if any(isinstance(each, ast.Starred) for each in node.args) and unknowns.START in str(arguments):
+                self._library.step.add_trait("hidden-call")
+            inner_calls.call_function(self._library, tool, arguments, dict(options))
         if isinstance(receiver, Closure) and not name:
             return self._enter(receiver, arguments, options)
         self._mentioned.add(name)

@@ -7,6 +7,7 @@ from policy.actions import programs, sql, unknowns
 from policy.actions.budget import SCANNED_PER_UNIT
 from policy.actions.code import fallback, python
 from policy.actions.code.library import Library
+from policy.actions.json_values import Unjudgeable
 from policy.actions.step import Step
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ def run(shell: "Shell", step: Step, language: str, code: str, stdin: str) -> str
     if (line := _is_command_line(code[:_COMMAND_SAMPLE])) and programs.is_known(line[1]):
         library.printed.append(shell.run_text(code))  # Some code tools take shell lines as well.
     if len(code) > _MAX_PARSED or not _parse_and_follow(library, code):
+        if library.functions:  # Patterns would not find the calls of these.
+            raise Unjudgeable(f"its code is not valid Python, or is over {_MAX_PARSED >> 10} KiB")
         fallback.scan(library, code)
     if library.connection and library.has_shell:
         library.connection.add_trait("remote-shell")

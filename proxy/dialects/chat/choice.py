@@ -30,7 +30,7 @@ class Choice(Struct, eq=False):
     closing: Json = {}  # As the provider sent it with the finish reason.
 
     def add(self, delta: Json) -> str:
-        """Keeps a delta that has no calls, and returns its text."""
+        """Keeps a delta that has no calls, but for its text, which it returns."""
         text = ""
         for key, value in delta.items():
             if key == "content":
@@ -41,8 +41,6 @@ class Choice(Struct, eq=False):
                     text, value = string(value), value and None
             if value or key not in self.fields:
                 self.fields.setdefault(key, []).append(value)
-        if text:
-            self.text_block.pieces.append(text)
         return text
 
     def message(self, text: str) -> Json:

@@ -47,13 +47,15 @@ class ChatReply(Reply):
         if self.is_checked:
             if not text or reasoning or choice.unfinished:
                 return None
-            choice.text_block.pieces.append(text)
-            return Text(choice.text_block, text)
+            return self.take_text(choice.text_block, text)
         # With a key named twice, another parser could find a call where ours finds none.
         if not self.is_live or chunk.id != self.id or data.find(b"_call") >= 0:
             return None
         if text:
-            choice.text_block.pieces.append(text)
+            if reasoning and self.hold:
+                return None
+            if (piece := self.take_text(choice.text_block, text)) is not None:
+                return piece
         if reasoning:
             choice.fields.setdefault("reasoning_content", []).append(reasoning)
         return self.framing.frame(data)
@@ -87,16 +89,19 @@ class ChatReply(Reply):
 
     def _on_choices(self, event: Json) -> Iterator[Piece]:
         for sent in event["choices"]:
-            choice, delta, text = self._read_choice(sent, event)
+            choice, delta, instead = self._read_choice(sent, event)
             if not self.is_stream:
                 continue
             if not self.is_live:
                 delta = {}
-            elif self.is_checked and text:
+            elif instead is not None:
                 content = delta.pop("content")
                 if isinstance(content, list) and (blocks := other_blocks(content)):
                     delta["content"] = blocks
-            texts = self._take_texts(choice, delta, text) if self.is_checked else []
+                sent = (
+                    {**sent, "logprobs": None} if sent.get("logprobs") else sent
+                )  # They spell out the text.
+            texts = self._side_texts(choice, delta, ends=instead is not None) if self.is_checked else []
             is_side_note = not ("delta" in sent or "message" in sent or sent.get("finish_reason"))  # Azure's.
             if choice.index not in self._opened:
                 self._opened.add(choice.index)
@@ -104,24 +109,23 @@ class ChatReply(Reply):
             if any(delta.values()) or is_side_note:
                 yield self._relayed(event, sent, delta)
             yield from texts
+            if instead:
+                yield instead
 
-    def _take_texts(self, choice: Choice, delta: Json, text: str) -> list[Text]:
-        """A chunk's texts. Side texts are taken out of `delta`, and end where the answer begins."""
+    def _side_texts(self, choice: Choice, delta: Json, *, ends: bool) -> list[Text]:
+        """Takes a chunk's side texts out of `delta`. They end where the answer begins."""
         keys = [key for key in choice.side_texts if string(delta.get(key))]
         texts = [Text(choice.side_texts[key], delta.pop(key)) for key in keys]
         choice.unfinished += [
             piece.text_block for piece in texts if piece.text_block not in choice.unfinished
         ]
-        if text:
-            texts += [
-                *(Text(side_field, "", last=True) for side_field in choice.unfinished),
-                Text(choice.text_block, text),
-            ]
+        if ends:
+            texts += [Text(side_field, "", last=True) for side_field in choice.unfinished]
             choice.unfinished = []
         return texts
 
-    def _read_choice(self, sent: Any, event: Json) -> tuple[Choice, Json, str]:
-        """Keeps what one choice of a chunk brings. Returns its delta without role and calls, and its text."""
+    def _read_choice(self, sent: Any, event: Json) -> tuple[Choice, Json, Piece | None]:
+        """Keeps one choice of a chunk. Returns its delta without role and calls, and `take_text`'s piece."""
         index = sent.get("index") or 0
         choice = self._choices.get(index)
         if choice is None:
@@ -148,7 +152,8 @@ class ChatReply(Reply):
                 raise ProviderError(sent.get("error") or "its finish reason is 'error'")
             choice.reason = reason or choice.reason
             choice.closing, self._closing = sent, event
-        return choice, delta, choice.add(delta)
+        text = choice.add(delta)
+        return choice, delta, self.take_text(choice.text_block, text) if text else None
 
     def _relayed(self, event: Json, sent: Json, delta: Json) -> bytes:
         choice = {**sent, "index": sent.get("index") or 0, "delta": delta, "finish_reason": None}
@@ -214,7 +219,7 @@ class ChatReply(Reply):
         super().hide(turn)
         if self.is_live:
             self._showed_text.update(
-                index for index, choice in self._choices.items() if choice.text_block.shown
+                index for index, choice in self._choices.items() if choice.text_block.shown_text
             )
 
     def model_turn(self, turn: Turn) -> list[Json]:
@@ -255,7 +260,9 @@ class ChatReply(Reply):
         is_unsent = ending.shows_text and not self.is_live and not is_replaced
         text = text_block.shown_text if is_unsent else ""
         if ending.notice and (ending.interruption or not is_one_of_many or any(denials)):
-            follows_text = text or (self.is_live and (text_block.shown or choice.index in self._showed_text))
+            follows_text = text or (
+                self.is_live and (text_block.shown_text or choice.index in self._showed_text)
+            )
             text += f"\n\n{ending.notice}" if follows_text else ending.notice
         message = choice.message(text) if is_unsent else {"role": "assistant", "content": text or None}
         side_texts = choice.side_texts.items() if is_unsent else ()

@@ -49,7 +49,8 @@ class MessagesReply(BlockReply[ContentBlock]):
         if block.is_complete or block.index != event.index or self.is_checked:
             return None
         if block.text_block and delta.type == "text_delta" and delta.text:
-            block.text_block.pieces.append(delta.text)
+            if (piece := self.take_text(block.text_block, delta.text)) is not None:
+                return piece
         elif block.kind == "thinking" and delta.type == "thinking_delta" and delta.thinking:
             block.pieces.setdefault("thinking", []).append(delta.thinking)
         else:
@@ -147,9 +148,8 @@ class MessagesReply(BlockReply[ContentBlock]):
         elif not isinstance(piece := delta[key], str):
             raise unreadable(f"a {delta['type']} is not text")
         elif block.text_block:
-            block.text_block.pieces.append(piece)
-            if self.is_checked:
-                return (Text(block.text_block, piece),)
+            if (instead := self.take_text(block.text_block, piece)) is not None:
+                return (instead,)
         elif piece:
             block.pieces.setdefault(key, []).append(piece)
             if block.state is State.HELD:
@@ -185,6 +185,8 @@ class MessagesReply(BlockReply[ContentBlock]):
         block.is_complete = True
         if block.text_block and self.is_checked:
             yield Text(block.text_block, "", last=True)
+        if event.get("incomplete") and self.hold and block.text_block:
+            self.hold.unsent.pop(block.text_block, None)
         if self.close(block):
             yield self.write({**event, "type": "content_block_stop", "index": block.index})
         if event.get("incomplete"):

@@ -24,6 +24,8 @@ class ItemBlock(Block):
         self.pieces: list[str] = []  # A call's streamed arguments.
         self.text_blocks: dict[int, TextBlock] = {}  # By content index.
         self.ended_parts: set[int] = set()  # The content indexes whose text has ended.
+        self.is_rewritten = False  # Its text is checked or held, so events that repeat it cannot be relayed.
+        self.owed_events: set[tuple[str, int]] = set()  # Those that wait for held text, by type and index.
 
     @property
     def is_message(self) -> bool:

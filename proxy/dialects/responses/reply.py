@@ -69,7 +69,10 @@ class ResponsesReply(BlockReply[ItemBlock]):
         if not in_step or block.is_complete or block.ended_parts or self.is_checked:
             return None
         if event.type == "response.output_text.delta":
-            self._text_block(block, event.content_index, "text").pieces.append(event.delta)
+            text_block = self._text_block(block, event.content_index, "text")
+            if (piece := self.take_text(text_block, event.delta)) is not None:
+                block.is_rewritten = True
+                return piece
         self._sequence += 1
         return self.framing.frame(data, event.type)
 
@@ -101,11 +104,12 @@ class ResponsesReply(BlockReply[ItemBlock]):
             at = _content_index(event)
             if block.is_complete or at in block.ended_parts:  # The agent has been sent the whole text.
                 return ()
-            text_block = self._text_block(block, at, key)
-            text_block.pieces.append(string(event["delta"]))
-            if self.is_checked:
-                return (Text(text_block, text_block.pieces[-1]),)
-        elif self.is_checked and block.is_message:
+            if (
+                piece := self.take_text(self._text_block(block, at, key), string(event["delta"]))
+            ) is not None:
+                block.is_rewritten = True
+                return (piece,)
+        elif self._rewrites(block, {_content_index(event): event.get("part") or event}):
             return () if block.is_complete else self._on_checked_message(block, kind, event)
         return () if block.index is None else (self._relayed(event, data, block.index),)
 
@@ -116,6 +120,15 @@ class ResponsesReply(BlockReply[ItemBlock]):
         if piece := whole or string(event.get("delta")):
             block.pieces.append(piece)
             self.held += len(piece)
+
+    def _rewrites(self, block: ItemBlock, parts: dict[int, Any]) -> bool:
+        """Whether a message's events are written anew. `parts` may bring text that no delta has."""
+        if self.hold and self.is_live and block.is_message and not block.is_rewritten:
+            for at, part in parts.items():
+                text, known = string(member(part, "text")), block.text_blocks.get(at)
+                if text and not (known and known.text == text):
+                    block.is_rewritten |= self.hold.may_hold(text)
+        return block.is_message and (self.is_checked or block.is_rewritten)
 
     def _on_checked_message(self, block: ItemBlock, kind: str, event: Json) -> Iterator[Piece]:
         """The events that repeat a message's text must repeat what the agent was shown."""
@@ -130,13 +143,17 @@ class ResponsesReply(BlockReply[ItemBlock]):
                 **event,
                 "part": block.shown_part(at, part) if at in block.ended_parts else {**part, key: ""},
             }
-        yield self._relayed(event, b"", block.index)
+        if self.hold and kind.endswith(".done") and block.text_blocks.get(at) in self.hold.unsent:
+            block.owed_events.add((kind, at))
+        elif block.index is not None:
+            yield self._relayed(event, b"", block.index)
 
     def _text_block(self, block: ItemBlock, at: int, key: str) -> TextBlock:
         if at not in block.text_blocks:
             block.text_blocks[at] = self.new_text_block(
                 block.index or 0, at, side_field="" if key == "text" else key
             )
+            self.block_of[block.text_blocks[at]] = block
         return block.text_blocks[at]
 
     def _end_part(self, block: ItemBlock, at: int, key: str, text: str) -> Iterator[Piece]:
@@ -144,13 +161,14 @@ class ResponsesReply(BlockReply[ItemBlock]):
             return
         block.ended_parts.add(at)
         text_block = self._text_block(block, at, key)
-        if not self.is_checked:
+        if not (self.is_checked or block.is_rewritten):
             text_block.pieces[:] = [text or text_block.text]
             return
         if missing := text[len(text_block.text) :]:
-            text_block.pieces.append(missing)
-            yield Text(text_block, missing)
-        yield Text(text_block, "", last=True)
+            piece = self.take_text(text_block, missing)
+            yield self.text_event(text_block, missing) if piece is None else piece
+        if self.is_checked:
+            yield Text(text_block, "", last=True)
 
     def _on_item_or_response(self, kind: str, event: Json) -> Iterable[Piece]:
         event.pop("response" if kind in _ITEM_EVENTS else "item", None)  # It would pass unread.
@@ -204,7 +222,7 @@ class ResponsesReply(BlockReply[ItemBlock]):
         is_announced = not self.open(block)
         if self.is_live:
             self.turn_ids += item_ids(item)
-        awaits_checks = self.is_checked and block.is_message
+        awaits_checks = self._rewrites(block, dict(enumerate(objects(item.get("content")))))
         if not is_announced and (awaits_checks or not is_complete):
             opening = {**item, "content": []} if awaits_checks else item
             added = {"type": "response.output_item.added", "output_index": block.index, "item": opening}
@@ -320,7 +338,11 @@ class ResponsesReply(BlockReply[ItemBlock]):
     def end_events(self, block: ItemBlock) -> Iterable[Json]:
         if not block.is_complete and "status" in block.item:
             block.item = {**block.item, "status": "incomplete"}
-        return list(item_events(block.shown(), block.index or 0))[-1:]
+        *leading, last = item_events(block.shown(), block.index or 0)
+        owed = [
+            event for event in leading if (event["type"], event.get("content_index")) in block.owed_events
+        ]
+        return [*owed, last]
 
     def last_events(self, turn: Turn, ending: Ending, rest: list[Json]) -> Iterable[Json]:
         response = self.document(turn, ending, [block.shown() for block in self.sent] + rest)
