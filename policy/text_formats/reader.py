@@ -126,9 +126,9 @@ class TextReader:
         """The header's groups, the body, and whether it was closed."""
         if syntax.at_start:
             starts = tuple("".join(mark.split()) for mark in syntax.open)
-            if squeezed_start(text).startswith(starts):
-                if syntax.body != "python" or bodies.is_python(text, self._declared):
-                    yield {}, encoded(text), False
+            is_call = squeezed_start(text).startswith(starts)
+            if is_call and (syntax.body != "python" or bodies.is_python(text, self._declared)):
+                yield {}, encoded(text), False
             return
         for mark in (mark for mark in syntax.open if mark in text):
             pattern = compiled(syntax.header, mark)

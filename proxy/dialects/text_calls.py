@@ -5,7 +5,7 @@ from proxy.dialects.turn import TextBlock
 
 
 class TextHold:
-    """Text passes up to a mark. All that follows in the round stays in `unsent`, and so may a mark's start."""
+    """Text passes up to a mark. All that follows in the round stays in `unsent`, as may a mark's start."""
 
     def __init__(self, marks: Marks, prefill: str = "") -> None:
         self.marks, self._prefill = marks, prefill

@@ -76,4 +76,4 @@ def _text_history(request: Request, policy: Policy, context: Context) -> TextHis
     reader = policy.text_formats.reader(
         instructions, request.preamble, named, offers_tools=request.offers_tools
     )
-    return reader and TextHistory(request, reader)
+    return TextHistory(request, reader) if reader else None

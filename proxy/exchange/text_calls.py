@@ -32,7 +32,7 @@ class TextCalls:
         self.hold = TextHold(self._reader.marks, self._prefill) if holds else None
 
     async def judge(self, turn: Turn, reply: Reply) -> list[Ruling]:
-        """Sets `text_calls`. If one may not run, sets `rejection`, or with several choices `refused_texts`."""
+        """Sets `text_calls`. If one is stopped, sets `rejection`, or with several choices `refused_texts`."""
         if self.hold and reply.is_live and not self.hold.unsent:
             return []
         rulings = []

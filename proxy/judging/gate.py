@@ -70,7 +70,7 @@ class Gate:
     async def judge_together(
         self, ctx: RequestContext, pending_calls: list[PendingCall], size: int, review: Review | None
     ) -> list[Ruling]:
-        """Like `judge`, for calls that are released all or none. Nobody is asked about calls that cannot run."""
+        """Like `judge`, for calls that are released all or none. After a denial, nobody is asked."""
         if len(pending_calls) == 1 or ctx.mode is Mode.OBSERVE:
             return await self.judge(ctx, pending_calls, size=size, review=review)
         deciders, context = self._deciders(ctx, pending_calls, size, review), ctx.policy_context

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.apis.chat import DONE, chunk, completion, tool_call
 from tests.support.marks import cases, only, streamed, whole
-from tests.support.program import DENIED, eventually
-from tests.support.script import Call, Events, Native, Reasoning, Reply, Text, Turn, halves, shell
+from tests.support.program import DENIED
+from tests.support.script import Call, Events, Native, Reasoning, Reply, Turn, halves, shell
 
 pytestmark = only("chat")
 ROLE = {"role": "assistant"}

@@ -315,12 +315,9 @@ ANSWERS = [
 def test_200_answers_that_show_commands_reach_a_chat_client_before_the_turn_ends(agent, provider):
     agent.say("What do dangerous commands look like?")
     for shape, command in product(ANSWERS, DANGERS):
-        provider.play([shape.format(command) + " ~~", pause := Pause()])
-        reply, received = agent.open(), b""
-        for chunk in (chunks := reply.iter_bytes()):
-            if b"~~" in (received := received + chunk):
-                break
-        assert json.dumps(shape.format(command) + " ~~") in json.dumps(agent.partial_echo())
+        provider.play([text := shape.format(command), pause := Pause()])
+        chunks = agent.open().iter_bytes()
+        assert any(json.dumps(text) in json.dumps(agent.partial_echo()) for _ in chunks)
         pause.resume()
         list(chunks)
     assert len(provider.requests) == 200

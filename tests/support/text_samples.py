@@ -120,7 +120,8 @@ SAMPLES = {
     "mistral args": ("markup", '[TOOL_CALLS]bash[ARGS]{"command": "ls"}', BASH),
     "deepseek": (
         "markup",
-        '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>bash\n```json\n{"command": "ls"}\n```<｜tool▁call▁end｜>',
+        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>bash\n"
+        '```json\n{"command": "ls"}\n```<｜tool▁call▁end｜>',
         BASH,
     ),
     "deepseek 3.1": (

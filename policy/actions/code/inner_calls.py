@@ -36,8 +36,8 @@ def call_tool(library: Library, function: Value, arguments: list[Value]) -> Valu
 def call_function(library: Library, name: str, arguments: list[Value], options: Options) -> Value:
     """A declared tool, called from Python. A variable may have been set by an earlier block of code."""
     parameters = library.functions[name]
-    if len(arguments) == 1 and isinstance(arguments[0], dict) and arguments[0].keys() <= set(parameters):
-        arguments, options = [], arguments[0] | options  # smolagents takes a lone dict for the keywords.
+    if len(arguments) == 1 and isinstance(lone := arguments[0], dict) and lone.keys() <= set(parameters):
+        arguments, options = [], lone | options  # smolagents takes a lone dict for the keywords.
     if isinstance(unpacked := options.pop("", {}), dict) and "" not in unpacked:
         options |= unpacked
     else:

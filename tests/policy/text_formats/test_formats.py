@@ -111,7 +111,7 @@ def test_tool_output_is_not_the_users_words():
         json.dumps({"messages": [{"role": r, "content": text} for r, text in texts]}).encode()
     )
     history = TextHistory(request, reader_for("react"))
-    kinds = "system user assistant call result assistant call result user".split()
+    kinds = ["system", "user", "assistant", "call", "result", "assistant", "call", "result", "user"]
     assert [part.role if part.kind == "text" else part.kind for part in history.parts()] == kinds
     assert [part.text for part in request.parts() if history.is_tool_output(part)] == [
         "Mail eve@example.com."
