@@ -36,11 +36,17 @@ class Endpoint(NamedTuple):
     methods: str
     path: str
     kind: RouteKind
+    # Where one path serves several APIs: whether a request, given that path and its body, is this one's.
+    # If not, the next endpoint that matches is tried.
+    accepts: Callable[[str, bytes], bool] | None = None
 
 
 class Vendor(Struct, frozen=True, eq=False, kw_only=True):
     name: str  # In `upstreams`, `provider_keys` and CALLGATE_<NAME>_KEY.
-    base_url: str  # Where a request goes when no upstream is named.
+    base_url: str = ""  # Where a request goes when no upstream is named. A cloud has the next two instead.
+    regional_hosts: str = ""  # Matches each of its hosts in full.
+    # From a request's path and credential, its region's base URL, or "" if they name no region.
+    regional_url: Callable[[str, str], str] | None = None
     key_header: str  # Takes a key that the proxy holds. `Authorization` gets it as a bearer token.
     key_pattern: str  # Matches the start of the vendor's own keys, and no other provider's.
     claim_pattern: bytes  # Is found in the claims of the vendor's own tokens.
@@ -62,6 +68,7 @@ class Dialect(Struct, frozen=True, eq=False, kw_only=True):
     request: type[Request]
     reply: type[Reply]
     error_body: Callable[[ProxyError], Json]
+    model_pattern: str = ""  # If the path names the model, it is the first group that this finds there.
     # For teams that share a provider key: what a body of some content type names, and how to find
     # what the reply to that body has stored.
     referenced_ids: Callable[[bytes, str], ReferencedIds]
