@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import repeat
 
 from msgspec import Struct
 from multidict import istr
 
 from policy.types import Subject
+from proxy.common.sigv4 import SCHEME, signature_in
 
 # An `istr` is looked up without folding its case again.
 CREDENTIAL_HEADERS = tuple(map(istr, ("Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key")))
@@ -40,4 +40,11 @@ def _fingerprint(credential: str) -> str:
 def credential_in(headers: Mapping[str, str]) -> str:
     """All that are sent, as some agents put a constant in one header and their key in another."""
     values = filter(None, map(headers.get, CREDENTIAL_HEADERS))
-    return " ".join(map(str.removeprefix, values, repeat("Bearer ")))
+    return " ".join(map(_lasting_part, values))
+
+
+def _lasting_part(value: str) -> str:
+    """An AWS signature differs from request to request, but names its key."""
+    if value.startswith(SCHEME) and (signature := signature_in(value)):
+        return signature.key_id
+    return value.removeprefix("Bearer ")

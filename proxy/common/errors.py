@@ -18,7 +18,8 @@ class ProxyError(Exception):
 class ProviderError(ProxyError):
     """The provider's own error in the middle of a response. Its error object reaches the agent unchanged."""
 
-    def __init__(self, error: object) -> None:
+    def __init__(self, error: object, provider_status: int = 0) -> None:
+        self.provider_status = provider_status  # Of the later round that the provider refused.
         self.error: Json = error if isinstance(error, dict) else {"message": str(error)}
         super().__init__(502, "provider_error", f"the provider failed: {self.error.get('message')}")
 

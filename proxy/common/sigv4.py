@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 SCHEME = "AWS4-"
+REGION = r"[a-z]+(?:-[a-z]+)+-\d+"  # Not `s3-us-west-1`, under which anyone's bucket has a host.
 _HEADER = re.compile(
     r"AWS4-HMAC-SHA256 +Credential=([^/, ]+)/\d{8}/([a-z\d-]+)/([a-z\d-]+)/aws4_request, *"
     r"SignedHeaders=([^, ]+), *Signature=([\da-f]{64})"

@@ -7,7 +7,7 @@ from typing import Any
 from policy.types import Json
 from proxy.common.errors import ProviderError, ProxyError
 from proxy.common.jsontext import dumps, loads, member, string
-from proxy.common.sigv4 import signature_in
+from proxy.common.sigv4 import REGION, signature_in
 from proxy.dialects.dialect import Vendor
 from proxy.dialects.event_stream import exception_frame
 from proxy.dialects.referenced_ids import ReferencedIds
@@ -34,16 +34,15 @@ _NAMES_STORED = re.compile(rb"s3Location|\\u00[3-7]")
 
 def _regional_url(_path: str, authorization: str) -> str:
     """A signature names its region. A bearer token does not."""
-    if not (signature := signature_in(authorization)):
-        return ""
-    if signature.service == "bedrock-mantle":
-        return f"https://bedrock-mantle.{signature.region}.api.aws"
-    return f"https://bedrock-runtime.{signature.region}.amazonaws.com"
+    signature = signature_in(authorization)
+    if signature and re.fullmatch(REGION, signature.region):
+        return f"https://bedrock-runtime.{signature.region}.amazonaws.com"
+    return ""
 
 
 BEDROCK = Vendor(
     name="bedrock",
-    regional_hosts=r"bedrock-runtime(-fips)?\.[a-z\d-]+\.(amazonaws\.com|api\.aws)",
+    regional_hosts=rf"bedrock-runtime(-fips)?\.{REGION}\.(amazonaws\.com|api\.aws)",
     regional_url=_regional_url,
     key_header="Authorization",
     key_pattern=r"A[KS]IA[A-Z\d]{12}|ABSK|bedrock-api-key-",

@@ -37,7 +37,7 @@ class Endpoint(NamedTuple):
     path: str
     kind: RouteKind
     # Where one path serves several APIs: whether a request, given that path and its body, is this one's.
-    # If not, the next endpoint that matches is tried.
+    # The first endpoint without such a test gets the requests that none accepts.
     accepts: Callable[[str, bytes], bool] | None = None
 
 
@@ -45,7 +45,7 @@ class Vendor(Struct, frozen=True, eq=False, kw_only=True):
     name: str  # In `upstreams`, `provider_keys` and CALLGATE_<NAME>_KEY.
     base_url: str = ""  # Where a request goes when no upstream is named. A cloud has the next two instead.
     regional_hosts: str = ""  # Matches each of its hosts in full.
-    # From a request's path and credential, its region's base URL, or "" if they name no region.
+    # From a request's path and Authorization header, its region's base URL, or "" if they name no region.
     regional_url: Callable[[str, str], str] | None = None
     key_header: str  # Takes a key that the proxy holds. `Authorization` gets it as a bearer token.
     key_pattern: str  # Matches the start of the vendor's own keys, and no other provider's.

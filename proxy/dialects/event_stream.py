@@ -48,7 +48,11 @@ def _frame(headers: bytes, payload: bytes) -> bytes:
 
 @lru_cache(maxsize=64)
 def _headers(message_type: str, name: str) -> bytes:
-    pairs = {f":{message_type}-type": name, ":content-type": "application/json", ":message-type": message_type}
+    pairs = {
+        f":{message_type}-type": name,
+        ":content-type": "application/json",
+        ":message-type": message_type,
+    }
     return b"".join(
         struct.pack(f"!{len(key) + 1}pBH", key.encode(), _STRING, len(value)) + value.encode("ascii")
         for key, value in pairs.items()

@@ -104,7 +104,7 @@ async def _leads_to_callgate(client: Upstreams, url: str, origin: URL) -> bool:
     try:
         address = URL(check_url(url)).origin()
         urls = (url for each in VENDORS.values() for url in (each.base_url, *dict(each.login_urls).values()))
-        if any(address == URL(url).origin() for url in urls):
+        if any(address == URL(url).origin() for url in urls if url):
             return False
         return (await probe(client, address / "healthz", verify=not _is_at(url, origin))).is_callgate
     except (ValueError, Unreachable):

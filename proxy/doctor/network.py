@@ -69,7 +69,8 @@ async def check_upstreams(settings: Settings, client: Upstreams, of_agent: Itera
     if urls := list(dict.fromkeys(of_agent)):
         return await asyncio.gather(*(_check_base_url(client, URL(url)) for url in urls))
     # The vendors are only a guess, so a machine with no way to them has no fault.
-    found = await asyncio.gather(*(_check(settings, client, URL(each.base_url)) for each in VENDORS.values()))
+    urls = [each.base_url for each in VENDORS.values() if each.base_url]
+    found = await asyncio.gather(*(_check(settings, client, URL(url)) for url in urls))
     return [UPSTREAM.warning(each.text, each.fix) if each.status == "failed" else each for each in found]
 
 

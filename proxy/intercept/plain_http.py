@@ -34,7 +34,7 @@ async def is_model_request(request: web.BaseRequest, route: Route, bodies: Bodie
         return bool(_STORED_ID.search(route.name))
     if request.method != hdrs.METH_POST:
         return False
-    if route.name.endswith("chat/completions"):
+    if route.name.endswith("chat/completions") or (route.model and route.takes_history):
         return True
     if not (route.takes_history or route.kind is RouteKind.UNJUDGED):
         return False

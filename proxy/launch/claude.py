@@ -17,8 +17,6 @@ MANAGED = Path(
         sys.platform, "/etc/claude-code"
     )
 )
-_CLOUDS = ("BEDROCK", "VERTEX", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
-_CLOUD_SWITCHES = {f"CLAUDE_CODE_USE_{cloud}" for cloud in _CLOUDS}
 _ENVIRONMENT = "the environment"
 _OVERRIDDEN = (*PROXY_VARIABLES, *CA_VARIABLES, "NODE_OPTIONS")
 
@@ -38,12 +36,8 @@ def prepare(plan: Plan) -> None:
         value = str(layer.variables[name])
         if name == "ANTHROPIC_UNIX_SOCKET" and value:
             raise Unguardable(f"{layer.source} sets {name}", "Remove that setting")
-        if name in _CLOUD_SWITCHES and _is_on(value):
-            raise Unguardable(
-                f"{layer.source} sets {name} for Claude Code, and that API is not judged",
-                "Use a Messages base URL",
-                "be refused, or go around the proxy",
-            )
+        if name.startswith("AWS_") and (not layer.from_project or _trusts_project(plan)):
+            plan.environ[name] = value  # The proxy has to sign as Claude Code does.
         for _, url in discovery.in_variables({name: value}):
             discovery.add(plan, url, f"{name} in {layer.source}")
         is_ours = name.upper() in _OVERRIDDEN or (name == BASE_URL and plan.settings.upstream)
@@ -79,10 +73,6 @@ def deciding_layers(plan: Plan) -> dict[str, Layer]:
         *(Layer(str(path), _variables_in(path), is_managed=True) for path in managed),
     ]
     return {name: layer for layer in layers for name in layer.variables}
-
-
-def _is_on(value: str) -> bool:
-    return value.lower() not in ("", "0", "false", "no", "off")
 
 
 def _state(plan: Plan) -> Json:

@@ -9,6 +9,7 @@ from aiohttp import hdrs, web
 from policy.types import Mode
 from proxy.common.errors import ProxyError
 from proxy.common.jsontext import dumps
+from proxy.common.sigv4 import SCHEME
 from proxy.dialects.dialect import RouteKind
 from proxy.exchange.failures import failure_from
 from proxy.exchange.loop import Exchange
@@ -104,7 +105,14 @@ class Server:
         if route.kind is RouteKind.MALFORMED:
             message = "the path has a dot segment or a character that no route has"
             raise ProxyError(400, "invalid_path", message)
-        target = await self._access.target(request.method, route, headers, principal)
+        body = b""
+        if route.variants or headers.get(hdrs.AUTHORIZATION, "").startswith(SCHEME):
+            body = await services.bodies.read_ahead(request)
+            encoding = route.variants and headers.get(hdrs.CONTENT_ENCODING)
+            route = route.for_body(
+                await services.bodies.decode(request, body, encoding) if encoding else body
+            )
+        target = await self._access.target(request, route, principal, body)
         if route.destination:
             # A browser may be behind the proxy. Its pages may call a provider, but not at our expense.
             if target.holds_key or services.upstreams.selection(route).url:
@@ -150,6 +158,8 @@ class Server:
             principal = self.authenticator.acting_for(principal, parsed.user, principal.caller.subject.groups)
         ctx = self.services.request_context(principal.caller, session_in(request.headers), parsed)
         if route.kind is RouteKind.JUDGED:
+            if target.signer and ctx.mode is Mode.ENFORCE:
+                await target.signer.credentials()  # Fails now, not at the first denial.
             return await self.exchanges.run(request, route.dialect, ctx, principal, target, body, received)
         # The route takes a history but gives no turn, as when counting tokens.
         upstream, downstream = UpstreamReader(target, body), DownstreamWriter(request)
@@ -176,7 +186,7 @@ class Server:
         if request.method == "GET" and target.is_filtered_list:
             async with idle_timeout(self._settings.provider_timeout):
                 return await own_entries(target)
-        if body is None and not _BULK_UPLOAD.fullmatch(route.name):
+        if body is None and (target.signer or not _BULK_UPLOAD.fullmatch(route.name)):
             body, _ = await self._read_body(request, target)
         caller = principal.caller
 

@@ -61,7 +61,9 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
             "First mint an agent key (`callgate keys mint NAME`), name an issuer, or set identity.required"
         )
     owners = await Owners.open(store)
-    access = Access(teams, provider_keys, owners, services.upstreams, services.in_background)
+    access = Access(
+        teams, provider_keys, owners, services.upstreams, services.in_background, is_private=is_private
+    )
     for task in key_cache.watch(), provider_keys.watch(), _keep_flushing(usage):
         services.in_background(task)
     yield Identity(authenticator, access, usage)

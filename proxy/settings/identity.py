@@ -12,11 +12,12 @@ Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@-]*$")]
 class ProviderKeySettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     env: str | None = None
     file: str | None = None  # Read again when it changes.
+    aws_profile: str | None = None  # Signs for AWS instead. "default" is what the environment gives.
     header: Literal["authorization", "x-api-key", "api-key"] | None = None  # None is the vendor's usual.
 
     def __post_init__(self) -> None:
-        if bool(self.env) == bool(self.file):
-            raise ValueError('give either "env", the name of a variable, or "file"')
+        if sum(map(bool, (self.env, self.file, self.aws_profile))) != 1:
+            raise ValueError('give either "env", the name of a variable, or "file", or "aws_profile"')
 
 
 class TeamSettings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):

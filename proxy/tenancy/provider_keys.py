@@ -11,6 +11,7 @@ from proxy.dialects.registry import VENDORS
 from proxy.settings import Settings
 from proxy.settings.identity import ProviderKeySettings
 from proxy.settings.key_sources import SHARED, key_sources, upstream_name
+from proxy.tenancy.aws_credentials import NEEDS_EXTRA, AwsCredentials, is_installed
 
 POLL_SECONDS = 0.5
 
@@ -20,7 +21,8 @@ logger = logging.getLogger("callgate")
 class ProviderKey:
     def __init__(self, source: ProviderKeySettings) -> None:
         self.source = source
-        self.value = self._read()
+        self.value = "" if source.aws_profile else self._read()
+        self.aws = _aws_credentials(source.aws_profile) if source.aws_profile else None
         self._problem = ""
 
     def _read(self) -> str:
@@ -43,6 +45,12 @@ class ProviderKey:
             if str(error) != self._problem:
                 logger.error("the previous provider key stays in use: %s", error)
             self._problem = str(error)
+
+
+def _aws_credentials(profile: str) -> AwsCredentials:
+    if not is_installed():
+        raise StartupError(f"aws_profile: {NEEDS_EXTRA}")
+    return AwsCredentials(None if profile == "default" else profile)
 
 
 class ProviderKeys:

@@ -74,10 +74,11 @@ class KeyMaskingResponse:
         key, self._partial_key = self._key, b""
         chunk = chunk.replace(key, b"*" * len(key))  # Of the same length, so that Content-Length holds.
         if not (self._has_ended or chunk.endswith(b"\n")):
-            for at in range(max(len(chunk) - len(key) + 1, 0), len(chunk)):
-                if chunk[at] == key[0] and key.startswith(chunk[at:]):
-                    chunk, self._partial_key = chunk[:at], chunk[at:]
-                    break
+            at = chunk.find(key[0], max(len(chunk) - len(key) + 1, 0))
+            while at >= 0 and not key.startswith(chunk[at:]):
+                at = chunk.find(key[0], at + 1)
+            if at >= 0:
+                chunk, self._partial_key = chunk[:at], chunk[at:]
         return chunk
 
     def at_eof(self) -> bool:

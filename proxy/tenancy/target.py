@@ -8,6 +8,7 @@ from proxy.common.caller import CREDENTIAL_HEADERS, KEY_HEADER
 from proxy.common.errors import ProxyError
 from proxy.dialects.referenced_ids import NOTHING, ReferencedIds
 from proxy.dialects.request import Request
+from proxy.tenancy.aws_signing import SIGNATURE_HEADERS
 from proxy.tenancy.ownership import recorder_for
 from proxy.tenancy.provider_keys import ProviderKey
 from proxy.tenancy.response import KeyMaskingResponse
@@ -16,7 +17,13 @@ from proxy.transport.routes import Route
 from proxy.transport.upstream import Target, UpstreamResponse
 
 WITHHELD = b"[agent key withheld by callgate]"
-_ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project", "ChatGPT-Account-Id", "Anthropic-Workspace-Id")
+_ACCOUNT_HEADERS = (
+    "OpenAI-Organization",
+    "OpenAI-Project",
+    "ChatGPT-Account-Id",
+    "Anthropic-Workspace-Id",
+    "X-Goog-User-Project",
+)
 # With these, a gateway would send a held key elsewhere, or treat a request as another method.
 _ROUTING_HEADER = re.compile(
     r"(?i)x-portkey-|helicone-target|x-litellm-api|x-forwarded-host|x-(http-)?method"
@@ -45,7 +52,8 @@ class TenantTarget(Target):
         headers.popall("Accept-Encoding", None)  # The proxy has to read the response.
         dropped = [name for secret in secrets for name, value in headers.items() if secret in value]
         if key:
-            dropped += (*CREDENTIAL_HEADERS, *_ACCOUNT_HEADERS, *filter(_ROUTING_HEADER.match, headers))
+            dropped += (*CREDENTIAL_HEADERS, *_ACCOUNT_HEADERS, *SIGNATURE_HEADERS)
+            dropped += filter(_ROUTING_HEADER.match, headers)
         for name in dropped:
             headers.popall(name, None)
 
@@ -66,11 +74,13 @@ class TenantTarget(Target):
                 await tenant.check_body(self.route, referenced)
         if not self._key:
             return self._checked(await super().send(method, body, **options))
-        key = self._key.value
-        header = self._key.source.header or self.route.vendor.key_header
-        self.headers[header] = f"Bearer {key}" if header.lower() == "authorization" else key
+        if key := self._key.value:
+            header = self._key.source.header or self.route.vendor.key_header
+            self.headers[header] = f"Bearer {key}" if header.lower() == "authorization" else key
         options.pop("auto_decompress", None)  # The key can be masked only in a decoded body.
         response = self._checked(await super().send(method, body, **options))
+        if self.signer and response.status >= 400:
+            key = self.signer.secret
         may_create = tenant.is_isolated and response.status < 300
         ownership = recorder_for(method, self.route, referenced, tenant) if may_create else None
         return KeyMaskingResponse(response, key, ownership, self._in_background)

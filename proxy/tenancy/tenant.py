@@ -34,7 +34,7 @@ _DEPLOYMENT = re.compile(r"/(?:deployments|engines)/([^/]+)/")  # Azure's place 
 
 
 def calls_a_model(route: Route) -> bool:
-    return route.takes_history or bool(_MODEL_CALLS.fullmatch(route.name))
+    return route.takes_history or bool(route.model or _MODEL_CALLS.fullmatch(route.name))
 
 
 class Tenant:
@@ -60,6 +60,8 @@ class Tenant:
 
     async def check_body(self, route: Route, referenced: ReferencedIds) -> None:
         models = referenced.models + _DEPLOYMENT.findall(unquote(route.path))
+        if route.model:
+            models.append(route.model)
         if self.has_model_list and not models and (calls_a_model(route) or route.name in _CREATES_WITH_MODEL):
             raise self._model_refusal("a request must name its model")
         if self.has_model_list or FINE_TUNED in "".join(models):

@@ -68,6 +68,12 @@ class Bodies:
             message = f"the request body did not arrive within {limit_text}"
             raise ProxyError(408, "request_timeout", message) from None
 
+    async def read_ahead(self, request: web.BaseRequest) -> bytes:
+        """Reads a body and leaves it to be read again."""
+        request[READ_AHEAD] = body = await self.read(request)
+        self.release(request)
+        return body
+
     async def decode(self, request: web.BaseRequest, body: bytes, encoding: str) -> bytes:
         plain = await asyncio.to_thread(_decompress, body, encoding)
         self._reserve(request, len(plain))

@@ -1,12 +1,13 @@
 """Maps a request's method and path to a `Route`: its dialect, its upstream and how it is handled."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from urllib.parse import unquote
 
 from msgspec import Struct
+from msgspec.structs import replace
 from multidict import istr
 
 from proxy.common.destination import Destination
@@ -45,7 +46,7 @@ _ALTERNATIVES = {
     r"^v1/": "a base URL that does not end in /v1",  # Anthropic's SDKs add their own.
     r"generatecontent|^v1beta/|^interactions": "Gemini's OpenAI-compatible /v1beta/openai/chat/completions",
     r"^api/(chat|generate)": "Ollama's /v1/chat/completions",
-    r"^model/.*/(invoke|converse)": "Bedrock's OpenAI-compatible /openai/v1/chat/completions",
+    r"^model/.*/invoke": "Bedrock's Converse",  # InvokeModel is judged only for Anthropic's models.
     r"^(threads|assistants|realtime|agents)": "/v1/responses over HTTP",
     r"batches": "one request for each item",
 }
@@ -63,6 +64,12 @@ class Route(Struct, frozen=True, eq=False):
     query: str
     destination: Destination | None = None  # The server that the agent chose. None on a base URL.
     target: str = ""  # The whole path and query that it asked of that server.
+    model: str = ""  # Where the path names it.
+    # Other routes on the same path, each with its `Endpoint.accepts`.
+    variants: tuple[tuple[Callable[[str, bytes], bool], "Route"], ...] = ()
+
+    def for_body(self, body: bytes) -> "Route":
+        return next((route for accepts, route in self.variants if accepts(self.name, body)), self)
 
     @property
     def may_be_own(self) -> bool:
@@ -109,16 +116,30 @@ class Router:
         unescaped = unquote(path)
         mount = _MOUNT.match(unescaped)
         name = unescaped[mount.end() :].strip("/") if mount else unescaped
-        kind, dialect = _endpoint(method, name)
-        is_beside = destination and kind not in _TAKES_HISTORY and _BESIDE_THE_API.match(f"{method} {whole}")
-        is_refusable = kind in (RouteKind.UNJUDGED, RouteKind.UNKNOWN)
-        if _AMBIGUOUS.search(unquote(whole)) or not target.startswith("/"):
-            kind = RouteKind.MALFORMED
-        elif is_beside or (is_refusable and self._in_pass_routes(unquote(whole), f"/{name}", f"/v1/{name}")):
-            kind = RouteKind.PASSED
-        api = dialect.name if dialect else default_dialect.vendor.name
         path = re.sub("^/v1(?=/|$)", "", path)
-        return Route(kind, dialect or default_dialect, api, name, prefix, path, query, destination, target)
+
+        def route(kind: RouteKind, dialect: Dialect | None) -> Route:
+            is_beside = (
+                destination and kind not in _TAKES_HISTORY and _BESIDE_THE_API.match(f"{method} {whole}")
+            )
+            is_refusable = kind in (RouteKind.UNJUDGED, RouteKind.UNKNOWN)
+            if _AMBIGUOUS.search(unquote(whole)) or not target.startswith("/"):
+                kind = RouteKind.MALFORMED
+            elif is_beside or (
+                is_refusable and self._in_pass_routes(unquote(whole), f"/{name}", f"/v1/{name}")
+            ):
+                kind = RouteKind.PASSED
+            api = dialect.name if dialect else default_dialect.vendor.name
+            found = re.search(dialect.model_pattern, name) if dialect and dialect.model_pattern else None
+            model = (found and found[1]) or ""
+            return Route(
+                kind, dialect or default_dialect, api, name, prefix, path, query, destination, target, model
+            )
+
+        variants = [
+            (each.accepts, route(each.kind, of)) for each, of in _matching(method, name) if each.accepts
+        ]
+        return replace(route(*_endpoint(method, name)), variants=tuple(variants))
 
     def _in_pass_routes(self, *spellings: str) -> bool:
         return any(fnmatchcase(path, glob) for glob in self._pass_routes for path in spellings)
@@ -126,6 +147,9 @@ class Router:
 
 def _base_length(method: str, path: str) -> int:
     """How much of a provider's path is its base URL's. Every vendor and gateway has one of its own."""
+    _, dialect = _endpoint(method, unquote(path).strip("/"))
+    if dialect and dialect.model_pattern and (version := _VERSION.search(path)):
+        return version.start()  # Such a route has its version, project and region in it.
     slashes = [found.start() for found in re.finditer("/(?!$)", path)]
     ends = [found.start() for found in _DEPLOYMENT.finditer(path)][:1]
     ends += [
@@ -138,8 +162,14 @@ def _base_length(method: str, path: str) -> int:
     return next((end for end in ends if not delivers_calls("GET", unquote(path[:end]))), 0)
 
 
-def _endpoint(method: str, name: str) -> tuple[RouteKind, Dialect | None]:
+def _matching(method: str, name: str) -> Iterator[tuple[Endpoint, Dialect | None]]:
     for endpoint, dialect in _ENDPOINTS:
         if re.fullmatch(endpoint.methods, method) and re.fullmatch(endpoint.path, name):
+            yield endpoint, dialect
+
+
+def _endpoint(method: str, name: str) -> tuple[RouteKind, Dialect | None]:
+    for endpoint, dialect in _matching(method, name):
+        if not endpoint.accepts:
             return endpoint.kind, dialect
     return RouteKind.UNJUDGED if delivers_calls(method, name) else RouteKind.UNKNOWN, None

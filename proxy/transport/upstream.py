@@ -1,6 +1,7 @@
 """Which provider a request goes to, and the HTTP client that takes it there unchanged."""
 
 import os
+import re
 import secrets
 import ssl
 import time
@@ -29,6 +30,7 @@ VIA = f"1.1 callgate-{secrets.token_hex(4)}"  # Lets this process detect a loop 
 
 # OpenSSL reads SSL_CERT_FILE by itself.
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_VERSION = re.compile(r"/v\d[a-z\d]*")
 _HOP_BY_HOP = frozenset(
     istr(name)
     for name in (
@@ -70,6 +72,19 @@ class UpstreamResponse(Protocol):
     def close(self) -> None: ...
 
 
+class Signer(Protocol):
+    """For a provider whose credential is a signature of each request."""
+
+    secret: str  # The proxy's own part of the latest signature, which an error may quote.
+
+    async def credentials(self) -> object:
+        """Raises ProxyError if nothing could be signed."""
+
+    async def sign(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes
+    ) -> CIMultiDict[str]: ...
+
+
 class UpstreamSelection(NamedTuple):
     url: str | None  # None is the server that the agent chose, or else the API's own vendor.
     names: tuple[str, ...]  # The names to look for in `provider_keys`, most specific first.
@@ -80,6 +95,7 @@ class Target:
 
     reads_bodies = False  # Whether `send` needs a body whole and decoded.
     holds_key = False  # Whether the proxy adds a provider key of its own.
+    signer: Signer | None = None
     first_sent = 0.0  # By `time.monotonic`.
     _response: aiohttp.ClientResponse | None = None
 
@@ -93,8 +109,11 @@ class Target:
         return self.url.host_port_subcomponent or ""
 
     async def send(self, method: str, body: Any, **options: Any) -> UpstreamResponse:
+        headers = self.headers
+        if self.signer:
+            headers = await self.signer.sign(method, self.url, headers, body or b"")
         self.first_sent = self.first_sent or time.monotonic()
-        if self.url.raw_password and "Authorization" in self.headers:
+        if self.url.raw_password and "Authorization" in headers:
             message = "the upstream's URL has a password, which leaves no room for an Authorization header"
             raise ProxyError(400, "two_credentials", message)
         try:
@@ -103,7 +122,7 @@ class Target:
                 method,
                 self.url,
                 data=body or None,
-                headers=self.headers,
+                headers=headers,
                 proxy=self.proxy,
                 allow_redirects=False,
                 **options,
@@ -160,6 +179,11 @@ class Upstreams:
         for header, login_url in route.vendor.login_urls:
             if own_login and header in headers:  # A subscription login has a host of its own.
                 default_url = login_url
+        if route.vendor.regional_url and not (route.destination or self.selection(route).url):
+            default_url = route.vendor.regional_url(route.path, headers.get(hdrs.AUTHORIZATION, ""))
+            if not default_url:
+                message = "no upstream is named, and the request names no region. Name one with --upstream"
+                raise ProxyError(400, "upstream_not_named", message)
         url, proxy = self._locate(route, default_url)
         return Target(self.session, url, proxy, outgoing)
 
@@ -191,7 +215,7 @@ class Upstreams:
             for entry in sorted(self._settings.upstreams, key=lambda entry: -len(entry.url))
             if entry.prefix
         ]
-        vendor_url = route.vendor.base_url + route.vendor.version_path  # Beside it lie logins and telemetry.
+        vendor_url = _vendor_url(route, route.destination.host)
         for upstream in named, *prefixed:
             base = URL(upstream.url or vendor_url)
             if _is_under(route.destination, route.target, base):
@@ -224,11 +248,23 @@ class Upstreams:
         base = base.rstrip("/")
         if route.path.startswith("/api/"):  # Ollama's own routes lie beside its /v1.
             base = base.removesuffix("/v1")
+        elif route.dialect.model_pattern and _VERSION.match(route.path):  # The agent's choice stands.
+            base = re.sub(f"{_VERSION.pattern}$", "", base)
         elif not base.endswith(route.vendor.version_path):
             base += route.vendor.version_path
         query = "&".join(filter(None, (base_query, route.query)))
         url = URL(base + route.path + (f"?{query}" if query else ""), encoded=True)
         return url, self.proxy_for(url)
+
+
+def _vendor_url(route: Route, host: str) -> str:
+    """Where the vendor has the route's API, as seen by an agent that chose `host`."""
+    vendor = route.vendor
+    if vendor.regional_hosts:
+        return f"https://{host}" if re.fullmatch(vendor.regional_hosts, host) else ""
+    if route.dialect.model_pattern:  # Such an API has several versions.
+        return vendor.base_url
+    return vendor.base_url + vendor.version_path  # Beside it lie logins and telemetry.
 
 
 def _is_under(destination: Destination, target: str, base: URL) -> bool:

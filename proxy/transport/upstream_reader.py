@@ -47,7 +47,7 @@ class ProviderRefusal(Exception):
         return web.Response(status=self.status, headers=self._headers, body=self._body)
 
     def failure(self) -> ProxyError:
-        return ProviderError(self._error)
+        return ProviderError(self._error, self.status)
 
 
 def _amended(error: object) -> object:

@@ -24,7 +24,9 @@ class ContentBlock(Block):
     def __init__(self, kind: str, start: Any, *, is_hosted: bool = False) -> None:
         self.kind, self.start = kind, start  # `start` is the member's value: all of it, in a whole reply.
         self.is_hosted = is_hosted
-        may_be_call = kind not in _KNOWN and (kind.endswith(("Use", "Call")) or member(start, "input") is not None)
+        may_be_call = kind not in _KNOWN and (
+            kind.endswith(("Use", "Call")) or member(start, "input") is not None
+        )
         super().__init__(is_call=may_be_call or (kind == "toolUse" and not is_hosted))
         self.pieces: dict[str, list[Any]] = {}  # By the key that has them in a delta.
         self.text_block: TextBlock | None = None
@@ -65,7 +67,9 @@ class ContentBlock(Block):
         return self.whole(self.text_block.shown_text if self.text_block else None)
 
     def hosted_call(self) -> Call | None:
-        return Call(string(self.start.get("name")), self.arguments()[0], hosted=True) if self.is_hosted else None
+        return (
+            Call(string(self.start.get("name")), self.arguments()[0], hosted=True) if self.is_hosted else None
+        )
 
     def pending_call(self, taken_ids: set[str], *, is_cut: bool) -> PendingCall:
         name = string(member(self.start, "name"))
@@ -96,7 +100,10 @@ def block_events(block: Json, index: int) -> Iterator[Json]:
     elif kind == "image":
         deltas = [{kind: {"source": value.get("source")}}]
     elif kind == "citationsContent":
-        deltas = [*value["content"], *({"citation": citation} for citation in objects(value.get("citations")))]
+        deltas = [
+            *value["content"],
+            *({"citation": citation} for citation in objects(value.get("citations"))),
+        ]
     elif reasoning := member(value, "reasoningText"):
         deltas = [{kind: {key: piece}} for key, piece in reasoning.items()]
     for delta in deltas:

@@ -102,7 +102,9 @@ class ConverseReply(BlockReply[ContentBlock]):
 
     def empty_response(self) -> Iterable[Piece]:
         usage = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
-        return self.on_document({"output": {"message": {"content": []}}, "usage": usage, "metrics": {"latencyMs": 0}})
+        return self.on_document(
+            {"output": {"message": {"content": []}}, "usage": usage, "metrics": {"latencyMs": 0}}
+        )
 
     def _start_message(self, fields: Json) -> Iterator[Piece]:
         if self.is_stream and not self._has_started:
@@ -231,7 +233,9 @@ class ConverseReply(BlockReply[ContentBlock]):
 
     def _metadata_fields(self) -> Json:
         """A round that was cut short has none, and clients need both keys."""
-        usage = self._metadata.get("usage") or dict.fromkeys(("inputTokens", "outputTokens", "totalTokens"), 0)
+        usage = self._metadata.get("usage") or dict.fromkeys(
+            ("inputTokens", "outputTokens", "totalTokens"), 0
+        )
         usage = self.total_usage(usage, "outputTokens", "totalTokens")
         return {"metrics": {"latencyMs": 0}, **self._metadata, "usage": usage}
 

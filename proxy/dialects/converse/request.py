@@ -20,7 +20,11 @@ from proxy.dialects.turn import PendingCall
 
 _TAKES_STATUS = re.compile(r"anthropic\.|amazon\.nova")  # Other models refuse a result's `status`.
 # Bedrock refuses a history with calls unless some tool is on offer.
-_NO_TOOLS = {"name": "no_tools", "description": "Never call this.", "inputSchema": {"json": {"type": "object"}}}
+_NO_TOOLS = {
+    "name": "no_tools",
+    "description": "Never call this.",
+    "inputSchema": {"json": {"type": "object"}},
+}
 
 
 class _Fields(Struct, gc=False, rename="camel"):
@@ -97,7 +101,9 @@ class ConverseRequest(Request):
     def _skimmed(self, block: _Block) -> Json | None:
         if block.text:
             return {"text": block.text}
-        if self.first_message is None and (file := block.image or block.document or block.video or block.audio):
+        if self.first_message is None and (
+            file := block.image or block.document or block.video or block.audio
+        ):
             return {"file": blake2b(file).hexdigest()}
         return None
 
@@ -106,7 +112,9 @@ class ConverseRequest(Request):
         return self.path.endswith("-stream")
 
     def _offers(self, kind: str) -> list[Json]:
-        return objects([offer.get(kind) for offer in objects(member(self.document.get("toolConfig"), "tools"))])
+        return objects(
+            [offer.get(kind) for offer in objects(member(self.document.get("toolConfig"), "tools"))]
+        )
 
     @cached_property
     def own_tools(self) -> dict[str, Json]:
@@ -188,7 +196,10 @@ def _acceptable(document: Json) -> Json:
     messages: list[Any] = []
     for message in document["messages"]:  # Those that are still unparsed are the agent's own.
         if messages and (role := member(message, "role")) and role == member(messages[-1], "role"):
-            message = {**message, "content": objects(messages.pop().get("content")) + objects(message.get("content"))}
+            message = {
+                **message,
+                "content": objects(messages.pop().get("content")) + objects(message.get("content")),
+            }
         messages.append(message)
     blocks = (block for message in messages for block in objects(member(message, "content")))
     if "toolConfig" not in document and any("toolUse" in block for block in blocks):

@@ -14,14 +14,19 @@ class ConverseSplicer(MessageSplicer):
 
     def with_agents_fields(self, hidden: list[Json], final: list[Json], echo: Json) -> list[Json]:
         messages = hidden + final
-        if messages and (points := [block for block in objects(echo.get("content")) if "cachePoint" in block]):
+        if messages and (
+            points := [block for block in objects(echo.get("content")) if "cachePoint" in block]
+        ):
             messages[-1] = {**messages[-1], "content": [*messages[-1]["content"], points[-1]]}
         return messages
 
     def identities(self, block: Json) -> Iterable[Hashable]:
         if reasoning := block.get("reasoningContent"):
             return [block_id(block) or string(member(member(reasoning, "reasoningText"), "text"))]
-        return [(kind, string(member(block[kind], "toolUseId"))) for kind in block.keys() & {"toolUse", "toolResult"}]
+        return [
+            (kind, string(member(block[kind], "toolUseId")))
+            for kind in block.keys() & {"toolUse", "toolResult"}
+        ]
 
     def is_result(self, block: Json) -> bool:
         return "toolResult" in block
@@ -35,5 +40,7 @@ class ConverseSplicer(MessageSplicer):
 
 def block_id(block: Json) -> str:
     reasoning = block.get("reasoningContent")
-    signature = member(member(reasoning, "reasoningText"), "signature") or member(reasoning, "redactedContent")
+    signature = member(member(reasoning, "reasoningText"), "signature") or member(
+        reasoning, "redactedContent"
+    )
     return string(member(block.get("toolUse"), "toolUseId") or signature)

@@ -1,4 +1,7 @@
-"""Anthropic Messages. `reply` reads the events, and `blocks` adds up one content block."""
+"""Anthropic Messages. `reply` reads the events, and `blocks` adds up one content block.
+
+`bedrock` and `vertex` are the same API in those clouds' envelopes. Foundry and Mantle need none.
+"""
 
 from proxy.dialects.created_ids import scan_reply
 from proxy.dialects.dialect import Dialect, Endpoint, RouteKind, Vendor

@@ -260,7 +260,10 @@ class MessagesReply(BlockReply[ContentBlock]):
         elif sent := self._closing.get("usage"):
             usage = sent
         delta = self._stop_fields(turn, ending)
-        return [{**self._closing, "type": "message_delta", "delta": delta, "usage": usage}, self._stop]
+        return [{**self._closing, "type": "message_delta", "delta": delta, "usage": usage}, self.stop_event()]
+
+    def stop_event(self) -> Json:
+        return self._stop
 
     def document(self, turn: Turn, ending: Ending, blocks: list[Json]) -> Json:
         stop = self._stop_fields(turn, ending)

@@ -10,7 +10,7 @@ from proxy.dialects.messages.reply import MessagesReply
 from proxy.dialects.messages.request import MessagesRequest
 from proxy.dialects.referenced_ids import referenced_in
 
-_MODELS = r"(.*/)?publishers/anthropic/models/"
+_MODELS = r"(.*/)?projects/[^/]+/locations/[^/]+/publishers/anthropic/models/"
 _MODEL = r"publishers/anthropic/models/(?!count-tokens:)([^/]+):\w+$"
 
 
