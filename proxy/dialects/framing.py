@@ -9,6 +9,7 @@ MAX_EVENT_BYTES = 64 << 20  # A closing event repeats the whole reply, images in
 MAX_LINES = 4_000_000  # Over a million streamed tokens. Each costs time, however short it is.
 MAX_BYTES = 1 << 30  # Some servers repeat all of a call's arguments with every token.
 _lone_event = re.compile(rb"(?:event: (?!error).*+\n)?+data: (.++)\n\n").fullmatch
+_bare_error = re.compile(rb'\s*+\{\s*+"error"').match
 _CR, _LF = b"\r\n"  # `in` finds a number several times faster than a string.
 
 
@@ -38,6 +39,10 @@ class Framing:
         if not name.isprintable():
             raise unreadable("an event's type has control characters")
         return b"event: %b\ndata: %b\n\n" % (name.encode(), payload)
+
+    def ending(self) -> bytes:
+        """What follows the last frame."""
+        return b""
 
 
 class EventReader:
@@ -87,6 +92,8 @@ def _payload(event: bytes) -> bytes:
     if event.startswith(b"data: ") and _LF not in event:
         return event[6:]
     lines = event.split(b"\n")
+    if _bare_error(event):  # Google sends an error in mid-stream with no field name.
+        return b" ".join(lines)
     # A space joins the lines as well as a newline does, since the data is JSON.
     data = b" ".join(line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:"))
     if data and b'"error"' not in data and any(line.replace(b" ", b"") == b"event:error" for line in lines):

@@ -5,7 +5,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
@@ -24,7 +25,7 @@ T = TypeVar("T")
 MAX_VALUES = 1_000_000  # A history that fills a context of a million tokens has about a tenth of that.
 NULL = msgspec.Raw(b"null")
 ABSENT = msgspec.Raw()
-_RAW_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+RAW_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 
@@ -117,7 +118,7 @@ class Request(ABC):
         """`document`, but its members and the items of its history may be unparsed."""
         if "document" not in vars(self):
             with suppress(msgspec.DecodeError):  # Lone surrogates, or a history that is no list.
-                members: Json = _RAW_MEMBERS.decode(self.body)
+                members: Json = RAW_MEMBERS.decode(self.body)
                 return members | {self.history_key: _RAW_ITEMS.decode(members.get(self.history_key, NULL))}
         return self.document
 
@@ -152,8 +153,14 @@ class Request(ABC):
     def items_of(self, document: Json) -> list[Json]:
         return document.get(self.history_key) or []
 
+    def value_at(self, place: JsonPath) -> Any:
+        return reduce(getitem, place, self.document)  # type: ignore[arg-type]
+
     @cached_property
     def _parts(self) -> list[Part]:
+        return self.all_parts()
+
+    def all_parts(self) -> list[Part]:
         history = (part for at, item in enumerate(self.items) for part in self.parts_of(item, at))
         return [*self.system_parts(), *history]
 
@@ -230,6 +237,10 @@ class Request(ABC):
     def system_parts(self) -> Iterator[Part]:
         """The system prompt, where it stands outside the history."""
         return iter(())
+
+    def attachments_of(self, item: Json) -> list[Any]:
+        """What a user's item or a result holds besides text."""
+        return attachments(item.get("content") or item.get("output"))
 
     def is_only_text(self) -> bool:
         """True if it is sure to name no file or other thing that the provider has stored."""

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from policy.types import Call, Json
 from proxy.common.jsontext import dumps
 from proxy.dialects.history import Echo, Entry, Thread, is_random, without_whitespace
-from proxy.dialects.request import Request, attachments
+from proxy.dialects.request import Request
 from proxy.dialects.turn import PendingCall
 from proxy.judging.text_history import TextHistory
 from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
@@ -122,7 +122,7 @@ class PositionKeys:
 def _fingerprint(request: Request, item: Json, history: TextHistory | None) -> str:
     parts = list(request.parts_of(item, 0))
     answered = next((part.call_id for part in parts if part.call_id), "")
-    others = attachments(item.get("content") or item.get("output"))
+    others = request.attachments_of(item)
     texts = (history.without_reminder(part.text) if history else part.text for part in parts)
     return _digest(dumps([without_whitespace(texts), answered, others]))
 
@@ -231,10 +231,10 @@ class Ledger:
 
     def _extended(self, first: ParsedEcho, entry: Entry) -> Echo:
         """Extends `first` over later echoes of its other calls: some agents pair each with its result."""
-        missing = {call[0] for call in entry.calls} - {call[0] for call in first.calls}
+        missing = _call_ids(entry.calls) - _call_ids(first.calls)
         end = first.echo.end
         while missing and (later := next(self._echoes_at([end]), None)):
-            ids = {call[0] for call in later.read().calls}
+            ids = _call_ids(later.read().calls)
             if later.text or not ids or not ids <= missing:
                 break
             missing -= ids
@@ -260,8 +260,13 @@ class Ledger:
                 rows[entries.key("flag", self._conversation)] = True
             rows |= dict.fromkeys(keys, entry)
         if self._request.itemized:
-            rows |= {withheld_key(entries, pending.id, pending.call): True for pending in withheld}
+            rows |= {withheld_key(entries, pending.id, pending.call): True for pending in withheld if pending.id}
         await entries.put(rows)
+
+
+def _call_ids(calls: Calls) -> Counter[str]:
+    """A call with no id counts under its tool."""
+    return Counter(call_id or tool for call_id, tool, _ in calls)
 
 
 def _miss_hashes(entries: EncryptedStore, ids: list[str]) -> Iterator[int]:
