@@ -104,6 +104,8 @@ def plain(model):
         kept = {key: entry for key, entry in value.items() if entry is not None and key not in helpers}
         return {key: entry if key == "input" else clean(entry) for key, entry in kept.items()}
 
+    if isinstance(model, dict):
+        return model
     return clean(model.model_dump(exclude_unset=True, by_alias=True, warnings=False))
 
 
