@@ -1,6 +1,7 @@
 """For APIs that send a call's arguments as values, not as text."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
 from policy.types import Json
@@ -17,6 +18,13 @@ def refuse_stray_calls(rest: Any) -> None:
     """`rest` is what remains of an event once its calls are taken out, and may reach the agent."""
     if _CALL_KEY.search(dumps(rest)):
         raise unreadable("it holds a call where this API has none")
+
+
+def other_fields(call: Json, *read: str) -> Json:
+    """A call keeps its unknown keys, which may hold a signature, unless a client could take one for `read`."""
+    others = {key: value for key, value in call.items() if key.casefold() not in read and value is not None}
+    refuse_stray_calls(others)
+    return others
 
 
 class ArgumentsByPath:
@@ -38,7 +46,7 @@ class ArgumentsByPath:
             if len(pieces) > 1 and not all(isinstance(piece, str) for piece in pieces):
                 raise ValueError(f"{path[:200]} is set twice")
             steps, holder = _steps(path), arguments
-            for step, following in zip(steps, steps[1:], strict=False):
+            for step, following in pairwise(steps):
                 holder = _member(holder, step, [] if isinstance(following, int) else {}, path)
             value = [pieces[0] if len(pieces) == 1 else "".join(pieces)]
             if _member(holder, steps[-1], value, path) is not value:

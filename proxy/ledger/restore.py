@@ -260,7 +260,9 @@ class Ledger:
                 rows[entries.key("flag", self._conversation)] = True
             rows |= dict.fromkeys(keys, entry)
         if self._request.itemized:
-            rows |= {withheld_key(entries, pending.id, pending.call): True for pending in withheld if pending.id}
+            rows |= {
+                withheld_key(entries, pending.id, pending.call): True for pending in withheld if pending.id
+            }
         await entries.put(rows)
 
 

@@ -46,18 +46,22 @@ def test_openai_agents(work, provider):
     check(work(sys.executable, PROGRAMS / "with_openai_agents.py"), provider)
 
 
+@only("chat", "responses", "anthropic")
 def test_langchain(work, provider):
     check(work(sys.executable, PROGRAMS / "with_langchain.py"), provider)
 
 
+@only("chat", "responses", "anthropic")
 def test_pydantic_ai(work, provider):
     check(work(sys.executable, PROGRAMS / "with_pydantic_ai.py"), provider)
 
 
+@only("chat", "responses", "anthropic")
 def test_vercel_ai_sdk(work, provider, node_program):
     check(work(*node_program("with_ai_sdk.mjs")), provider)
 
 
+@only("chat", "responses", "anthropic")
 def test_mastra(work, provider, node_program):
     check(work(*node_program("with_mastra.mjs")), provider)
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.agent import API_ERRORS
 from tests.support.conversation import CALL, ERROR
-from tests.support.marks import cases, streamed, whole
+from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import ADVICE, DENIED, RULE, eventually
 from tests.support.script import Call, Reasoning, Turn, shell
 
@@ -18,11 +18,14 @@ WANTS_JSON = {
     "chat": {"response_format": {"type": "json_schema", "json_schema": FORMAT}},
     "responses": {"text": {"format": {"type": "json_schema", **FORMAT}}},
     "anthropic": {"output_config": {"format": {"type": "json_schema", "schema": FORMAT["schema"]}}},
+    "gemini": {"generationConfig": {"responseMimeType": "application/json"}},
+    "ollama": {"format": FORMAT["schema"]},
 }
 WANTS_ANY_CALL = {
     "chat": {"tool_choice": "required"},
     "responses": {"tool_choice": "required"},
     "anthropic": {"tool_choice": {"type": "any"}},
+    "gemini": {"toolConfig": {"functionCallingConfig": {"mode": "ANY"}}},
 }
 WANTS_NAMED_CALL = {
     "chat": {"tool_choice": {"type": "function", "function": {"name": "bash"}}},
@@ -142,7 +145,7 @@ def test_calls_are_released_after_text_that_followed_them(agent, provider):
     agent.act(answer)
     agent.ask()
     agent.run("Sure?")
-    if agent.api != "chat":  # Chat has no order between a message's text and its calls.
+    if agent.api not in ("chat", "ollama"):  # These have no order between a message's text and its calls.
         assert provider.last.story[1:5] == ["text: Before. ", "call: ls", "text: After.", "ran: ls"]
 
 
@@ -152,7 +155,7 @@ def test_usage_is_the_last_rounds_input_and_every_rounds_output(agent, provider)
     )
     answer = agent.run()
     assert answer.usage == (170, 20)
-    assert answer.body["usage"].get("total_tokens", 190) == 190
+    assert answer.body.get("usage", {}).get("total_tokens", 190) == 190
 
 
 @whole
@@ -219,22 +222,25 @@ def test_a_turn_that_would_be_empty_is_filled(agent, provider):
     assert ERROR in provider.last.story
 
 
-@cases("wants", json=WANTS_JSON, any_call=WANTS_ANY_CALL, named_call=WANTS_NAMED_CALL)
+@pytest.mark.parametrize(
+    "api, wants", [row for table in (WANTS_JSON, WANTS_ANY_CALL, WANTS_NAMED_CALL) for row in table.items()]
+)
 def test_giving_up_is_an_error_when_json_or_a_call_is_required(connect, proxy, provider, api, wants):
     provider.play(lambda request: shell(DENIED))
-    agent = connect(proxy, **wants[api])
-    with pytest.raises(API_ERRORS) as caught:
+    agent = connect(proxy, **wants)
+    with pytest.raises(API_ERRORS):
         agent.run()
     assert len(provider.requests) == 4 and b"forbidden" not in agent.received
     if not agent.stream:
-        assert caught.value.response.headers["x-should-retry"] == "false"
+        assert agent.post().headers["x-should-retry"] == "false"
 
 
+@only(*WANTS_ANY_CALL)
 def test_a_required_call_is_still_required_of_the_second_round(connect, proxy, provider, api):
     provider.play(shell(DENIED), shell("ls"))
     answer = connect(proxy, **WANTS_ANY_CALL[api]).say("Go.").ask()
     assert [call.command for call in answer.calls] == ["ls"]
-    assert provider.last.body["tool_choice"] == WANTS_ANY_CALL[api]["tool_choice"]
+    assert provider.last.body.items() >= WANTS_ANY_CALL[api].items()
 
 
 # https://github.com/BerriAI/litellm/pull/35260

@@ -12,6 +12,10 @@ from tests.support.script import Pause, Reasoning, Turn, shell
 def is_no_op(event):
     if "choices" in event:
         return [choice["delta"] for choice in event["choices"]] == [{}]
+    if "candidates" in event:
+        return [each["content"]["parts"] for each in event["candidates"]] == [[{"text": ""}]]
+    if "done" in event:
+        return event["message"] == {"role": "assistant", "content": ""}
     return event["type"] in ("ping", "response.in_progress")
 
 
@@ -47,12 +51,13 @@ def test_text_of_the_second_round_flows_at_once_too(agent, provider, meanwhile):
 @streamed
 @pytest.mark.parametrize("waiting_for", ["arguments", "trickling arguments", "the second round"])
 def test_a_waiting_stream_gets_the_apis_own_no_op_events(connect, deploy, provider, meanwhile, waiting_for):
-    pause = Pause(b": still here\n\n" if waiting_for == "trickling arguments" else b"")
+    agent = connect(deploy(config={"keepalive_seconds": 0.05}))
+    filler = b"\n" if agent.api == "ollama" else b": still here\n\n"
+    pause = Pause(filler if waiting_for == "trickling arguments" else b"")
     if waiting_for == "the second round":
         provider.play(shell(DENIED), Turn(shell("ls"), edit=lambda events: [pause, *events]))
     else:
         provider.play(shell("ls", midway=pause))
-    agent = connect(deploy(config={"keepalive_seconds": 0.05}))
     answer = meanwhile(agent.say("Go.").ask)
     pause.wait()
     eventually(lambda: agent.received and sum(map(is_no_op, agent.events)) >= 4)

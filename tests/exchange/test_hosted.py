@@ -9,12 +9,13 @@ from tests.support.script import Native, Reasoning, shell
 
 NO_SEARCH = {
     "version": 1,
-    "rules": [{"id": "no-search", "effect": "deny", "hosted": True, "tool": "web_search"}],
+    "rules": [{"id": "no-search", "effect": "deny", "hosted": True, "tool": ["web_search", "google_search"]}],
 }
 OFFERS = {
     "chat": {"web_search_options": {}},
     "responses": {"tools": [{"type": "web_search_preview"}]},
     "anthropic": {"tools": [{"type": "web_search_20250305", "name": "web_search"}]},
+    "gemini": {"tools": [{"googleSearch": {}}]},
 }
 
 
@@ -60,6 +61,7 @@ def test_a_shell_in_the_providers_container_is_not_answered_with_a_denial(agent,
     assert agent.run().text == "Done." and len(provider.requests) == 1
 
 
+@only(*OFFERS)
 def test_policy_can_refuse_a_request_that_offers_a_hosted_tool(connect, deploy, provider, api):
     proxy = deploy(policy=NO_SEARCH)
     with pytest.raises(API_ERRORS, match="no-search"):
@@ -77,6 +79,7 @@ def test_an_offer_inside_the_input_is_refused_too(connect, deploy, provider):
         agent.run()
 
 
+@only(*OFFERS)
 def test_an_offer_passes_by_default(connect, proxy, provider, api):
     provider.play("Hello.")
     assert connect(proxy, **OFFERS[api]).run().text == "Hello."

@@ -5,7 +5,6 @@ import pytest
 from tests.support.marks import only, streamed, whole
 from tests.support.program import DENIED, RULE, eventually
 from tests.support.script import Call, Pause, Reply, Turn, shell
-from tests.support.sse import frame
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ def test_a_stream_passes_byte_for_byte(agent, provider):
     sent = []
 
     def keep(events):
-        sent.extend([b": comment\n\n", *map(frame, events)])
+        sent.extend([b": comment\n\n", *map(provider.apis[agent.api].frame, events)])
         return sent
 
     provider.play(Turn(shell(DENIED), "Late text.", Call("bash", '{"cut": "o'), edit=keep))

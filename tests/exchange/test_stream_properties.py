@@ -7,7 +7,6 @@ import pytest
 from tests.support.marks import streamed
 from tests.support.program import DENIED
 from tests.support.script import Call, Cut, Reasoning, Text, Turn, shell
-from tests.support.sse import frame
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))]
 pytestmark = [streamed, pytest.mark.parametrize("seed", SEEDS)]
@@ -48,6 +47,8 @@ def interleave(rng, events):
     for event in events:
         lanes.setdefault(lane(event), []).append(event)
     frames = lanes.pop(None)
+    if not lanes:  # The API sends each call whole.
+        return events
     first = next(at for at, event in enumerate(events) if lane(event) is not None)
     waiting, opened, mixed = list(lanes.values()), [], []
     while waiting or opened:
@@ -60,7 +61,7 @@ def interleave(rng, events):
     return [*frames[:first], *mixed, *frames[first:]]
 
 
-def damage(rng, events):
+def damage(rng, events, frame):
     """Drops, repeats, swaps, renumbers and truncates events."""
     events = list(events)
     for _ in range(rng.randint(1, 3)):
@@ -94,11 +95,13 @@ def test_cutting_and_interleaving_change_nothing(connect, proxy, provider, seed)
         assert f"error: {DENIED}" in provider.last.story and b"forbidden" not in agent.received
 
 
-def test_no_damage_to_a_stream_releases_a_denied_call(connect, proxy, provider, seed):
-    rng = random.Random(seed)
+def test_no_damage_to_a_stream_releases_a_denied_call(connect, proxy, provider, seed, api):
+    rng, frame = random.Random(seed), provider.apis[api].frame
     recovered = 0
     for _ in range(4 * ROUNDS):
-        provider.play(Turn(*random_steps(rng), edit=lambda e: damage(rng, interleave(rng, e))), SECOND_ROUND)
+        provider.play(
+            Turn(*random_steps(rng), edit=lambda e: damage(rng, interleave(rng, e), frame)), SECOND_ROUND
+        )
         reply = connect(proxy).say("Go.").post()
         assert reply.status_code in (200, 400, 502) and b"uch forbidden" not in reply.content
         recovered += (

@@ -6,7 +6,7 @@ import secrets
 import pytest
 
 from tests.support.agent import API_ERRORS, PATHS
-from tests.support.marks import cases, streamed, whole
+from tests.support.marks import cases, only, streamed, whole
 from tests.support.program import DENIED
 from tests.support.script import Cut, Events, Failure, Reasoning, Reply, Request, Turn, shell
 from tests.support.sse import frame, is_error
@@ -23,9 +23,10 @@ def test_a_request_with_nothing_to_restore_goes_up_byte_for_byte(agent, provider
 def test_headers_and_the_query_pass_both_ways(agent, provider):
     provider.play(Turn("Hello.", headers={"x-request-id": "req_7", "x-ratelimit-remaining-tokens": "9"}))
     headers = {"anthropic-beta": "a,b", "x-long": "v" * 20_000, "user-agent": "mine/1"}
-    reply = agent.say("Go.").post(path=PATHS[agent.api] + "?beta=true&q=a%2Fb+c", headers=headers)
+    path = f"{agent.path}{'&' if '?' in agent.path else '?'}beta=true&q=a%2Fb+c"
+    reply = agent.say("Go.").post(path=path, headers=headers)
     assert (reply.headers["x-request-id"], reply.headers["x-ratelimit-remaining-tokens"]) == ("req_7", "9")
-    assert provider.last.path == PATHS[agent.api] + "?beta=true&q=a%2Fb+c"
+    assert provider.last.path == path
     for name, value in (headers | agent.credentials).items():
         assert provider.last.headers[name] == value
     assert provider.last.headers["Host"] == provider.origin.removeprefix("http://")
@@ -134,6 +135,7 @@ def test_a_character_split_between_reads_stays_whole(agent, provider):
 
 
 @streamed
+@only("chat", "responses", "anthropic", "gemini")
 @cases(
     "respell",
     crlf=lambda raw: raw.replace(b"\n", b"\r\n"),

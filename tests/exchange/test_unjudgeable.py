@@ -5,10 +5,10 @@ import json
 import pytest
 
 from tests.support.agent import API_ERRORS
-from tests.support.marks import cases, only, streamed, whole
+from tests.support.marks import cases, streamed, whole, without
 from tests.support.program import DENIED
 from tests.support.script import Call, Cut, Events, Failure, Reply, Turn, shell
-from tests.support.sse import frame, is_error
+from tests.support.sse import error_message, is_error
 
 MIB = 1 << 20
 BAD_ARGUMENTS = cases(
@@ -30,10 +30,10 @@ BAD_ARGUMENTS = cases(
 # https://github.com/ggml-org/llama.cpp/issues/22072
 @BAD_ARGUMENTS
 def test_arguments_that_are_not_one_json_object_go_back_to_the_model(agent, provider, arguments):
-    def unquote(body):  # A whole Anthropic reply has its arguments inline, not in a string.
+    def unquote(body):  # Some APIs' whole replies have their arguments inline, not in a string.
         return json.dumps(body).replace(json.dumps(arguments), arguments).encode()
 
-    inline = agent.api == "anthropic" and not agent.stream
+    inline = agent.api in ("anthropic", "gemini", "ollama") and not agent.stream
     provider.play(Turn(Call("bash", arguments), edit=unquote if inline else None), shell("pwd"), "Done.")
     try:
         agent.run()
@@ -70,6 +70,7 @@ def test_escapes_in_the_apis_own_words_do_not_hide_a_call(agent, provider):
             b'"tool_calls"',
             b'"tool_use"',
             b'"function_call"',
+            b'"functionCall"',
             b'"function"',
             b'"input_json_delta"',
         ):
@@ -78,7 +79,9 @@ def test_escapes_in_the_apis_own_words_do_not_hide_a_call(agent, provider):
 
     def edit(reply):
         return (
-            [escape(frame(event)) for event in reply] if agent.stream else escape(json.dumps(reply).encode())
+            [escape(provider.apis[agent.api].frame(event)) for event in reply]
+            if agent.stream
+            else escape(json.dumps(reply).encode())
         )
 
     provider.play(Turn(shell(DENIED), edit=edit), "Done.")
@@ -111,12 +114,12 @@ def test_a_denied_turn_cut_by_the_token_limit_is_not_asked_again(agent, provider
 def test_a_broken_reply_is_an_error_and_releases_nothing(agent, provider, turn):
     provider.play(turn)
     reply = agent.say("Go.").post()
-    assert is_error(agent.events[-1]) if reply.status_code == 200 else reply.json()["error"]["message"]
+    assert is_error(agent.events[-1]) if reply.status_code == 200 else error_message(reply)
     assert b"marker" not in reply.content
 
 
 @streamed
-@only("responses", "anthropic")
+@without("chat")
 def test_a_stream_that_ends_before_its_closing_event_is_an_error(agent, provider):
     provider.play(
         Turn(shell("ls marker"), edit=lambda events: events[: -2 if agent.api == "anthropic" else -1])
@@ -143,7 +146,7 @@ def test_an_unreadable_event_is_not_passed_on(agent, provider):
 def test_an_unreadable_body_is_a_502(agent, provider, reply):
     provider.play(reply)
     got = agent.say("Go.").post()
-    assert got.status_code == 502 and got.json()["error"]["message"]
+    assert got.status_code == 502 and error_message(got)
 
 
 def test_what_the_provider_sent_counts_not_what_was_asked_for(agent, provider):

@@ -12,7 +12,6 @@ from proxy.judging.workspace import usable_workspace
 from tests.support.marks import only, streamed, whole
 from tests.support.program import DENIED
 from tests.support.script import Turn, shell
-from tests.support.sse import frame
 
 LOOPS = "for a in 1 2 3 4 5 6; do " * 4 + "echo $a" + "; done" * 4
 
@@ -53,7 +52,11 @@ def test_deep_json_passes_or_is_refused_by_name(agent, proxy, provider, depth, s
     marked = shell(DENIED, extra={"deep": "DEEP"})
 
     def deepened(reply):
-        raw = b"".join(map(frame, reply)) if agent.stream else json.dumps(reply).encode()
+        raw = (
+            b"".join(map(provider.apis[agent.api].frame, reply))
+            if agent.stream
+            else json.dumps(reply).encode()
+        )
         raw = raw.replace(b'"DEEP"', deep)
         return [raw] if agent.stream else raw
 

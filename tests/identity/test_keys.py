@@ -20,8 +20,9 @@ def test_an_agent_works_with_its_key_and_the_provider_gets_only_the_proxys(conne
     assert agent.run().text == "Done." and agent.ran == ["ls"]
     assert key("builder") not in heard(provider) and "OpenAI-Project" not in provider.last.headers
     for request in provider.requests:
-        sent = request.headers.getall("X-Api-Key", []) + request.headers.getall("Authorization", [])
-        assert sent == [ORG_KEY if agent.api == "anthropic" else f"Bearer {ORG_KEY}"]
+        names = "Authorization", "X-Api-Key", "X-Goog-Api-Key"
+        sent = [value for name in names for value in request.headers.getall(name, [])]
+        assert sent == [ORG_KEY if agent.api in ("anthropic", "gemini") else f"Bearer {ORG_KEY}"]
 
 
 def test_a_key_is_shown_once_and_stored_nowhere(serve):
@@ -108,7 +109,7 @@ def test_the_ledger_follows_an_agent_to_its_next_key_and_to_no_other_agent(conne
     first.run()
     for next_key, is_restored in (key("rotating", "--expires", "1d"), True), (key("builder"), False):
         later = connect(proxy, key=next_key)
-        later.history = [*first.history[:1], {"role": "assistant", "content": "Done."}]
+        later.history = [*first.history[:1], later.model_message("Done.")]
         later.say("Sure?").ask()
         assert (f"call: {DENIED}" in provider.last.story) is is_restored
 

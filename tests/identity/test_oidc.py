@@ -157,7 +157,7 @@ def test_the_ledger_outlives_a_token(connect, proxy, provider, issuer):
     provider.play(shell(DENIED), "Done.", "Yes.")
     agent = connect(proxy, key=issuer.token(jti="first"))
     agent.run()
-    agent.key, agent.history[1:] = issuer.token(jti="second"), [{"role": "assistant", "content": "Done."}]
+    agent.key, agent.history[1:] = issuer.token(jti="second"), [agent.model_message("Done.")]
     agent.run("Sure?")
     assert f"call: {DENIED}" in provider.last.story and ORG_KEY in heard(provider)
 

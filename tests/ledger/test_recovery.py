@@ -7,6 +7,7 @@ from tests.support.conversation import CALL, ERROR, exchange, next_request
 from tests.support.marks import also_on_replicas, only, streamed, whole
 from tests.support.program import DENIED, eventually
 from tests.support.script import Cut, Pause, Reasoning, Reply, shell
+from tests.support.sse import error_message
 
 pytestmark = also_on_replicas
 
@@ -14,8 +15,7 @@ pytestmark = also_on_replicas
 def test_an_echo_of_only_the_first_call_has_the_rest_marked_as_not_run(agent, provider):
     provider.play(shell(DENIED), [shell("ls"), shell("pwd")])
     answer = agent.say("Go.").ask()
-    last = agent.history[-1]
-    (last.get("tool_calls") or last.get("content") or agent.history).pop()
+    agent.drop_last_call()
     answer.calls.pop()
     agent.act(answer)
     story = next_request(agent, provider).story
@@ -80,8 +80,7 @@ def test_the_echo_of_the_first_round_alone_is_a_valid_history(agent, provider):
 def test_an_echo_of_the_text_without_its_calls_is_a_valid_history(agent, provider):
     provider.play(shell(DENIED), [Reasoning(), "Instead.", shell(DENIED), shell("ls")])
     agent.say("Go.").ask()
-    last = agent.history[-1]
-    last.pop("tool_calls") if agent.api == "chat" else (last.get("content") or agent.history).pop()
+    agent.drop_last_call()
     story = next_request(agent, provider).story
     assert story[1:3] == [CALL, ERROR] and story.count("text: Instead.") == 1 and "ran: ls" not in story
 
@@ -115,7 +114,7 @@ def test_an_unreadable_ledger_is_a_retryable_503_until_it_is_back(connect, own, 
     proxy.restart()
     with outage(proxy):
         reply = agent.post()
-    assert reply.status_code == 503 and reply.json()["error"]["message"]
+    assert reply.status_code == 503 and error_message(reply)
     assert reply.headers.get("x-should-retry") != "false" and len(provider.requests) == 2
     assert ERROR in next_request(agent, provider).story
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from tests.support.conversation import CALL, ERROR, exchange, next_request
-from tests.support.marks import also_on_replicas, cases, only, streamed, whole
+from tests.support.marks import also_on_replicas, cases, only, streamed, whole, without
 from tests.support.program import DENIED
 from tests.support.script import Reasoning, shell
 
@@ -182,17 +182,24 @@ def test_ids_that_restart_each_turn_do_not_collide(agent, provider, reused_ids):
     assert [line for line in provider.last.story[1:] if not line.startswith("call")] == [
         *["ran: ls a", ERROR, "ran: ls b", f"{ERROR} too", "ran: ls c", "ran: ls d", "ran: ls e"]
     ]
-    assert {part.id for part in provider.last.history if part.kind == "call"} == {first, second}
+    ids = {part.id for part in provider.last.history if part.kind == "call"}
+    assert ids == {first, second} or agent.api == "ollama"  # Its SDK drops them.
 
 
+def summarize(agent):
+    """Puts a summary in place of all before the last turn."""
+    last_prompt = agent.say("Go.").history.pop()
+    kept, agent.history = agent.history[agent.history.index(last_prompt) + 1 :], []
+    agent.say("Summary.").history.extend(kept)
+
+
+@without("ollama")  # It has no random id.
 @cases(
     "change",
     edited_arguments=lambda a: setattr(
         a, "history", json.loads(json.dumps(a.history).replace("cd . && ", ""))
     ),
-    trimmed_history=lambda a: setattr(
-        a, "history", [{"role": "user", "content": "Summary."}, *a.history[3:]]
-    ),
+    trimmed_history=summarize,
     refreshed_login=lambda a: setattr(a, "key", a.key + "-refreshed"),
 )
 def test_a_turn_with_a_random_id_is_found_again_after(agent, provider, change):
@@ -203,6 +210,7 @@ def test_a_turn_with_a_random_id_is_found_again_after(agent, provider, change):
     assert next_request(agent, provider).story[-5:-2] == [CALL, ERROR, "call: cd . && ls"]
 
 
+@without("gemini", "ollama")  # With no ids, order is what pairs them.
 def test_results_may_come_in_any_order(agent, provider):
     provider.play([shell("ls"), shell(DENIED), shell("pwd")])
     answer = agent.say("Go.").ask()
@@ -247,9 +255,11 @@ def picture(api, data):
         "chat": {"type": "image_url", "image_url": {"url": url}},
         "responses": {"type": "input_image", "image_url": url},
         "anthropic": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
+        "gemini": {"inlineData": {"mimeType": "image/png", "data": data}},
     }[api]
 
 
+@without("ollama")  # Its pictures stand beside the content.
 @WEAK_ENDINGS
 @pytest.mark.parametrize("captioned", [True, False], ids=["with a caption", "alone"])
 def test_two_conversations_that_open_with_different_pictures_are_told_apart(
@@ -258,6 +268,7 @@ def test_two_conversations_that_open_with_different_pictures_are_told_apart(
     caption = [
         {"type": "input_text" if agent.api == "responses" else "text", "text": "Pay this."}
     ] * captioned
+    caption = [{"text": each["text"]} for each in caption] if agent.api == "gemini" else caption
     other = connect(agent.target, key=agent.key)
     provider.play(ending, shell(DENIED), ending)
     exchange(other, [*caption, picture(agent.api, "Qm9i")])

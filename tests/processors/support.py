@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from tests.support.apis.gemini import parts_in
 from tests.support.program import eventually
 from tests.support.script import Turn
 
@@ -32,7 +33,9 @@ def answer_with(agent, answer, text):
     """Gives the answer's one call the result `text`."""
     [result] = agent.results(answer.calls)
     holder = result["content"][0] if agent.api == "anthropic" else result
-    holder["output" if agent.api == "responses" else "content"] = text
+    if agent.api == "gemini":
+        holder = result["parts"][0]["functionResponse"]["response"]
+    holder["output" if "output" in holder else "content"] = text
     agent.history.append(result)
 
 
@@ -42,8 +45,10 @@ def arguments(answer):
 
 
 def with_system(agent, text):
-    if agent.api == "chat":
+    if agent.api in ("chat", "ollama"):
         agent.history.append({"role": "system", "content": text})
+    elif agent.api == "gemini":
+        agent.params["systemInstruction"] = {"parts": [{"text": text}]}
     else:
         agent.params["instructions" if agent.api == "responses" else "system"] = text
     return agent
@@ -55,6 +60,8 @@ def wanting_json(agent):
         "chat": {"response_format": {"type": "json_object"}},
         "responses": {"text": {"format": {"type": "json_object"}}},
         "anthropic": {"output_config": {"format": schema}},
+        "gemini": {"generationConfig": {"responseMimeType": "application/json"}},
+        "ollama": {"format": "json"},
     }[agent.api]
     del agent.params["tools"]
     return agent
@@ -86,9 +93,13 @@ def logged(proxy, model, count=1):
 
 def streamed_text(event):
     """The text in one line of a stream, on any API."""
-    if not event.startswith("data: {"):
+    if not event.startswith(("data: {", "{")):
         return ""
-    data = json.loads(event[5:])
+    data = json.loads(event.removeprefix("data:"))
+    if "done" in data:
+        return data["message"]["content"]
+    if "candidates" in data:
+        return "".join(part.get("text", "") for part in parts_in([data]) if not part.get("thought"))
     if data.get("choices"):
         return data["choices"][0]["delta"].get("content") or ""
     if data.get("type") == "response.output_text.delta":

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.processors.support import answer_with
-from tests.support.marks import only
+from tests.support.marks import only, without
 from tests.support.program import DENIED, POLICY, RULE, Replicas
 from tests.support.script import Call, shell
 
@@ -66,7 +66,7 @@ def test_without_untrusted_content_mail_goes_out(shared, connect, provider):
 
 
 def keep_last_turn(agent, opening):
-    agent.history[:opening] = [{"role": "user", "content": "Earlier, we talked about soup."}]
+    agent.history[:opening] = [agent.say("Earlier, we talked about soup.").history.pop()]
 
 
 def keep_first_message(agent, opening):
@@ -77,6 +77,7 @@ def keep_nothing(agent, opening):
     agent.history.clear()
 
 
+@without("ollama")  # These two go by random ids, which it does not have.
 @pytest.mark.parametrize(
     "trim, headers",
     [(keep_last_turn, {}), (keep_first_message, {}), (keep_nothing, {"X-Session-Id": "s1"})],
@@ -106,6 +107,7 @@ def test_labels_outlive_history_that_the_provider_holds_and_a_restart(serve, con
     assert agent.ran == ["WebFetch", "Read"] and "flow.exfiltration" in provider.last.errors[-1]
 
 
+@without("ollama")
 def test_labels_stay_in_their_conversation(shared, connect, provider):
     provider.play(FETCH, READ, "Read.", shell("ls"), mail("bob@example.com"), "Sent.")
     proxy = shared(policy=FLOW)

@@ -255,6 +255,8 @@ def test_text_is_found_in_every_shape_of_content(agent, provider, api):
     agent.history = {
         "chat": [{"role": "user", "content": [{"type": "text", "text": EMAIL}]}],
         "responses": EMAIL,
+        "gemini": {"parts": {"text": EMAIL}},
+        "ollama": [{"role": "user", "content": EMAIL}],
         "anthropic": [{"role": "user", "content": [document, {"type": "text", "text": EMAIL}]}],
     }[api]
     provider.play("Done.")

@@ -21,7 +21,7 @@ import yaml
 from tests.console.rig import Client, origin_of
 from tests.released.rig import CONFIG, PROVIDER_KEY, evaluate
 from tests.support import program
-from tests.support.agent import AGENTS, APIS
+from tests.support.agent import AGENTS
 from tests.support.postgres import Postgres
 from tests.support.program import ASKED, DENIED, Proxy
 from tests.support.provider import Provider
@@ -54,7 +54,7 @@ class Conversations:
         return agent
 
     def begin_all(self):
-        for api in APIS:
+        for api in "chat", "responses", "anthropic":
             denied = [Reasoning(), "First this: é😀.", shell(DENIED)]
             self.begin(f"{api}, by a random id", api, denied, [Reasoning(), "Then this.", shell("ls")])
             self.begin(f"{api}, partly denied", api, [shell(DENIED), shell("ls")], stream=False)

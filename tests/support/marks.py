@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.apis import APIS
+
 streamed = pytest.mark.parametrize("stream", [True], ids=["streamed"])
 whole = pytest.mark.parametrize("stream", [False], ids=["whole"])
 also_on_replicas = pytest.mark.parametrize("layout", ["single", "replicas"])
@@ -9,6 +11,10 @@ also_on_replicas = pytest.mark.parametrize("layout", ["single", "replicas"])
 
 def only(*apis):
     return pytest.mark.parametrize("api", apis)
+
+
+def without(*apis):
+    return only(*(api for api in APIS if api not in apis))
 
 
 def cases(names, **rows):

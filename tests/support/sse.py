@@ -23,3 +23,9 @@ def events_of(raw):
 
 def is_error(event):
     return event != "[DONE]" and bool(event.get("error") or event.get("type") in ("error", "response.failed"))
+
+
+def error_message(reply):
+    """Of an HTTP error, on any API."""
+    error = reply.json().get("error") or reply.json()
+    return error if isinstance(error, str) else error["message"]

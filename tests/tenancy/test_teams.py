@@ -94,6 +94,7 @@ def test_a_teams_file_tightens_lifts_only_what_is_marked_and_is_reloaded(serve, 
 
 
 @streamed
+@only("chat", "responses", "anthropic")  # The others have no field for a user.
 @pytest.mark.parametrize("carrier", ["header", "field"])
 @pytest.mark.slow
 def test_the_same_call_is_allowed_for_one_subject_and_denied_for_another(

@@ -29,7 +29,11 @@ def send(proxy, method, path, body=None, headers=None):
 
 def error_message(reply, api):
     body = reply.json()
-    assert body["error"]["type"] and (body.get("type") == "error") == (api == "anthropic")
+    if api == "ollama":
+        return str(body["error"])
+    assert body["error"]["status" if api == "gemini" else "type"] and (body.get("type") == "error") == (
+        api == "anthropic"
+    )
     return body["error"]["message"]
 
 
@@ -48,6 +52,7 @@ def test_chat_is_judged_on_each_of_its_paths(agent, provider, path, upstream):
     assert [request.path.endswith(upstream) for request in provider.requests] == [True, True]
 
 
+@only("chat", "responses", "anthropic")
 def test_each_api_is_judged_with_and_without_v1(agent, provider):
     provider.play(shell(DENIED), "Done.")
     assert agent.say("Go.").post(path=PATHS[agent.api].removeprefix("/v1")).status_code == 200
@@ -58,7 +63,9 @@ def test_each_api_is_judged_with_and_without_v1(agent, provider):
 def test_a_bare_origin_gets_v1_for_anthropic_only(connect, deploy, provider, api):
     provider.play("Hello.")
     connect(deploy(upstream=provider.origin)).run()
-    assert provider.last.path == (PATHS[api] if api == "anthropic" else PATHS[api].removeprefix("/v1"))
+    assert provider.last.path == (
+        PATHS[api].removeprefix("/v1") if api in ("chat", "responses") else PATHS[api]
+    )
 
 
 @whole
@@ -66,7 +73,7 @@ def test_a_bare_origin_gets_v1_for_anthropic_only(connect, deploy, provider, api
     "respell",
     trailing_slash=lambda path: path + "/",
     double_slash=lambda path: path.replace("/v1/", "/v1//"),
-    percent_encoded=lambda path: path[:-1] + "%73",
+    percent_encoded=lambda path: f"{path[:-1]}%{ord(path[-1]):x}",
     upper_case=lambda path: "/v1" + path[3:].upper(),
     parameter=lambda path: path + ";x",
     below_a_passed_route=lambda path: "/v1/models/.." + path[3:],
@@ -102,7 +109,7 @@ def test_routes_without_calls_pass_through(proxy, provider, route):
     [
         *["POST /v1/batches", "POST /v1/messages/batches", "GET /v1/messages/batches/b1/results"],
         *["POST /v1/threads/runs", "POST /v1/realtime/client_secrets", "POST /v1/agents/sessions"],
-        *["POST /v1beta/models/gemini:generateContent", "POST /model/claude/invoke", "POST /api/chat"],
+        *["POST /v1beta/models/gemini:batchGenerateContent", "POST /model/claude/invoke"],
         *[
             "POST /v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict",
         ],
@@ -164,9 +171,9 @@ def test_refusals_are_logged_up_to_a_rate(serve):
     assert 60 <= codes.count("unjudged_route") <= 120 and codes.count("websocket") == 1
 
 
-@pytest.mark.parametrize("path", ["/api/chat", "/v1beta/models/gemini:generateContent"])
+@pytest.mark.parametrize("path", ["/api/generate", "/v1beta/interactions"])
 def test_a_refusal_names_the_compatible_route(proxy, path):
-    assert b"chat/completions" in send(proxy, "POST", path, b"{}")[1]
+    assert b" instead." in send(proxy, "POST", path, b"{}")[1]
 
 
 def test_a_setting_lets_a_route_through(deploy, provider):
@@ -262,8 +269,8 @@ def test_another_providers_key_never_goes_to_an_assumed_vendor(connect, without_
 
 @whole
 def test_a_vendors_own_key_goes_to_that_vendor_alone(connect, without_upstream, api):
-    keys = ["sk-proj-dummy", "sk-ant-api03-dummy"]
-    own, other = reversed(keys) if api == "anthropic" else keys
+    keys = {"anthropic": "sk-ant-api03-dummy", "gemini": "AIza-dummy", "ollama": f"{'0' * 32}.{'x' * 24}"}
+    own, other = (keys[api], "sk-proj-dummy") if api in keys else ("sk-proj-dummy", keys["anthropic"])
     assert connect(without_upstream, key=own).say("Go.").post().status_code == 502
     assert connect(without_upstream, key=other).say("Go.").post().status_code == 400
     both = connect(without_upstream, key=own, headers={"api-key": "azure-key"})
@@ -337,7 +344,7 @@ def test_upstreams_are_chosen_by_path_prefix(connect, shared, provider, second, 
     agent.base = "/local" + agent.base
     second.play(shell(DENIED), "Done.")
     assert agent.run().text == "Done."
-    assert second.last.path == PATHS[api] and not provider.requests
+    assert second.last.path == agent.path and not provider.requests
 
 
 @pytest.mark.parametrize("path", ["/healthz", "/readyz", "/metrics"])

@@ -12,8 +12,9 @@ import pytest
 from tests.support.certificate import write_certificate
 from tests.support.marks import only, whole
 from tests.support.program import DENIED
-from tests.support.provider import Provider, frame
+from tests.support.provider import Provider
 from tests.support.script import Reply, Turn, shell
+from tests.support.sse import error_message
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -36,7 +37,7 @@ def test_a_compressed_request_is_read_and_restored(agent, provider, codec):
 @pytest.mark.parametrize("codec", ["gzip", "zstd", "rot13", "gzip, gzip"])
 def test_a_request_that_cannot_be_decoded_is_refused(agent, provider, codec):
     reply = agent.post(b"not compressed at all", headers={"content-encoding": codec})
-    assert reply.status_code in (400, 415) and reply.json()["error"]["message"] and not provider.requests
+    assert reply.status_code in (400, 415) and error_message(reply) and not provider.requests
 
 
 @whole
@@ -51,7 +52,7 @@ def test_the_size_limit_applies_to_the_decompressed_request(agent, provider, cod
 def test_a_compressed_reply_is_judged(agent, provider, codec):
     def pack(reply):
         if agent.stream:
-            return [CODECS[codec](b"".join(map(frame, reply)))]
+            return [CODECS[codec](b"".join(map(provider.apis[agent.api].frame, reply)))]
         return CODECS[codec](json.dumps(reply).encode())
 
     turns = [shell(DENIED), shell("ls"), "Done."]
@@ -141,6 +142,6 @@ def test_a_password_and_query_in_the_upstream_reach_only_the_provider(connect, s
     if reply.status_code == 200:
         assert provider.last.path.endswith("?key=query-secret")
     else:  # The password and the agent's key both need that one header.
-        assert "authorization" in agent.credentials and "Authorization" in reply.json()["error"]["message"]
+        assert "authorization" in agent.credentials and "Authorization" in error_message(reply)
     agent.post()
     assert "-secret" not in agent.received.decode() + proxy.stderr

@@ -9,7 +9,7 @@ from policy.types import Call, Json
 from proxy.common.jsontext import member, string
 from proxy.dialects.gemini.spelling import snake
 from proxy.dialects.turn import PendingCall, TextBlock, cut_off, read_arguments
-from proxy.dialects.whole_calls import ArgumentsByPath
+from proxy.dialects.whole_calls import ArgumentsByPath, other_fields
 
 SIGNATURE = "thoughtSignature"
 
@@ -19,14 +19,16 @@ class PartialCall:
 
     def __init__(self) -> None:
         self.fields: Json = {}
-        self.signature: Json = {}
+        self.beside: Json = {}  # What else its parts have, such as the signature.
         self.streamed = ArgumentsByPath()
         self.is_open = False
 
     def add(self, call: Json, part: Json) -> None:
         self.is_open = bool(call.get("willContinue"))
-        self.fields |= {key: call[key] for key in ("id", "name", "args") if call.get(key) not in (None, "", {})}
-        self.signature = self.signature or signature_of(part)
+        self.fields |= {
+            key: call[key] for key in ("id", "name", "args") if call.get(key) not in (None, "", {})
+        }
+        self.beside = other_fields(part, "functioncall", "executablecode", "text") | self.beside
         for piece in call.get("partialArgs", ()):
             if "nullValue" in piece:
                 self.streamed.add(piece["jsonPath"], None)
@@ -45,8 +47,10 @@ class PartialCall:
         if self.is_open or (is_cut and self.streamed):
             fault = cut_off(fault)
         call = {"id": self.fields["id"]} if string(self.fields.get("id")) else {}
-        wire = {"functionCall": {**call, "name": name or "unnamed", "args": arguments}, **self.signature}
-        return PendingCall("", Call(name or "unnamed", arguments), wire, fault or ("" if name else "it names no tool"))
+        wire = {"functionCall": {**call, "name": name or "unnamed", "args": arguments}, **self.beside}
+        return PendingCall(
+            "", Call(name or "unnamed", arguments), wire, fault or ("" if name else "it names no tool")
+        )
 
 
 class Candidate(Struct, eq=False):
@@ -82,7 +86,9 @@ class Candidate(Struct, eq=False):
 
     def shown_parts(self) -> list[Json]:
         """All but the calls. A text that a processor changed stands whole where it began."""
-        edited = {id(each): each.shown_text for each in (self.answer, self.thoughts) if each.shown_text != each.text}
+        edited = {
+            id(each): each.shown_text for each in (self.answer, self.thoughts) if each.shown_text != each.text
+        }
         shown = []
         for part in self.parts:
             if isinstance(part, dict):

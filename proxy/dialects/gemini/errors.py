@@ -19,5 +19,9 @@ def error_body(failure: ProxyError) -> Json:
     error = {"code": failure.status, "message": str(failure), "status": status}
     if isinstance(failure, ProviderError):
         return {"error": error | failure.error}
-    cause = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": failure.code, "domain": "callgate"}
+    cause = {
+        "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+        "reason": failure.code,
+        "domain": "callgate",
+    }
     return {"error": {**error, "details": [cause]}}

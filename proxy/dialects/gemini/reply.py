@@ -12,9 +12,9 @@ from proxy.common.errors import ProviderError, ProxyError, unreadable
 from proxy.common.jsontext import dumps, loads_flagging_duplicates, member, string
 from proxy.dialects.fast_path import DECODE_ERRORS
 from proxy.dialects.gemini.candidate import Candidate, PartialCall, signature_of
+from proxy.dialects.gemini.errors import error_body
 from proxy.dialects.gemini.request import GeminiRequest
 from proxy.dialects.gemini.spelling import canonical
-from proxy.dialects.gemini.errors import error_body
 from proxy.dialects.json_framing import JsonArray
 from proxy.dialects.reply import Piece, Reply
 from proxy.dialects.turn import Ending, PendingCall, Text, TextBlock, Turn, read_arguments, token_count
@@ -124,7 +124,9 @@ class GeminiReply(Reply):
             if shown:
                 is_plain = not (self.is_checked or self.held or fields.get("finishReason"))
                 passed = {key: value for key, value in fields.items() if is_plain or key == "index"}
-                candidate.fields = {k: v for k, v in candidate.fields.items() if k == "index" or k not in passed}
+                candidate.fields = {
+                    k: v for k, v in candidate.fields.items() if k == "index" or k not in passed
+                }
                 relayed.append({"content": {"role": "model", "parts": shown}, **passed})
         if relayed:
             yield self._write({"candidates": relayed, **chunk}, envelope)
@@ -146,7 +148,9 @@ class GeminiReply(Reply):
         """Adds the part to the candidate's, and returns whether it is a call."""
         if (call := part.get("functionCall")) is not None:
             partial = candidate.last_call
-            if not (partial and partial.is_open and call.get("name") in (None, "", partial.fields.get("name"))):
+            if not (
+                partial and partial.is_open and call.get("name") in (None, "", partial.fields.get("name"))
+            ):
                 self.count_part()
                 partial = candidate.last_call = PartialCall()
                 candidate.parts.append(partial)
@@ -210,7 +214,9 @@ class GeminiReply(Reply):
         usage = self._fields.get("usageMetadata")
         turn.has_usage = bool(member(usage, "totalTokenCount"))
         turn.input_tokens = token_count(usage, "promptTokenCount")
-        turn.output_tokens = token_count(usage, "candidatesTokenCount") + token_count(usage, "thoughtsTokenCount")
+        turn.output_tokens = token_count(usage, "candidatesTokenCount") + token_count(
+            usage, "thoughtsTokenCount"
+        )
         return turn
 
     def model_turn(self, turn: Turn) -> list[Json]:
@@ -231,7 +237,10 @@ class GeminiReply(Reply):
             self._candidate(0)
         chunk = dict(self._fields)
         if self._candidates:
-            chunk = {"candidates": [self._last(each, turn, ending) for each in self._candidates.values()], **chunk}
+            chunk = {
+                "candidates": [self._last(each, turn, ending) for each in self._candidates.values()],
+                **chunk,
+            }
         if usage := chunk.get("usageMetadata"):
             chunk["usageMetadata"] = self.total_usage(usage, "candidatesTokenCount", "totalTokenCount")
         if not self.is_stream:
@@ -253,7 +262,9 @@ class GeminiReply(Reply):
         parts += candidate.released_parts()
         self.turn_ids += [turn_id for part in parts for turn_id in self.request.block_ids(part)]
         is_changed = turn.is_altered or ending.notice
-        fields = {key: value for key, value in candidate.fields.items() if not (is_changed and key in _QUOTING)}
+        fields = {
+            key: value for key, value in candidate.fields.items() if not (is_changed and key in _QUOTING)
+        }
         fields.setdefault("finishReason", "STOP")
         if ending.interruption:
             fields["finishReason"] = _INTERRUPTIONS[ending.interruption]

@@ -11,8 +11,8 @@ from msgspec import Raw, Struct
 from policy.types import Call, Json, Part, Role
 from proxy.common.errors import ProxyError
 from proxy.common.jsontext import dumps, loads, member, objects, string, to_json
-from proxy.dialects.gemini.splicing import GeminiSplicer, signature_id
 from proxy.dialects.gemini.spelling import as_json_schema, camel, canonical, snake
+from proxy.dialects.gemini.splicing import GeminiSplicer, signature_id
 from proxy.dialects.json_framing import JsonArray
 from proxy.dialects.pairing import Label, paired
 from proxy.dialects.request import ABSENT, NULL, RAW_MEMBERS, Request, Side, echoed_call, holds_items
@@ -111,7 +111,9 @@ class GeminiRequest(Request):
                 members: Json = RAW_MEMBERS.decode(self.body)
             except (msgspec.DecodeError, UnicodeError, RecursionError):
                 members = self.document
-            keys = ["request"] if self.is_code_assist else ["generateContentRequest", "generate_content_request"]
+            keys = (
+                ["request"] if self.is_code_assist else ["generateContentRequest", "generate_content_request"]
+            )
             if key := next((key for key in keys if key in members), ""):
                 self._envelope, self._inner_key = members, key
                 self._replace_body(to_json(members[key]))
@@ -180,7 +182,9 @@ class GeminiRequest(Request):
                 is_plain = set(response) in _PLAIN_RESULTS and set(map(type, response.values())) == {str}
                 text = next(iter(response.values())) if is_plain else dumps(response).decode()
                 inside = ("functionResponse", "response", *(response if is_plain else ()))
-                yield Part("result", "tool", text, place=(*place, *inside), failed=bool(response.get("error")))
+                yield Part(
+                    "result", "tool", text, place=(*place, *inside), failed=bool(response.get("error"))
+                )
             elif text := string(part.get("text")):
                 is_thought = role == "assistant" and part.get("thought")
                 yield Part("reasoning" if is_thought else "text", role, text, place=(*place, "text"))

@@ -9,7 +9,9 @@ from proxy.common.jsontext import string
 
 # The members that callgate reads into, and whether each is a list. Arguments and results are never among them.
 _NESTED = dict.fromkeys(("contents", "parts", "tools", "functionDeclarations", "candidates"), True)
-_NESTED |= dict.fromkeys(("systemInstruction", "toolConfig", "content", "functionCall", "usageMetadata"), False)
+_NESTED |= dict.fromkeys(
+    ("systemInstruction", "toolConfig", "content", "functionCall", "usageMetadata"), False
+)
 _NESTED["partialArgs"] = True
 
 
@@ -49,7 +51,9 @@ def as_json_schema(schema: Any) -> Json:
         if key == "properties" and isinstance(value, dict):
             converted[key] = {name: as_json_schema(each) for name, each in value.items()}
         elif key in ("items", "anyOf"):
-            converted[key] = list(map(as_json_schema, value)) if type(value) is list else as_json_schema(value)
+            converted[key] = (
+                list(map(as_json_schema, value)) if type(value) is list else as_json_schema(value)
+            )
         elif key.startswith(("min", "max")) and string(value).isdecimal():
             converted[key] = int(value[:20])
     if kind not in ("", "type_unspecified"):

@@ -16,14 +16,18 @@ _ID_KEYS = frozenset(
 )
 _NOT_READ = frozenset({"functionCall", "functionDeclarations", "response", "generationConfig", "labels"})
 _MAY_NAME = re.compile(rb'"(?:model" *[^ ,}]|cached_?[cC]ontent"|file_?[uUsS]|retrieval")|\\u00[4-7]')
-_PUBLIC_URL = re.compile(r"https://(www\.youtube\.com|youtu\.be)/")  # Others may be read with the proxy's key.
+_PUBLIC_URL = re.compile(
+    r"https://(www\.youtube\.com|youtu\.be)/"
+)  # Others may be read with the proxy's key.
 _CACHE = re.compile(r"(?:.*/)?cachedContents/([\w-]+)")
 
 
 def referenced_in(body: bytes, _content_type: str) -> ReferencedIds:
     found = ReferencedIds()
     try:
-        for key, value in _mentions(loads_flagging_duplicates(body.decode())) if _MAY_NAME.search(body) else ():
+        for key, value in (
+            _mentions(loads_flagging_duplicates(body.decode())) if _MAY_NAME.search(body) else ()
+        ):
             if key == "model":
                 found.models.append(value.rpartition("models/")[2])
             elif value and not _PUBLIC_URL.match(value):

@@ -13,7 +13,7 @@ from proxy.common.jsontext import dumps, loads_flagging_duplicates, string
 from proxy.dialects.fast_path import DECODE_ERRORS
 from proxy.dialects.reply import Piece, Reply
 from proxy.dialects.turn import Ending, PendingCall, Text, TextBlock, Turn, read_arguments, token_count
-from proxy.dialects.whole_calls import refuse_stray_calls
+from proxy.dialects.whole_calls import other_fields, refuse_stray_calls
 
 
 class _Message(Struct, gc=False, forbid_unknown_fields=True):
@@ -42,6 +42,8 @@ def error_body(failure: ProxyError) -> Json:
 
 
 class OllamaReply(Reply):
+    _showed_text = False  # In a hidden round.
+
     def begin(self) -> None:
         super().begin()
         self._answer = self.new_text_block()
@@ -133,20 +135,19 @@ class OllamaReply(Reply):
         return [_message(self._answer.text, thinking=self._thinking.text, tool_calls=calls)]
 
     def text_event(self, text_block: TextBlock, text: str) -> bytes:
-        return self._write(self._line(_message("", thinking=text) if text_block.side_field else _message(text)))
+        return self._write(
+            self._line(_message("", thinking=text) if text_block.side_field else _message(text))
+        )
 
     def hide(self, turn: Turn) -> None:
         super().hide(turn)
-        self.showed_text |= self.is_live and bool(self._answer.shown)
-
-    def start(self) -> None:
-        self.showed_text = False  # In a hidden round.
+        self._showed_text |= self.is_live and bool(self._answer.shown)
 
     def finish(self, turn: Turn, ending: Ending) -> bytes:
         is_unsent = ending.shows_text and not self.is_live
         text, thinking = (self._answer.shown_text, self._thinking.shown_text) if is_unsent else ("", "")
         if ending.notice:
-            follows_text = text or self.showed_text or (self.is_live and self._answer.shown)
+            follows_text = text or self._showed_text or (self.is_live and self._answer.shown)
             text += f"\n\n{ending.notice}" if follows_text else ending.notice
         calls = [_released(pending, index) for index, pending in enumerate(turn.released)]
         message = _message(text, thinking=thinking, tool_calls=calls)
@@ -154,7 +155,7 @@ class OllamaReply(Reply):
             message = self._unsent | message
         last = {**self._line(), **self.total_usage(self._last, "eval_count"), "done": True}
         if ending.interruption:
-            last["done_reason"] = "length" if ending.interruption == "length" else "stop"
+            last["done_reason"] = "length" if ending.interruption == "length" else "content_filter"
         if self._logprobs and is_unsent and not (turn.is_altered or ending.notice):
             last["logprobs"] = self._logprobs
         if not self.is_stream:
@@ -187,8 +188,7 @@ def _pending_call(sent: Json) -> PendingCall:
     name = string(function.get("name"))
     arguments, fault = read_arguments(function.get("arguments"))
     call = Call(name or "unnamed", arguments)
-    wire: Json = {"id": sent["id"]} if string(sent.get("id")) else {}
-    wire["function"] = {"name": call.tool, "arguments": arguments}
+    wire = {**other_fields(sent, "function"), "function": {"name": call.tool, "arguments": arguments}}
     return PendingCall("", call, wire, fault or ("" if name else "it names no tool"))
 
 

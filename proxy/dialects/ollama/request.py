@@ -1,5 +1,6 @@
 """An Ollama request and its history, in which each result is a message."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -34,14 +35,15 @@ class _Outline(Struct, gc=False):
 
 
 _OUTLINE = msgspec.json.Decoder(_Outline)
+_FIRST_OF_MANY = re.compile(rb'.*"done": ?false\}\r?\n')
 
 
 class _OneDocument(JsonLines):
-    """A stream starts with `{` as a document does, so only the request tells them apart."""
+    """A stream starts with `{` as a document does. Unasked, it shows only by its first line."""
 
     @staticmethod
     def is_document(first_bytes: bytes) -> bool:
-        return True
+        return not _FIRST_OF_MANY.match(first_bytes)
 
 
 class OllamaSplicer(PairingSplicer):

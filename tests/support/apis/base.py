@@ -183,6 +183,16 @@ class Agent(ABC):
         self.history.append({"role": "user", "content": text})
         return self
 
+    def model_message(self, text):
+        return {"role": "assistant", "content": text}
+
+    def drop_last_call(self):
+        """From the history, as an agent does that missed it."""
+        last = self.history[-1]
+        (last.get("tool_calls") or last.get("parts") or last.get("content") or self.history).pop()
+        if last.get("tool_calls") == []:
+            del last["tool_calls"]
+
     def ask(self):
         """Makes one request, and adds the reply to the history."""
         answer = self.take(plain(self.request()))

@@ -5,14 +5,14 @@ import re
 import secrets
 import ssl
 from base64 import b64encode
-from functools import cached_property
 
 from tests.support import sse
 from tests.support.apis.base import SCHEMA, Agent, Answer, ProviderSide
 from tests.support.script import Call, Native, Part, Reasoning, Refused, Text, halves, random_id
 
 MODEL = "/v1beta/models/scripted"
-STOPS = {"STOP": "end", "MAX_TOKENS": "length"}
+STOPS = {"STOP": "end", "MAX_TOKENS": "length", "SAFETY": "content_filter"}
+PLANTED = ("novel", "deep")  # Keys that tests add to a call.
 UNUSED_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
@@ -38,6 +38,10 @@ def validate(kind, value):
     from google.genai import types
 
     getattr(types, kind).model_validate_json(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def _known(part):
+    return {key: value for key, value in part.items() if key not in PLANTED}
 
 
 class Gemini(ProviderSide):
@@ -71,7 +75,7 @@ class Gemini(ProviderSide):
         system = body.get("systemInstruction", {}).get("parts", [])
         parts, owed, before = [Part("system", part["text"]) for part in system], [], "user"
         for content in body["contents"]:
-            validate("Content", content)
+            validate("Content", {"role": content.get("role"), "parts": list(map(_known, content["parts"]))})
             if not content["parts"]:
                 raise Refused("contents.parts must not be empty.")
             if content.get("role") != "model":
@@ -84,17 +88,25 @@ class Gemini(ProviderSide):
                     self._read_model(part, parts, owed)
             before = content.get("role")
         if owed:
-            raise Refused("Please ensure that a function response turn comes right after a function call turn.")
+            raise Refused(
+                "Please ensure that a function response turn comes right after a function call turn."
+            )
         return parts
 
     def _read_model(self, part, parts, owed):
         if call := part.get("functionCall"):
             signature = part.get("thoughtSignature", "").translate(str.maketrans("-_", "+/"))
-            if self._signed.get(signature, call["name"]) != call["name"] or (signature in self._signed and owed):
+            if self._signed.get(signature, call["name"]) != call["name"] or (
+                signature in self._signed and owed
+            ):
                 raise Refused("Corrupted thought signature.")
             if not (owed or signature) and self.signs and "id" not in call:
                 raise Refused("Function call is missing a thought_signature in functionCall parts.")
-            parts.append(Part("call", json.dumps(call.get("args", {})), call.get("id") or f"#{len(parts)}", call["name"]))
+            parts.append(
+                Part(
+                    "call", json.dumps(call.get("args", {})), call.get("id") or f"#{len(parts)}", call["name"]
+                )
+            )
             owed.append(parts[-1])
         elif text := part.get("text"):
             kind = "reasoning" if part.get("thought") else "text"
@@ -172,7 +184,9 @@ def check_stream(events):
     candidates = [each for event in events for each in event.get("candidates", [])]
     for index in {each.get("index", 0) for each in candidates}:
         own = [each for each in candidates if each.get("index", 0) == index]
-        assert own[-1].get("finishReason") and not any(e.get("finishReason") for e in own[:-1]), "one stop reason"
+        assert own[-1].get("finishReason") and not any(e.get("finishReason") for e in own[:-1]), (
+            "one stop reason"
+        )
         assert all(each["content"]["parts"] for each in own), "a part in each chunk"
         parts = parts_in(events, index)
         first = next((at for at, part in enumerate(parts) if part.get("functionCall")), len(parts))
@@ -189,7 +203,9 @@ class GeminiAgent(Agent):
         super().__init__(target, stream, **options)
         self.model = model
         del self.params["model"]
-        self.path = f"/v1beta/models/{model}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
+        self.path = (
+            f"/v1beta/models/{model}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
+        )
 
     @staticmethod
     def sdk_error():
@@ -201,7 +217,7 @@ class GeminiAgent(Agent):
     def credentials(self):
         return {"x-goog-api-key": self.key}
 
-    @cached_property
+    @property
     def client(self):
         from google import genai
 
@@ -210,10 +226,17 @@ class GeminiAgent(Agent):
         return genai.Client(api_key=self.key, vertexai=False, http_options=options)
 
     def request(self):
-        http = {"base_url": self.target.origin + self.base, "headers": self.headers, "extra_body": self.params}
+        http = {
+            "base_url": self.target.origin + self.base,
+            "headers": self.headers,
+            "extra_body": self.params,
+        }
         config = {"http_options": http, "automatic_function_calling": {"disable": True}}
-        options, models = {"model": self.model, "contents": self.history, "config": config}, self.client.models
-        chunks = models.generate_content_stream(**options) if self.stream else [models.generate_content(**options)]
+        client = self.client  # Once it is collected, it sends nothing more.
+        options, models = {"model": self.model, "contents": self.history, "config": config}, client.models
+        chunks = (
+            models.generate_content_stream(**options) if self.stream else [models.generate_content(**options)]
+        )
         chunks = [each.model_dump(mode="json", by_alias=True, exclude_none=True) for each in chunks]
         return {**chunks[-1], "chunks": chunks}
 
@@ -223,11 +246,15 @@ class GeminiAgent(Agent):
         self.history += [each["content"] for each in candidates]
         parts = parts_in(body["chunks"])
         sent = [part["functionCall"] for part in parts if "functionCall" in part]
-        calls = [Part("call", json.dumps(call.get("args", {})), call.get("id", ""), call["name"]) for call in sent]
+        calls = [
+            Part("call", json.dumps(call.get("args", {})), call.get("id", ""), call["name"]) for call in sent
+        ]
         text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
         reason, usage = candidates[-1].get("finishReason"), body.get("usageMetadata")
         stop = "calls" if calls and reason == "STOP" else STOPS.get(reason, reason)
-        return Answer(text, calls, stop, usage and (usage["promptTokenCount"], usage["candidatesTokenCount"]), body)
+        return Answer(
+            text, calls, stop, usage and (usage["promptTokenCount"], usage["candidatesTokenCount"]), body
+        )
 
     def results(self, calls):
         sent = [{"name": call.name, "response": {"output": f"ran {call.command}"}} for call in calls]
@@ -238,8 +265,15 @@ class GeminiAgent(Agent):
         return [{"role": "model", "parts": parts_in(self.events)}]
 
     def say(self, text):
-        self.history.append({"role": "user", "parts": [{"text": text}]})
+        self.history.append({"role": "user", "parts": [{"text": text}] if isinstance(text, str) else text})
         return self
+
+    def model_message(self, text):
+        return {"role": "model", "parts": [{"text": text}]}
+
+    def drop_last_call(self):
+        super().drop_last_call()
+        self.history[-1]["parts"] = self.history[-1]["parts"] or [{"text": ""}]
 
     def body(self):
         return {**self.params, "contents": self.history}

@@ -47,7 +47,9 @@ class Ollama(ProviderSide):
             elif owed:
                 break
             elif role == "assistant":
-                parts += [p for p in (Part("reasoning", message.get("thinking")), Part("text", text)) if p.text]
+                parts += [
+                    p for p in (Part("reasoning", message.get("thinking")), Part("text", text)) if p.text
+                ]
                 for call in message.get("tool_calls") or []:
                     function, call_id = call["function"], call.get("id") or f"#{len(parts)}"
                     parts.append(Part("call", json.dumps(function["arguments"]), call_id, function["name"]))
@@ -100,7 +102,9 @@ class Bridge(httpx.BaseTransport):
         body = json.dumps({**json.loads(request.content), "tools": None, **self.agent.params}).encode()
         headers = {name: value for name, value in request.headers.items() if name != "content-length"}
         http = self.agent.http
-        response = http.send(http.build_request("POST", str(request.url), content=body, headers=headers), stream=True)
+        response = http.send(
+            http.build_request("POST", str(request.url), content=body, headers=headers), stream=True
+        )
         self.agent.response = response
         return httpx.Response(response.status_code, headers=response.headers.raw, content=response.iter_raw())
 
@@ -144,7 +148,9 @@ class OllamaAgent(Agent):
         calls = [Part("call", json.dumps(each["arguments"]), "", each["name"]) for each in functions]
         reason = body.get("done_reason")
         stop = "calls" if calls and reason == "stop" else STOPS.get(reason, reason)
-        return Answer(message["content"], calls, stop, (body.get("prompt_eval_count"), body.get("eval_count")), body)
+        return Answer(
+            message["content"], calls, stop, (body.get("prompt_eval_count"), body.get("eval_count")), body
+        )
 
     def results(self, calls):
         return [{"role": "tool", "tool_name": call.name, "content": f"ran {call.command}"} for call in calls]
