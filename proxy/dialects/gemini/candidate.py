@@ -1,6 +1,6 @@
 """One candidate of one round: the parts that its chunks add up to."""
 
-from itertools import groupby
+from itertools import dropwhile, groupby
 from typing import Any
 
 from msgspec import Struct
@@ -62,7 +62,6 @@ class Candidate(Struct, eq=False):
     unsent: list[Json] = []  # Of a live stream: parts that wait for the end, such as a bare signature.
     fields: Json = {}  # All else that the agent has not been sent, such as the finish reason.
     is_thinking: bool = False
-    is_reordered: bool = False  # Text followed a call.
 
     @property
     def is_cut(self) -> bool:
@@ -71,6 +70,12 @@ class Candidate(Struct, eq=False):
     @property
     def pending_calls(self) -> list[PendingCall]:
         return [part for part in self.parts if isinstance(part, PendingCall)]
+
+    @property
+    def is_reordered(self) -> bool:
+        """Whether text followed a call."""
+        later = dropwhile(lambda part: isinstance(part, dict), self.parts)
+        return any(member(part, "text") for part in later)
 
     def text_block(self, part: Json) -> TextBlock:
         return self.thoughts if part.get("thought") else self.answer

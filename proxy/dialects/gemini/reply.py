@@ -82,6 +82,9 @@ class GeminiReply(Reply):
         candidate.parts.append({"text": part.text, "thought": True} if part.thought else {"text": part.text})
         return self.framing.frame(data) if self.is_live else b""
 
+    def _on_payload(self, data: bytes) -> Iterable[Piece]:
+        return () if data.startswith(b":") else super()._on_payload(data)  # The SDKs fail on a comment.
+
     def on_event(self, event: Json, data: bytes) -> Iterable[Piece]:
         if event.get("error"):
             raise ProviderError(event["error"])
@@ -176,7 +179,6 @@ class GeminiReply(Reply):
         for part in parts:
             if text := part.get("text"):
                 candidate.text_block(part).pieces.append(text)
-                candidate.is_reordered |= candidate.last_call is not None
             if text and self.is_checked:
                 if candidate.is_thinking and not part.get("thought"):
                     yield Text(candidate.thoughts, "", last=True)

@@ -26,7 +26,7 @@ _PLAIN_RESULTS = ({"output"}, {"result"}, {"content"}, {"error"})
 
 # A member of type None makes the outline fail, and the request is then read from its `canonical` form.
 class _Part(Struct, gc=False):
-    text: Raw = ABSENT
+    text: str | None = None
     functionCall: Raw = ABSENT
     thoughtSignature: str | None = None
     function_call: None = None
@@ -125,7 +125,7 @@ class GeminiRequest(Request):
         vars(self).pop("document", None)
 
     def _skim_texts(self, role: Role, content: _Content) -> None:
-        if texts := [{"text": loads(part.text)} for part in content.parts or () if part.text]:
+        if texts := [{"text": part.text} for part in content.parts or () if part.text]:
             self._add_to_preamble(role, texts)
 
     @staticmethod
