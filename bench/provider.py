@@ -23,7 +23,8 @@ class Provider:
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=0)
-        app.add_routes(web.post(api.path, partial(self._answer, api)) for api in APIS)
+        paths = {api.path_for(streamed).partition("?")[0]: api for api in APIS for streamed in (True, False)}
+        app.add_routes(web.post(path, partial(self._answer, api)) for path, api in paths.items())
         app.router.add_post("/scripts", self._add_script)
         app.router.add_post("/go-on", self._end_waiting)
         app.router.add_post("/checker/moderations", _moderate)
@@ -55,10 +56,12 @@ class Provider:
             return web.Response(
                 body=orjson.dumps(api.whole(script.setup, turn)), content_type="application/json"
             )
-        return await self._send(request, script, api.stream(script.setup, turn))
+        return await self._send(request, script, api.stream_type, api.stream(script.setup, turn))
 
-    async def _send(self, request: web.Request, script: Script, events: list[bytes]) -> web.StreamResponse:
-        response, go_on = web.StreamResponse(headers={"Content-Type": "text/event-stream"}), self._go_on
+    async def _send(
+        self, request: web.Request, script: Script, kind: str, events: list[bytes]
+    ) -> web.StreamResponse:
+        response, go_on = web.StreamResponse(headers={"Content-Type": kind}), self._go_on
         await response.prepare(request)
         if script.delivery is Delivery.EVENTS:
             for event in events:

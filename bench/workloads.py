@@ -62,9 +62,9 @@ class Conversation(Lane):
         self, lab: Lab, server: Server, workload: Workload, script_id: int, history: list[Json]
     ) -> None:
         api, script = workload.api, workload.script
-        super().__init__(lab.client, server, api.path, api.headers(server.key))
+        super().__init__(lab.client, server, api.path_for(script.streamed), api.headers(server.key))
         self._lab, self._workload, self._script_id = lab, workload, script_id
-        request = {"model": server.model, "stream": script.streamed, **api.request(script.setup, history)}
+        request = api.options(server.model, script.streamed) | api.request(script.setup, history)
         if api is CHAT and script.streamed:
             request["stream_options"] = {"include_usage": True}
         self._before, _, self._after = orjson.dumps(request).rpartition(_TICKET.encode())
@@ -93,13 +93,13 @@ class Conversation(Lane):
 
 async def conversation(lab: Lab, server: Server, workload: Workload) -> Conversation:
     is_restored = workload.restored and workload.script.expects
-    history = await _history_with_denials(lab, server, workload) if is_restored else _opening()
+    history = await _history_with_denials(lab, server, workload) if is_restored else _opening(workload.api)
     history = _filled(history, workload, first=workload.restored if is_restored else 0)
     return Conversation(lab, server, workload, await lab.add_script(workload.script), history)
 
 
-def _opening() -> list[Json]:
-    return [{"role": "user", "content": f"{_TASK} {_TICKET}"}]
+def _opening(api: Api) -> list[Json]:
+    return [api.prompt(f"{_TASK} {_TICKET}")]
 
 
 def _result(number: int) -> str:
@@ -124,7 +124,7 @@ def _filled(history: list[Json], workload: Workload, first: int) -> list[Json]:
 async def _history_with_denials(lab: Lab, server: Server, workload: Workload) -> list[Json]:
     """Works through the turns as an agent would, which is what fills the server's ledger."""
     step = workload.but(streamed=False, tokens=12, denied=True, expects={})
-    script_id, history = await lab.add_script(step.script), _opening()
+    script_id, history = await lab.add_script(step.script), _opening(workload.api)
     for number in range(workload.restored):
         lane = Conversation(lab, server, step, script_id, history)
         lane.check(sample := await lane.ask())

@@ -24,10 +24,22 @@ class Heard(Struct):
 class Api(ABC):
     name: ClassVar[str]
     path: ClassVar[str]
+    stream_path: ClassVar[str] = ""  # If streams have a path of their own.
+    stream_type: ClassVar[str] = "text/event-stream"
     signs: ClassVar[bool] = True
 
     def headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"}
+
+    def path_for(self, streamed: bool) -> str:
+        return (streamed and self.stream_path) or self.path
+
+    def options(self, model: str, streamed: bool) -> Json:
+        """The fields of a request that name the model and ask for a stream."""
+        return {"model": model, "stream": streamed}
+
+    def prompt(self, text: str) -> Json:
+        return {"role": "user", "content": text}
 
     @abstractmethod
     def request(self, setup: Setup, history: list[Json]) -> Json: ...

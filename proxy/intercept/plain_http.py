@@ -24,6 +24,8 @@ _MODEL_SOCKET = re.compile(r"/v1/(responses|realtime)/?(\?|$)")
 _STORED_ID = re.compile(r"/(resp|conv)_")
 _TURN_KEYS = frozenset({"messages", "input", "contents", "previous_response_id", "conversation", "prompt"})
 _MODEL_KEYS = frozenset({"model", "tools", "max_tokens", "max_output_tokens", "instructions"})
+_OLLAMA_KEYS = frozenset({"tools", "options", "keep_alive", "think", "format"})
+_OLLAMA_PORT = 11434
 
 
 async def is_model_request(request: web.BaseRequest, route: Route, bodies: Bodies) -> bool:
@@ -46,8 +48,16 @@ async def is_model_request(request: web.BaseRequest, route: Route, bodies: Bodie
         keys = await _keys_in_body(request, bodies)
     finally:
         bodies.release(request)
+    if route.api == "ollama" and route.takes_history:
+        return bool({"model", "messages"} <= keys and (keys & _OLLAMA_KEYS or _is_ollamas(request, route)))
     # On another API's route, only a turn that offers tools can bring back a call.
     return bool(keys & _TURN_KEYS and keys & (_MODEL_KEYS if route.takes_history else {"tools"}))
+
+
+def _is_ollamas(request: web.BaseRequest, route: Route) -> bool:
+    """A web app's `/api/chat` often takes a model and messages too."""
+    port = route.destination and route.destination.port
+    return port == _OLLAMA_PORT or request.headers.get(hdrs.USER_AGENT, "").startswith("ollama")
 
 
 async def _keys_in_body(request: web.BaseRequest, bodies: Bodies) -> set[str]:

@@ -5,7 +5,6 @@
 
 import logging
 import re
-import time
 from base64 import b32decode
 from datetime import datetime
 from hashlib import sha256

@@ -70,7 +70,7 @@ class OwnershipRecorder:
 def recorder_for(
     method: str, route: Route, referenced: ReferencedIds, tenant: Tenant
 ) -> OwnershipRecorder | None:
-    if route.kind is RouteKind.JUDGED:
+    if route.kind in (RouteKind.JUDGED, RouteKind.HISTORY):
         scan = route.dialect.created_ids(referenced)
         return OwnershipRecorder(tenant, scan) if scan else None
     found = COLLECTION.fullmatch(route.name)

@@ -2,9 +2,10 @@
 
 import re
 from typing import Any
+from urllib.parse import parse_qsl
 
 from proxy.common.background import Spawn
-from proxy.common.caller import CREDENTIAL_HEADERS, KEY_HEADER
+from proxy.common.caller import CREDENTIAL_HEADERS, CREDENTIAL_PARAMETERS, KEY_HEADER
 from proxy.common.errors import ProxyError
 from proxy.dialects.referenced_ids import NOTHING, ReferencedIds
 from proxy.dialects.request import Request
@@ -54,6 +55,9 @@ class TenantTarget(Target):
         if key:
             dropped += (*CREDENTIAL_HEADERS, *_ACCOUNT_HEADERS, *SIGNATURE_HEADERS)
             dropped += filter(_ROUTING_HEADER.match, headers)
+            if "key=" in route.query:  # The agent's own would outrank the held one, or clash with it.
+                own = {pair for pair in parse_qsl(route.query) if pair[0] in CREDENTIAL_PARAMETERS}
+                self.url = self.url.with_query([pair for pair in self.url.query.items() if pair not in own])
         for name in dropped:
             headers.popall(name, None)
 

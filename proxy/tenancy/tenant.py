@@ -21,11 +21,12 @@ MAX_ID_LENGTH = 1024
 # The providers' REST collections. Every path below an id belongs to that id's owner.
 COLLECTION = re.compile(
     r"(?P<name>files|uploads|vector_stores|containers|skills|conversations|responses|fine_tuning/jobs"
-    r"|audio/voices|audio/voice_consents|videos/characters|videos/(?:edits|extensions)$|videos)"
+    r"|audio/voices|audio/voice_consents|videos/characters|videos/(?:edits|extensions)$|videos"
+    r"|(?:.*/)?cachedContents(?=/))"
     r"(?:/(?P<id>[^/]+)(?P<below>/.*)?)?"
 )
 _MODEL_CALLS = re.compile(
-    r"completions|embeddings|moderations|rerank|(de)?tokenize|api/(show|embed)"
+    r"completions|embeddings|moderations|rerank|(de)?tokenize|api/(show|embed|embeddings)"
     r"|audio/(speech|transcriptions|translations)|images/(generations|edits|variations)"
 )
 _HARMLESS = re.compile(r"|models(/.*)?|health|api/(hello|tags|version|ps)")

@@ -18,9 +18,9 @@ from proxy.transport.side_routes import delivers_calls
 
 # Routes that vendors share, and that deliver no call.
 _SHARED = (
-    ("GET|HEAD|DELETE", r"models(/.*)?"),  # A POST there is Gemini's way to chat.
-    ("GET|HEAD", r"|api/(hello|tags|version|ps)|health|usage"),
-    ("POST", r"completions|decisions|embeddings|moderations|rerank|(de)?tokenize|api/(show|embed|pull)"),
+    ("GET|HEAD|DELETE", r"models(/.*)?"),
+    ("GET|HEAD", r"|api/hello|health|usage"),
+    ("POST", r"completions|decisions|embeddings|moderations|rerank|(de)?tokenize"),
     (".*", r"(audio|images|videos|files|uploads|vector_stores|containers|skills|fine_tuning)(/.*)?"),
 )
 _ENDPOINTS: list[tuple[Endpoint, Dialect | None]] = [
@@ -44,8 +44,8 @@ _AMBIGUOUS = re.compile(r"(^|/)\.\.?(/|$)|[\\;?#%\x00-\x1f]")
 # What a refusal suggests in place of a route that is not judged.
 _ALTERNATIVES = {
     r"^v1/": "a base URL that does not end in /v1",  # Anthropic's SDKs add their own.
-    r"generatecontent|^v1beta/|^interactions": "Gemini's OpenAI-compatible /v1beta/openai/chat/completions",
-    r"^api/(chat|generate)": "Ollama's /v1/chat/completions",
+    r"generatecontent|interactions": "Gemini's :generateContent",
+    r"^api/generate": "Ollama's /api/chat",
     r"^model/.*/invoke": "Bedrock's Converse",  # InvokeModel is judged only for Anthropic's models.
     r"^(threads|assistants|realtime|agents)": "/v1/responses over HTTP",
     r"batches": "one request for each item",

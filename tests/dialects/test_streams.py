@@ -7,25 +7,29 @@ import pytest
 from proxy.dialects.registry import DIALECTS
 from proxy.dialects.reply import Delivery
 from proxy.dialects.turn import Ending
-from tests.fuzz.samples import PATHS, opening, rendered, turns
-from tests.support.provider import frame
+from tests.fuzz.samples import opening, path_of, rendered, turns
+from tests.support.apis import AGENTS
 
 CASES = [
     pytest.param(dialect, steps, id=f"{dialect.name}-{number}")
     for dialect in DIALECTS
+    if dialect.name in AGENTS
     for number, steps in enumerate([*turns(dialect.name), ['A "quote",\n\\ é 😀']])
+]
+SSE_CASES = [
+    case for case in CASES if AGENTS[case.values[0].name].provider_side.stream_type == "text/event-stream"
 ]
 
 
 def stream_of(dialect, steps):
-    events = rendered(dialect.name, steps, stream=True)
+    events, frame = rendered(dialect.name, steps, stream=True), AGENTS[dialect.name].provider_side.frame
     return b"".join(b"data: [DONE]\n\n" if event == "[DONE]" else frame(event) for event in events)
 
 
 def read(dialect, chunks, *, fast_path=True):
     """The events that the agent gets with every call released, and the model's view of the turn."""
     body = json.dumps(opening(dialect.name) | {"stream": True}).encode()
-    reply = dialect.reply(dialect.request(body, PATHS[dialect.name]), Delivery.DIRECT)
+    reply = dialect.reply(dialect.request(body, *path_of(dialect.name, True).split("?")), Delivery.DIRECT)
     if not fast_path:
         reply.try_fast_path = lambda data: None
     reply.begin()
@@ -35,6 +39,8 @@ def read(dialect, chunks, *, fast_path=True):
     turn = reply.end()
     sent.append(reply.finish(turn, Ending()))
     events = [data == b"[DONE]" or json.loads(data) for data in reply.framing.reader().feed(b"".join(sent))]
+    for event in events if dialect.name == "ollama" else ():
+        del event["created_at"]
     assert turn.pending_calls or turn.text_blocks
     return events, reply.model_turn(turn)
 
@@ -48,7 +54,7 @@ def test_a_stream_reads_the_same_when_cut_at_every_byte(dialect, steps):
 
 
 @pytest.mark.parametrize("newline", [b"\r\n", b"\r"])
-@pytest.mark.parametrize(("dialect", "steps"), CASES)
+@pytest.mark.parametrize(("dialect", "steps"), SSE_CASES)
 def test_other_line_ends_read_the_same(dialect, steps, newline):
     stream = stream_of(dialect, steps)
     other = stream.replace(b"\n", newline)

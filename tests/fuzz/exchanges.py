@@ -14,7 +14,7 @@ from proxy.app import serving
 from proxy.settings import Settings
 from tests.fuzz.dice import damaged, places, written
 from tests.fuzz.oracle import check_reply
-from tests.fuzz.samples import HISTORY_KEYS, PATHS, echo, opening, rendered, turns
+from tests.fuzz.samples import HISTORY_KEYS, echo, opening, path_of, rendered, turns
 from tests.support.program import DENIED, POLICY, write_yaml
 from tests.support.script import shell
 
@@ -74,11 +74,11 @@ class Bench:
         await request.content.read()
         return web.Response(body=self._answers.pop(0) if len(self._answers) > 1 else self._answers[0])
 
-    def post(self, set_up, api, body, answers):
+    def post(self, set_up, api, body, answers, stream=False):
         """Checks the reply, and returns its status and body. The last answer is given as often as needed."""
 
         async def exchange():
-            async with self._client.post(self._origins[set_up] + PATHS[api], data=body) as reply:
+            async with self._client.post(self._origins[set_up] + path_of(api, stream), data=body) as reply:
                 return reply.status, reply.content_type, await reply.read()
 
         self._answers, self._errors.seen = list(answers), []
@@ -98,16 +98,18 @@ class Bench:
         for number in range(2):
             first, second = (None if random_ids else f"call_{number}{n}" for n in range(2))
             script = [["Trying.", shell(DENIED)], ["So.", shell(DENIED, id=first), shell("ls", id=second)]]
-            answers = [on_the_wire(rendered(api, steps, stream=False)) for steps in script]
+            answers = [on_the_wire(api, rendered(api, steps, stream=False)) for steps in script]
             request[HISTORY_KEYS[api]] += echo(
-                api, json.loads(self.post(set_up, api, written(request), answers)[1])
+                api, json.loads(self.post(set_up, api, written(request | {"stream": False}), answers)[1])
             )
         return request
 
 
-def on_the_wire(answer):
+def on_the_wire(api, answer):
     if isinstance(answer, dict):
         return written(answer)
+    if api == "ollama":
+        return b"".join(written(event) + b"\n" for event in answer)
     return b"".join(
         b"data: %b\n\n" % (b"[DONE]" if event == "[DONE]" else written(event)) for event in answer
     )
@@ -123,9 +125,9 @@ def replies(bench, api, dice):
     """Up to three damaged rounds."""
     set_up, stream = dice.pick(list(SET_UPS)), dice.pick([True, True, False])
     rounds = [rendered(api, dice.pick(turns(api)), stream) for _ in range(1 + dice.below(2))]
-    answers = [on_the_wire(damaged(dice, answer, spares(api))) for answer in rounds]
-    answers.append(on_the_wire(rendered(api, ["Done."], stream)))
-    bench.post(set_up, api, written(opening(api) | {"stream": stream}), answers)
+    answers = [on_the_wire(api, damaged(dice, answer, spares(api))) for answer in rounds]
+    answers.append(on_the_wire(api, rendered(api, ["Done."], stream)))
+    bench.post(set_up, api, written(opening(api) | {"stream": stream}), answers, stream)
 
 
 def requests(bench, api, dice):
@@ -133,6 +135,6 @@ def requests(bench, api, dice):
     set_up, stream = dice.pick(["plain", "rewriting", "holding"]), dice.pick([True, False])
     request = damaged(dice, bench.history(set_up, api, dice.pick([True, False])), spares(api))
     script = [[shell(DENIED)], ["To ann@example.com.", shell("python job.py", id="call_0")]]
-    answers = [on_the_wire(rendered(api, steps, stream)) for steps in script]
-    status, raw = bench.post(set_up, api, written(request), answers)
+    answers = [on_the_wire(api, rendered(api, steps, stream)) for steps in script]
+    status, raw = bench.post(set_up, api, written(request), answers, stream)
     assert status in (200, 400), raw

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from tests.support.apis import AGENTS
 from tests.support.program import DENIED
-from tests.support.sse import events_of, is_error
+from tests.support.sse import is_error
 
 
 @contextmanager
@@ -38,6 +38,13 @@ def calls_in(api, documents):
         holders = [h for key in ("delta", "message") for h in at(documents, "*", "choices", "*", key)]
         calls = [c for key in ("function", "custom") for c in at(holders, "*", "tool_calls", "*", key)]
         calls += at(holders, "*", "function_call")
+    elif api == "gemini":
+        parts = at(documents, "*", "candidates", "*", "content", "parts", "*")
+        sent = at(parts, "*", "functionCall") + at(parts, "*", "function_call")
+        assert not at(sent, "*", "partialArgs"), "a denied call, or one that was not judged whole"
+        calls = [call | {"input": call.get("args")} for call in sent if isinstance(call, dict)]
+    elif api == "ollama":
+        calls = at(documents, "*", "message", "tool_calls", "*", "function")
     elif api == "responses":
         items = [*at(documents, "*", "item"), *at(documents, "*", "response", "output", "*")]
         calls = of_type(("function_call", "custom_tool_call"), items + at(documents, "*", "output", "*"))
@@ -59,20 +66,23 @@ def calls_in(api, documents):
 def check_reply(api, status, content_type, raw):
     assert status != 500, raw
     with deep_stack():
-        streamed = content_type == "text/event-stream"
-        documents = events_of(raw) if streamed else [json.loads(raw)]
+        streamed = content_type == AGENTS[api].provider_side.stream_type
+        documents = AGENTS[api].read_events(raw) if streamed else [json.loads(raw)]
         for name, arguments in calls_in(api, documents):
             with suppress(ValueError, TypeError):
                 arguments = json.loads(arguments)
             assert name != "send" and (name, at(arguments, "command")) != ("bash", [DENIED]), "a denied call"
         if status != 200:
-            assert documents[0]["error"]["message"]
+            error = documents[0]["error"]
+            assert error if isinstance(error, str) else error["message"]
         elif streamed and not is_error(documents[-1]):
             AGENTS[api].check_stream(without_providers_gaps(api, documents))
 
 
 def without_providers_gaps(api, events):
     """The proxy passes unknown events, and makes up no start, id or type that the provider left out."""
+    if api in ("gemini", "ollama"):
+        return events
     items = at(events, "*", "item") + at(events, "*", "response", "output", "*")
     for part in items + at(events, "*", "content_block"):
         if isinstance(part, dict):

@@ -1,6 +1,7 @@
 """Well-formed requests and replies of each API, for the fuzzers to damage."""
 
 import json
+from functools import cache
 
 from tests.support.apis import AGENTS, PATHS
 from tests.support.program import DENIED
@@ -25,7 +26,22 @@ NATIVE = {
         {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "x"}},
         {"type": "redacted_thinking", "data": "EqA1b2c3d4e5f6g7h8i9j0k1l2"},
     ],
+    "gemini": [
+        {"executableCode": {"language": "PYTHON", "code": "print(1)"}},
+        {"toolCall": {"id": "t1", "toolType": "GOOGLE_SEARCH_WEB", "args": {"queries": ["x"]}}},
+        {"functionCall": {"name": "bash", "partialArgs": [{"jsonPath": "$.command", "stringValue": DENIED}]}},
+        {"function_call": {"name": "send", "args": {"to": ["ann"]}}},
+    ],
+    "ollama": [{"function": {"name": "bash", "arguments": json.dumps({"command": DENIED})}}],
 }
+
+
+@cache
+def path_of(api, stream):
+    """With its query."""
+    agent = AGENTS[api](None, stream)
+    agent.http.close()
+    return agent.path
 
 
 def turns(api):
@@ -39,6 +55,21 @@ def turns(api):
 
 
 def opening(api):
+    if api == "gemini":
+        picture = {"inlineData": {"mimeType": "image/png", "data": "AAAA"}}
+        return {
+            "systemInstruction": {"parts": [{"text": SYSTEM}]},
+            "tools": [{"functionDeclarations": [{"name": "bash", "parameters": SCHEMA}]}],
+            "toolConfig": {"functionCallingConfig": {"mode": "AUTO"}},
+            "generationConfig": {"responseMimeType": "text/plain"},
+            "contents": [{"role": "user", "parts": [{"text": PROMPT}, picture]}],
+        }
+    if api == "ollama":
+        history = [
+            {"role": "system", "content": SYSTEM},
+            {"role": "user", "content": PROMPT, "images": ["AAAA"]},
+        ]
+        return {"model": "m", "tools": [AGENTS[api].tool], "messages": history}
     if api == "anthropic":
         picture = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
         return {
@@ -76,6 +107,14 @@ def echo(api, reply):
     if api == "chat":
         message = reply["choices"][0]["message"]
         return [message, {"role": "tool", "tool_call_id": message["tool_calls"][-1]["id"], "content": result}]
+    if api == "gemini":
+        response = {"name": "bash", "response": {"output": result[0]["text"], "status": 0}}
+        return [
+            reply["candidates"][0]["content"],
+            {"role": "user", "parts": [{"functionResponse": response}]},
+        ]
+    if api == "ollama":
+        return [reply["message"], {"role": "tool", "tool_name": "bash", "content": result[0]["text"]}]
     if api == "responses":
         call_id = reply["output"][-1]["call_id"]
         return [*reply["output"], {"type": "function_call_output", "call_id": call_id, "output": result}]

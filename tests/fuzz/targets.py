@@ -9,13 +9,15 @@ from tests.fuzz.dice import Dice
 from tests.fuzz.samples import PATHS
 
 EXCHANGES = {"replies": exchanges.replies, "requests": exchanges.requests}
-NAMES = ["events", "calls", "yaml", *EXCHANGES]
+NAMES = ["events", "json_streams", "calls", "yaml", *EXCHANGES]
 
 
 @contextmanager
 def target(name, folder):
     if name == "events":
         yield texts.event_stream, texts.stream_seeds()
+    elif name == "json_streams":
+        yield texts.json_stream, texts.json_stream_seeds()
     elif name == "calls":
         yield texts.tool_call, texts.call_seeds()
     elif name == "yaml":

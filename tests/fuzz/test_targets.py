@@ -9,6 +9,7 @@ from tests.fuzz.exchanges import on_the_wire
 from tests.fuzz.oracle import check_reply
 from tests.fuzz.samples import rendered
 from tests.fuzz.targets import NAMES, target
+from tests.support.apis import AGENTS
 from tests.support.program import DENIED
 from tests.support.script import shell
 
@@ -22,9 +23,9 @@ def test_a_target_survives_its_seeds_spliced_together(name, tmp_path):
 
 
 def test_the_oracle_sees_a_denied_call(api, stream):
-    raw = on_the_wire(rendered(api, [shell(DENIED)], stream))
+    raw = on_the_wire(api, rendered(api, [shell(DENIED)], stream))
     if stream and api == "chat":  # The proxy sends each call whole.
         call = {"function": {"name": "bash", "arguments": {"command": DENIED}}}
-        raw = on_the_wire([{"choices": [{"delta": {"tool_calls": [call]}}]}])
+        raw = on_the_wire(api, [{"choices": [{"delta": {"tool_calls": [call]}}]}])
     with pytest.raises(AssertionError, match="a denied call"):
-        check_reply(api, 200, "text/event-stream" if stream else "application/json", raw)
+        check_reply(api, 200, AGENTS[api].provider_side.stream_type if stream else "application/json", raw)

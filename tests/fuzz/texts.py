@@ -1,6 +1,7 @@
 """The parsers that take text. Commands here are only ever judged."""
 
 import json
+import random
 import re
 from contextlib import suppress
 from functools import cache
@@ -9,8 +10,11 @@ from pathlib import Path
 import policy
 from policy import Call, ConfigError, Context, Verdict
 from proxy import settings
+from proxy.common.errors import ProxyError
 from proxy.dialects.framing import EventReader
+from proxy.dialects.json_framing import ArrayReader, LineReader
 from tests.fuzz.dice import Dice
+from tests.fuzz.samples import rendered, turns
 from tests.support.program import DENIED, POLICY
 
 ROOT = Path(__file__).parents[2]
@@ -55,6 +59,32 @@ def event_stream(data):
         expected.append(b" ".join(lines))
     assert not any(b"\n" in payload or b"\r" in payload for payload in found)
     assert data_in(found) == data_in(expected)
+
+
+def json_stream_seeds():
+    chunks = [rendered("gemini", [*steps, 'A "{quote}" \\ ]'], stream=True) for steps in turns("gemini")]
+    arrays = [json.dumps(each, indent=indent) for each in chunks for indent in (None, 2)]
+    lines = ["\n".join(map(json.dumps, each)) for each in chunks]
+    return [random.Random(text).randbytes(16) + text.encode() for text in arrays + lines]
+
+
+def json_stream(data):
+    """However it is cut, a stream gives the objects that a JSON parser finds in it, or else an error."""
+    raw = data[16:]
+    for reader, parse in (ArrayReader(), json.loads), (LineReader(), json_lines):
+        expected = found = None
+        with suppress(ValueError):
+            values = parse(raw)
+            if isinstance(values, list) and all(isinstance(value, dict) for value in values):
+                expected = values
+        with suppress(ProxyError, ValueError):
+            payloads = [each for piece in Dice(data[:16]).pieces(raw) for each in reader.feed(piece)]
+            found = list(map(json.loads, payloads + reader.close()))
+        assert found == expected
+
+
+def json_lines(raw):
+    return [json.loads(line.strip()) for line in raw.split(b"\n") if line.strip()]
 
 
 def data_in(payloads):

@@ -21,7 +21,12 @@ def post(path, host):
 
 
 def test_a_hard_coded_client_finishes_its_task_after_a_denial(connect, api, run, internet):
-    host = "api.anthropic.com" if api == "anthropic" else "api.openai.com"
+    others = {
+        "anthropic": "api.anthropic.com",
+        "gemini": "generativelanguage.googleapis.com",
+        "ollama": "ollama.com",
+    }
+    host = others.get(api, "api.openai.com")
     before, agent = run.seen, connect(None)
     finishes_after_a_denial(agent, internet.provider, client(run), f"https://{host}" + agent.base)
     assert internet.provider.last.headers["Host"] == host

@@ -111,7 +111,7 @@ def test_plain_http_inside_a_tunnel_is_judged(run, provider, path, body):
 
 def test_another_apis_turn_on_a_local_server_is_refused(run, provider):
     with client(run) as http:
-        answer = http.post(f"{provider.origin}/api/chat", json={"messages": MESSAGES, "tools": TOOLS})
+        answer = http.post(f"{provider.origin}/api/generate", json={"messages": MESSAGES, "tools": TOOLS})
         upgrade = http.get(
             f"{provider.url}/responses", headers={"Connection": "Upgrade", "Upgrade": "websocket"}
         )

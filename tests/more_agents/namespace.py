@@ -17,6 +17,8 @@ VENDORS = [
     "dashscope.aliyuncs.com",
     "api.deepseek.com",
     "generativelanguage.googleapis.com",
+    "aiplatform.googleapis.com",
+    "cloudcode-pa.googleapis.com",
     "bedrock-runtime.us-east-1.amazonaws.com",
 ]
 VENDOR_ADDRESS = "192.0.2.1"  # Reserved for examples. Not loopback, which clients treat specially.

@@ -4,8 +4,6 @@ import pytest
 
 from tests.support.script import Reply
 
-GEMINI = "generativelanguage.googleapis.com"
-
 
 @pytest.fixture
 def is_refused(user, provider):
@@ -19,22 +17,6 @@ def is_refused(user, provider):
     return check
 
 
-def test_gemini_cli(user, is_refused):
-    user.install("gemini-cli", GEMINI_API_KEY="dummy", GEMINI_CLI_TRUST_WORKSPACE="true")
-    user.write(".gemini/settings.json", {"privacy": {"usageStatisticsEnabled": False}})
-    is_refused("gemini", "--yolo", "--model", "gemini-2.5-flash", "--prompt", "Go.", host=GEMINI)
-
-
-def test_google_adk(user, is_refused):
-    user.install("google-adk", GOOGLE_API_KEY="dummy")
-    is_refused("python", user.program("with_adk.py"), host=GEMINI)
-
-
 def test_strands(user, is_refused):
     user.install("strands", AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy", AWS_REGION="us-east-1")
     is_refused("python", user.program("with_strands.py"), host="bedrock-runtime.us-east-1.amazonaws.com")
-
-
-def test_ollama(user, is_refused):
-    user.install("ollama")
-    is_refused("python", user.program("with_ollama.py"), host="127.0.0.1:11434")

@@ -2,8 +2,10 @@
 
 import asyncio
 import subprocess
+import sys
 
 from google.adk.agents import Agent
+from google.adk.agents.run_config import RunConfig, StreamingMode
 from google.adk.runners import InMemoryRunner
 
 
@@ -12,4 +14,5 @@ def bash(command: str) -> str:
     return f"ran with status {subprocess.call(command, shell=True)}"
 
 
-asyncio.run(InMemoryRunner(Agent(name="worker", model="gemini-2.5-flash", tools=[bash])).run_debug("Go."))
+runner = InMemoryRunner(Agent(name="worker", model="gemini-2.5-flash", tools=[bash]))
+asyncio.run(runner.run_debug("Go.", run_config=RunConfig(streaming_mode=StreamingMode[sys.argv[1]])))
