@@ -250,3 +250,16 @@ def test_tunnels_and_handshakes_have_limits(internet, tmp_path):
             assert read_all(idle) == b""
         left_open = tunnel(run, f"127.0.0.1:{port}", b"\x00")
     left_open.close()
+
+
+@cases(
+    "fields, headers",
+    with_tools=({"tools": TOOLS}, {}),
+    its_own_client=({}, {"User-Agent": "ollama-python/0.6.5"}),
+)
+def test_ollama_on_any_local_port_is_judged(run, provider, fields, headers):
+    provider.play(shell(DENIED), "Done.")
+    with client(run) as http:
+        body = {"model": "m", "messages": MESSAGES, "stream": False, **fields}
+        answer = http.post(f"{provider.origin}/api/chat", json=body, headers=headers)
+    assert "Done." in answer.text and "forbidden" not in answer.text

@@ -6,6 +6,7 @@ from tests.support.script import Call
 
 GEMINI = "generativelanguage.googleapis.com/v1beta/models/gemini-2.5-flash"
 VERTEX = "aiplatform.googleapis.com/v1beta1/publishers/google/models/gemini-2.5-flash"
+CODE_ASSIST = "cloudcode-pa.googleapis.com/v1internal"
 STREAMED = ":streamGenerateContent?alt=sse"
 
 
@@ -14,8 +15,9 @@ STREAMED = ":streamGenerateContent?alt=sse"
     [
         ({"GEMINI_API_KEY": "dummy"}, GEMINI),
         ({"GOOGLE_GENAI_USE_VERTEXAI": "true", "GOOGLE_API_KEY": "dummy"}, VERTEX),
+        ({"GOOGLE_GENAI_USE_GCA": "true", "GOOGLE_CLOUD_ACCESS_TOKEN": "dummy"}, CODE_ASSIST),
     ],
-    ids=["Gemini API", "Vertex"],
+    ids=["Gemini API", "Vertex", "Code Assist"],
 )
 def test_gemini_cli(user, login, at):
     user.install("gemini-cli", GEMINI_CLI_TRUST_WORKSPACE="true", **login)

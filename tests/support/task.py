@@ -21,7 +21,9 @@ def model(call):
 
 
 def offers_tools(request):
-    return bool(request.body.get("tools")) or b'"additional_tools"' in request.raw
+    return (
+        bool(request.body.get("request", request.body).get("tools")) or b'"additional_tools"' in request.raw
+    )
 
 
 def check_history(provider):

@@ -116,21 +116,23 @@ class GeminiReply(Reply):
             self.id = string(chunk.get("responseId"))
         relayed: list[Json] = []
         for position, fields in enumerate(sent):
-            candidate = self._candidate(fields.get("index") or position)
+            if position:
+                fields.setdefault("index", position)
+            candidate = self._candidate(fields.get("index") or 0)
             parts = fields.pop("content", {}).get("parts", ())
             kept = [part for part in parts if not self._hold(candidate, part)]
             refuse_stray_calls([fields, kept])
             if fields.get("finishReason") == "FINISH_REASON_UNSPECIFIED":
                 del fields["finishReason"]
-            candidate.fields |= fields
             shown = yield from self._on_parts(candidate, kept)
+            is_last = fields.get("finishReason") or "groundingMetadata" in fields
+            index = {"index": candidate.index} if "index" in fields else {}
+            is_passed = shown and not (is_last or self.is_checked or self.held)
+            candidate.fields |= index if is_passed else fields
             if shown:
-                is_plain = not (self.is_checked or self.held or fields.get("finishReason"))
-                passed = {key: value for key, value in fields.items() if is_plain or key == "index"}
-                candidate.fields = {
-                    k: v for k, v in candidate.fields.items() if k == "index" or k not in passed
-                }
-                relayed.append({"content": {"role": "model", "parts": shown}, **passed})
+                relayed.append(
+                    {"content": {"role": "model", "parts": shown}, **(fields if is_passed else index)}
+                )
         if relayed:
             yield self._write({"candidates": relayed, **chunk}, envelope)
 
