@@ -36,7 +36,7 @@ class Gemini(Api):
         return [content, {"role": "user", "parts": [{"functionResponse": response}]}]
 
     def whole(self, setup: Setup, turn: Turn) -> Json:
-        texts = [{"text": "".join(turn.reasoning), "thought": True}, {"text": "".join(turn.text)}]
+        texts: list[Json] = [{"text": "".join(turn.reasoning), "thought": True}, {"text": "".join(turn.text)}]
         parts = [*(part for part in texts if part["text"]), _call(turn)]
         return _chunk(turn, parts, finishReason="STOP")
 

@@ -21,7 +21,7 @@ def refuse_stray_calls(rest: Any) -> None:
 
 
 def other_fields(call: Json, *read: str) -> Json:
-    """A call keeps its unknown keys, which may hold a signature, unless a client could take one for `read`."""
+    """A call's unknown keys, which may hold a signature, but none that a client could take for `read`."""
     others = {key: value for key, value in call.items() if key.casefold() not in read and value is not None}
     refuse_stray_calls(others)
     return others

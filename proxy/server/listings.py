@@ -16,6 +16,8 @@ async def own_entries(target: TenantTarget) -> web.Response:
     """A page may come out short, but never empty while more follow: the SDKs would stop there."""
     for _ in range(MAX_PAGES):
         page, response = await fetch_object(target, "GET", b"")
+        if page and "data" not in page and target.route.name != "models":  # Such as Gemini's files.
+            raise ProxyError(403, "shared_route", "this provider's list cannot be kept to one team's entries")
         entries = objects(page.get("data"))
         ids = [string(entry.get("id")) for entry in entries]
         hidden = await target.tenant.hidden(target.route, ids)

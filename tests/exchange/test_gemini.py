@@ -1,4 +1,4 @@
-"""What is particular to Gemini: its three services, framings, spellings, signatures and streamed arguments."""
+"""What is particular to Gemini: its services, framings, spellings, signatures and streamed arguments."""
 
 import json
 
@@ -35,7 +35,8 @@ def test_the_sdks_types_accept_all_that_the_provider_and_the_proxy_send(agent, p
     steps = [Reasoning(), "Trying.", shell(DENIED)]
     provider.play(Turn(*steps, edit=checked), Turn(*steps, shell("ls"), edit=checked))
     reply = agent.say("Go.").post()
-    assert len(calls_in(chunks := chunks_of(agent, reply))) == 1
+    chunks = chunks_of(agent, reply)
+    assert len(calls_in(chunks)) == 1
     for each in chunks:
         validate("GenerateContentResponse", each)
 

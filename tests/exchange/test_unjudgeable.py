@@ -122,7 +122,9 @@ def test_a_broken_reply_is_an_error_and_releases_nothing(agent, provider, turn):
 @without("chat")
 def test_a_stream_that_ends_before_its_closing_event_is_an_error(agent, provider):
     provider.play(
-        Turn(shell("ls marker"), edit=lambda events: events[: -2 if agent.api == "anthropic" else -1])
+        Turn(
+            "Text.", shell("ls marker"), edit=lambda events: events[: -2 if agent.api == "anthropic" else -1]
+        )
     )
     agent.say("Go.").post()
     assert is_error(agent.events[-1]) and b"marker" not in agent.received
@@ -131,9 +133,10 @@ def test_a_stream_that_ends_before_its_closing_event_is_an_error(agent, provider
 @streamed
 def test_an_unreadable_event_is_not_passed_on(agent, provider):
     garbled = b'data: {"tool_calls": "tool_use" "function_call" touch forbidden\n\n'
-    provider.play(Turn("Text.", edit=lambda events: [*events[:3], garbled, *events[3:]]))
-    agent.say("Go.").post()
-    assert b"forbidden" not in agent.received and is_error(agent.events[-1])
+    at = 2 if agent.api == "ollama" else 3
+    provider.play(Turn("Text.", edit=lambda events: [*events[:at], garbled, *events[at:]]))
+    reply = agent.say("Go.").post()
+    assert b"forbidden" not in agent.received and (reply.status_code == 502 or is_error(agent.events[-1]))
 
 
 @cases(

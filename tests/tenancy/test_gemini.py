@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.apis.gemini import MODEL
 from tests.support.marks import cases
+from tests.support.script import Reply
 from tests.support.teams import ORG_KEY, call, heard
 
 GENERATE = f"{MODEL}:generateContent"
@@ -63,3 +64,10 @@ def test_the_held_key_replaces_one_in_the_query(proxy, provider, ours):
     assert call(proxy, f"{GENERATE}?key=the-agents-own&x=1", ours, CONTENTS).status_code == 200
     assert provider.last.headers["x-goog-api-key"] == ORG_KEY and "the-agents-own" not in heard(provider)
     assert provider.last.path == f"{GENERATE}?x=1"
+
+
+def test_a_list_of_files_is_not_shown_unfiltered(proxy, provider, theirs):
+    provider.routes["/files"] = Reply({"files": [{"name": "files/f1"}]})
+    for path in "/v1/files", "/v1beta/files":
+        response = call(proxy, path, headers={"x-goog-api-key": theirs})
+        assert response.status_code == 403 and "f1" not in response.text

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import socket
 
 import pytest
@@ -25,6 +26,10 @@ def send(proxy, method, path, body=None, headers=None):
         return reply.status, reply.read()
     finally:
         connection.close()
+
+
+def unversioned(path):
+    return re.sub(r"^/v1\w*", "", path)
 
 
 def error_message(reply, api):
@@ -74,11 +79,11 @@ def test_a_bare_origin_gets_v1_for_anthropic_only(connect, deploy, provider, api
     trailing_slash=lambda path: path + "/",
     double_slash=lambda path: path.replace("/v1/", "/v1//"),
     percent_encoded=lambda path: f"{path[:-1]}%{ord(path[-1]):x}",
-    upper_case=lambda path: "/v1" + path[3:].upper(),
+    upper_case=lambda path: "/v1" + unversioned(path).upper(),
     parameter=lambda path: path + ";x",
-    below_a_passed_route=lambda path: "/v1/models/.." + path[3:],
-    encoded_dots=lambda path: "/v1/files/%2e%2e" + path[3:],
-    encoded_slash=lambda path: "/v1/files/..%2F" + path[4:],
+    below_a_passed_route=lambda path: "/v1/models/.." + unversioned(path),
+    encoded_dots=lambda path: "/v1/files/%2e%2e" + unversioned(path),
+    encoded_slash=lambda path: "/v1/files/..%2F" + unversioned(path)[1:],
 )
 def test_another_spelling_of_a_path_is_judged_or_refused(agent, proxy, provider, respell):
     request = agent.say("Go.").prepare()

@@ -17,6 +17,7 @@ GEMINI = Vendor(
     key_pattern=VERTEX.key_pattern,
     claim_pattern=VERTEX.claim_pattern,
     version_path="/v1",
+    client_header="x-goog-api-key",
 )
 CODE_ASSIST = Vendor(
     name="code_assist",
@@ -74,7 +75,7 @@ DIALECTS = (
         Endpoint("GET|PATCH|DELETE", f"({_BETA})?cachedContents(/[^/]+)?", RouteKind.PASSED),
         Endpoint("POST", _BETA + _MEDIA, RouteKind.PASSED),
         Endpoint("GET", rf"{_BETA}models(/[^/:]+)?", RouteKind.PASSED),
-        Endpoint(".*", rf"(upload/)?{_BETA}(files|fileSearchStores)([/:].*)?", RouteKind.PASSED),
+        Endpoint(".*", rf"(upload/v1/|(upload/)?{_BETA})(files|fileSearchStores)([/:].*)?", RouteKind.PASSED),
     ),
     _dialect(
         "code_assist",

@@ -49,6 +49,7 @@ class _ToolConfig(Struct, gc=False):
 
 
 class _Outline(Struct, gc=False):
+    model: str | None = None
     contents: list[_Content] = []
     systemInstruction: _Content | None = None
     tools: Raw = NULL
@@ -88,17 +89,15 @@ class GeminiRequest(Request):
         self.wants_call = bool(calling and str(calling.mode).upper() in ("ANY", "2"))
         if self.wants_stream and not _SSE.search(self.query):
             self.framing = JsonArray
-        self._skim_texts("system", outline.systemInstruction or _Content())
+        self._add_to_preamble("system", _texts(outline.systemInstruction or _Content()))
         for at, content in enumerate(outline.contents):
             if content.role != "model":
-                self._skim_texts("user", content)
+                self._skim_user(at, content)
                 continue
             parts = content.parts or ()
             self.raw_calls += [part.functionCall for part in parts if part.functionCall]
             ids = [signature_id(part.thoughtSignature) for part in parts if part.thoughtSignature]
             self.echoed += [(at, turn_id) for turn_id in ids or [""]]
-        if self.first_message is not None and self._has_attachments(outline.contents[0]):
-            self.first_message += self.attachments_of(self.item(0))
 
     def _unwrap(self) -> None:
         """Code Assist has the request in an envelope, and counting tokens may have it in another."""
@@ -124,13 +123,12 @@ class GeminiRequest(Request):
         self.body = body
         vars(self).pop("document", None)
 
-    def _skim_texts(self, role: Role, content: _Content) -> None:
-        if texts := [{"text": part.text} for part in content.parts or () if part.text]:
-            self._add_to_preamble(role, texts)
-
-    @staticmethod
-    def _has_attachments(content: _Content) -> bool:
-        return not all(part.text for part in content.parts or ())
+    def _skim_user(self, at: int, content: _Content) -> None:
+        is_first, texts = self.first_message is None, _texts(content)
+        if texts or is_first:
+            self._add_to_preamble("user", texts)
+        if is_first and self.first_message and len(texts) < len(content.parts or ()):
+            self.first_message += self.attachments_of(self.item(at))
 
     @property
     def wants_stream(self) -> bool:
@@ -226,6 +224,10 @@ class GeminiRequest(Request):
         if not self.is_cached:  # A cache has the system text, which it got when it was made.
             kept = [] if replace else objects(member(document.get("systemInstruction"), "parts"))
             document["systemInstruction"] = {"parts": [*kept, {"text": text}]}
+
+
+def _texts(content: _Content) -> list[Json]:
+    return [{"text": part.text} for part in content.parts or () if part.text]
 
 
 def _as_object(text: str) -> Json:

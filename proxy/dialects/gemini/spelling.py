@@ -7,7 +7,7 @@ from typing import Any
 from policy.types import Json
 from proxy.common.jsontext import string
 
-# The members that callgate reads into, and whether each is a list. Arguments and results are never among them.
+# What callgate reads into, and whether it is a list. Arguments and results keep their own spelling.
 _NESTED = dict.fromkeys(("contents", "parts", "tools", "functionDeclarations", "candidates"), True)
 _NESTED |= dict.fromkeys(
     ("systemInstruction", "toolConfig", "content", "functionCall", "usageMetadata"), False

@@ -222,7 +222,12 @@ class GeminiAgent(Agent):
         from google import genai
 
         unverified = {"verify": UNUSED_TLS, "ssl": UNUSED_TLS}  # Loading the roots takes longer than a test.
-        options = {"httpx_client": self.http, "client_args": unverified, "async_client_args": unverified}
+        options = {
+            "httpx_client": self.http,
+            "api_version": "v1beta",
+            "client_args": unverified,
+            "async_client_args": unverified,
+        }
         return genai.Client(api_key=self.key, vertexai=False, http_options=options)
 
     def request(self):
