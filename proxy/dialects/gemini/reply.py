@@ -78,8 +78,11 @@ class GeminiReply(Reply):
         (part,) = chunk.candidates[0].content.parts
         if not part.text or self.is_checked or (self.is_live and self.rounds > 1):
             return None
-        (candidate.thoughts if part.thought else candidate.answer).pieces.append(part.text)
         candidate.parts.append({"text": part.text, "thought": True} if part.thought else {"text": part.text})
+        if part.thought:
+            candidate.thoughts.pieces.append(part.text)
+        elif (piece := self.take_text(candidate.answer, part.text)) is not None:
+            return piece
         return self.framing.frame(data) if self.is_live else b""
 
     def _on_payload(self, data: bytes) -> Iterable[Piece]:
@@ -176,17 +179,18 @@ class GeminiReply(Reply):
         return True
 
     def _on_parts(self, candidate: Candidate, parts: list[Json]) -> Generator[Piece, None, list[Json]]:
-        """Yields the text that is to be checked, and returns the parts that the agent may have now."""
+        """Yields what stands in for a text that must wait, and returns the parts that may be relayed."""
         shown = []
         for part in parts:
             if text := part.get("text"):
-                candidate.text_block(part).pieces.append(text)
-            if text and self.is_checked:
-                if candidate.is_thinking and not part.get("thought"):
+                if self.is_checked and candidate.is_thinking and not part.get("thought"):
                     yield Text(candidate.thoughts, "", last=True)
                 candidate.is_thinking = bool(part.get("thought"))
-                yield Text(candidate.text_block(part), text)
-                part, text = {**part, "text": ""}, ""
+                if (piece := self.take_text(candidate.text_block(part), text)) is not None:
+                    if shown:  # What came before it in this chunk must not fall behind.
+                        yield self._parts_event(candidate.index, shown)
+                    yield piece
+                    part, text, shown = {**part, "text": ""}, "", []
             if not self.is_live or (not text and part.keys() <= {"text", "thought"}):
                 continue
             if text == "":  # A bare signature, which is void if the round is hidden.
@@ -229,12 +233,14 @@ class GeminiReply(Reply):
 
     def hide(self, turn: Turn) -> None:
         super().hide(turn)
-        self._showed_text.update(at for at, each in self._candidates.items() if each.answer.shown)
+        self._showed_text.update(at for at, each in self._candidates.items() if each.answer.shown_text)
 
     def text_event(self, text_block: TextBlock, text: str) -> bytes:
         part = {"text": text, "thought": True} if text_block.side_field else {"text": text}
-        content = {"role": "model", "parts": [part]}
-        return self._write({"candidates": [{"content": content, "index": text_block.place[0]}]})
+        return self._parts_event(text_block.place[0], [part])
+
+    def _parts_event(self, index: int, parts: list[Json]) -> bytes:
+        return self._write({"candidates": [{"content": {"role": "model", "parts": parts}, "index": index}]})
 
     def finish(self, turn: Turn, ending: Ending) -> bytes:
         if not self._candidates and (ending.notice or ending.interruption):
@@ -260,7 +266,9 @@ class GeminiReply(Reply):
         if ending.shows_text and not is_replaced:
             parts += candidate.unsent if self.is_live else candidate.shown_parts()
         if ending.notice and (ending.interruption or not turn.multi_choice or any(denials)):
-            is_streamed = self.is_live and (candidate.answer.shown or candidate.index in self._showed_text)
+            is_streamed = self.is_live and (
+                candidate.answer.shown_text or candidate.index in self._showed_text
+            )
             follows_text = is_streamed or any(part.get("text") for part in parts)
             parts.append({"text": f"\n\n{ending.notice}" if follows_text else ending.notice})
         parts += candidate.released_parts()

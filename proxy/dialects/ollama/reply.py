@@ -60,12 +60,12 @@ class OllamaReply(Reply):
         except DECODE_ERRORS:
             return None
         text, thinking = line.message.content, line.message.thinking
-        if line.done or self.ended or self.is_checked or not (text or thinking):
+        if line.done or self.ended or self.is_checked or bool(text) == bool(thinking):
             return None
-        if text:
-            self._answer.pieces.append(text)
         if thinking:
             self._thinking.pieces.append(thinking)
+        elif (piece := self.take_text(self._answer, text)) is not None:
+            return piece
         return self.framing.frame(data) if self.is_live else b""
 
     def on_event(self, event: Json, data: bytes) -> Iterable[Piece]:
@@ -98,23 +98,21 @@ class OllamaReply(Reply):
         if line.get("done"):
             self._last, self.ended = line, True
             line = self._line()
-        for text_block, piece in (self._thinking, thinking), (self._answer, text):
-            if piece:
-                text_block.pieces.append(piece)
-                yield from self._checked(text_block, piece) if self.is_checked else ()
+        if thinking and (piece := self.take_text(self._thinking, thinking)) is not None:
+            self._is_thinking, thinking = True, ""
+            yield piece
+        if text and self._is_thinking:
+            self._is_thinking = False
+            yield Text(self._thinking, "", last=True)
+        instead = self.take_text(self._answer, text) if text else None
         if not self.is_live or self.is_checked:
             self._unsent |= message
             self._logprobs += logprobs
-        elif text or thinking or any(message.values()):
-            message |= {"role": "assistant", "content": text} | ({"thinking": thinking} if thinking else {})
-            extras = {"logprobs": logprobs} if logprobs and not calls else {}
-            yield self._write({**line, **extras, "message": message})
-
-    def _checked(self, text_block: TextBlock, piece: str) -> Iterator[Text]:
-        if self._is_thinking and text_block is self._answer:
-            yield Text(self._thinking, "", last=True)
-        self._is_thinking = text_block is self._thinking
-        yield Text(text_block, piece)
+        elif (text := text if instead is None else "") or thinking or any(message.values()):
+            extras = {"logprobs": logprobs} if logprobs and not calls and instead is None else {}
+            yield self._write({**line, **extras, "message": message | _message(text, thinking=thinking)})
+        if instead:
+            yield instead
 
     def close_text_blocks(self) -> Iterable[Piece]:
         unfinished = [self._thinking] * self._is_thinking + [self._answer]
@@ -141,13 +139,13 @@ class OllamaReply(Reply):
 
     def hide(self, turn: Turn) -> None:
         super().hide(turn)
-        self._showed_text |= self.is_live and bool(self._answer.shown)
+        self._showed_text |= self.is_live and bool(self._answer.shown_text)
 
     def finish(self, turn: Turn, ending: Ending) -> bytes:
         is_unsent = ending.shows_text and not self.is_live
         text, thinking = (self._answer.shown_text, self._thinking.shown_text) if is_unsent else ("", "")
         if ending.notice:
-            follows_text = text or self._showed_text or (self.is_live and self._answer.shown)
+            follows_text = text or self._showed_text or (self.is_live and self._answer.shown_text)
             text += f"\n\n{ending.notice}" if follows_text else ending.notice
         calls = [_released(pending, index) for index, pending in enumerate(turn.released)]
         message = _message(text, thinking=thinking, tool_calls=calls)
