@@ -180,7 +180,7 @@ class GeminiReply(Reply):
 
     def _on_parts(self, candidate: Candidate, parts: list[Json]) -> Generator[Piece, None, list[Json]]:
         """Yields what stands in for a text that must wait, and returns the parts that may be relayed."""
-        shown = []
+        shown: list[Json] = []
         for part in parts:
             if text := part.get("text"):
                 if self.is_checked and candidate.is_thinking and not part.get("thought"):

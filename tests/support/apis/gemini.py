@@ -267,7 +267,9 @@ class GeminiAgent(Agent):
         return [{"role": "user", "parts": [{"functionResponse": each} for each in sent]}]
 
     def partial_echo(self):
-        return [{"role": "model", "parts": parts_in(self.events)}]
+        """As Gemini CLI keeps it: the text joined, and no thoughts."""
+        texts = [part.get("text", "") for part in parts_in(self.events) if not part.get("thought")]
+        return [self.model_message("".join(texts))]
 
     def say(self, text):
         self.history.append({"role": "user", "parts": [{"text": text}] if isinstance(text, str) else text})
