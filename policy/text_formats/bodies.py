@@ -19,7 +19,7 @@ MAX_PARSED = 256 * 1024  # Characters that Python's own parser is given. It hold
 
 _NAME_KEYS = ("name", "tool_name", "tool", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "action_input", "args", "input")
-_named = re.compile(rf"""["'](?:{"|".join(_NAME_KEYS)})["']\s*+:\s*+["']([^"'\n]{{1,200}})""").search
+_names = re.compile(rf"""["'](?:{"|".join(_NAME_KEYS)})["']\s*+:\s*+["']([^"'\n]{{1,200}})""").findall
 _object_start = re.compile(r"""\{(?:\s*+["'/#]|[^{}:]*+:)""").search
 _continues_object = re.compile(r"""\s*+,\s*+["']|[^{}]*+\}""").match
 _PYTHON_TOKEN = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|[{}]""", re.S)
@@ -71,7 +71,8 @@ def _printed_dict(text: str) -> tuple[Json, int] | None:
             except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
                 return None
             is_same = plain == value and "".join(repr(value).split()) == "".join(source.split())
-            return (plain, token.end()) if is_same and not re.search(r"\\[xuU]", source) else None
+            is_plain = all(map(str.isidentifier, plain)) and not re.search(r"\\[xuU]", source)
+            return (plain, token.end()) if is_same and is_plain else None
     return None
 
 
@@ -115,21 +116,23 @@ def action_input(tool: str, body: str, budget: Budget) -> Iterator[Reading]:
         yield from json_arguments(tool, text, budget)
 
 
-def json_calls(body: str, budget: Budget) -> Iterator[Reading]:
-    """Objects that name their own tool."""
+def json_calls(body: str, budget: Budget, *, may_be_data: bool) -> Iterator[Reading]:
+    """Objects that name their own tool. Where they `may_be_data`, a name without arguments is no call."""
     try:
-        for value in _objects(body, budget):
-            yield from _named_calls(value["function"] if isinstance(value.get("function"), dict) else value)
+        for outer in _objects(body, budget):
+            for value in (outer, outer.get("function")):
+                if not isinstance(value, dict):
+                    continue
+                given = [value[key] for key in _ARGUMENT_KEYS if key in value]
+                for key in _NAME_KEYS if given or not may_be_data else ():
+                    if isinstance(value.get(key), str):
+                        yield from _with_arguments(value[key], given)
     except ValueError as error:
-        if name := _named(body):
-            yield Reading(name[1], {"input": body.strip()}, _invalid(error))
+        for name in dict.fromkeys(_names(body)) or (["unnamed"] if "\\u00" in body else []):
+            yield Reading(name, {"input": body.strip()}, _invalid(error))
 
 
-def _named_calls(value: Json) -> Iterator[Reading]:
-    tool = next((value[key] for key in _NAME_KEYS if isinstance(value.get(key), str)), "")
-    given = [value[key] for key in _ARGUMENT_KEYS if key in value]
-    if not tool or not (given or len(value) == 1):  # Data, such as a person with a name and an age.
-        return
+def _with_arguments(tool: str, given: list[Any]) -> Iterator[Reading]:
     for arguments in given or [{}]:
         if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
             try:

@@ -75,7 +75,7 @@ def _names_before(lines: list[str], files: dict[str, str]) -> list[str]:
             names.append(_bare(line)[0])
             break
         if "." in (label := line[fence.end() :].strip()) or "/" in label:
-            names.append(label)
+            names += dict.fromkeys([label, line.strip()[3:] if "`" in fence[0] else label])
         if line[0].isspace():
             break
     names = [name for name in names if name and name != "..."]

@@ -150,7 +150,8 @@ markup:
     - {open: "[TOOL_CALLS]", header: *json, close: "[TOOL_CALLS]", body: json}
     - {open: "[TOOL_REQUEST]", header: *json, close: "[END_TOOL_REQUEST]", body: json}
     - {open: <|START_ACTION|>, header: *json, close: <|END_ACTION|>, body: json}
-    - open: ['{"name":', '[{"name":', '{"type":"function"', '```json{"name":', '```json[{"name":', '```{"name":']
+    - open: ['{"name":', '[{"name":', '{"type":"function"', '```json{"name":', '```json[{"name":', '```{"name":',
+        '{"arguments":', '{"parameters":']
       at_start: true
       body: json
     - {open: <|python_tag|>, header: '\s*(?P<body>)[^\s{\[]', close: "<|", tool: python, argument: code}

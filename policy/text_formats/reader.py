@@ -149,8 +149,10 @@ class TextReader:
         body = decoded(data)
         if syntax.body == "elements":
             return bodies.elements(tool, data, syntax, budget)
+        if syntax.body == "json" and tool:
+            return bodies.json_arguments(tool, body, budget)
         if syntax.body == "json":
-            return bodies.json_arguments(tool, body, budget) if tool else bodies.json_calls(body, budget)
+            return bodies.json_calls(body, budget, may_be_data=syntax.at_start)
         if syntax.body == "action-input":
             return bodies.action_input(tool, body, budget)
         declared = self._declared if syntax.body == "python" else {}

@@ -32,7 +32,7 @@ def verdicts(records: list[Record], settings: Settings, run_id: str) -> Iterator
         "only observed, but would be stopped": [
             record for record in records if record.mode == Mode.OBSERVE and record.verdict in stopping
         ],
-        "not judged, such as calls written as text": [
+        "not judged": [
             record for record in records if record.kind == "unjudged" and record.verdict not in stopping
         ],
     }
@@ -57,7 +57,7 @@ def coverage(server: Server, *, has_calls: bool) -> Iterator[str]:
     elif not (has_calls or exchanges.judged_with_tools):
         yield (
             f"nothing was judged: the agent offered no tools in {_count(exchanges.judged, 'model request')}. "
-            "If it runs what the model writes as text, that was not guarded."
+            "If it runs what the model writes as text, that was not guarded: name its format in a profile."
         )
     elif not has_calls:
         yield f"the model made no tool call in {_count(exchanges.judged, 'request')}."

@@ -27,8 +27,8 @@ class Traffic:
     def note_judged(self, host: str, turns: list[Turn]) -> None:
         self.requests.add(host)
         for turn in turns:
-            if turn.pending_calls:
-                self.calls.add(host, len(turn.pending_calls))
+            if count := len(turn.pending_calls) + len(turn.text_calls):
+                self.calls.add(host, count)
 
     @property
     def likely_model_hosts(self) -> list[str]:

@@ -72,7 +72,7 @@ class OpenExchanges:
         now, metrics, caller = time.monotonic(), self._metrics, ctx.caller
         rounds, turns = exchange.rounds, exchange.turns
         self.judged += 1
-        self.judged_with_tools += exchange.request.offers_tools
+        self.judged_with_tools += bool(ctx.text_history)  # Tools are offered, or a text format is taught.
         if time_to_send:
             metrics.time("added_latency_seconds", time_to_send + max(now - rounds.read_until - ctx.waited, 0))
         if rounds.held_since:

@@ -257,6 +257,12 @@ def test_a_models_own_markup_is_judged_whenever_tools_are_offered(connect, proxy
     assert agent.run().text.endswith(wrap("ls")) and b"forbidden" not in agent.received
 
 
+def test_markup_that_names_two_tools_is_not_released(connect, proxy, provider):
+    provider.play(markup(DENIED).replace("{", '{"name": "other", ', 1), "Done.")
+    assert connect(proxy).run().text == "Done."
+    assert "could not judge" in provider.last.story[-1]
+
+
 def test_a_call_in_text_is_withheld_with_a_round_of_denied_calls(connect, proxy, provider):
     provider.play([markup("touch held"), shell(DENIED)], "Done.")
     agent = connect(proxy)

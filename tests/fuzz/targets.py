@@ -9,7 +9,7 @@ from tests.fuzz.dice import Dice
 from tests.fuzz.samples import PATHS
 
 EXCHANGES = {"replies": exchanges.replies, "requests": exchanges.requests}
-NAMES = ["events", "json_streams", "calls", "yaml", *EXCHANGES]
+NAMES = ["events", "json_streams", "calls", "text-calls", "yaml", *EXCHANGES]
 
 
 @contextmanager
@@ -20,6 +20,8 @@ def target(name, folder):
         yield texts.json_stream, texts.json_stream_seeds()
     elif name == "calls":
         yield texts.tool_call, texts.call_seeds()
+    elif name == "text-calls":
+        yield texts.text_calls, texts.text_call_seeds()
     elif name == "yaml":
         yield partial(texts.yaml_file, folder), texts.yaml_seeds()
     else:

@@ -13,9 +13,12 @@ from proxy import settings
 from proxy.common.errors import ProxyError
 from proxy.dialects.framing import EventReader
 from proxy.dialects.json_framing import ArrayReader, LineReader
+from proxy.dialects.text_calls import TextHold
+from proxy.dialects.turn import TextBlock
 from tests.fuzz.dice import Dice
 from tests.fuzz.samples import rendered, turns
 from tests.support.program import DENIED, POLICY
+from tests.support.text_samples import SAMPLES, reader_for
 
 ROOT = Path(__file__).parents[2]
 CONTEXT = Context("/home/dev/project")
@@ -134,3 +137,22 @@ def yaml_seeds():
     examples = [block for page in pages for block in re.findall(rb"```yaml\n(.*?)```", page, re.DOTALL)]
     anchors = b"version: 1\nrules:\n- &a {id: a, effect: deny, command: !!str x}\n- {<<: *a, id: b}\n"
     return [anchors, *examples, *(b"version: 1\n" + example for example in examples)]
+
+
+FORMATS = sorted({name for name, _, _ in SAMPLES.values()})
+
+
+def text_calls(data):
+    """Wherever a reply is cut, nothing is lost, and what holds a call is kept back."""
+    dice, text = Dice(data[:8]), data[8:].decode(errors="replace")
+    reader = reader_for(dice.pick(FORMATS))
+    hold, text_block, size = TextHold(reader.marks), TextBlock(), 1 + dice.below(20)
+    sent = "".join(hold.feed(text_block, text[at : at + size]) for at in range(0, len(text), size))
+    assert sent + "".join(hold.unsent.get(text_block, ())) == text
+    assert not reader.calls_in(sent)
+    if reader.calls_in(text):
+        assert hold.unsent and reader.may_hold_calls(text)
+
+
+def text_call_seeds():
+    return [FORMATS.index(name).to_bytes(2) + bytes(6) + text.encode() for name, text, _ in SAMPLES.values()]

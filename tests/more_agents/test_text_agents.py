@@ -47,7 +47,9 @@ SMOLAGENTS = (lambda command: code(f"print(shell({command!r}))"), code(f"final_a
     openhands=("openhands", ["with_openhands_text.py"], function, ANSWER),
 )
 def test_an_agent_finishes_after_denials(user, agent, program, call, answer):
-    user.install(agent, OPENAI_API_KEY="sk-dummy", CREWAI_DISABLE_TELEMETRY="true", CREWAI_TRACING_ENABLED="false")
+    user.install(
+        agent, OPENAI_API_KEY="sk-dummy", CREWAI_DISABLE_TELEMETRY="true", CREWAI_TRACING_ENABLED="false"
+    )
     user.provider.play(*map(call, COMMANDS), answer)
     done = user.run("python", user.program(program[0]), *program[1:])
     assert ANSWER in done.stdout
@@ -69,7 +71,13 @@ def test_aider_with_a_local_model(user, edit_format):
     user.policy = POLICY | {"rules": [{"id": RULE, "effect": "deny", "writes": "**/forbidden.txt"}]}
     user.provider.play("Here.\n\n" + edit("forbidden.txt"), "Another way.\n\n" + edit("allowed.txt"))
     local = ["--openai-api-base", "http://localhost:8000/v1", "--model", "openai/local", "--no-git"]
-    options = ["--edit-format", edit_format, "--yes-always", "--no-show-model-warnings", "--no-show-release-notes"]
+    options = [
+        "--edit-format",
+        edit_format,
+        "--yes-always",
+        "--no-show-model-warnings",
+        "--no-show-release-notes",
+    ]
     user.run("aider", *local, *options, "--message", "Go.")
     made = [path.name for path in user.project.glob("*.txt") if path.read_text() == "made\n"]
     assert made == ["allowed.txt" if user.guarded else "forbidden.txt"]

@@ -15,7 +15,24 @@ from tests.support.text_samples import CHAT_FILES, DECLARED, reader_for
 REPLIES = int(os.environ.get("CALLGATE_TEST_REPLIES", 3000))
 DEFAULT = policy.load(None)
 MARKDOWN = "The code sequence must be opened with '```python', and closed with '```'. final_answer\n"
-NOISE = ["\n", "\r\n", " ", "\u00a0", "\x0c", "\u2028", "```", "**", '"', "'", "{", "}", ",", "#", "\\", "So. "]
+NOISE = [
+    "\n",
+    "\r\n",
+    " ",
+    "\u00a0",
+    "\x0c",
+    "\u2028",
+    "```",
+    "**",
+    '"',
+    "'",
+    "{",
+    "}",
+    ",",
+    "#",
+    "\\",
+    "So. ",
+]
 
 CODE = [
     "Thought: I look.\n<code>\nshell('A')\n</code>",
@@ -24,7 +41,10 @@ CODE = [
     "# first\nshell('A') # end",
     "Thought: shell('A') #",
 ]
-MINI = ["So.\n```mswea_bash_command\nA\n```", "```mswea_bash_command``` is\n```mswea_bash_command \n\nA\nB\n```\n"]
+MINI = [
+    "So.\n```mswea_bash_command\nA\n```",
+    "```mswea_bash_command``` is\n```mswea_bash_command \n\nA\nB\n```\n",
+]
 REACT = [
     'Thought: so\nAction: shell\nAction Input: {"command": "A"}',
     "Thought: so\nAction 1: **Shell**\nAction 1 Input: {'command': 'A', 'n': 1}\n",
@@ -64,7 +84,9 @@ def judged(reader, text):
             return None
         if "functions" in found.call.arguments:
             calls = [step.call for step in DEFAULT.steps(found.call, Context("/project"))]
-        values |= {str(call.arguments.get(key)).strip() for call in calls for key in ("command", "code", "path")}
+        values |= {
+            str(call.arguments.get(key)).strip() for call in calls for key in ("command", "code", "path")
+        }
     return values
 
 
@@ -86,13 +108,17 @@ def test_whatever_the_agent_would_run_is_judged(user, agent, parser, name, sampl
     user.install(agent)
     replies = list(generated(samples))
     user.write("replies.json", replies)
-    user.execute("python", user.program("parsers.py"), parser, user.home / "replies.json", user.home / "runs.json")
+    user.execute(
+        "python", user.program("parsers.py"), parser, user.home / "replies.json", user.home / "runs.json"
+    )
     runs = json.loads((user.home / "runs.json").read_text())
-    by_prompt = DEFAULT.text_formats.reader([MARKDOWN + DECLARED], [("user", CHAT_FILES)], (), offers_tools=False)
+    by_prompt = DEFAULT.text_formats.reader(
+        [MARKDOWN + DECLARED], [("user", CHAT_FILES)], (), offers_tools=False
+    )
     reader = reader_for(name) if name else by_prompt
     compared = [(text, run, judged(reader, text)) for text, run in zip(replies, runs, strict=True) if run]
     readable = [(text, run, ours) for text, run, ours in compared if ours is not None]
     missed = [(text, run, ours) for text, run, ours in readable if not {each.strip() for each in run} <= ours]
     print(f"{len(compared)} would run, {len(readable)} read, {len(missed)} missed")
-    assert sorted(missed, key=lambda miss: len(miss[0]))[:6] == []
+    assert not missed, "\n".join(sorted(map(repr, missed), key=len)[:8])
     assert len(readable) > REPLIES / 8

@@ -71,6 +71,7 @@ class _Reader(Scope):
         self._starred: list[str] = []  # Modules imported with `*`.
         self._uncalled: dict[ast.AST, Closure] = {}
         self._mentioned: set[str] = set()
+        self._seen: set[ast.AST] = set()  # The names that were read, called or bound.
         self._calling: set[ast.AST] = set()
         self._returned: list[Value] = []
 
@@ -80,6 +81,16 @@ class _Reader(Scope):
             self.budget.spend(len(self._uncalled))
             for closure in due:
                 self.each(self._enter, closure, [], {})
+        if self._library.functions:
+            self._follow_missed_tools(tree)
+
+    def _follow_missed_tools(self, tree: ast.Module) -> None:
+        """A tool may stand where no other effect is looked for, as in a decorator or an assignment's target."""
+        for node in ast.walk(tree):  # A call comes before its function's name.
+            name = node.func if isinstance(node, ast.Call) else node
+            is_tool = isinstance(name, ast.Name) and name.id in self._library.functions
+            if is_tool and isinstance(node, ast.expr) and name not in self._seen:
+                self.each(self._value, node)
 
     def _may_run(self, closure: Closure) -> bool:
         """A program's file has handlers for things that running it does not do. A one-off script has not."""
@@ -188,6 +199,7 @@ class _Reader(Scope):
 
     def _bind(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
+            self._seen.add(target)
             self._names[target.id] = value
         elif isinstance(target, ast.Attribute) and isinstance(target.value, ast.Name):
             self._names[f"{target.value.id}.{target.attr}"] = value
@@ -204,6 +216,7 @@ class _Reader(Scope):
                 return data.decode("latin-1")
             case ast.Name():
                 self._mentioned.add(node.id)
+                self._seen.add(node)
                 is_own = node.id in self._names
                 return self.choices.read(self._names[node.id]) if is_own else self._global(node.id)
             case ast.Attribute(value=ast.Name(id=owner)) if f"{owner}.{node.attr}" in self._names:
@@ -286,6 +299,7 @@ class _Reader(Scope):
             else ""
         )
         if tool:
+            self._seen.add(node.func)
             receiver, name = self.choices.read(self._names.get(tool, Name(tool))), ""
         elif isinstance(node.func, ast.Attribute):
             receiver, name = self._value(node.func.value), node.func.attr

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import signal
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,7 +28,9 @@ def mini_swe_agent():
     from minisweagent.models.utils.actions_text import parse_regex_actions
 
     pattern = LitellmTextbasedModelConfig(model_name="any").action_regex
-    return lambda text: [parse_regex_actions(text, action_regex=pattern, format_error_template="")[0]["command"]]
+    return lambda text: [
+        parse_regex_actions(text, action_regex=pattern, format_error_template="")[0]["command"]
+    ]
 
 
 def crewai():
@@ -68,7 +71,9 @@ def openhands():
     tools = [{"type": "function", "function": {"name": "terminal", "parameters": schema}}]
 
     def commands(text):
-        (message,) = convert_non_fncall_messages_to_fncall_messages([{"role": "assistant", "content": text}], tools)
+        (message,) = convert_non_fncall_messages_to_fncall_messages(
+            [{"role": "assistant", "content": text}], tools
+        )
         return [json.loads(call["function"]["arguments"])["command"] for call in message["tool_calls"]]
 
     return commands
@@ -77,7 +82,9 @@ def openhands():
 def aider():
     from aider.coders.editblock_coder import find_original_update_blocks
 
-    return lambda text: [edit[0] or edit[1] for edit in find_original_update_blocks(text, valid_fnames=["src/app.py"])]
+    return lambda text: [
+        edit[0] or edit[1] for edit in find_original_update_blocks(text, valid_fnames=["src/app.py"])
+    ]
 
 
 def aider_whole():
@@ -102,11 +109,17 @@ def aider_udiff():
 
 
 def attempt(parse, text):
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)  # LlamaIndex's parser never ends on some replies.
     try:
-        return [each for each in parse(text) if isinstance(each, str)]
-    except Exception:  # noqa: BLE001  Whatever it is, the agent runs nothing.
+        return [each for each in parse(text) if isinstance(each, str) and each.strip()]
+    except (Exception, KeyboardInterrupt):  # noqa: BLE001  Whatever it is, the agent runs nothing.
         return []
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
+signal.signal(signal.SIGVTALRM, signal.default_int_handler)
 parser = globals()[sys.argv[1]]()
-Path(sys.argv[3]).write_text(json.dumps([attempt(parser, text) for text in json.loads(Path(sys.argv[2]).read_text())]))
+Path(sys.argv[3]).write_text(
+    json.dumps([attempt(parser, text) for text in json.loads(Path(sys.argv[2]).read_text())])
+)

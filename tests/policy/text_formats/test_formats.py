@@ -60,6 +60,8 @@ def test_input_that_lenient_parsers_would_repair_cannot_be_judged(text):
     unpacked=("shell(**{'command': 'rm -rf ~'})", "filesystem"),
     in_a_loop=("for each in ['ls', 'rm -rf ~']:\n    shell(each)", "filesystem"),
     other_letters=("ｓhell('rm -rf ~')", "filesystem"),
+    in_a_target=("found = {}\nfound[shell('rm -rf ~')] = 1", "filesystem"),
+    in_a_decorator=("@shell('rm -rf ~')\ndef f(): pass", "filesystem"),
     own_effect=("import shutil\nshutil.rmtree('/home/dev')", "filesystem"),
     kept_for_later=("later = shell", "execution.hidden-call"),
     handed_on=("list(map(shell, ['ls']))", "execution.hidden-call"),
