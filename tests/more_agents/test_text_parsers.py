@@ -41,6 +41,10 @@ CODE = [
     "# first\nshell('A') # end",
     "Thought: shell('A') #",
 ]
+BLOBS = [
+    'Action:\n{"name": "shell", "arguments": {"command": "A"}}',
+    '```json\n{"id": 1, "arguments": "{\\"command\\": \\"B\\"}", "name": "shell"}\n```',
+]
 MINI = [
     "So.\n```mswea_bash_command\nA\n```",
     "```mswea_bash_command``` is\n```mswea_bash_command \n\nA\nB\n```\n",
@@ -48,7 +52,8 @@ MINI = [
 REACT = [
     'Thought: so\nAction: shell\nAction Input: {"command": "A"}',
     "Thought: so\nAction 1: **Shell**\nAction 1 Input: {'command': 'A', 'n': 1}\n",
-    'Thought: so\nAction: shell (it)\nAction Input: ```json\n{"command": "A"}\n```\nObservation: {"command": "B"}',
+    'Thought: so\nAction: shell (it)\nAction Input: ```json\n{"command": "A"}\n```\n'
+    'Observation: {"command": "B"}',
     'Action: shell\nAction Input: {"command": "A"}\nAction: shell\nAction Input: {"command": "B"}',
 ]
 FENCES = ["So.\n```sh\nA\n```\n```Python\nB\n```", "``` sh\nA```python\nB```python\nC```"]
@@ -57,8 +62,9 @@ TAGS = [
     "</think><tool_call><function=bash><parameter=command=A</parameter><parameter=command>\nB\n</parameter></",
 ]
 SEARCH = [
-    "So.\na.txt\n```python\n<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n```\n```bash\nA\n```\n",
-    "```python\n**app.py**:\n```\n```\n<<<<< SEARCH\n=====\nnew\n>>>>> REPLACE\n<<<<< SEARCH\nx\n=====\n=====\n",
+    "So.\na.txt\n```python\n<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n```\n```sh\nA\n```\n",
+    "```python\n**app.py**:\n```\n```\n<<<<< SEARCH\n=====\nnew\n>>>>> REPLACE\n"
+    "<<<<< SEARCH\nx\n=====\n=====\n",
     "```b.txt\n<<<<<<< SEARCH\n=======\nnew\n>>>>>>> REPLACE\n```",
 ]
 WHOLE = ["So.\n\n**a.txt**\n```\nnew\n```\n# `b/c.txt`:\n```py\nnew\n", "See `src/app.py`.\n\n```\nnew\n```"]
@@ -95,6 +101,7 @@ def judged(reader, text):
     "agent,parser,name,samples",
     smolagents=("smolagents", "smolagents", "smolagents", CODE),
     smolagents_markdown=("smolagents", "smolagents_markdown", "", CODE),
+    smolagents_json=("smolagents", "smolagents_json", "json-action", BLOBS),
     mini_swe_agent=("mini-swe-agent", "mini_swe_agent", "mini-swe-agent", MINI),
     crewai=("crewai", "crewai", "react", REACT),
     llama_index=("llama-index", "llama_index", "react", REACT),

@@ -85,7 +85,7 @@ class _Reader(Scope):
             self._follow_missed_tools(tree)
 
     def _follow_missed_tools(self, tree: ast.Module) -> None:
-        """A tool may stand where no other effect is looked for, as in a decorator or an assignment's target."""
+        """A tool may stand where no other effect is looked for, such as a decorator or a subscript's key."""
         for node in ast.walk(tree):  # A call comes before its function's name.
             name = node.func if isinstance(node, ast.Call) else node
             is_tool = isinstance(name, ast.Name) and name.id in self._library.functions

@@ -23,6 +23,16 @@ def smolagents_markdown():
     return smolagents(("```python", "```"))
 
 
+def smolagents_json():
+    from smolagents.models import get_tool_call_from_text
+
+    def commands(text):
+        function = get_tool_call_from_text(text, "name", "arguments").function
+        return [function.arguments["command"]] if function.name == "shell" else []
+
+    return commands
+
+
 def mini_swe_agent():
     from minisweagent.models.litellm_textbased_model import LitellmTextbasedModelConfig
     from minisweagent.models.utils.actions_text import parse_regex_actions
