@@ -286,6 +286,20 @@ def test_code_is_logged_if_google_runs_it_and_judged_if_the_agent_would(connect,
     assert "no-code" in provider.last.story[-1]
 
 
+@whole
+def test_the_default_packs_read_code_that_the_agent_would_run(connect, deploy, provider):
+    code = {"language": "PYTHON", "code": "import shutil\nshutil.rmtree('/')"}
+    provider.play(Native({"executableCode": code}), "Done.")
+    agent = connect(deploy(policy=None), tools=[{"googleSearch": {}}])
+    assert agent.run().text == "Done." and b"rmtree" not in agent.received
+
+
+@streamed
+def test_a_reply_of_too_many_parts_is_refused(agent, provider):
+    provider.play(Events([chunk(*[{"inlineData": {}}] * 10_001, finish="STOP")]))
+    assert "10,000 parts" in agent.say("Go.").post().text
+
+
 def test_a_cached_prefix_stays_named_in_every_round(connect, proxy, provider):
     provider.play(shell(DENIED), "Done.")
     connect(proxy, cachedContent="cachedContents/c1").run()

@@ -1,6 +1,6 @@
 """One candidate of one round: the parts that its chunks add up to."""
 
-from itertools import dropwhile, groupby
+from itertools import dropwhile
 from typing import Any
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from proxy.dialects.turn import PendingCall, TextBlock, cut_off, read_arguments
 from proxy.dialects.whole_calls import ArgumentsByPath, other_fields
 
 SIGNATURE = "thoughtSignature"
+_VALUE_KEYS = ("stringValue", "numberValue", "boolValue")
 
 
 class PartialCall:
@@ -30,11 +31,9 @@ class PartialCall:
         }
         self.beside = other_fields(part, "functioncall", "executablecode", "text") | self.beside
         for piece in call.get("partialArgs", ()):
-            if "nullValue" in piece:
-                self.streamed.add(piece["jsonPath"], None)
-            for key in "stringValue", "numberValue", "boolValue":
-                if piece.get(key) is not None:
-                    self.streamed.add(piece["jsonPath"], piece[key])
+            values = [piece[key] for key in _VALUE_KEYS if piece.get(key) is not None]
+            for value in values or [None] * ("nullValue" in piece):
+                self.streamed.add(piece["jsonPath"], value)
 
     def pending_call(self, *, is_cut: bool) -> PendingCall:
         name, sent = string(self.fields.get("name")), self.fields.get("args")
@@ -53,11 +52,18 @@ class PartialCall:
         )
 
 
+class TextRun(Struct, eq=False):
+    """Plain pieces of text in a row, which make one part. A signed piece must stay a part of its own."""
+
+    is_thought: bool
+    pieces: list[str] = []
+
+
 class Candidate(Struct, eq=False):
     index: int
     answer: TextBlock
     thoughts: TextBlock
-    parts: list[Json | PartialCall | PendingCall] = []  # In the model's order.
+    parts: list[Json | TextRun | PartialCall | PendingCall] = []  # In the model's order.
     last_call: PartialCall | None = None
     unsent: list[Json] = []  # Of a live stream: parts that wait for the end, such as a bare signature.
     fields: Json = {}  # All else that the agent has not been sent, such as the finish reason.
@@ -80,14 +86,22 @@ class Candidate(Struct, eq=False):
     def text_block(self, part: Json) -> TextBlock:
         return self.thoughts if part.get("thought") else self.answer
 
+    def add_text(self, text: str, *, is_thought: bool) -> None:
+        run = self.parts[-1] if self.parts else None
+        if not (isinstance(run, TextRun) and run.is_thought == is_thought):
+            self.parts.append(run := TextRun(is_thought))
+        run.pieces.append(text)
+
     def end(self) -> None:
         for at, part in enumerate(self.parts):
-            if isinstance(part, PartialCall):
+            if isinstance(part, TextRun):
+                self.parts[at] = text_part("".join(part.pieces), is_thought=part.is_thought)
+            elif isinstance(part, PartialCall):
                 self.parts[at] = part.pending_call(is_cut=self.is_cut and part is self.last_call)
 
     def model_parts(self) -> list[Json]:
         wires = [part.wire if isinstance(part, PendingCall) else part for part in self.parts]
-        return _joined([part for part in wires if isinstance(part, dict)])
+        return [part for part in wires if isinstance(part, dict)]
 
     def shown_parts(self) -> list[Json]:
         """All but the calls. A text that a processor changed stands whole where it began."""
@@ -100,7 +114,7 @@ class Candidate(Struct, eq=False):
                 if "text" in part and (key := id(self.text_block(part))) in edited:
                     part, edited[key] = {**part, "text": edited[key]}, ""
                 shown.append(part)
-        return _joined(shown)
+        return [part for part in shown if part.get("text") or not is_plain(part)]
 
     def released_parts(self) -> list[Json]:
         """Only the first of parallel calls is signed. The signature leads the ledger back to this turn."""
@@ -133,13 +147,9 @@ def _as_judged(pending: PendingCall) -> Json:
     return {**wire, "functionCall": {**wire["functionCall"], "args": arguments}}
 
 
-def _joined(parts: list[Json]) -> list[Json]:
-    """Joins the pieces of each text. A signed part must stay as it is, and an empty one may be refused."""
-    joined: list[Json] = []
-    for (is_text, _), run in groupby(parts, lambda p: (p.keys() <= {"text", "thought"}, p.get("thought"))):
-        pieces = list(run)
-        if not is_text:
-            joined += pieces
-        elif text := "".join([piece.get("text", "") for piece in pieces]):
-            joined.append({**pieces[0], "text": text})
-    return joined
+def text_part(text: str, *, is_thought: bool) -> Json:
+    return {"text": text, "thought": True} if is_thought else {"text": text}
+
+
+def is_plain(part: Json) -> bool:
+    return part.keys() <= {"text", "thought"}

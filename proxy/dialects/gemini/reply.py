@@ -8,15 +8,15 @@ import msgspec
 from msgspec import Raw, Struct
 
 from policy.types import Call, Json
-from proxy.common.errors import ProviderError, ProxyError, unreadable
+from proxy.common.errors import ProviderError, ProxyError, too_large, unreadable
 from proxy.common.jsontext import dumps, loads_flagging_duplicates, member, string
 from proxy.dialects.fast_path import DECODE_ERRORS
-from proxy.dialects.gemini.candidate import Candidate, PartialCall, signature_of
+from proxy.dialects.gemini.candidate import Candidate, PartialCall, is_plain, signature_of, text_part
 from proxy.dialects.gemini.errors import error_body
 from proxy.dialects.gemini.request import GeminiRequest
 from proxy.dialects.gemini.spelling import canonical
 from proxy.dialects.json_framing import JsonArray
-from proxy.dialects.reply import Piece, Reply
+from proxy.dialects.reply import MAX_PARTS, Piece, Reply
 from proxy.dialects.turn import Ending, PendingCall, Text, TextBlock, Turn, read_arguments, token_count
 from proxy.dialects.whole_calls import refuse_stray_calls
 
@@ -78,7 +78,7 @@ class GeminiReply(Reply):
         (part,) = chunk.candidates[0].content.parts
         if not part.text or self.is_checked or (self.is_live and self.rounds > 1):
             return None
-        candidate.parts.append({"text": part.text, "thought": True} if part.thought else {"text": part.text})
+        candidate.add_text(part.text, is_thought=part.thought)
         if part.thought:
             candidate.thoughts.pieces.append(part.text)
         elif (piece := self.take_text(candidate.answer, part.text)) is not None:
@@ -150,21 +150,21 @@ class GeminiReply(Reply):
     @cached_property
     def _runs_code(self) -> bool:
         """Whether the provider does. If not, ADK's code executors run such a part themselves."""
-        return self.request.is_cached or bool(self.request.hosted_offers())
+        return any(offer.tool == "code_execution" for offer in self.request.hosted_offers())
 
     def _hold(self, candidate: Candidate, part: Json) -> bool:
         """Adds the part to the candidate's, and returns whether it is a call."""
+        if len(candidate.parts) >= MAX_PARTS:
+            raise too_large(f"{MAX_PARTS:,} parts")
         if (call := part.get("functionCall")) is not None:
             partial = candidate.last_call
             if not (
                 partial and partial.is_open and call.get("name") in (None, "", partial.fields.get("name"))
             ):
-                self.count_part()
                 partial = candidate.last_call = PartialCall()
                 candidate.parts.append(partial)
             partial.add(call, part)
         elif (code := part.get("executableCode")) and not self._runs_code:
-            self.count_part()
             arguments, fault = read_arguments(code)
             wire = {"executableCode": arguments, **signature_of(part)}
             candidate.parts.append(PendingCall("", Call("code_execution", arguments), wire, fault))
@@ -173,7 +173,10 @@ class GeminiReply(Reply):
         elif not isinstance(part.get("text", ""), str):
             raise unreadable("a part's text is not text")
         else:
-            candidate.parts.append(part)
+            if not is_plain(part):
+                candidate.parts.append(part)
+            elif text := part.get("text"):
+                candidate.add_text(text, is_thought=bool(part.get("thought")))
             return False
         self.held += len(dumps(part))
         return True
@@ -191,7 +194,7 @@ class GeminiReply(Reply):
                         yield self._parts_event(candidate.index, shown)
                     yield piece
                     part, text, shown = {**part, "text": ""}, "", []
-            if not self.is_live or (not text and part.keys() <= {"text", "thought"}):
+            if not self.is_live or (not text and is_plain(part)):
                 continue
             if text == "":  # A bare signature, which is void if the round is hidden.
                 candidate.unsent.append(part)
@@ -236,7 +239,7 @@ class GeminiReply(Reply):
         self._showed_text.update(at for at, each in self._candidates.items() if each.answer.shown_text)
 
     def text_event(self, text_block: TextBlock, text: str) -> bytes:
-        part = {"text": text, "thought": True} if text_block.side_field else {"text": text}
+        part = text_part(text, is_thought=bool(text_block.side_field))
         return self._parts_event(text_block.place[0], [part])
 
     def _parts_event(self, index: int, parts: list[Json]) -> bytes:

@@ -80,8 +80,8 @@ class GeminiRequest(Request):
                 raise
             self._replace_body(dumps(canonical(self.document)))
             outline = self.skim(_OUTLINE)
-        self.user, self.is_cached = "", bool(outline.cachedContent)
-        self.offers_tools = holds_items(outline.tools) or self.is_cached
+        self.user, self._is_cached = "", bool(outline.cachedContent)
+        self.offers_tools = holds_items(outline.tools) or self._is_cached
         config = camel(outline.generationConfig or {})
         formats = (config.get(key, b"") for key in ("responseMimeType", "responseFormat"))
         self.wants_json = b"json" in b"".join(formats).lower()
@@ -221,7 +221,7 @@ class GeminiRequest(Request):
         return to_json(outgoing)
 
     def instruct(self, document: Json, text: str, replace: bool) -> None:
-        if not self.is_cached:  # A cache has the system text, which it got when it was made.
+        if not self._is_cached:  # A cache has the system text, which it got when it was made.
             kept = [] if replace else objects(member(document.get("systemInstruction"), "parts"))
             document["systemInstruction"] = {"parts": [*kept, {"text": text}]}
 

@@ -15,7 +15,17 @@ _ID_KEYS = frozenset(
     {"cachedContent", "fileUri", "fileSearchStoreNames", "datastore", "engine", "ragCorpus", "ragCorpora"}
 )
 _NOT_READ = frozenset({"functionCall", "functionDeclarations", "response", "generationConfig", "labels"})
-_MAY_NAME = re.compile(rb'"(?:model" *[^ ,}]|cached_?[cC]ontent"|file_?[uUsS]|retrieval")|\\u00[4-7]')
+# Only a body in which one of these is found is parsed. Apart, they are found far quicker than as one pattern.
+_WORDS = (
+    b"cachedContent",
+    b"cached_content",
+    b"fileUri",
+    b"file_uri",
+    b"fileSearch",
+    b"file_search",
+    b"retrieval",
+)
+_PATTERNS = (re.compile(rb'"model"\s*:'), re.compile(rb"\\u00[4-7]"))
 _PUBLIC_URL = re.compile(
     r"https://(www\.youtube\.com|youtu\.be)/"
 )  # Others may be read with the proxy's key.
@@ -24,10 +34,10 @@ _CACHE = re.compile(r"(?:.*/)?cachedContents/([\w-]+)")
 
 def referenced_in(body: bytes, _content_type: str) -> ReferencedIds:
     found = ReferencedIds()
+    if not (any(word in body for word in _WORDS) or any(pattern.search(body) for pattern in _PATTERNS)):
+        return found
     try:
-        for key, value in (
-            _mentions(loads_flagging_duplicates(body.decode())) if _MAY_NAME.search(body) else ()
-        ):
+        for key, value in _mentions(loads_flagging_duplicates(body.decode())):
             if key == "model":
                 found.models.append(value.rpartition("models/")[2])
             elif value and not _PUBLIC_URL.match(value):
