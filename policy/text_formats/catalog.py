@@ -1,5 +1,6 @@
 """The formats that a policy knows, and which of them apply to a request."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -7,11 +8,12 @@ from pathlib import Path
 from policy.schema.model import PolicyFile
 from policy.schema.text_formats import TextFormat
 from policy.schema.yamlfile import Document, Place, closest
-from policy.text_formats.patterns import compiled
+from policy.text_formats.patterns import compiled, encoded
 from policy.text_formats.reader import TextReader
 from policy.types import Role
 
 MAX_KNOWN_PROMPTS = 4096
+SHORT_TEXT = 200  # Past this, RE2 is quicker than `re`, and the answer is worth keeping.
 
 
 @cache
@@ -47,10 +49,12 @@ class Catalog:
         self._formats = [*built_in().items(), *(pair for file in files for pair in file.text_formats.items())]
         self._with_tools = [each for _, each in self._formats if each.with_tools]
         self._for_tools_alone = TextReader((), self._with_tools)
-        self._phrases = {
-            phrase for _, each in self._formats for all_of in each.taught_by for phrase in all_of
-        }
-        self._known: dict[int, tuple[str, ...]] = {}  # The phrases in a text, by its hash.
+        # A text is searched first for the longest phrase of each entry, and most texts have none.
+        longest = {max(all_of, key=len) for _, each in self._formats for all_of in each.taught_by}
+        self._any_longest = re.compile("|".join(map(re.escape, sorted(longest))))
+        # An agent sends the same long prompt on every turn. The keys are hashes, so no prompt is kept.
+        self._may_teach: dict[int, bool] = {}
+        self._teaches: dict[int, list[TextFormat]] = {}
 
     def reader(
         self,
@@ -61,23 +65,33 @@ class Catalog:
         offers_tools: bool,
     ) -> TextReader | None:
         """None if no format applies. `named` are those of the caller's profiles."""
-        phrases = [phrase for text in instructions for phrase in self._phrases_in(text)]
-        if taught := self._taught(set(phrases), named) if phrases or named else ():
+        taught = self._taught_by(instructions) if any(map(self._has_longest, instructions)) else []
+        if named:
+            taught = taught + [each for name, each in self._formats if name in named and each not in taught]
+        if taught:
             offered = [each for each in self._with_tools if offers_tools and each not in taught]
             return TextReader(taught, offered, "\n".join(instructions), [text for _, text in preamble])
         return self._for_tools_alone if offers_tools else None
 
-    def _taught(self, phrases: set[str], named: Collection[str]) -> list[TextFormat]:
-        return [
-            each
-            for name, each in self._formats
-            if name in named or any(map(phrases.issuperset, each.taught_by))
-        ]
+    def _has_longest(self, text: str) -> bool:
+        if len(text) <= SHORT_TEXT:
+            return self._any_longest.search(text) is not None
+        if (found := self._may_teach.get(key := hash(text))) is None:
+            if len(self._may_teach) >= MAX_KNOWN_PROMPTS:
+                self._may_teach = {}
+            found = self._may_teach[key] = (
+                compiled(self._any_longest.pattern).search(encoded(text)) is not None
+            )
+        return found
 
-    def _phrases_in(self, text: str) -> tuple[str, ...]:
-        """An agent sends the same long prompt on every turn."""
-        if (found := self._known.get(key := hash(text))) is None:
-            if len(self._known) >= MAX_KNOWN_PROMPTS:
-                self._known = {}
-            found = self._known[key] = tuple(phrase for phrase in self._phrases if phrase in text)
+    def _taught_by(self, instructions: Sequence[str]) -> list[TextFormat]:
+        if (found := self._teaches.get(key := hash(tuple(instructions)))) is None:
+            if len(self._teaches) >= MAX_KNOWN_PROMPTS:
+                self._teaches = {}
+            text = "\n".join(instructions)
+            found = self._teaches[key] = [
+                each
+                for _, each in self._formats
+                if any(all(phrase in text for phrase in all_of) for all_of in each.taught_by)
+            ]
         return found

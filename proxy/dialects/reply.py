@@ -149,9 +149,11 @@ class Reply(ABC):
         if self.is_checked:
             text_block.pieces.append(text)
             return Text(text_block, text)
-        hold = self.hold
-        is_plain = not hold or (text_block is hold.calm and not hold.marks.has_initial(text))
-        sendable = text if is_plain or not self.is_live else self._sendable(text_block, text)
+        if not ((hold := self.hold) and self.is_live):
+            text_block.pieces.append(text)
+            return None
+        is_plain = text_block is hold.calm and not hold.marks.has_initial(text)
+        sendable = text if is_plain else self._sendable(text_block, text)
         if text_block.shown is text_block.pieces and sendable != text:
             text_block.shown = text_block.pieces.copy()
         text_block.pieces.append(text)
@@ -192,13 +194,14 @@ class Reply(ABC):
 
     def release_text(self) -> bytes:
         """Sends the text that was held in case it is a call. This or `withhold_text` ends each round."""
+        if not (self.hold and self.hold.unsent):
+            return b""
         events = []
-        for text_block, pieces in self.hold.unsent.items() if self.hold else ():
+        for text_block, pieces in self.hold.unsent.items():
             text_block.shown.append(text := "".join(pieces))
             if self.has_begun(text_block):
                 events.append(self.text_event(text_block, text))
-        if self.hold:
-            self.hold.unsent = {}
+        self.hold.unsent = {}
         return b"".join(events)
 
     def withhold_text(self) -> bytes:

@@ -9,7 +9,8 @@ class TextHold:
 
     def __init__(self, marks: Marks, prefill: str = "") -> None:
         self.marks, self._prefill = marks, prefill
-        self._tail = prefill[marks.partial_at(prefill) :]  # The start of a mark, which the agent has already.
+        # The start of a mark, which the agent has already.
+        self._tail = prefill[marks.partial_at(prefill) :] if prefill else ""
         self.begin()
 
     def begin(self) -> None:

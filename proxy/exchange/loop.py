@@ -182,7 +182,9 @@ class Exchange:
 
     async def _judge(self, turn: Turn) -> None:
         reply = self.rounds.reply
-        rulings = await self._text_calls.judge(turn, reply) if self._text_calls and turn.text_blocks else []
+        rulings = []
+        if self._text_calls and self._text_calls.may_be_in(turn, reply):
+            rulings += await self._text_calls.judge(turn)
         rulings += await self._gate.judge_turn(self._ctx, turn, reply.held, self._pipeline.reviewer)
         for ruling in rulings:
             if ruling.record.told:

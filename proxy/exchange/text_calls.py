@@ -31,10 +31,16 @@ class TextCalls:
         holds = judges and ctx.mode is Mode.ENFORCE
         self.hold = TextHold(self._reader.marks, self._prefill) if holds else None
 
-    async def judge(self, turn: Turn, reply: Reply) -> list[Ruling]:
+    def may_be_in(self, turn: Turn, reply: Reply) -> bool:
+        """The quick test, which most turns fail."""
+        if self.hold and reply.is_live:
+            return bool(self.hold.unsent)
+        if len(turn.text_blocks) != 1 or self._before:
+            return bool(turn.text_blocks)
+        return bool(text := turn.text_blocks[0].shown_text) and self._reader.may_hold_calls(text)
+
+    async def judge(self, turn: Turn) -> list[Ruling]:
         """Sets `text_calls`. If one is stopped, sets `rejection`, or with several choices `refused_texts`."""
-        if self.hold and reply.is_live and not self.hold.unsent:
-            return []
         rulings = []
         for text_blocks in [[each] for each in turn.text_blocks] if turn.multi_choice else [turn.text_blocks]:
             texts = [text for each in text_blocks if (text := self._whole(each))]

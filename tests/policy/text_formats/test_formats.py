@@ -1,11 +1,13 @@
 """What each built-in format makes of a reply, and what the engine then makes of that."""
 
 import json
+from itertools import product
 
 import pytest
 
 import policy
 from policy import Call, ConfigError, Context
+from policy.text_formats.catalog import built_in
 from proxy.dialects.chat.request import ChatRequest
 from proxy.dialects.text_calls import TextHold
 from proxy.dialects.turn import TextBlock
@@ -147,3 +149,11 @@ def test_marks_come_from_the_prompt():
     assert [each.call.arguments["code"] for each in reader.calls_in("I will now <py>shell('ls')")] == [
         "shell('ls')"
     ]
+
+
+def test_each_phrase_is_found_in_a_short_prompt_and_in_a_long_one():
+    for text_format in built_in().values():
+        for phrases, padding in product(text_format.taught_by, ["", "Be kind. " * 100]):
+            prompt = [padding + phrase for phrase in phrases]
+            assert text_format in DEFAULT.text_formats.reader(prompt, [], (), offers_tools=False).taught
+    assert DEFAULT.text_formats.reader(["Be kind. " * 100], [], (), offers_tools=False) is None
