@@ -1,4 +1,4 @@
-"""AWS's binary event stream. A frame is two lengths and their CRC, headers, a payload, and a CRC of it all."""
+"""AWS's binary event stream. A frame is two lengths and their CRC, headers, a payload, and a last CRC."""
 
 import struct
 from abc import abstractmethod

@@ -1,4 +1,4 @@
-"""AWS credentials from botocore's own chain. It reads files, runs programs and asks servers, so in a thread."""
+"""AWS credentials from botocore's own chain. That runs in a thread, since it may ask a program or server."""
 
 import asyncio
 import time

@@ -24,7 +24,7 @@ class Signing(SigV4Auth):
         """`scope` is the service and region, and `line` the method and URL."""
         super().__init__(credentials, *scope)
         method, url = line
-        self._request = AWSRequest(method, f"https://host{url.raw_path}", params=list(url.query.items()))
+        self._request = AWSRequest(method, f"https://host{url.raw_path}", params=url.query)
         for name, value in headers:
             self._request.headers.add_header(name, value)
         self._body_hash = body_hash

@@ -39,7 +39,7 @@ def clean_environment(folder):
     """An empty home, a state folder, and none of the developer's keys, base URLs or proxies."""
     (folder / "home").mkdir(parents=True, exist_ok=True)
     state = {"HOME": str(folder / "home"), "CALLGATE_STATE_DIR": str(folder / "state")}
-    return {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", **state}
+    return {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "AWS_EC2_METADATA_DISABLED": "true", **state}
 
 
 def write_yaml(path, content):

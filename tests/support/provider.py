@@ -7,6 +7,7 @@ import threading
 from aiohttp import web
 
 from .apis import AGENTS
+from .aws import signer_of
 from .script import Cut, Events, Failure, Pause, Refused, Reply, Request, Turn
 from .sse import frame
 
@@ -78,6 +79,7 @@ class Provider:
         request = Request(http.method, http.raw_path, http.headers, await http.content.read())
         self.requests.append(request)
         try:
+            request.signer = signer_of(request)
             reply = self._reply(request, self.everything_is or http.path)
         except Refused as refusal:
             self.refusals.append(str(refusal))
@@ -95,7 +97,7 @@ class Provider:
         routes = {
             end: name for name, api in self.apis.items() for end in api.model_routes + api.history_routes
         }
-        route = next((ending for ending in routes if path.endswith(ending)), None)
+        route = max(filter(path.endswith, routes), key=len, default=None)
         if request.method != "POST" or not route:
             bodies = (api.other_route(request, path) for api in self.apis.values())
             return Reply(next(filter(None, bodies), {"path": request.path}))

@@ -152,6 +152,7 @@ class Request:
     api: str | None = None
     body: Any = None
     history: list[Part] = field(default_factory=list)  # Includes what the provider holds by id.
+    signer: tuple | None = None  # The key, region and service of an AWS signature, which was right.
     hung_up: threading.Event = field(default_factory=threading.Event)
 
     @property

@@ -192,7 +192,7 @@ class ConverseRequest(Request):
 
 
 def _acceptable(document: Json) -> Json:
-    """A history that callgate has added to must still alternate its roles, and offer a tool if it has calls."""
+    """With callgate's additions, a history must still alternate roles, and offer a tool if it has calls."""
     messages: list[Any] = []
     for message in document["messages"]:  # Those that are still unparsed are the agent's own.
         if messages and (role := member(message, "role")) and role == member(messages[-1], "role"):

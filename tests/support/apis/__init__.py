@@ -4,11 +4,14 @@ An agent that is listed here is in the `api` fixture, and the scripted provider 
 """
 
 from tests.support.apis.anthropic import AnthropicAgent
+from tests.support.apis.anthropic_clouds import BedrockAgent, VertexAgent
 from tests.support.apis.chat import ChatAgent
+from tests.support.apis.converse import ConverseAgent
 from tests.support.apis.gemini import GeminiAgent
 from tests.support.apis.ollama import OllamaAgent
 from tests.support.apis.responses import ResponsesAgent
 
-AGENTS = {agent.api: agent for agent in (ChatAgent, ResponsesAgent, AnthropicAgent, GeminiAgent, OllamaAgent)}
+_CLOUDS = ConverseAgent, BedrockAgent, VertexAgent
+AGENTS = {a.api: a for a in (ChatAgent, ResponsesAgent, AnthropicAgent, GeminiAgent, OllamaAgent, *_CLOUDS)}
 APIS = tuple(AGENTS)
 PATHS = {api: agent.path for api, agent in AGENTS.items()}
