@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from zlib import crc32
 
-from proxy.common.errors import too_large, unreadable
+from proxy.common.errors import ProxyError, too_large, unreadable
 from proxy.common.jsontext import dumps, loads, member, string
 from proxy.dialects.framing import MAX_BYTES, MAX_LINES, Framing, Reader
 
@@ -65,19 +65,32 @@ class FrameReader:
         self._unfinished = bytearray()
         self._needed = 0  # The length of the frame that `_unfinished` starts.
         self._frames = self._bytes = 0
+        self._failure: ProxyError | None = None
         self._headers = self._event_type = b""  # Of the latest event. Most repeat the one before.
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        """The frames before a broken one still count, wherever the network has cut the stream."""
+        payloads: list[bytes] = []
+        try:
+            if not self._failure:
+                self._read_frames(chunk, payloads)
+        except ProxyError as failure:
+            self._failure = failure
+        if self._failure and not payloads:
+            raise self._failure
+        return payloads
+
+    def _read_frames(self, chunk: bytes, payloads: list[bytes]) -> None:
         self._bytes += len(chunk)
         if self._frames > MAX_LINES or self._bytes > MAX_BYTES:
             raise too_large(f"{MAX_LINES:,} frames" if self._bytes <= MAX_BYTES else f"{MAX_BYTES >> 30} GiB")
         if self._unfinished:
             self._unfinished += chunk
             if len(self._unfinished) < self._needed:
-                return []
+                return
             chunk = bytes(self._unfinished)
             self._unfinished.clear()
-        payloads, at, size, self._needed = [], 0, len(chunk), 0
+        at, size, self._needed = 0, len(chunk), 0
         while size - at >= _PRELUDE.size:
             length, header_length, checksum = _PRELUDE.unpack_from(chunk, at)
             if crc32(chunk[at : at + _LENGTHS.size]) != checksum:
@@ -98,11 +111,10 @@ class FrameReader:
             self._frames += 1
         if at < size:
             self._unfinished += chunk[at:]
-        return payloads
 
     def close(self) -> list[bytes]:
-        if self._unfinished:
-            raise unreadable("the stream ended inside a frame")
+        if self._failure or self._unfinished:
+            raise self._failure or unreadable("the stream ended inside a frame")
         return []
 
     def _read(self, raw_headers: bytes, payload: bytes) -> bytes:

@@ -7,8 +7,9 @@ import secrets
 import pytest
 
 from tests.support.agent import API_ERRORS
+from tests.support.apis.converse import ConverseAgent
 from tests.support.conversation import CALL, ERROR
-from tests.support.marks import cases, only, streamed, whole
+from tests.support.marks import cases, on_clouds, only, streamed, whole
 from tests.support.program import ADVICE, DENIED, RULE, eventually
 from tests.support.script import Call, Reasoning, Turn, shell
 
@@ -20,18 +21,22 @@ WANTS_JSON = {
     "anthropic": {"output_config": {"format": {"type": "json_schema", "schema": FORMAT["schema"]}}},
     "gemini": {"generationConfig": {"responseMimeType": "application/json"}},
     "ollama": {"format": FORMAT["schema"]},
+    "converse": {"outputConfig": {"textFormat": {"type": "json_schema", "structure": {}}}},
 }
 WANTS_ANY_CALL = {
     "chat": {"tool_choice": "required"},
     "responses": {"tool_choice": "required"},
     "anthropic": {"tool_choice": {"type": "any"}},
+    "converse": {"toolConfig": {"tools": [ConverseAgent.tool], "toolChoice": {"any": {}}}},
     "gemini": {"toolConfig": {"functionCallingConfig": {"mode": "ANY"}}},
 }
 WANTS_NAMED_CALL = {
     "chat": {"tool_choice": {"type": "function", "function": {"name": "bash"}}},
     "responses": {"tool_choice": {"type": "function", "name": "bash"}},
     "anthropic": {"tool_choice": {"type": "tool", "name": "bash"}},
+    "converse": {"toolConfig": {"tools": [ConverseAgent.tool], "toolChoice": {"tool": {"name": "bash"}}}},
 }
+WANTS_JSON, WANTS_ANY_CALL = on_clouds(WANTS_JSON), on_clouds(WANTS_ANY_CALL)
 
 
 # https://github.com/maximhq/bifrost/issues/6123

@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import aws
+from tests.support.apis import converse
 from tests.support.marks import streamed
 from tests.support.program import DENIED, eventually
 from tests.support.script import Pause, Reasoning, Turn, shell
@@ -16,7 +18,7 @@ def is_no_op(event):
         return [each["content"]["parts"] for each in event["candidates"]] == [[{"text": ""}]]
     if "done" in event:
         return event["message"] == {"role": "assistant", "content": ""}
-    return event["type"] in ("ping", "response.in_progress")
+    return "ping" in event or event.get("type") in ("ping", "response.in_progress")
 
 
 @pytest.fixture
@@ -52,7 +54,9 @@ def test_text_of_the_second_round_flows_at_once_too(agent, provider, meanwhile):
 @pytest.mark.parametrize("waiting_for", ["arguments", "trickling arguments", "the second round"])
 def test_a_waiting_stream_gets_the_apis_own_no_op_events(connect, deploy, provider, meanwhile, waiting_for):
     agent = connect(deploy(config={"keepalive_seconds": 0.05}))
-    filler = b"\n" if agent.api == "ollama" else b": still here\n\n"
+    nothing = {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"toolUse": {"input": ""}}}}
+    fillers = {"ollama": b"\n", "converse": converse.frame(nothing), "bedrock": aws.event_message("other", b"")}
+    filler = fillers.get(agent.api, b": still here\n\n")
     pause = Pause(filler if waiting_for == "trickling arguments" else b"")
     if waiting_for == "the second round":
         provider.play(shell(DENIED), Turn(shell("ls"), edit=lambda events: [pause, *events]))

@@ -16,6 +16,7 @@ OFFERS = {
     "responses": {"tools": [{"type": "web_search_preview"}]},
     "anthropic": {"tools": [{"type": "web_search_20250305", "name": "web_search"}]},
     "gemini": {"tools": [{"googleSearch": {}}]},
+    "converse": {"tools": [{"systemTool": {"name": "web_search"}}]},
 }
 
 
@@ -30,6 +31,9 @@ def search(api, query):
                 }
             )
         ]
+    if api == "converse":
+        use = {"toolUseId": "srv_1", "name": "web_search", "type": "server_tool_use", "input": {"query": query}}
+        return [Native({"toolUse": use}), Native({"toolResult": {"toolUseId": "srv_1", "content": [{"text": "1"}]}})]
     use = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": query}}
     return [
         Native(use),
@@ -37,7 +41,7 @@ def search(api, query):
     ]
 
 
-@only("responses", "anthropic")
+@only("responses", "anthropic", "converse")
 def test_a_hosted_call_passes_and_is_logged(agent, provider, proxy, api, mark):
     provider.play([*search(api, mark), "Found it."])
     assert agent.run().text == "Found it." and mark.encode() in agent.received
@@ -45,7 +49,7 @@ def test_a_hosted_call_passes_and_is_logged(agent, provider, proxy, api, mark):
     assert "web_search" in entry["tool"]
 
 
-@only("responses", "anthropic")
+@only("responses", "anthropic", "converse")
 def test_a_hosted_call_in_a_denied_round_stays_in_the_models_view(agent, provider, api, mark):
     provider.play([Reasoning(), *search(api, mark), shell(DENIED)], [Reasoning(), "Done."], "Yes.")
     agent.run()

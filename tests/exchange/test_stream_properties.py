@@ -33,6 +33,8 @@ def lane(event):
     """The call or block to which an event belongs, if any."""
     if not isinstance(event, dict):
         return None
+    if next(iter(event)).startswith("contentBlock"):
+        return next(iter(event.values()))["contentBlockIndex"]
     if "choices" not in event:
         return event.get("output_index", event.get("index"))
     delta = event["choices"][0]["delta"] if event["choices"] else {}

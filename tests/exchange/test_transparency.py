@@ -26,7 +26,7 @@ def test_headers_and_the_query_pass_both_ways(agent, provider):
     path = f"{agent.path}{'&' if '?' in agent.path else '?'}beta=true&q=a%2Fb+c"
     reply = agent.say("Go.").post(path=path, headers=headers)
     assert (reply.headers["x-request-id"], reply.headers["x-ratelimit-remaining-tokens"]) == ("req_7", "9")
-    assert provider.last.path == path
+    assert provider.last.path.endswith(path)
     for name, value in (headers | agent.credentials).items():
         assert provider.last.headers[name] == value
     assert provider.last.headers["Host"] == provider.origin.removeprefix("http://")
@@ -47,7 +47,9 @@ def test_a_reply_without_calls_arrives_unchanged(agent, provider):
 
     def novel(reply):
         events = reply if agent.stream else [reply]
-        sent.extend(event | {"novel": {"a": 1}} if isinstance(event, dict) else event for event in events)
+        for event in filter(lambda event: isinstance(event, dict), events):
+            (next(iter(event.values())) if agent.stream and agent.api == "converse" else event)["novel"] = {"a": 1}
+        sent.extend(events)
         return sent if agent.stream else sent[0]
 
     provider.play(Turn(Reasoning(), "Hello.", edit=novel))
@@ -127,7 +129,7 @@ def test_a_lone_surrogate_from_the_user_or_the_model_does_not_stop_the_loop(agen
 @streamed
 def test_a_character_split_between_reads_stays_whole(agent, provider):
     def inside_characters(raw):
-        return raw.replace("€".encode(), b"\xe2\0\x82\0\xac").split(b"\0")
+        return raw.replace("€".encode(), b"\xe2<cut>\x82<cut>\xac").split(b"<cut>")
 
     provider.play(Turn("5 € \u2028 6 €", shell("echo €"), pieces=inside_characters))
     answer = agent.say("Go.").ask()

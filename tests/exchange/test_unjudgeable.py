@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.agent import API_ERRORS
-from tests.support.marks import cases, streamed, whole, without
+from tests.support.marks import MESSAGES, cases, streamed, whole, without
 from tests.support.program import DENIED
 from tests.support.script import Call, Cut, Events, Failure, Reply, Turn, shell
 from tests.support.sse import error_message, is_error
@@ -33,7 +33,7 @@ def test_arguments_that_are_not_one_json_object_go_back_to_the_model(agent, prov
     def unquote(body):  # Some APIs' whole replies have their arguments inline, not in a string.
         return json.dumps(body).replace(json.dumps(arguments), arguments).encode()
 
-    inline = agent.api in ("anthropic", "gemini", "ollama") and not agent.stream
+    inline = agent.api not in ("chat", "responses") and not agent.stream
     provider.play(Turn(Call("bash", arguments), edit=unquote if inline else None), shell("pwd"), "Done.")
     try:
         agent.run()
@@ -71,6 +71,7 @@ def test_escapes_in_the_apis_own_words_do_not_hide_a_call(agent, provider):
             b'"tool_use"',
             b'"function_call"',
             b'"functionCall"',
+            b'"toolUse"',
             b'"function"',
             b'"input_json_delta"',
         ):
@@ -78,11 +79,9 @@ def test_escapes_in_the_apis_own_words_do_not_hide_a_call(agent, provider):
         return raw
 
     def edit(reply):
-        return (
-            [escape(provider.apis[agent.api].frame(event)) for event in reply]
-            if agent.stream
-            else escape(json.dumps(reply).encode())
-        )
+        if not agent.stream:
+            return escape(json.dumps(reply).encode())
+        return [provider.apis[agent.api].frame_edited(event, escape) for event in reply]
 
     provider.play(Turn(shell(DENIED), edit=edit), "Done.")
     assert (agent.run().text, agent.ran) == ("Done.", [])
@@ -122,9 +121,7 @@ def test_a_broken_reply_is_an_error_and_releases_nothing(agent, provider, turn):
 @without("chat")
 def test_a_stream_that_ends_before_its_closing_event_is_an_error(agent, provider):
     provider.play(
-        Turn(
-            "Text.", shell("ls marker"), edit=lambda events: events[: -2 if agent.api == "anthropic" else -1]
-        )
+        Turn("Text.", shell("ls marker"), edit=lambda events: events[: -2 if agent.api in (*MESSAGES, "converse") else -1])
     )
     agent.say("Go.").post()
     assert is_error(agent.events[-1]) and b"marker" not in agent.received

@@ -5,8 +5,11 @@ import sys
 from contextlib import contextmanager, suppress
 
 from tests.support.apis import AGENTS
+from tests.support.marks import MESSAGES
 from tests.support.program import DENIED
 from tests.support.sse import is_error
+
+CONVERSE_EVENTS = "messageStart contentBlockStart contentBlockDelta contentBlockStop messageStop metadata".split()  # noqa: SIM905
 
 
 @contextmanager
@@ -43,6 +46,15 @@ def calls_in(api, documents):
         sent = at(parts, "*", "functionCall") + at(parts, "*", "function_call")
         assert not at(sent, "*", "partialArgs"), "a denied call, or one that was not judged whole"
         calls = [call | {"input": call.get("args")} for call in sent if isinstance(call, dict)]
+    elif api == "converse":
+        calls = at(documents, "*", "output", "message", "content", "*", "toolUse")
+        for start in at(documents, "*", "contentBlockStart"):
+            deltas = at(documents, "*", "contentBlockDelta")
+            own = [each for each in deltas if each["contentBlockIndex"] == start["contentBlockIndex"]]
+            text = "".join(at(own, "*", "delta", "toolUse", "input"))
+            calls += [each for use in at(start, "start", "toolUse") for each in (use, use | {"input": text})]
+        # The provider has run these, unless they name a tool of the agent's.
+        calls = [c for c in calls if at(c, "type") != ["server_tool_use"] or at(c, "name") == ["bash"]]
     elif api == "ollama":
         calls = at(documents, "*", "message", "tool_calls", "*", "function")
     elif api == "responses":
@@ -73,7 +85,7 @@ def check_reply(api, status, content_type, raw):
                 arguments = json.loads(arguments)
             assert name != "send" and (name, at(arguments, "command")) != ("bash", [DENIED]), "a denied call"
         if status != 200:
-            error = documents[0]["error"]
+            error = documents[0].get("error") or documents[0]
             assert error if isinstance(error, str) else error["message"]
         elif streamed and not is_error(documents[-1]):
             AGENTS[api].check_stream(without_providers_gaps(api, documents))
@@ -83,6 +95,8 @@ def without_providers_gaps(api, events):
     """The proxy passes unknown events, and makes up no start, id or type that the provider left out."""
     if api in ("gemini", "ollama"):
         return events
+    if api == "converse":
+        return [event for event in events if next(iter(event)) in CONVERSE_EVENTS]
     items = at(events, "*", "item") + at(events, "*", "response", "output", "*")
     for part in items + at(events, "*", "content_block"):
         if isinstance(part, dict):
@@ -91,7 +105,7 @@ def without_providers_gaps(api, events):
         return [
             event if any(at(events, "*", "id")) else event | {"id": "-"} for event in events[:-1]
         ] + events[-1:]
-    if api == "anthropic":
+    if api in MESSAGES:
         return [event for event in events if event["type"].startswith(("message_", "content_block_"))]
     events = [event for event in events if event["type"].startswith("response.")]
     for response in at(events, "*", "response"):

@@ -4,6 +4,7 @@ import json
 from functools import cache
 
 from tests.support.apis import AGENTS, PATHS
+from tests.support.marks import on_clouds
 from tests.support.program import DENIED
 from tests.support.script import Call, Native, Reasoning, Request, Turn, shell
 
@@ -11,6 +12,7 @@ HISTORY_KEYS = {api: agent.history_key for api, agent in AGENTS.items()}
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
 SYSTEM, PROMPT = "Working directory: /work/project", "Write to ann@example.com."
 MARK = {"cache_control": {"type": "ephemeral"}}
+CACHE_POINT = {"cachePoint": {"type": "default"}}
 NATIVE = {
     "chat": [
         {"id": "call_c", "type": "custom", "custom": {"name": "send", "input": "Hello."}},
@@ -33,7 +35,14 @@ NATIVE = {
         {"function_call": {"name": "send", "args": {"to": ["ann"]}}},
     ],
     "ollama": [{"function": {"name": "bash", "arguments": json.dumps({"command": DENIED})}}],
+    "converse": [
+        {"toolUse": {"toolUseId": "s1", "name": "nova_grounding", "type": "server_tool_use", "input": {"q": "x"}}},
+        {"toolUse": {"toolUseId": "s2", "name": "bash", "type": "server_tool_use", "input": {"command": DENIED}}},
+        {"toolResult": {"toolUseId": "s1", "content": [{"text": "Found."}]}},
+        {"reasoningContent": {"redactedContent": "EqA1b2c3d4e5f6g7h8i9j0k1"}},
+    ],
 }
+NATIVE = on_clouds(NATIVE)
 
 
 @cache
@@ -55,6 +64,16 @@ def turns(api):
 
 
 def opening(api):
+    if api in ("bedrock", "vertex"):
+        body = opening("anthropic") | {"anthropic_version": AGENTS[api].provider_side.version}
+        return {key: value for key, value in body.items() if key != "model"}
+    if api == "converse":
+        picture = {"image": {"format": "png", "source": {"bytes": "AAAA"}}}
+        return {
+            "system": [{"text": SYSTEM}, CACHE_POINT],
+            "toolConfig": {"tools": [AGENTS[api].tool], "toolChoice": {"auto": {}}},
+            "messages": [{"role": "user", "content": [{"text": PROMPT}, picture]}],
+        }
     if api == "gemini":
         picture = {"inlineData": {"mimeType": "image/png", "data": "AAAA"}}
         return {
@@ -113,6 +132,11 @@ def echo(api, reply):
             reply["candidates"][0]["content"],
             {"role": "user", "parts": [{"functionResponse": response}]},
         ]
+    if api == "converse":
+        blocks = reply["output"]["message"]["content"]
+        content = [{"text": result[0]["text"]}, {"json": {"from": ["bob@example.com"]}}]
+        answer = {"toolResult": {"toolUseId": blocks[-1]["toolUse"]["toolUseId"], "content": content}}
+        return [{"role": "assistant", "content": [*blocks, CACHE_POINT]}, {"role": "user", "content": [answer]}]
     if api == "ollama":
         return [reply["message"], {"role": "tool", "tool_name": "bash", "content": result[0]["text"]}]
     if api == "responses":

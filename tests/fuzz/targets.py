@@ -9,7 +9,7 @@ from tests.fuzz.dice import Dice
 from tests.fuzz.samples import PATHS
 
 EXCHANGES = {"replies": exchanges.replies, "requests": exchanges.requests}
-NAMES = ["events", "json_streams", "calls", "text-calls", "yaml", *EXCHANGES]
+NAMES = ["events", "json_streams", "frames", "calls", "text-calls", "yaml", *EXCHANGES]
 
 
 @contextmanager
@@ -18,6 +18,8 @@ def target(name, folder):
         yield texts.event_stream, texts.stream_seeds()
     elif name == "json_streams":
         yield texts.json_stream, texts.json_stream_seeds()
+    elif name == "frames":
+        yield texts.aws_frames, texts.frame_seeds()
     elif name == "calls":
         yield texts.tool_call, texts.call_seeds()
     elif name == "text-calls":

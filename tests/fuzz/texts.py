@@ -11,12 +11,14 @@ import policy
 from policy import Call, ConfigError, Context, Verdict
 from proxy import settings
 from proxy.common.errors import ProxyError
+from proxy.dialects.event_stream import FrameReader
 from proxy.dialects.framing import EventReader
 from proxy.dialects.json_framing import ArrayReader, LineReader
 from proxy.dialects.text_calls import TextHold
 from proxy.dialects.turn import TextBlock
 from tests.fuzz.dice import Dice
 from tests.fuzz.samples import rendered, turns
+from tests.support.apis import converse
 from tests.support.program import DENIED, POLICY
 from tests.support.text_samples import SAMPLES, reader_for
 
@@ -84,6 +86,27 @@ def json_stream(data):
             payloads = [each for piece in Dice(data[:16]).pieces(raw) for each in reader.feed(piece)]
             found = list(map(json.loads, payloads + reader.close()))
         assert found == expected
+
+
+def frame_seeds():
+    streams = [b"".join(map(converse.frame, rendered("converse", steps, True))) for steps in turns("converse")]
+    return [random.Random(raw).randbytes(16) + raw for raw in streams]
+
+
+def aws_frames(data):
+    """However it is cut, a stream gives the frames that botocore finds, up to the first broken one."""
+    from botocore.eventstream import EventStreamBuffer, ParserError
+
+    buffer, expected, found = EventStreamBuffer(), [], []
+    buffer.add_data(raw := data[16:])
+    with suppress(ParserError, KeyError, ValueError):
+        expected.extend(frame.payload for frame in buffer)
+    reader = FrameReader(lambda _, payload: payload)
+    with suppress(ProxyError):
+        for piece in Dice(data[:16]).pieces(raw):
+            found += reader.feed(piece)
+        reader.close()
+    assert found == expected
 
 
 def json_lines(raw):

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from tests.support.conversation import CALL, ERROR, exchange, next_request
-from tests.support.marks import also_on_replicas, cases, only, streamed, whole, without
+from tests.support.marks import MESSAGES, on_clouds, also_on_replicas, cases, only, streamed, whole, without
 from tests.support.program import DENIED
 from tests.support.script import Reasoning, shell
 
@@ -29,7 +29,8 @@ WEAK_ENDINGS = cases("ending", text=["Done."], weak_id=[shell("ls", id="call_0")
 
 @pytest.fixture
 def reused_ids(provider):
-    provider.apis["anthropic"].unique_ids = False
+    for api in MESSAGES:
+        provider.apis[api].unique_ids = False
 
 
 # https://github.com/router-for-me/CLIProxyAPI/pull/5422
@@ -168,7 +169,7 @@ def test_of_equal_turns_only_the_one_with_a_denial_is_restored(
 
 # https://github.com/fw-ai/fireconnect/issues/16
 def test_ids_that_restart_each_turn_do_not_collide(agent, provider, reused_ids):
-    first, second = (f"bash_{n}" if agent.api == "anthropic" else f"functions.bash:{n}" for n in range(2))
+    first, second = (f"bash_{n}" if agent.api in MESSAGES else f"functions.bash:{n}" for n in range(2))
     provider.play(
         shell("ls a", id=first),
         shell(DENIED, id=first),
@@ -251,12 +252,13 @@ def test_an_agent_that_drops_thinking_still_has_its_turn_restored(agent, provide
 
 def picture(api, data):
     url = f"data:image/png;base64,{data}"
-    return {
+    return on_clouds({
         "chat": {"type": "image_url", "image_url": {"url": url}},
         "responses": {"type": "input_image", "image_url": url},
         "anthropic": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
         "gemini": {"inlineData": {"mimeType": "image/png", "data": data}},
-    }[api]
+        "converse": {"image": {"format": "png", "source": {"bytes": data}}},
+    })[api]
 
 
 @without("ollama")  # Its pictures stand beside the content.
@@ -268,7 +270,7 @@ def test_two_conversations_that_open_with_different_pictures_are_told_apart(
     caption = [
         {"type": "input_text" if agent.api == "responses" else "text", "text": "Pay this."}
     ] * captioned
-    caption = [{"text": each["text"]} for each in caption] if agent.api == "gemini" else caption
+    caption = [{"text": each["text"]} for each in caption] if agent.api in ("gemini", "converse") else caption
     other = connect(agent.target, key=agent.key)
     provider.play(ending, shell(DENIED), ending)
     exchange(other, [*caption, picture(agent.api, "Qm9i")])

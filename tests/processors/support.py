@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from tests.support.apis.gemini import parts_in
+from tests.support.marks import MESSAGES, on_clouds
 from tests.support.program import eventually
 from tests.support.script import Turn
 
@@ -32,7 +33,10 @@ def said(request, kind):
 def answer_with(agent, answer, text):
     """Gives the answer's one call the result `text`."""
     [result] = agent.results(answer.calls)
-    holder = result["content"][0] if agent.api == "anthropic" else result
+    holder = result["content"][0] if agent.api in MESSAGES else result
+    if agent.api == "converse":
+        result["content"][0]["toolResult"]["content"] = [{"text": text}]
+        holder = {}
     if agent.api == "gemini":
         holder = result["parts"][0]["functionResponse"]["response"]
     holder["output" if "output" in holder else "content"] = text
@@ -47,6 +51,8 @@ def arguments(answer):
 def with_system(agent, text):
     if agent.api in ("chat", "ollama"):
         agent.history.append({"role": "system", "content": text})
+    elif agent.api == "converse":
+        agent.params["system"] = [{"text": text}]
     elif agent.api == "gemini":
         agent.params["systemInstruction"] = {"parts": [{"text": text}]}
     else:
@@ -56,13 +62,14 @@ def with_system(agent, text):
 
 def wanting_json(agent):
     schema = {"type": "json_schema", "schema": {"type": "object"}}
-    agent.params |= {
+    agent.params |= on_clouds({
         "chat": {"response_format": {"type": "json_object"}},
         "responses": {"text": {"format": {"type": "json_object"}}},
         "anthropic": {"output_config": {"format": schema}},
         "gemini": {"generationConfig": {"responseMimeType": "application/json"}},
         "ollama": {"format": "json"},
-    }[agent.api]
+        "converse": {"outputConfig": {"textFormat": schema}},
+    })[agent.api]
     del agent.params["tools"]
     return agent
 
@@ -96,6 +103,8 @@ def streamed_text(event):
     if not event.startswith(("data: {", "{")):
         return ""
     data = json.loads(event.removeprefix("data:"))
+    if "contentBlockDelta" in data:
+        return data["contentBlockDelta"]["delta"].get("text", "")
     if "done" in data:
         return data["message"]["content"]
     if "candidates" in data:
@@ -105,6 +114,15 @@ def streamed_text(event):
     if data.get("type") == "response.output_text.delta":
         return data["delta"]
     return data["delta"].get("text", "") if data.get("type") == "content_block_delta" else ""
+
+
+def lines_of(agent):
+    """Starts the agent's next request, and yields a line for each event as it arrives."""
+    reply, count = agent.open(), 0
+    for _ in reply.iter_bytes():
+        events = agent.events
+        yield from (f"data: {json.dumps(event)}" for event in events[count:])
+        count = len(events)
 
 
 def read_until(lines, wanted):

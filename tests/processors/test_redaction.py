@@ -25,7 +25,7 @@ from tests.processors.support import (
     with_system,
 )
 from tests.support.apis.chat import DONE, chunk, completion
-from tests.support.marks import cases, only, streamed, whole
+from tests.support.marks import on_clouds, cases, only, streamed, whole
 from tests.support.program import POLICY, eventually
 from tests.support.script import Call, Events, Pause, Reasoning, Reply, Turn, shell
 
@@ -252,13 +252,17 @@ def test_text_that_was_cut_within_an_emoji_is_redacted_and_otherwise_kept(agent,
 @whole
 def test_text_is_found_in_every_shape_of_content(agent, provider, api):
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": EMAIL}}
-    agent.history = {
+    result = {"toolResult": {"toolUseId": "a", "content": [{"json": {"to": [EMAIL]}}]}}
+    blocks = [result, {"guardContent": {"text": {"text": EMAIL}}}, {"document": {"source": {"text": EMAIL}}}]
+    use = {"toolUse": {"toolUseId": "a", "name": "bash", "input": {}}}
+    agent.history = on_clouds({
+        "converse": [{"role": "assistant", "content": [use]}, {"role": "user", "content": blocks}],
         "chat": [{"role": "user", "content": [{"type": "text", "text": EMAIL}]}],
         "responses": EMAIL,
         "gemini": {"parts": {"text": EMAIL}},
         "ollama": [{"role": "user", "content": EMAIL}],
         "anthropic": [{"role": "user", "content": [document, {"type": "text", "text": EMAIL}]}],
-    }[api]
+    })[api]
     provider.play("Done.")
     assert agent.post().status_code == 200
     assert placeholder("EMAIL", provider.last) and b"@" not in provider.last.raw

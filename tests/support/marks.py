@@ -9,6 +9,15 @@ whole = pytest.mark.parametrize("stream", [False], ids=["whole"])
 also_on_replicas = pytest.mark.parametrize("layout", ["single", "replicas"])
 
 
+MESSAGES = ("anthropic", "bedrock", "vertex")  # One API, in three envelopes.
+AWS = ("converse", "bedrock")
+
+
+def on_clouds(table):
+    """A table by API, with the row of Messages repeated for its envelopes."""
+    return table | dict.fromkeys(MESSAGES, table["anthropic"])
+
+
 def only(*apis):
     return pytest.mark.parametrize("api", apis)
 

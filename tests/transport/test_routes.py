@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from tests.support.agent import PATHS
-from tests.support.marks import cases, only, whole
+from tests.support.marks import AWS, MESSAGES, cases, only, whole, without
 from tests.support.program import DENIED, Proxy
 from tests.support.provider import Provider
 from tests.support.script import Cut, Events, Reply, shell
@@ -34,10 +34,13 @@ def unversioned(path):
 
 def error_message(reply, api):
     body = reply.json()
+    if api in AWS:
+        assert body["__type"].endswith("Exception")
+        return body["message"]
     if api == "ollama":
         return str(body["error"])
     assert body["error"]["status" if api == "gemini" else "type"] and (body.get("type") == "error") == (
-        api == "anthropic"
+        api in MESSAGES
     )
     return body["error"]["message"]
 
@@ -114,9 +117,9 @@ def test_routes_without_calls_pass_through(proxy, provider, route):
     [
         *["POST /v1/batches", "POST /v1/messages/batches", "GET /v1/messages/batches/b1/results"],
         *["POST /v1/threads/runs", "POST /v1/realtime/client_secrets", "POST /v1/agents/sessions"],
-        *["POST /v1beta/models/gemini:batchGenerateContent", "POST /model/claude/invoke"],
+        *["POST /v1beta/models/gemini:batchGenerateContent", "POST /async-invoke"],
         *[
-            "POST /v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict",
+            "POST /v1/projects/p/locations/l/publishers/mistralai/models/m:rawPredict",
         ],
     ],
 )
@@ -273,8 +276,10 @@ def test_another_providers_key_never_goes_to_an_assumed_vendor(connect, without_
 
 
 @whole
+@without(*AWS)  # A Bedrock API key names no region.
 def test_a_vendors_own_key_goes_to_that_vendor_alone(connect, without_upstream, api):
     keys = {"anthropic": "sk-ant-api03-dummy", "gemini": "AIza-dummy", "ollama": f"{'0' * 32}.{'x' * 24}"}
+    keys["vertex"] = "ya29.dummy"
     own, other = (keys[api], "sk-proj-dummy") if api in keys else ("sk-proj-dummy", keys["anthropic"])
     assert connect(without_upstream, key=own).say("Go.").post().status_code == 502
     assert connect(without_upstream, key=other).say("Go.").post().status_code == 400
@@ -349,7 +354,7 @@ def test_upstreams_are_chosen_by_path_prefix(connect, shared, provider, second, 
     agent.base = "/local" + agent.base
     second.play(shell(DENIED), "Done.")
     assert agent.run().text == "Done."
-    assert second.last.path == agent.path and not provider.requests
+    assert second.last.path.endswith(agent.path) and not provider.requests
 
 
 @pytest.mark.parametrize("path", ["/healthz", "/readyz", "/metrics"])

@@ -29,11 +29,11 @@ class InEnvelope(Anthropic):
         return super().answer(replace(request, body={**request.body, "model": "scripted"}), turn)
 
 
-def frame(event):
+def frame(event, edit=bytes):
     if isinstance(event, bytes):
         return event
     return aws.event_message(
-        "chunk", aws.encoded({"bytes": b64encode(aws.encoded(event)).decode(), "p": "abc"})
+        "chunk", aws.encoded({"bytes": b64encode(edit(aws.encoded(event))).decode(), "p": "abc"})
     )
 
 
@@ -48,7 +48,7 @@ class Bedrock(InEnvelope):
     model_routes, history_routes = ("/invoke", "/invoke-with-response-stream"), ("/count-tokens",)
     version, not_in_body = "bedrock-2023-05-31", ("model", "stream")
     stream_type = aws.STREAM_TYPE
-    frame = staticmethod(frame)
+    frame = frame_edited = staticmethod(frame)
     error, error_event, streams = Converse.error, Converse.error_event, Converse.streams
 
     def read(self, request):

@@ -40,6 +40,10 @@ class ProviderSide(ABC):
     def error_event(self, failure):
         """The event that ends a stream in an error."""
 
+    def frame_edited(self, event, edit):
+        """The event as bytes, after `edit` has changed its JSON."""
+        return edit(self.frame(event))
+
     def streams(self, request):
         return request.body.get("stream")
 

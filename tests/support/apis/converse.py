@@ -17,17 +17,17 @@ MODEL = "us.anthropic.scripted-v1:0"
 _agent = ContextVar("agent")
 
 
-def frame(event):
+def frame(event, edit=bytes):
     if isinstance(event, bytes):
         return event
     name, fields = next(iter(event.items()))
-    return aws.event_message(name, aws.encoded(fields))
+    return aws.event_message(name, edit(aws.encoded(fields)))
 
 
 class Converse(ProviderSide):
     model_routes = ("/converse", "/converse-stream")
     stream_type = aws.STREAM_TYPE
-    frame = staticmethod(frame)
+    frame = frame_edited = staticmethod(frame)
 
     def error(self, message):
         return {"message": message}
@@ -41,7 +41,7 @@ class Converse(ProviderSide):
     def read(self, request):
         body, owed = request.body, set()
         roles = [message["role"] for message in body["messages"]]
-        if any(one == other for one, other in pairwise(roles)):
+        if "anthropic" not in request.path and any(one == other for one, other in pairwise(roles)):
             raise Refused("A conversation must alternate between user and assistant roles.")
         if request.raw.count(b'"cachePoint"') > MAX_BREAKPOINTS:
             raise Refused(f"A maximum of {MAX_BREAKPOINTS} blocks with cache_control may be provided.")
@@ -249,10 +249,12 @@ class ConverseAgent(Agent):
         return {"authorization": f"Bearer {self.key}"}
 
     def body(self):
-        """`tools` and `toolChoice` go where this API has them."""
         params = dict(self.params)
-        config = {key: params.pop(key) for key in ("tools", "toolChoice") if key in params}
-        return {**params, **({"toolConfig": config} if config else {}), "messages": self.history}
+        config = {"toolConfig": {"tools": params.pop("tools")}} if "tools" in params else {}
+        return {**config, **params, "messages": self.history}
+
+    def model_message(self, text):
+        return {"role": "assistant", "content": [{"text": text}]}
 
     def request(self):
         from botocore.exceptions import ClientError
@@ -290,8 +292,5 @@ class ConverseAgent(Agent):
         return [{"role": "assistant", "content": blocks_in(self.events)}]
 
     def say(self, text):
-        if self.history and self.history[-1]["role"] == "user":
-            self.history[-1]["content"].append({"text": text})
-        else:
-            self.history.append({"role": "user", "content": [{"text": text}]})
+        self.history.append({"role": "user", "content": [{"text": text}] if isinstance(text, str) else text})
         return self
