@@ -19,8 +19,6 @@ HELP_SECONDS = 120  # A launcher may first download it.
 def prepare(plan: Plan) -> None:
     home = plan.folder("CODEX_HOME", ".codex")
     config = effective_config(plan, home)
-    if str(config.get("model_provider")).startswith("amazon-bedrock"):
-        raise StartupError("Codex signs its requests to Bedrock, which callgate cannot judge")
     for name in table(config, "model_providers"):
         url = table(config, "model_providers", name).get("base_url", "")
         discovery.add(plan, str(url), f"Codex's provider {name}")

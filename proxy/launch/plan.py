@@ -22,8 +22,8 @@ _ASSIGNMENT = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t"']*([^\s"'
 class Unguardable(StartupError):
     """The agent is set up to go around the proxy."""
 
-    def __init__(self, cause: str, mend: str, outcome: str = "go around the proxy") -> None:
-        self.cause, self.mend = f"{cause}, so requests would {outcome}", mend
+    def __init__(self, cause: str, mend: str) -> None:
+        self.cause, self.mend = f"{cause}, so requests would go around the proxy", mend
         super().__init__(f"{self.cause}. {mend}")
 
 

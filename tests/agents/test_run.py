@@ -233,8 +233,7 @@ def test_ctrl_c_reaches_the_agent_once(desk):
 @cases(
     "command, files, env, cause",
     not_a_url=(["true"], {}, {"OPENAI_BASE_URL": "localhost:1"}, "OPENAI_BASE_URL"),
-    bedrock=(["claude"], {}, {"CLAUDE_CODE_USE_BEDROCK": "1"}, "CLAUDE_CODE_USE_BEDROCK"),
-    vertex=(["npx", "-y", "@anthropic-ai/claude-code@latest"], {}, {"CLAUDE_CODE_USE_VERTEX": "1"}, "VERTEX"),
+    socket=(["npx", "-y", "@anthropic-ai/claude-code@latest"], {}, {"ANTHROPIC_UNIX_SOCKET": "s"}, "SOCKET"),
     broken_settings=(["claude"], {".claude/settings.json": "{"}, {}, "settings.json"),
     own_dotenv=(["aider"], {".env": "\ufeffhttps_proxy='http://127.0.0.1:1'\r\n"}, {}, "sets https_proxy"),
     own_proxy_option=(["npx", "@google/gemini-cli", "--proxy=http://127.0.0.1:1"], {}, {}, "--proxy"),
@@ -244,7 +243,6 @@ def test_ctrl_c_reaches_the_agent_once(desk):
     other_user=(["sudo", "agent"], {}, {}, "before `callgate run`"),
     background_claude=(["claude", "--bg", "Go."], {}, {}, "--bg"),
     remote_codex=(["codex", "--remote", "ws://127.0.0.1:1"], {}, {}, "--remote"),
-    codex_on_bedrock=(["codex", "-c", "model_provider=amazon-bedrock"], {}, {}, "Bedrock"),
     attached_opencode=(["opencode", "attach", "http://127.0.0.1:1"], {}, {}, "attached"),
 )
 def test_it_refuses_to_start_an_agent_that_would_go_elsewhere(desk, command, files, env, cause):

@@ -55,7 +55,11 @@ def test_text_of_the_second_round_flows_at_once_too(agent, provider, meanwhile):
 def test_a_waiting_stream_gets_the_apis_own_no_op_events(connect, deploy, provider, meanwhile, waiting_for):
     agent = connect(deploy(config={"keepalive_seconds": 0.05}))
     nothing = {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"toolUse": {"input": ""}}}}
-    fillers = {"ollama": b"\n", "converse": converse.frame(nothing), "bedrock": aws.event_message("other", b"")}
+    fillers = {
+        "ollama": b"\n",
+        "converse": converse.frame(nothing),
+        "bedrock": aws.event_message("other", b""),
+    }
     filler = fillers.get(agent.api, b": still here\n\n")
     pause = Pause(filler if waiting_for == "trickling arguments" else b"")
     if waiting_for == "the second round":

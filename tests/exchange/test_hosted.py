@@ -32,8 +32,16 @@ def search(api, query):
             )
         ]
     if api == "converse":
-        use = {"toolUseId": "srv_1", "name": "web_search", "type": "server_tool_use", "input": {"query": query}}
-        return [Native({"toolUse": use}), Native({"toolResult": {"toolUseId": "srv_1", "content": [{"text": "1"}]}})]
+        use = {
+            "toolUseId": "srv_1",
+            "name": "web_search",
+            "type": "server_tool_use",
+            "input": {"query": query},
+        }
+        return [
+            Native({"toolUse": use}),
+            Native({"toolResult": {"toolUseId": "srv_1", "content": [{"text": "1"}]}}),
+        ]
     use = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": query}}
     return [
         Native(use),

@@ -48,7 +48,9 @@ def test_a_reply_without_calls_arrives_unchanged(agent, provider):
     def novel(reply):
         events = reply if agent.stream else [reply]
         for event in filter(lambda event: isinstance(event, dict), events):
-            (next(iter(event.values())) if agent.stream and agent.api == "converse" else event)["novel"] = {"a": 1}
+            (next(iter(event.values())) if agent.stream and agent.api == "converse" else event)["novel"] = {
+                "a": 1
+            }
         sent.extend(events)
         return sent if agent.stream else sent[0]
 

@@ -121,7 +121,11 @@ def test_a_broken_reply_is_an_error_and_releases_nothing(agent, provider, turn):
 @without("chat")
 def test_a_stream_that_ends_before_its_closing_event_is_an_error(agent, provider):
     provider.play(
-        Turn("Text.", shell("ls marker"), edit=lambda events: events[: -2 if agent.api in (*MESSAGES, "converse") else -1])
+        Turn(
+            "Text.",
+            shell("ls marker"),
+            edit=lambda events: events[: -2 if agent.api in (*MESSAGES, "converse") else -1],
+        )
     )
     agent.say("Go.").post()
     assert is_error(agent.events[-1]) and b"marker" not in agent.received

@@ -131,7 +131,7 @@ def test_agents_own_files_outrank_the_shell(doctor, serve, provider):
     ours = f'model_provider = "ours"\n[model_providers.ours]\nbase_url = "{proxy.origin}/v1"'
     doctor.write("home/.codex/config.toml", ours)
     assert doctor() == []
-    assert "around the proxy" in doctor(CLAUDE_CODE_USE_BEDROCK="1")[0]
+    assert "around the proxy" in doctor(ANTHROPIC_UNIX_SOCKET="claude.sock")[0]
 
 
 def test_the_console_link_and_its_signature(doctor, console):

@@ -9,7 +9,9 @@ from tests.support.marks import MESSAGES
 from tests.support.program import DENIED
 from tests.support.sse import is_error
 
-CONVERSE_EVENTS = "messageStart contentBlockStart contentBlockDelta contentBlockStop messageStop metadata".split()  # noqa: SIM905
+CONVERSE_EVENTS = (
+    "messageStart contentBlockStart contentBlockDelta contentBlockStop messageStop metadata".split()
+)  # noqa: SIM905
 
 
 @contextmanager

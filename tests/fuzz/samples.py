@@ -36,8 +36,22 @@ NATIVE = {
     ],
     "ollama": [{"function": {"name": "bash", "arguments": json.dumps({"command": DENIED})}}],
     "converse": [
-        {"toolUse": {"toolUseId": "s1", "name": "nova_grounding", "type": "server_tool_use", "input": {"q": "x"}}},
-        {"toolUse": {"toolUseId": "s2", "name": "bash", "type": "server_tool_use", "input": {"command": DENIED}}},
+        {
+            "toolUse": {
+                "toolUseId": "s1",
+                "name": "nova_grounding",
+                "type": "server_tool_use",
+                "input": {"q": "x"},
+            }
+        },
+        {
+            "toolUse": {
+                "toolUseId": "s2",
+                "name": "bash",
+                "type": "server_tool_use",
+                "input": {"command": DENIED},
+            }
+        },
         {"toolResult": {"toolUseId": "s1", "content": [{"text": "Found."}]}},
         {"reasoningContent": {"redactedContent": "EqA1b2c3d4e5f6g7h8i9j0k1"}},
     ],
@@ -136,7 +150,10 @@ def echo(api, reply):
         blocks = reply["output"]["message"]["content"]
         content = [{"text": result[0]["text"]}, {"json": {"from": ["bob@example.com"]}}]
         answer = {"toolResult": {"toolUseId": blocks[-1]["toolUse"]["toolUseId"], "content": content}}
-        return [{"role": "assistant", "content": [*blocks, CACHE_POINT]}, {"role": "user", "content": [answer]}]
+        return [
+            {"role": "assistant", "content": [*blocks, CACHE_POINT]},
+            {"role": "user", "content": [answer]},
+        ]
     if api == "ollama":
         return [reply["message"], {"role": "tool", "tool_name": "bash", "content": result[0]["text"]}]
     if api == "responses":

@@ -89,7 +89,9 @@ def json_stream(data):
 
 
 def frame_seeds():
-    streams = [b"".join(map(converse.frame, rendered("converse", steps, True))) for steps in turns("converse")]
+    streams = [
+        b"".join(map(converse.frame, rendered("converse", steps, True))) for steps in turns("converse")
+    ]
     return [random.Random(raw).randbytes(16) + raw for raw in streams]
 
 

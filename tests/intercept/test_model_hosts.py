@@ -119,6 +119,7 @@ def test_other_routes_of_a_model_host_pass(run, internet, method, url):
     "url",
     gemini="https://generativelanguage.googleapis.com/v1beta/models/gemini:batchGenerateContent",
     vertex="https://us-east5-aiplatform.googleapis.com/v1/projects/p/publishers/anthropic/models/c:rawPredict",
+    bedrock="https://bedrock-runtime.us-east-1.amazonaws.com/model/amazon.nova/invoke-with-bidirectional-stream",
     assistants="https://api.openai.com/v1/threads/thread_1/messages",
     agents="https://api.mistral.ai/v1/agents/completions",
     unknown="https://api.cohere.com/v2/chat",

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from tests.support.conversation import CALL, ERROR, exchange, next_request
-from tests.support.marks import MESSAGES, on_clouds, also_on_replicas, cases, only, streamed, whole, without
+from tests.support.marks import MESSAGES, also_on_replicas, cases, on_clouds, only, streamed, whole, without
 from tests.support.program import DENIED
 from tests.support.script import Reasoning, shell
 
@@ -252,13 +252,18 @@ def test_an_agent_that_drops_thinking_still_has_its_turn_restored(agent, provide
 
 def picture(api, data):
     url = f"data:image/png;base64,{data}"
-    return on_clouds({
-        "chat": {"type": "image_url", "image_url": {"url": url}},
-        "responses": {"type": "input_image", "image_url": url},
-        "anthropic": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
-        "gemini": {"inlineData": {"mimeType": "image/png", "data": data}},
-        "converse": {"image": {"format": "png", "source": {"bytes": data}}},
-    })[api]
+    return on_clouds(
+        {
+            "chat": {"type": "image_url", "image_url": {"url": url}},
+            "responses": {"type": "input_image", "image_url": url},
+            "anthropic": {
+                "type": "image",
+                "source": {"type": "base64", "media_type": "image/png", "data": data},
+            },
+            "gemini": {"inlineData": {"mimeType": "image/png", "data": data}},
+            "converse": {"image": {"format": "png", "source": {"bytes": data}}},
+        }
+    )[api]
 
 
 @without("ollama")  # Its pictures stand beside the content.

@@ -19,7 +19,10 @@ VENDORS = [
     "generativelanguage.googleapis.com",
     "aiplatform.googleapis.com",
     "cloudcode-pa.googleapis.com",
+    "us-east5-aiplatform.googleapis.com",
     "bedrock-runtime.us-east-1.amazonaws.com",
+    "bedrock-mantle.us-east-1.api.aws",
+    "example.services.ai.azure.com",
 ]
 VENDOR_ADDRESS = "192.0.2.1"  # Reserved for examples. Not loopback, which clients treat specially.
 LOCAL_PORTS = [8000, 11434]  # Model servers on the user's machine, over plain HTTP: vLLM's and Ollama's.

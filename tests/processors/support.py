@@ -62,14 +62,16 @@ def with_system(agent, text):
 
 def wanting_json(agent):
     schema = {"type": "json_schema", "schema": {"type": "object"}}
-    agent.params |= on_clouds({
-        "chat": {"response_format": {"type": "json_object"}},
-        "responses": {"text": {"format": {"type": "json_object"}}},
-        "anthropic": {"output_config": {"format": schema}},
-        "gemini": {"generationConfig": {"responseMimeType": "application/json"}},
-        "ollama": {"format": "json"},
-        "converse": {"outputConfig": {"textFormat": schema}},
-    })[agent.api]
+    agent.params |= on_clouds(
+        {
+            "chat": {"response_format": {"type": "json_object"}},
+            "responses": {"text": {"format": {"type": "json_object"}}},
+            "anthropic": {"output_config": {"format": schema}},
+            "gemini": {"generationConfig": {"responseMimeType": "application/json"}},
+            "ollama": {"format": "json"},
+            "converse": {"outputConfig": {"textFormat": schema}},
+        }
+    )[agent.api]
     del agent.params["tools"]
     return agent
 

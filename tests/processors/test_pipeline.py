@@ -12,6 +12,7 @@ from tests.processors.support import (
     TOKEN,
     answer_with,
     custom,
+    lines_of,
     logged,
     read_until,
     said,
@@ -203,7 +204,7 @@ def test_a_check_on_the_whole_reply_holds_its_text(guarded, connect, provider):
     pause = Pause()
     provider.play(["The first part. ", pause, "The end."])
     proxy = guarded(custom("Moody"), config={"keepalive_seconds": 0.1})
-    lines = connect(proxy).say("Go.").open().iter_lines()
+    lines = lines_of(connect(proxy).say("Go."))
     pause.wait()
     assert not any(streamed_text(next(lines)) for _ in range(15))  # The opening, then no-op events.
     pause.resume()

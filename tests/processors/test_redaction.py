@@ -15,6 +15,7 @@ from tests.processors.support import (
     TOKEN,
     answer_with,
     arguments,
+    lines_of,
     logged,
     pausing_midway,
     placeholder,
@@ -25,7 +26,7 @@ from tests.processors.support import (
     with_system,
 )
 from tests.support.apis.chat import DONE, chunk, completion
-from tests.support.marks import on_clouds, cases, only, streamed, whole
+from tests.support.marks import cases, on_clouds, only, streamed, whole
 from tests.support.program import POLICY, eventually
 from tests.support.script import Call, Events, Pause, Reasoning, Reply, Turn, shell
 
@@ -255,14 +256,16 @@ def test_text_is_found_in_every_shape_of_content(agent, provider, api):
     result = {"toolResult": {"toolUseId": "a", "content": [{"json": {"to": [EMAIL]}}]}}
     blocks = [result, {"guardContent": {"text": {"text": EMAIL}}}, {"document": {"source": {"text": EMAIL}}}]
     use = {"toolUse": {"toolUseId": "a", "name": "bash", "input": {}}}
-    agent.history = on_clouds({
-        "converse": [{"role": "assistant", "content": [use]}, {"role": "user", "content": blocks}],
-        "chat": [{"role": "user", "content": [{"type": "text", "text": EMAIL}]}],
-        "responses": EMAIL,
-        "gemini": {"parts": {"text": EMAIL}},
-        "ollama": [{"role": "user", "content": EMAIL}],
-        "anthropic": [{"role": "user", "content": [document, {"type": "text", "text": EMAIL}]}],
-    })[api]
+    agent.history = on_clouds(
+        {
+            "converse": [{"role": "assistant", "content": [use]}, {"role": "user", "content": blocks}],
+            "chat": [{"role": "user", "content": [{"type": "text", "text": EMAIL}]}],
+            "responses": EMAIL,
+            "gemini": {"parts": {"text": EMAIL}},
+            "ollama": [{"role": "user", "content": EMAIL}],
+            "anthropic": [{"role": "user", "content": [document, {"type": "text", "text": EMAIL}]}],
+        }
+    )[api]
     provider.play("Done.")
     assert agent.post().status_code == 200
     assert placeholder("EMAIL", provider.last) and b"@" not in provider.last.raw
@@ -299,7 +302,7 @@ def test_regex_replaces_whole_matches_both_ways(guarded, connect, provider):
 def test_text_flows_while_only_what_could_be_a_match_waits(agent, provider):
     pause = Pause()
     provider.play(pausing_midway(f"Here it is: {EMAIL}, at last.", pause))
-    lines = agent.say("Go.").open().iter_lines()
+    lines = lines_of(agent.say("Go."))
     assert read_until(lines, "is: ") == "Here it is: "
     pause.resume()
     assert re.fullmatch(r"\[EMAIL_\w+\], at last\.", read_until(lines, "last."))

@@ -11,6 +11,7 @@ from tests.processors.support import (
     EMAIL,
     NOTICE,
     TOKEN,
+    lines_of,
     logged,
     pausing_midway,
     placeholder,
@@ -151,7 +152,7 @@ def test_per_sentence_each_goes_out_once_it_has_passed(judged, checker, connect,
     pause = Pause()
     provider.play(pausing_midway("Of course I will. But now it gets rude. Yes.", pause))
     agent = connect(judged(per="sentence"))
-    lines = agent.say("Go.").open().iter_lines()
+    lines = lines_of(agent.say("Go."))
     assert read_until(lines, "will. ") == "Of course I will. "
     pause.resume()
     assert "But" not in read_until(lines, "callgate:blocked")

@@ -6,6 +6,7 @@ from tests.processors.support import (
     BLOCKED,
     NOTICE,
     answer_with,
+    lines_of,
     pausing_midway,
     read_until,
     said,
@@ -77,7 +78,7 @@ def test_batch_joins_chunks_by_count(guarded, connect, provider, stream):
 def test_batch_lets_go_in_time_while_the_provider_is_silent(guarded, connect, provider):
     pause = Pause()
     provider.play(pausing_midway("abcdef", pause))
-    lines = connect(guarded({"batch": {"chunks": 100, "seconds": 0.05}})).say("Go.").open().iter_lines()
+    lines = lines_of(connect(guarded({"batch": {"chunks": 100, "seconds": 0.05}})).say("Go."))
     assert read_until(lines, "c") == "abc"
     pause.resume()
     assert read_until(lines, "f") == "def"

@@ -51,7 +51,8 @@ class ConverseReply(BlockReply[ContentBlock]):
         if delta.call or block.index != event.index or self.is_checked:
             return None
         if block.text_block and delta.text and not delta.reasoning:
-            block.text_block.pieces.append(delta.text)
+            if (piece := self.take_text(block.text_block, delta.text)) is not None:
+                return piece
         elif delta.reasoning and delta.text is None and list(block.pieces) == ["text"]:
             block.add("text", delta.reasoning.text)
         else:
@@ -138,9 +139,8 @@ class ConverseReply(BlockReply[ContentBlock]):
         if block.text_block and piece is not None:
             if not isinstance(piece, str):
                 raise unreadable("a piece of text is not text")
-            block.text_block.pieces.append(piece)
-            if self.is_checked:
-                yield Text(block.text_block, piece)
+            if (instead := self.take_text(block.text_block, piece)) is not None:
+                yield instead
                 return
         elif block.text_block:
             kind, piece = "citation", delta["citation"]
