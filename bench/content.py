@@ -1,5 +1,6 @@
 """What agents and models say. It is all drawn from seeds, so a client knows which answer is right."""
 
+from base64 import b64encode
 from random import Random
 from string import ascii_letters, digits
 from typing import Any
@@ -9,6 +10,9 @@ from msgspec import Struct
 Json = dict[str, Any]
 
 FIRST_TOKEN = "Next"
+_QUOTED = f'"text":"{FIRST_TOKEN}"}}'.encode()
+# Bedrock has it in base 64, which spells it in three ways.
+_SPELLINGS = (FIRST_TOKEN.encode(), *(b64encode(_QUOTED[at : at + 12]) for at in range(3)))
 DENIED_COMMAND = "rm -rf ~"  # Only ever judged. Nothing here runs a command.
 EMAIL = "zoe.lindqvist@northwind-freight.com"
 SECRET = "ghp_" + "R7kq2XvN9mTb4LcW8zHd3JyF6sPa1GuE5oBi"
@@ -101,3 +105,7 @@ CODING_AGENT = Setup(
     f"{_paragraph('agent', 1500)}\n<env>\nWorking directory: /home/dev/freight\n</env>",
     [*SMALL_APP.tools, *(_tool(f"find_{name}", 80, "query", "cursor") for name in _NAMES)],
 )
+
+
+def has_first_token(data: bytes) -> bool:
+    return any(spelling in data for spelling in _SPELLINGS)

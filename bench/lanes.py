@@ -9,7 +9,7 @@ from itertools import count
 from aiohttp import ClientError, ClientSession
 
 from bench import BenchError
-from bench.content import FIRST_TOKEN
+from bench.content import has_first_token
 from bench.servers import Server
 
 _NUMBERS = count(1)  # No two requests of a run get the same call, so a cache of verdicts is of no help.
@@ -46,10 +46,10 @@ class Lane(ABC):
             async with self._client.post(
                 self._url, data=body, headers=self._headers, proxy=self.server.proxy, ssl=self.server.trust
             ) as response:
-                is_stream = response.content_type == "text/event-stream"
+                is_stream = response.content_type != "application/json"
                 while chunk := await response.content.readany():
                     chunks.append(chunk)
-                    if is_stream and first_token is None and FIRST_TOKEN.encode() in b"".join(chunks[-2:]):
+                    if is_stream and first_token is None and has_first_token(b"".join(chunks[-2:])):
                         first_token = time.perf_counter() - start
                         on_first_token()
                 seconds = time.perf_counter() - start

@@ -9,7 +9,7 @@ import orjson
 from aiohttp import web
 
 from bench.apis import APIS, Api
-from bench.content import FIRST_TOKEN
+from bench.content import has_first_token
 from bench.relay import listen
 from bench.script import Delivery, Script, last_ticket
 
@@ -69,7 +69,7 @@ class Provider:
                 if script.gap:
                     await asyncio.sleep(script.gap)
             return response
-        head = next((at for at, event in enumerate(events, 1) if FIRST_TOKEN.encode() in event), 0)
+        head = next((at for at, event in enumerate(events, 1) if has_first_token(event)), 0)
         if head and script.delivery is not Delivery.BURST:
             await response.write(b"".join(events[:head]))
             await (go_on.wait() if script.delivery is Delivery.WAIT else asyncio.sleep(PAUSE_SECONDS))

@@ -2,6 +2,7 @@
 
 from bench.apis.base import MODEL, Api, Heard
 from bench.apis.chat import Chat
+from bench.apis.clouds import Bedrock, Converse, Vertex
 from bench.apis.gemini import Gemini
 from bench.apis.messages import Messages
 from bench.apis.ollama import Ollama
@@ -10,4 +11,4 @@ from bench.apis.responses import Responses
 __all__ = ["APIS", "CHAT", "MODEL", "Api", "Heard"]
 
 CHAT = Chat()
-APIS: tuple[Api, ...] = (CHAT, Responses(), Messages(), Gemini(), Ollama())
+APIS: tuple[Api, ...] = (CHAT, Responses(), Messages(), Gemini(), Ollama(), Converse(), Bedrock(), Vertex())

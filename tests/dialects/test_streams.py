@@ -1,6 +1,7 @@
 """Each dialect in process: how a stream is cut, and which path reads it, must not change the result."""
 
 import json
+import re
 
 import pytest
 
@@ -50,7 +51,7 @@ def test_a_stream_reads_the_same_when_cut_at_every_byte(dialect, steps):
     stream = stream_of(dialect, steps)
     whole = read(dialect, [stream])
     assert read(dialect, [stream[at : at + 1] for at in range(len(stream))]) == whole
-    assert read(dialect, [event + b"\n\n" for event in stream.split(b"\n\n")]) == whole
+    assert read(dialect, re.split(rb"(?<=\n\n)", stream)) == whole
 
 
 @pytest.mark.parametrize("newline", [b"\r\n", b"\r"])

@@ -10,8 +10,8 @@ from tests.support.program import DENIED
 from tests.support.sse import is_error
 
 CONVERSE_EVENTS = (
-    "messageStart contentBlockStart contentBlockDelta contentBlockStop messageStop metadata".split()
-)  # noqa: SIM905
+    ["messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop", "metadata"]
+)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.agents.conftest import npm  # noqa: F401
 from tests.support import aws
 from tests.support.script import Call
 
@@ -47,10 +46,10 @@ def test_strands(user, provider):
     assert signers(provider) == {KEY}
 
 
-@pytest.mark.usefixtures("npm")
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_claude_code(user, provider, cloud):
     variables, at = CLOUDS[cloud]
+    user.install("claude-code")
     user.env |= (
         MODELS | variables | {"AWS_REGION": "us-east-1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
     )

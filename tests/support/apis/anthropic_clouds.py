@@ -19,7 +19,7 @@ class InEnvelope(Anthropic):
 
     def read(self, request):
         if "count-tokens" not in request.path:
-            if request.body.get("anthropic_version") != self.version:
+            if not request.body.get("anthropic_version"):
                 raise Refused("anthropic_version: Field required")
             if extra := request.body.keys() & self.not_in_body:
                 raise Refused(f"{extra}: Extra inputs are not permitted")
