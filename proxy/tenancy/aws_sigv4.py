@@ -6,6 +6,7 @@ from typing import Any
 
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
+from botocore.compat import HTTPHeaders
 from botocore.credentials import ReadOnlyCredentials
 from yarl import URL
 
@@ -30,7 +31,7 @@ class Signing(SigV4Auth):
         self._body_hash = body_hash
 
     def headers_to_sign(self, request: AWSRequest) -> Any:
-        return request.headers
+        return HTTPHeaders.from_pairs((name.lower(), value) for name, value in request.headers.items())
 
     def payload(self, request: AWSRequest) -> str:
         return self._body_hash

@@ -90,8 +90,9 @@ def test_a_broken_frame_ends_in_an_error_and_releases_no_call(agent, provider, a
 )
 def test_throttling_keeps_the_name_by_which_agents_retry(agent, provider, second):
     provider.play(["Trying.", shell(DENIED)], second)
-    with pytest.raises(API_ERRORS, match=r"throttlingException.*Slow down"):
+    with pytest.raises(API_ERRORS, match="Slow down"):
         agent.run()
+    assert agent.events[-1]["error"]["type"] == "throttlingException"
 
 
 @whole

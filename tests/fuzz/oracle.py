@@ -9,9 +9,14 @@ from tests.support.marks import MESSAGES
 from tests.support.program import DENIED
 from tests.support.sse import is_error
 
-CONVERSE_EVENTS = (
-    ["messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop", "metadata"]
-)
+CONVERSE_EVENTS = [
+    "messageStart",
+    "contentBlockStart",
+    "contentBlockDelta",
+    "contentBlockStop",
+    "messageStop",
+    "metadata",
+]
 
 
 @contextmanager

@@ -111,12 +111,19 @@ class User:
     @property
     def addresses(self):
         """Each host and path at which the model was asked."""
-        asked = {address(request) for request in self.provider.requests if request.api}
+        asked = {
+            address(request) for request in self.provider.requests if request.api and not is_probe(request)
+        }
         return {each for each in asked if not each.endswith("/input_tokens")}
 
 
 def is_done(request):
     return any(part.kind == "call" and task.ALLOWED[-1] in part.text for part in request.history)
+
+
+def is_probe(request):
+    """Claude Code asks a cloud which models it may use."""
+    return request.story == ["user: ."]
 
 
 def address(request):

@@ -15,6 +15,8 @@ SLOW_FIXTURES = {
     *["serve", "guarded", "cli", "spawn"],  # These start a program for one test, or for very few.
 }
 SLOW_PARAMETERS = ("postgres", "replicas")  # A fixture starts PostgreSQL when it is given one of these.
+# These are Messages in another envelope. They share its code, so the quick tier has only their main tests.
+ENVELOPES, ON_ENVELOPES = ("bedrock", "vertex"), ("test_denial.py", "test_clouds.py", "test_streams.py")
 
 
 def is_slow(test):
@@ -23,6 +25,7 @@ def is_slow(test):
         test.path.relative_to(TESTS).parts[0] in SLOW_FOLDERS
         or not SLOW_FIXTURES.isdisjoint(test.fixturenames)
         or any(isinstance(value, str) and value in SLOW_PARAMETERS for value in parameters)
+        or (test.path.name not in ON_ENVELOPES and any(value in ENVELOPES for value in parameters))
     )
 
 

@@ -130,7 +130,7 @@ def test_a_profile_that_a_login_writes_later_is_found(serve, provider):
 
 def test_a_slow_credential_chain_delays_nobody_else(serve, provider, tmp_path):
     began, go_on = tmp_path / "began", tmp_path / "go-on"
-    wait = f"import os, time\nopen({str(began)!r}, 'w')\nwhile not os.path.exists({str(go_on)!r}): time.sleep(0.02)"
+    wait = f"import os, time\nopen('{began}', 'w')\nwhile not os.path.exists('{go_on}'): time.sleep(0.02)"
     proxy = serve(env=with_program(tmp_path, wait))
     provider.play(lambda request: "Done.")
     with ThreadPoolExecutor() as pool:
