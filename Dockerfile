@@ -8,7 +8,7 @@ COPY policy policy
 COPY proxy proxy
 RUN python -m venv --without-pip /opt/callgate \
  && python -m pip --python /opt/callgate/bin/python install --no-cache-dir --only-binary :all: \
-    --constraint constraints.txt '.[postgres,otel]'
+    --constraint constraints.txt '.[aws,postgres,otel]'
 
 FROM $BASE
 COPY --from=build /opt/callgate /opt/callgate

@@ -21,8 +21,10 @@ def model(call):
 
 
 def offers_tools(request):
+    holder = request.body.get("request", request.body)
     return (
-        bool(request.body.get("request", request.body).get("tools")) or b'"additional_tools"' in request.raw
+        bool(holder.get("tools") or holder.get("toolConfig", {}).get("tools"))
+        or b'"additional_tools"' in request.raw
     )
 
 
