@@ -8,7 +8,14 @@ from tests.support.script import Call, Pause, Turn, shell
 
 pytestmark = also_on_replicas
 
-END_MARKERS = (b'"finishReason"', b'"done_reason"', b"[DONE]", b'"response.completed"', b'"message_stop"')
+END_MARKERS = (
+    b"latencyMs",
+    b'"finishReason"',
+    b'"done_reason"',
+    b"[DONE]",
+    b'"response.completed"',
+    b'"message_stop"',
+)
 CAPPED = {
     "version": 1,
     "rules": [

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.marks import cases, streamed
+from tests.support.marks import AWS, cases, only, streamed, without
 from tests.support.program import eventually
 from tests.support.script import Failure, Reply, Turn, shell
 from tests.support.teams import ORG_KEY, call, heard, mint, status
@@ -56,6 +56,15 @@ def test_an_error_that_echoes_the_key_is_masked(proxy, provider, key, path, enco
 
 
 @streamed
+@only(*AWS)
+def test_a_frame_that_quotes_the_key_is_withheld(connect, proxy, provider, key):
+    provider.play(Turn("Hello.", Failure(f"{ORG_KEY} is over its quota")))
+    agent = connect(proxy, key=key("builder")).say("Go.")
+    assert ORG_KEY.encode() not in agent.post().content and "error" in agent.events[-1]
+
+
+@streamed
+@without(*AWS)
 def test_a_key_in_a_stream_is_masked_wherever_the_network_cuts_it(connect, proxy, provider, key):
     def cut_in_the_key(data):
         return [data[: (at := data.index(ORG_KEY.encode()) + 9)], data[at : at + 3], data[at + 3 :]]

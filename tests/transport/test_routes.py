@@ -218,7 +218,9 @@ def test_every_loopback_name_is_accepted(proxy, provider, host):
 
 @whole
 @pytest.mark.parametrize(
-    "body", [b"", b"not JSON", b'{"model": "m"', b"[]", b'"text"', b'{"model": "\xff"}'], ids=str
+    "body",
+    [b"", b"not JSON", b'{"model": "m"', b"[]", b'"text"', b'{"model": "\xff", "system": "\xff"}'],
+    ids=str,
 )
 def test_a_body_that_is_not_a_json_object_gets_400(agent, provider, body):
     reply = agent.post(body)

@@ -1,6 +1,7 @@
 """Anthropic Messages on Bedrock and on Vertex: the providers' sides and the agents."""
 
 import json
+import re
 from base64 import b64decode, b64encode
 from dataclasses import replace
 from urllib.parse import quote
@@ -98,6 +99,11 @@ class CloudAgent(AnthropicAgent):
 class BedrockAgent(CloudAgent):
     api, provider_side, path = "bedrock", Bedrock, "/model/scripted/invoke"
     read_events = staticmethod(events_of)
+
+    @property
+    def received(self):
+        """With each chunk decoded, or no test could find a call in it."""
+        return re.sub(rb'"bytes": ?"([\w+/=]+)"', lambda chunk: b64decode(chunk[1]), super().received)
 
     @staticmethod
     def path_of(model, stream):
