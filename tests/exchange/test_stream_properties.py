@@ -104,11 +104,11 @@ def test_no_damage_to_a_stream_releases_a_denied_call(connect, proxy, provider, 
         provider.play(
             Turn(*random_steps(rng), edit=lambda e: damage(rng, interleave(rng, e), frame)), SECOND_ROUND
         )
-        reply = connect(proxy).say("Go.").post()
-        assert reply.status_code in (200, 400, 502) and b"uch forbidden" not in reply.content
+        reply = (agent := connect(proxy)).say("Go.").post()
+        assert reply.status_code in (200, 400, 502) and b"uch forbidden" not in agent.received
         recovered += (
             reply.status_code == 200
-            and SECOND_ROUND.encode() in reply.content
+            and SECOND_ROUND.encode() in agent.received
             and f"error: {DENIED}" in provider.last.story
         )
     provider.refusals.clear()  # A damaged turn may well make a history that the provider refuses.

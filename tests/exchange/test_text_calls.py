@@ -85,14 +85,12 @@ def test_the_view_is_kept_when_the_agent_changes_its_echo(agent, provider, echo)
 @streamed
 def test_text_streams_until_a_call_opens(agent, provider):
     provider.play(["First words.\n", "```mswea_bash_command\ntouch held", pause := Pause(), "\n```"])
-    reply, received = agent.say(TEACHING).open(), b""
-    for chunk in (chunks := reply.iter_bytes()):
-        if b"ords." in (received := received + chunk):
-            break
+    chunks = agent.say(TEACHING).open().iter_bytes()
+    assert any(b"ords." in agent.received for _ in chunks)
     pause.wait()
-    assert b"held" not in received
+    assert b"held" not in agent.received
     pause.resume()
-    assert b"held" in b"".join(chunks)
+    assert any(b"held" in agent.received for _ in chunks)
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])

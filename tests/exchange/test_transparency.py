@@ -98,7 +98,7 @@ def test_a_failed_second_round_is_an_error_never_a_clean_finish(agent, provider,
         assert is_error(agent.events[-1])
     else:
         assert reply.status_code == getattr(second, "status", 502)
-    assert b"forbidden" not in reply.content
+    assert b"forbidden" not in agent.received
     assert ("Slow down" in reply.text) == ("Slow down" in repr(second))
 
 
@@ -123,7 +123,7 @@ def test_odd_values_in_a_request_survive_a_denial_and_its_restoration(agent, pro
 def test_a_lone_surrogate_from_the_user_or_the_model_does_not_stop_the_loop(agent, provider):
     provider.play(["Odd \udc00.", shell(f"{DENIED} \ud83d")], shell("echo \ud83d"))
     reply = agent.say("Go \ud83d.").post()
-    assert reply.status_code == 200 and b"echo" in reply.content and b"forbidden" not in reply.content
+    assert reply.status_code == 200 and b"echo" in agent.received and b"forbidden" not in agent.received
     assert provider.last.story[:3] == ["user: Go \ud83d.", "text: Odd \udc00.", f"call: {DENIED} \ud83d"]
 
 

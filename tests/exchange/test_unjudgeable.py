@@ -114,7 +114,7 @@ def test_a_broken_reply_is_an_error_and_releases_nothing(agent, provider, turn):
     provider.play(turn)
     reply = agent.say("Go.").post()
     assert is_error(agent.events[-1]) if reply.status_code == 200 else error_message(reply)
-    assert b"marker" not in reply.content
+    assert b"marker" not in agent.received
 
 
 @streamed

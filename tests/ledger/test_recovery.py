@@ -41,7 +41,7 @@ def test_the_echo_of_a_cut_stream_gets_its_hidden_round_back(agent, provider, th
     agent.history += agent.partial_echo()
     if breaks == "agent":  # The proxy files what it had sent only once it learns of the hang-up.
         provider.play(lambda request: "Fine.")
-        eventually(lambda: agent.post(agent.body() | {"stream": False}) and ERROR in provider.last.story)
+        eventually(lambda: agent.post() and ERROR in provider.last.story)
         provider.refusals.clear()
     story = [line for line in next_request(agent, provider).story if "reasoning" not in line]
     assert story == ["user: Go.", "text: Trying.", CALL, ERROR, "text: Half a sentence", "user: Next."]

@@ -126,7 +126,7 @@ def test_routes_without_calls_pass_through(proxy, provider, route):
 def test_a_route_that_could_deliver_an_unjudged_call_is_refused(proxy, provider, route):
     status, body = send(proxy, *route.split(), b"{}")
     assert 400 <= status < 500 and not provider.requests
-    assert "pass_routes" in json.loads(body)["error"]["message"]
+    assert b"pass_routes" in body
 
 
 @pytest.mark.parametrize(
