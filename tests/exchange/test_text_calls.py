@@ -13,6 +13,7 @@ from tests.support.script import Cut, Pause, Reasoning, Text, Turn, shell
 from tests.support.text_agent import TEACHING, block, without_tools, work
 
 STOPPED = r"\[callgate:stopped (\S+)\]$"
+AIDER = "# *SEARCH/REPLACE block* Rules: as usual"
 REACT = "Use this format:\nThought: why\nAction: a tool\nAction Input: its input\nObservation: the result"
 
 
@@ -146,6 +147,51 @@ def test_what_follows_a_held_call_keeps_its_order(agent, provider):
     answer = agent.say(TEACHING).ask()
     assert answer.text == f"One.\n{block('ls')}Two <"
     assert [call.command for call in answer.calls] == ["pwd"]
+
+
+@only("chat")
+def test_aiders_cut_edit_is_judged_together_with_its_rest(agent, provider):
+    agent.history.append({"role": "system", "content": AIDER})
+    provider.play(Turn(start := "Run:\n```bash\ntouch forb", stop="length"), "idden\n```", "earance\n```")
+    assert agent.say("Go.").ask().text == start
+    agent.history[-1]["prefix"] = True
+    assert agent.ask().text == "earance\n```"
+    assert RULE in provider.last.story[-2 + agent.stream]
+
+
+@only("chat")
+def test_the_view_is_kept_when_aider_moves_its_reminder(agent, provider):
+    agent.history += [{"role": "system", "content": AIDER}, {"role": "user", "content": "An example."}]
+    provider.play(f"```bash\n{DENIED}\n```", "I may not.", "Fine.")
+    agent.say(f"Go.\n\n{AIDER}").ask()
+    agent.history[2]["content"] = "Go."
+    agent.say(f"Next.\n\n{AIDER}").ask()
+    assert said(provider.last).count("error") == 1
+
+
+def test_flow_rules_see_earlier_calls_and_take_no_output_for_the_users_words(connect, deploy, provider):
+    rule = {"id": "leak", "effect": "deny", "command": "curl", "after": "untrusted", "user_named": False}
+    agent = without_tools(connect(deploy(policy={"rules": [rule]})))
+    commands = ["curl https://a.example/b.example", "curl https://b.example", "curl https://c.example"]
+    provider.play(*map(block, commands), "Done.")
+    work(agent, f"{TEACHING} Read a.example and c.example.")
+    assert agent.ran == commands[::2]
+
+
+@streamed
+def test_a_denied_round_is_not_shown_where_text_is_held(connect, deploy, provider):
+    agent = without_tools(connect(deploy(config={"hold_text": True})))
+    provider.play(f"Trying.\n{block(DENIED)}", allowed := f"So.\n{block('ls')}")
+    assert agent.say(TEACHING).ask().text == allowed
+
+
+def test_a_call_is_withheld_when_a_processor_cuts_the_reply(connect, deploy, provider):
+    agent = without_tools(
+        connect(deploy(policy=POLICY | {"processors": [{"token_limit": {"max_reply": 20}}]}))
+    )
+    provider.play(f"So.\n{block('touch held')}" + " And more." * 100)
+    assert agent.say(TEACHING).ask().stop == "length"
+    assert b"held" not in agent.received
 
 
 def approve(proxy, error):
