@@ -11,7 +11,9 @@ from proxy.dialects.reply import unique_id
 from proxy.dialects.turn import PendingCall, TextBlock, cut_off, read_arguments
 
 _STARTED = ("toolUse", "toolResult", "image")  # Text and reasoning begin with their first delta.
-_KNOWN = (*_STARTED, "text", "citationsContent", "reasoningContent")
+OBJECTS = (*_STARTED, "reasoningContent")
+BLOBS = ("redactedContent", "bytes")
+_KNOWN = (*OBJECTS, "text", "citationsContent")
 
 
 def kind_of(union: Json) -> str:
@@ -36,7 +38,7 @@ class ContentBlock(Block):
 
     def joined(self, key: str) -> str:
         pieces = self.pieces.get(key, ())
-        if key in ("redactedContent", "bytes") and len(pieces) > 1:
+        if key in BLOBS and len(pieces) > 1:
             return b64encode(b"".join(map(b64decode, pieces))).decode()
         return "".join(pieces)
 
@@ -104,7 +106,7 @@ def block_events(block: Json, index: int) -> Iterator[Json]:
             *value["content"],
             *({"citation": citation} for citation in objects(value.get("citations"))),
         ]
-    elif reasoning := member(value, "reasoningText"):
+    elif isinstance(reasoning := member(value, "reasoningText"), dict):
         deltas = [{kind: {key: piece}} for key, piece in reasoning.items()]
     for delta in deltas:
         yield {"contentBlockDelta": {**at, "delta": delta}}

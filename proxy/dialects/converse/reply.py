@@ -1,6 +1,7 @@
 """A Converse reply: events in, one message out."""
 
 import re
+from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
@@ -9,7 +10,7 @@ from proxy.common.errors import ProviderError, ProxyError, unreadable
 from proxy.common.jsontext import dumps, loads_flagging_duplicates, member, string
 from proxy.dialects import aws
 from proxy.dialects.blocks import BlockReply, State
-from proxy.dialects.converse.blocks import ContentBlock, block_events, kind_of
+from proxy.dialects.converse.blocks import BLOBS, OBJECTS, ContentBlock, block_events, kind_of
 from proxy.dialects.converse.request import ConverseRequest
 from proxy.dialects.converse.stream import PAYLOAD, plain_delta
 from proxy.dialects.fast_path import DECODE_ERRORS
@@ -114,6 +115,8 @@ class ConverseReply(BlockReply[ContentBlock]):
 
     def _on_start(self, fields: Json, kind: str, start: Any) -> Iterator[Piece]:
         yield from self._on_stop(self._by_index.get(fields.get(_INDEX)), {})
+        if kind in OBJECTS and not isinstance(start, dict):
+            raise unreadable(f"a {kind} block is not a JSON object")
         # Some agents run any call that names a tool of theirs, whatever its type.
         is_hosted = (kind, member(start, "type")) == ("toolUse", "server_tool_use")
         is_hosted = is_hosted and start.get("name") not in cast(ConverseRequest, self.request).own_tools
@@ -134,7 +137,7 @@ class ConverseReply(BlockReply[ContentBlock]):
         follows_signature = block and "signature" in block.pieces and not member(piece, "signature")
         if not block or block.kind != kind or block.is_complete or follows_signature:
             # A call whose start is missing has no name, and so is not released.
-            yield from self._on_start(fields, kind, {} if kind in ("toolUse", "reasoningContent") else piece)
+            yield from self._on_start(fields, kind, {} if kind in OBJECTS else piece)
             block = self.blocks[-1]
         if block.text_block and piece is not None:
             if not isinstance(piece, str):
@@ -160,6 +163,8 @@ class ConverseReply(BlockReply[ContentBlock]):
                 continue
             if not isinstance(text, str):
                 raise unreadable(f"a delta's {key} is not text")
+            if key in BLOBS:
+                b64decode(text)  # Pieces are joined as bytes, so one that is not base 64 must fail now.
             block.add(key, text)
             if block.state is State.HELD:
                 self.held += len(text)

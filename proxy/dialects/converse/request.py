@@ -15,6 +15,7 @@ from proxy.common.jsontext import loads, member, objects, string, to_json
 from proxy.dialects import aws
 from proxy.dialects.converse.splicing import ConverseSplicer, block_id
 from proxy.dialects.converse.stream import ConverseStream
+from proxy.dialects.history import is_random
 from proxy.dialects.request import ABSENT, NULL, JsonPath, Request, Side, echoed_call, holds_items
 from proxy.dialects.turn import PendingCall
 
@@ -86,17 +87,20 @@ class ConverseRequest(Request):
         self._add_to_preamble("system", outline.system)
         for at, message in enumerate(outline.messages):
             if message.role == "assistant":
-                self.echoed += [(at, turn_id) for turn_id in list(self._skim_turn(message.content)) or [""]]
+                self._skim_turn(at, message.content)
             elif blocks := [skimmed for block in message.content if (skimmed := self._skimmed(block))]:
                 self._add_to_preamble("system" if message.role == "system" else "user", blocks)
 
-    def _skim_turn(self, blocks: list[_Block]) -> Iterator[str]:
-        for block in blocks:
-            if call := block.tool_use:
-                self.raw_calls.append(call.input)
-                yield call.tool_use_id
-            elif reasoning := block.reasoning_content:
-                yield (reasoning.reasoning_text or reasoning).signature or reasoning.redacted_content or ""
+    def _skim_turn(self, at: int, blocks: list[_Block]) -> None:
+        """One random id finds a turn, and the first call's is the shortest."""
+        calls = [block.tool_use for block in blocks if block.tool_use]
+        self.raw_calls += [call.input for call in calls]
+        if calls and is_random(calls[0].tool_use_id):
+            self.echoed.append((at, calls[0].tool_use_id))
+            return
+        reasoning = filter(None, (block.reasoning_content for block in blocks))
+        ids = [(each.reasoning_text or each).signature or each.redacted_content or "" for each in reasoning]
+        self.echoed += [(at, turn_id) for turn_id in ids + [call.tool_use_id for call in calls] or [""]]
 
     def _skimmed(self, block: _Block) -> Json | None:
         if block.text:

@@ -15,6 +15,7 @@ from proxy.dialects.fast_path import DECODE_ERRORS
 from proxy.dialects.messages.reply import MessagesReply
 from proxy.dialects.messages.request import MessagesRequest
 
+_VERSION_KEY = b'"anthropic_version"'
 _METRICS = "amazon-bedrock-invocationMetrics"
 # Each model family has a body of its own. These keys are those of embeddings, ranking and pictures.
 _NO_TEXT_KEYS = frozenset({"inputText", "inputImage", "input_type", "inputType", "taskType", "documents"})
@@ -84,7 +85,8 @@ class InvokeReply(MessagesReply):
 
 def _other_familys_keys(body: bytes) -> set[str]:
     """Empty for Anthropic's body, and for one that is no JSON object."""
-    if b'"anthropic_version"' in body and b'"messages"' in body:
+    # The SDKs write the version last.
+    if (_VERSION_KEY in body[-4096:] or _VERSION_KEY in body) and b'"messages"' in body:
         return set()
     try:
         document = loads(body)

@@ -180,7 +180,7 @@ def events_of(raw):
 
 
 def check_stream(events):
-    assert len({event.get("responseId") for event in events} - {None}) <= 1, "one id"
+    assert len({repr(event.get("responseId")) for event in events} - {"None"}) <= 1, "one id"
     candidates = [each for event in events for each in event.get("candidates", [])]
     for index in {each.get("index", 0) for each in candidates}:
         own = [each for each in candidates if each.get("index", 0) == index]
