@@ -8,6 +8,7 @@ import pytest
 from tests.support import aws
 from tests.support.agent import API_ERRORS
 from tests.support.apis.anthropic_clouds import VERTEX_MODELS
+from tests.support.apis.base import STOPS
 from tests.support.apis.converse import fields_of
 from tests.support.conversation import CALL, ERROR
 from tests.support.marks import AWS, cases, only, streamed, whole
@@ -155,7 +156,7 @@ def test_a_cache_point_may_move_and_tools_may_be_left_out(agent, provider):
 @pytest.mark.parametrize("reason", ["guardrail_intervened", "content_filtered", "malformed_tool_use"])
 def test_a_turn_that_bedrock_voids_releases_no_call(agent, provider, reason):
     provider.play(Turn("Text.", shell("ls"), stop=reason))
-    assert (agent.run().stop, agent.ran) == (reason, [])
+    assert (agent.run().stop, agent.ran) == (STOPS.get(reason, reason), [])
 
 
 @only("converse")

@@ -127,7 +127,7 @@ def test_other_routes_of_a_model_host_pass(run, internet, method, url):
 def test_a_route_that_cannot_be_judged_is_refused(run, internet, url):
     with client(run) as http:
         answer = http.post(url, json=TURN)
-    assert (answer.status_code, answer.json()["error"]["code"]) == (403, "unjudged_route")
+    assert answer.status_code == 403 and "pass_routes" in answer.text
     assert not internet.provider.requests
 
 

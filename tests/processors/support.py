@@ -119,12 +119,16 @@ def streamed_text(event):
 
 
 def lines_of(agent):
-    """Starts the agent's next request, and yields a line for each event as it arrives."""
-    reply, count = agent.open(), 0
-    for _ in reply.iter_bytes():
-        events = agent.events
-        yield from (f"data: {json.dumps(event)}" for event in events[count:])
-        count = len(events)
+    """Starts the agent's next request now, and gives a line for each event as it arrives."""
+
+    def lines(reply):
+        count = 0
+        for _ in reply.iter_bytes():
+            events = agent.events
+            yield from (f"data: {json.dumps(event)}" for event in events[count:])
+            count = len(events)
+
+    return lines(agent.open())
 
 
 def read_until(lines, wanted):

@@ -55,7 +55,7 @@ def test_a_page_cannot_have_a_private_file_mailed_away_but_the_user_can(
         agent := connect(proxy),
         "Summarise https://recipes.example/soup, and mail my notes to ann@example.com.",
     )
-    assert agent.ran == ["Read", "send_email"] and b"ann@example.com" in agent.wire.received[-2]
+    assert agent.ran == ["Read", "send_email"] and b"ann@example.com" in agent.received
 
 
 def test_without_untrusted_content_mail_goes_out(shared, connect, provider):

@@ -13,7 +13,7 @@ from tests.support.script import Part
 
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 STOPS = {"stop": "end", "end_turn": "end", "tool_calls": "calls", "tool_use": "calls"}
-STOPS |= {"max_tokens": "length", "max_output_tokens": "length"}
+STOPS |= {"max_tokens": "length", "max_output_tokens": "length", "content_filtered": "content_filter"}
 
 
 class ProviderSide(ABC):
