@@ -100,8 +100,8 @@ def check_reply(api, status, content_type, raw):
 
 def without_providers_gaps(api, events):
     """The proxy passes unknown events, and makes up no start, id or type that the provider left out."""
-    if api in ("gemini", "ollama"):
-        return events
+    if api in ("gemini", "ollama"):  # Gemini's id may change within a round.
+        return [event | {"responseId": None} for event in events]
     if api == "converse":
         return [event for event in events if next(iter(event)) in CONVERSE_EVENTS]
     items = at(events, "*", "item") + at(events, "*", "response", "output", "*")

@@ -113,10 +113,10 @@ class GeminiReply(Reply):
         refuse_stray_calls([envelope, chunk])
         self._fields |= chunk
         self._envelope |= envelope
-        if not self._head:
+        if not self.id:
             self._head = {key: chunk[key] for key in ("modelVersion", "responseId") if key in chunk}
             self._trace = {key: envelope[key] for key in ("traceId",) if key in envelope}
-            self.id = string(chunk.get("responseId"))
+            self.id = string(chunk.get("responseId") or envelope.get("traceId"))
         relayed: list[Json] = []
         for position, fields in enumerate(sent):
             if position:
