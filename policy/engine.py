@@ -104,7 +104,9 @@ class Policy:
         self.needs_labels = bool(self.watched_labels)
         lifting = (Verdict.ALLOW, Verdict.ASK) if denies_by_default else (Verdict.ALLOW,)
         self._lifts_by_labels = any(rule.after and rule.effect in lifting for rule in rules)
-        self.needs_conversation = self.needs_labels or any(limit.per == "conversation" for limit in limits)
+        self.checked_tools = frozenset(tool for rule in rules if rule.result for tool in rule.result.tool)
+        counts_conversations = any(limit.per == "conversation" for limit in limits)
+        self.needs_conversation = self.needs_labels or counts_conversations or bool(self.checked_tools)
 
         self.text_formats = Catalog(layer.file for layer in layers)
 

@@ -49,6 +49,14 @@ class Part(Struct, frozen=True):
     failed: bool = False  # A result that the agent marked as an error.
 
 
+class Check(Struct, frozen=True):
+    """An earlier call whose result a rule depends on."""
+
+    call: Call
+    result: str | None = None  # None unless a result that is no error is certainly this call's.
+    call_id: str = ""
+
+
 class History(Protocol):
     """The conversation before a call, as the agent sent it."""
 
@@ -76,6 +84,9 @@ class Context(Struct, frozen=True):
     conversation: str = ""  # The same on every turn of one conversation. See `Policy.needs_conversation`.
     labels: frozenset[str] = frozenset()  # What the conversation may have read. These only tighten.
     proven_labels: frozenset[str] = frozenset()  # Earned by results that are surely its own. These can lift.
+    checks: tuple[Check, ...] | None = None  # Oldest first. If None, `history` has them all.
+    claims: Json = {}  # Of the caller's verified token.
+    time: float | None = None  # In Unix seconds, if not the present.
     deadline: float = 0  # If set, the `time.monotonic` after which judging gives up with DeadlineExceeded.
     notes: dict[object, Any] = {}  # The engine's cache of `TurnTotal` values, for the turn's next call.
 

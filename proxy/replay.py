@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import cache
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -31,6 +32,7 @@ BLOCKED_TOOL = "profile.tools"
 
 MASKED = "the arguments were masked, cut or erased"
 NEEDS_CONVERSATION = "a rule needs the conversation, which is not logged"
+NEEDS_CLAIMS = "a rule needs the token's claims, which are not logged"
 NOT_BY_POLICY = "the verdict was callgate's own, and not a rule's"
 
 Listener = Callable[[Record, Decision | str], None]  # Text says why the verdict is unknown.
@@ -85,6 +87,16 @@ class MissingHistory:
     def calls_mentioning(self, word: str) -> Sequence[Call]:
         self.was_searched = True
         return ()
+
+
+class _MissingClaims(dict[str, Any]):
+    """Notes whether a condition looked at the claims."""
+
+    was_read = False
+
+    def items(self) -> Any:
+        self.was_read = True
+        return super().items()
 
 
 def logged_verdict(record: Record) -> str:
@@ -194,10 +206,13 @@ class Replay:
         policy, history = self._teams.get(record.team, self._policy), MissingHistory()
         if record.rule == BLOCKED_TOOL and record.agent in self._controls:  # No new policy lifts these.
             policy = self._blocking(policy, self._controls[record.agent].blocked_tools)
+        claims = _MissingClaims()
         context = record.as_context(
-            history=history, own_paths=self._own_paths, conversation=record.conversation
+            history=history, own_paths=self._own_paths, conversation=record.conversation, claims=claims
         )
         decision = policy.judge(record.as_call(), context)
+        if claims.was_read:
+            return NEEDS_CLAIMS
         if record.rule.startswith(OWN_RULES) and decision.rule != record.rule:
             return NOT_BY_POLICY
         if decision.charges and (decision.verdict is Verdict.ALLOW or record.verdict == Verdict.ALLOW):
@@ -218,10 +233,11 @@ def _depends_on_history(
         return history.was_read or any(record.rule in layer.stopping_ids for layer in policy.layers)
     if step == 0:
         return history.was_read and decision.verdict is not Verdict.DENY
-    # Of all that a conversation holds, only the user's own words and its labels can let a call through.
+    # Of all that a conversation holds, only the user's own words, labels and results can let a call through.
     rules = (entry.spec for layer in policy.layers for entry in (*layer.rules, *layer.pack_rules))
     return history.was_read and any(
         (rule.user_named is not None and rule.id == decision.rule)
-        or (rule.effect is Verdict.ALLOW and (rule.after or rule.user_named is not None))
+        or (rule.unless_result and rule.id == decision.rule)
+        or (rule.effect is Verdict.ALLOW and (rule.after or rule.after_result or rule.user_named is not None))
         for rule in rules
     )

@@ -33,7 +33,7 @@ _FIRST_WORDS = {
 _NEUTRAL_WORDS = frozenset({"", "begin", "start", "commit", "rollback", "end", "use", "go"})
 _SIDE_EFFECT = "side-effect"  # Becomes `other`. Unlike an unknown first word, it counts under either quoting.
 # Only the start or end of a transaction. Oracle's `BEGIN purge(); END` runs code.
-_does_nothing = re.compile(
+does_nothing = re.compile(
     r"[\s()]*+(?:use\s++\S++|(?:begin|start|commit|rollback|end|go|transaction|tran|work|deferred|immediate"
     r"|exclusive|isolation|level|read|only|write|committed|uncommitted|repeatable|serializable|deferrable|not"
     r"|with|consistent|snapshot|and|no|chain|\d++|,|\s++)*+)\s*+",
@@ -174,7 +174,7 @@ def _statement_operations(text: str, quoting: re.Pattern[str], budget: Budget) -
 def _does_more(statement: str, word: str) -> bool:
     """Whether a statement may do more than its first word says."""
     if word in _NEUTRAL_WORDS:
-        return not _does_nothing(statement)
+        return not does_nothing(statement)
     if word in ("show", "describe", "desc") and "(" not in statement:
         return False
     kind = _FIRST_WORDS.get(word)

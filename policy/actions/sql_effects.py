@@ -39,6 +39,10 @@ def _is_among(section: str, name: str) -> bool:
     return name in names or globs.match(name) is not None
 
 
+def is_pure(function: str) -> bool:
+    return _is_among("pure", function)
+
+
 def _mentions_acting(statement: str) -> bool:
     """Spares a large INSERT the search for calls."""
     return any(name.rstrip("*") in statement for name in _names("acting")[0])
@@ -52,7 +56,7 @@ def has_side_effects(statement: str, *, is_read: bool) -> bool:
         return False
     called = {_name_of(found) for found in _CALL.finditer(_NO_CALL.sub(",", statement))}
     if is_read:
-        return not all(name.isdigit() or _is_among("pure", name) for name in called)
+        return not all(name.isdigit() or is_pure(name) for name in called)
     return any(_is_among("acting", name) for name in called)
 
 

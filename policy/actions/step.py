@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from policy.actions import sql
+from policy.actions.budget import ITEMS_PER_UNIT, Budget
 from policy.actions.paths import PathResolver
 from policy.types import Call
 
@@ -66,6 +68,10 @@ class Step(Struct):
     traits: tuple[str, ...] = ()
     contents: dict[str, str] = {}  # The text written to each path, where it is known.
     may_not_write: bool = False  # Another branch leaves other text in a file of `writes`.
+    queries: tuple[str, ...] = ()  # The SQL text.
+    code: str = ""  # The text of a script.
+    stdin: str = ""
+    found: dict[str, tuple[str, ...]] | None = None  # Tables and recipients, once a rule has asked for them.
 
     @property
     def changes(self) -> tuple[str, ...]:
@@ -93,12 +99,18 @@ class Step(Struct):
     def drop_trait(self, trait: str) -> None:
         self.traits = tuple(each for each in self.traits if each != trait)
 
-    def add_sql(self, operations: tuple[str, ...]) -> None:
-        self.sql = tuple(dict.fromkeys(self.sql + operations))
+    def add_sql(self, text: str, budget: Budget) -> None:
+        budget.spend(len(self.queries) // ITEMS_PER_UNIT)
+        self.queries += (text,)
+        self.sql = tuple(dict.fromkeys(self.sql + sql.operations(text, budget)))
+
+    def note(self, fact: str, values: tuple[str, ...]) -> None:
+        self.found = {**(self.found or {}), fact: values}
 
     def describe(self) -> str:
         command = " ".join(shlex.quote(word) if " " in word else word for word in self.words)
         facts = [f"{name} {', '.join(values)}" for name in _DESCRIBED if (values := getattr(self, name))]
+        facts += [f"{name} {', '.join(values)}" for name, values in (self.found or {}).items() if values]
         head, *rest = (_shorten(part) for part in (command or self.program or self.call.tool, *facts))
         return f"{head} ({'; '.join(rest)})" if rest else head
 

@@ -16,6 +16,7 @@ DECODED = "‹decoded›"  # Followed by the decoded text, when that is known.
 SHELL = "‹shell›"  # The output of a shell that waits for commands.
 UNJUDGED_ORIGIN = "‹unjudged›"
 UNJUDGED = OUTPUT + UNJUDGED_ORIGIN  # Stands for the values that a limit on branches left out.
+UNTOLD = "‹unknown›"  # A table or a recipient that cannot be told from the call.
 VARIABLE = "‹var:"
 FILE = "‹file:"
 PROCESS = "‹process:"

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from policy.calls.checks import result_text
 from policy.engine import Policy
 from policy.rules.ruleset import RuleEntry
+from policy.schema.durations import instant
 from policy.schema.model import Example
-from policy.types import Call, Context, Json, Part, Subject, Verdict
+from policy.types import Call, Check, Context, Json, Part, Subject, Verdict
 
 SHELL = "bash"  # The tool that a bare command is given to.
 
@@ -56,6 +58,9 @@ def _situation(example: Example) -> tuple[Call, Context]:
         history=_Conversation(example),
         labels=frozenset(example.after),
         proven_labels=frozenset(example.after),
+        checks=tuple(Check(Call(each.tool, each.args), result_text(each.result)) for each in example.earlier),
+        claims=example.claims,
+        time=instant(example.time),
     )
 
 

@@ -26,6 +26,8 @@ def _denies_unrelated_calls(entry: RuleEntry) -> bool:
     rule = entry.spec
     if entry.permits or rule.tool or rule.has_action_keys or rule.uses_flow or rule.hosted:
         return False
+    if not (entry.condition and "args" in entry.condition.variables):
+        return False
     try:
         entry.holds(bare_step(Call("", {})), Context())
     except Unjudgeable:

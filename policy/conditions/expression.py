@@ -8,7 +8,7 @@ from policy.conditions.cel.syntax import Node, joined_by, parse
 from policy.conditions.cel.terms import Scope, expect
 from policy.conditions.cel.values import BOOL, NUMBER
 from policy.conditions.prefilter import Precondition
-from policy.types import Context
+from policy.types import Context, Json
 
 _INDEXED = ("agent", "team", "tool", "workspace", "subject.id")
 _PATTERNS = {"contains": "{}", "startsWith": "^{}", "endsWith": "{}$"}
@@ -18,9 +18,10 @@ class Expression:
     """A compiled expression that gives a number. Raises ValueError for one that could never work."""
 
     gives = NUMBER
+    given: tuple[str, ...] = ()
 
     def __init__(self, source: str) -> None:
-        compiler = Compiler()
+        compiler = Compiler(self.given)
         try:
             self._tree = parse(source)
             term = compiler.compile(self._tree)
@@ -48,6 +49,16 @@ class Condition(Expression):
 
     def holds(self, step: Step, context: Context) -> bool:
         return bool(self.evaluate(step, context))
+
+
+class ResultCondition(Expression):
+    """A condition on an earlier call: on its `result`, and on its arguments, `earlier`."""
+
+    gives = BOOL
+    given = ("result", "earlier")
+
+    def holds_for(self, result: Any, earlier: Json, step: Step, context: Context) -> bool:
+        return bool(self._run(Scope(step, context, result=result, earlier=earlier)))
 
 
 def _as_precondition(part: Node) -> Precondition | None:

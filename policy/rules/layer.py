@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from policy.conditions.expression import Condition, Expression
+from policy.conditions.expression import Condition, Expression, ResultCondition
 from policy.rules.flow import LabelEntry
 from policy.rules.limits import LimitEntry
 from policy.rules.matcher import Entry
+from policy.rules.results import Requirement
 from policy.rules.ruleset import RuleEntry
 from policy.schema.model import DEFAULT_DENY, Labelling, Limit, PackFile, PolicyFile, Rule, Selector
 from policy.schema.yamlfile import Document, Place, closest
@@ -220,16 +221,30 @@ def _compile_rules(
             place=("rules", at),
             lifts=_resolve(document, ("rules", at, "overrides"), rule.overrides, ids),
             allowlists=own and rule.effect is not Verdict.DENY,
+            requirement=_requirement(document, ("rules", at), rule),
         )
         for at, rule in enumerate(rules)
     )
 
 
+def _requirement(document: Document, place: Place, rule: Rule) -> Requirement | None:
+    if rule.result is None:
+        return None
+    place = (*place, "after_result" if rule.after_result else "unless_result", "when")
+    condition = _expression(document, place, rule.result.when, ResultCondition)
+    return condition and Requirement(rule.result, condition)
+
+
 def _compile_labels(document: Document, labels: Sequence[Labelling]) -> tuple[LabelEntry, ...]:
-    return tuple(
-        LabelEntry(spec=each, condition=_compile_selector(document, ("labels", at), each))
-        for at, each in enumerate(labels)
-    )
+    entries = []
+    for at, each in enumerate(labels):
+        condition = _compile_selector(document, ("labels", at), each)
+        # Earlier calls are labelled again on later turns, when the time and the token are others.
+        if condition and (names := condition.variables & {"now", "claims"}):
+            message = f'a label cannot depend on "{min(names)}"; test that in the rule that uses the label'
+            raise document.error(("labels", at, "when"), message)
+        entries.append(LabelEntry(spec=each, condition=condition))
+    return tuple(entries)
 
 
 def _compile_selector(document: Document, place: Place, selector: Selector) -> Condition | None:

@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from policy.actions import Step
 from policy.actions.json_values import Unjudgeable, essence, schema_fault
+from policy.actions.match.names import untold
 from policy.calls.toolnames import is_named, is_surely_named
 from policy.conditions.prefilter import Precondition
 from policy.rules.flow import Flow, Labeller
 from policy.rules.matcher import Entry, Matcher
+from policy.rules.results import Requirement
 from policy.schema.model import DEFAULT_DENY, CallerProfile, Rule
 from policy.schema.yamlfile import Document, Place
 from policy.types import Call, Context, Decision, Mode, Verdict
@@ -26,6 +28,7 @@ class RuleEntry(Entry, kw_only=True, frozen=True):
     lifts: frozenset[str] = frozenset()  # The rule ids that the globs of `overrides` match.
     allowlists: bool = False  # A match satisfies `default: deny`. A pack's rule never does.
     labeller: Labeller | None = None  # The team's labeller, if this is a team's exception to a layer above.
+    requirement: Requirement | None = None
 
     @property
     def precondition(self) -> Precondition | None:
@@ -118,6 +121,8 @@ class RuleSet:
             name = entry.spec.id
             lifted_by = "" if entry.permits else lifters.get(name, "")
             observed = not entry.permits and name in self._observed
+            if step.found and not entry.permits:
+                reason = f"{reason} {untold(step, list(entry.spec.conditions()))}".rstrip()
             findings.append(Finding(step, name, effect, reason, entry, lifted_by, observed))
         return findings
 
@@ -167,6 +172,8 @@ def _try_rule(
         if flow and not _flow_holds(rule, step, flow):
             return None
         if not entry.holds(step, context):
+            return None
+        if entry.requirement and entry.requirement.is_met(step, context) != entry.permits:
             return None
         if rule.invalid_arguments:
             schema = context.history.schema(call.tool) if context.history else None

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from policy.actions import ActionMatch, ToolShape
-from policy.schema.durations import seconds_in
+from policy.schema.durations import instant, seconds_in
 from policy.schema.text_formats import TextFormat
 from policy.types import Json, Mode, Verdict
 
@@ -21,6 +21,14 @@ MAX_WINDOW = 31 * 86400
 
 class Section(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     pass
+
+
+class ExampleResult(Section, kw_only=True, frozen=True):
+    """An earlier call, and what it returned."""
+
+    tool: str
+    args: Json = {}
+    result: Any = None
 
 
 class Example(Section, kw_only=True, frozen=True):
@@ -38,8 +46,12 @@ class Example(Section, kw_only=True, frozen=True):
     after: Names = ()
     user_said: str = ""
     schema: Json | None = None
+    earlier: tuple[ExampleResult, ...] = ()
+    claims: Json = {}
+    time: str = "2026-01-05T12:00Z"  # A Monday. An example gives the same verdict whenever it is run.
 
     def __post_init__(self) -> None:
+        instant(self.time)
         if bool(self.tool) == bool(self.command):
             raise ValueError('an example needs either "tool" or "command"')
 
@@ -70,6 +82,23 @@ class Selector(ActionMatch, kw_only=True, frozen=True):
         return bool(self.tool or self.when or self.has_action_keys)
 
 
+class EarlierResult(Section, kw_only=True, frozen=True):
+    """What the latest call of `tool` with the `same` arguments must have returned."""
+
+    tool: Names
+    same: Names | dict[str, str]  # As a map: from this call's argument to the earlier call's.
+    when: str = "result == true"
+
+    def __post_init__(self) -> None:
+        _check_globs(self.tool)
+        if not (self.tool and self.when.strip()):
+            raise ValueError(f'"{"when" if self.tool else "tool"}" is empty; give it a value')
+
+    @property
+    def pairs(self) -> dict[str, str]:
+        return self.same if isinstance(self.same, dict) else {name: name for name in self.same}
+
+
 class Rule(Selector, kw_only=True, frozen=True):
     """Allows, denies or asks about the steps that it matches."""
 
@@ -86,6 +115,8 @@ class Rule(Selector, kw_only=True, frozen=True):
     label: Names = ()
     after: Names = ()
     user_named: bool | None = None
+    after_result: EarlierResult | None = None
+    unless_result: EarlierResult | None = None
     examples: Examples = Examples()
 
     def __post_init__(self) -> None:
@@ -98,7 +129,16 @@ class Rule(Selector, kw_only=True, frozen=True):
     def uses_flow(self) -> bool:
         return bool(self.label or self.after or self.user_named is not None)
 
+    @property
+    def result(self) -> EarlierResult | None:
+        return self.after_result or self.unless_result
+
     def _fault(self) -> str:
+        allows = self.effect is Verdict.ALLOW
+        if self.unless_result if allows else self.after_result:
+            return 'an allow rule takes "after_result", and a deny or an ask takes "unless_result"'
+        if allows and self.reads_tables and not (self.sql or self.tables or self.writes_tables):
+            return 'it would allow any change made beside the read; add "sql: select" or "writes_tables"'
         if not (self.selects or self.hosted or self.invalid_arguments or self.uses_flow):
             return 'it says nothing to match; to match every call, write tool: "*"'
         if self.overrides and self.effect is not Verdict.ALLOW:

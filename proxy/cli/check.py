@@ -3,8 +3,9 @@
 import json
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import click
 import msgspec
@@ -12,11 +13,16 @@ import msgspec
 from policy import Call, Context, Decision, Policy, Subject, Verdict
 from policy.actions.json_values import parse_object
 from policy.authoring.examples import SHELL
+from policy.calls.checks import result_text
 from policy.engine import UNJUDGEABLE
 from policy.explanation import Explanation
+from policy.schema.durations import instant
+from policy.types import Check
 from proxy.cli._policy import above_option, load_policy, policy_option, policy_served
 from proxy.cli._store import COLOURS, BadInput, check_text, printable, store_option
 from proxy.settings.paths import policy_file, state_dir
+
+T = TypeVar("T")
 
 EXIT_CODES = {Verdict.ALLOW: 0, Verdict.DENY: 1, Verdict.ASK: 3}
 MAX_SHOWN = 40  # Actions that no rule matched are left out beyond this many.
@@ -58,6 +64,11 @@ class QuotingCommand(click.Command):
 @click.option("--subject", default="", metavar="ID", help="The end user for whom the agent acts.")
 @click.option("--group", "groups", multiple=True, metavar="NAME", help="A group of the subject.")
 @click.option("--after", multiple=True, metavar="LABEL", help="A label that the conversation has earned.")
+@click.option(
+    "--earlier", nargs=3, multiple=True, metavar="TOOL JSON RESULT", help="An earlier call, and its result."
+)
+@click.option("--claims", default="", metavar="JSON", help="The claims of the caller's verified token.")
+@click.option("--time", metavar="TIME", help="Such as 2026-03-02T09:30+01:00.  [default: now]")
 @click.option("--json", "as_json", is_flag=True, help="Print the explanation as JSON.")
 def command(
     shell_command: str | None,
@@ -85,14 +96,10 @@ def command(
         policy, context = policy_served(policy_path, store_url, context)
     if batch:
         sys.exit(_judge_lines(policy, context, batch))
-    try:
-        call = (
-            Call(SHELL, {"command": shell_command})
-            if tool is None
-            else Call(tool, parse_object(arguments or ""), hosted)
-        )
-    except ValueError as error:
-        raise BadInput(printable(f"--args: {error}")) from None
+    if tool is None:
+        call = Call(SHELL, {"command": shell_command})
+    else:
+        call = Call(tool, _read("--args", parse_object, arguments or ""), hosted)
     explanation = policy.explain(call, context)
     click.echo(json.dumps(msgspec.to_builtins(explanation)) if as_json else _render(explanation))
     sys.exit(EXIT_CODES[explanation.decision.verdict])
@@ -106,6 +113,9 @@ def _context(
     subject: str,
     groups: tuple[str, ...],
     after: tuple[str, ...],
+    earlier: tuple[tuple[str, str, str], ...],
+    claims: str,
+    time: str | None,
 ) -> Context:
     return Context(
         workspace=os.path.abspath(os.path.expanduser(workspace)) if workspace else None,
@@ -115,7 +125,20 @@ def _context(
         own_paths=tuple(str(path.absolute()) for path in (state_dir(), policy_path) if path),
         labels=frozenset(after),
         proven_labels=frozenset(after),
+        checks=tuple(
+            Check(Call(tool, _read("--earlier", parse_object, arguments)), result_text(result))
+            for tool, arguments, result in earlier
+        ),
+        claims=_read("--claims", parse_object, claims),
+        time=None if time is None else _read("--time", instant, time),
     )
+
+
+def _read(option: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise BadInput(printable(f"{option}: {error}")) from None
 
 
 def _judge_lines(policy: Policy, context: Context, lines: IO[bytes]) -> int:

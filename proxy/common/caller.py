@@ -7,7 +7,7 @@ from hashlib import blake2b
 from msgspec import Struct
 from multidict import istr
 
-from policy.types import Subject
+from policy.types import Json, Subject
 from proxy.common.sigv4 import SCHEME, signature_in
 
 # An `istr` is looked up without folding its case again.
@@ -23,6 +23,7 @@ class Caller(Struct, frozen=True):
     agent: str = ""
     team: str = ""
     subject: Subject = Subject()
+    claims: Json = {}  # Of a verified token. Never logged or stored.
 
     @property
     def fingerprint(self) -> str:

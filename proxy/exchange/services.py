@@ -49,7 +49,15 @@ class Services:
         """Raises ProxyError if the console that this proxy is enrolled with has suspended it."""
         caller = self.policies.admit(caller)
         workspace = self._workspace or (stated_workspace(request.preamble) if request else workspace)
-        context = Context(workspace, caller.agent, caller.team, caller.subject, request, self._own_paths)
+        context = Context(
+            workspace,
+            caller.agent,
+            caller.team,
+            caller.subject,
+            request,
+            self._own_paths,
+            claims=caller.claims,
+        )
         policy, mode = self.policies.of_caller(context)
         if request and (history := _text_history(request, policy, context)):
             context = replace(context, history=history)

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import jwt
+from msgspec.structs import replace
 
 from policy.types import Json, Subject
 from proxy.common.errors import ProxyError
@@ -77,7 +78,7 @@ class Issuers:
         if not (are_names(agent) and are_names(team) and are_names(subject.id, subject.groups)):
             raise unauthorized("the token's names are too long, too many or not printable")
         return Principal(
-            identified(f"{issuer.name}:{agent}", team, subject),
+            replace(identified(f"{issuer.name}:{agent}", team, subject), claims=claims),
             expires=float(claims["exp"]),
             names_subjects=issuer.names_subjects and not subject.id,
             may_observe=issuer.may_observe,

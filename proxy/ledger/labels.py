@@ -15,6 +15,8 @@ from proxy.dialects.reply import Reply
 from proxy.dialects.request import Request
 from proxy.dialects.turn import PendingCall, Turn
 from proxy.judging.context import RequestContext
+from proxy.ledger import checks
+from proxy.ledger.checks import StoredChecks
 from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
 from proxy.ledger.written_files import WrittenFiles
 
@@ -26,6 +28,7 @@ class StoredLabels(Struct):
     labels: list[str]
     proven: list[str] = []
     awaited: dict[str, list[str]] = {}  # By call id: the labels that the call proves once it has a result.
+    checks: StoredChecks = StoredChecks()
 
 
 class LabelStore:
@@ -65,6 +68,7 @@ class LabelStore:
             sorted(labels),
             sorted(policy.labels_proven(context)),
             {call_id: proves for call_id, proves in awaited.items() if proves},
+            checks.to_store(context.checks or (), released, policy.checked_tools),
         )
 
     @cached_property
@@ -85,6 +89,9 @@ class LabelStore:
             labels |= self._shared
         proven = self._proven(own) if own else frozenset()
         ctx.remember(own.conversation if own else ctx.conversation, labels, proven)
+        if tools := ctx.policy.checked_tools:
+            known = checks.recalled(own.checks if own else StoredChecks(), request, tools)
+            ctx.policy_context = replace(ctx.policy_context, checks=known)
 
     def _proven(self, own: StoredLabels) -> frozenset[str]:
         answered = results(self._request.parts() if own.awaited else ())

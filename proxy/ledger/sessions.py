@@ -3,17 +3,21 @@
 import asyncio
 import os
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from posixpath import basename
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from policy.actions.json_values import Unjudgeable
-from policy.types import Call, DeadlineExceeded, Json, Part
+from policy.calls.checks import checks_of, result_text
+from policy.types import Call, Check, DeadlineExceeded, Json, Part
 from proxy.common.jsontext import dumps
 from proxy.dialects.turn import PendingCall
 from proxy.judging.context import RequestContext
+from proxy.ledger.checks import MAX_CHECKS
 from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
 from proxy.ledger.written_files import Write, Writes, newest
 
@@ -33,6 +37,11 @@ class NotRecalled(DeadlineExceeded):
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+
+class _Checked(Struct):
+    time: float
+    checks: list[Check]
 
 
 class _WritesByName(Struct, eq=False):
@@ -79,6 +88,26 @@ class Session:
         proven = [label for key in results if key in found for label in decrypt(key, found[key], list[str])]
         ctx.remember(ctx.conversation, labels, frozenset(proven))
 
+    async def recall_checks(self, completed: Sequence[str], results: Mapping[str, Any]) -> None:
+        """`results` is by decision id. A check that is named without one, or is in the session, has none."""
+        if not self.ctx.policy.checked_tools:
+            return
+        named = [*completed, *results, *await self._checks_of_session()]
+        keys = {self._entries.key("session check", each): each for each in named}
+        found = await self._entries.get(list(keys))
+        made = [(decrypt(key, found[key], _Checked), keys[key]) for key in keys if key in found]
+        checks = tuple(
+            replace(check, result=result_text(results.get(decision_id)) if check.call_id else None)
+            for checked, decision_id in sorted(made, key=lambda pair: pair[0].time)
+            for check in checked.checks
+        )
+        self.ctx.policy_context = replace(self.ctx.policy_context, checks=checks)
+
+    async def _checks_of_session(self) -> list[str]:
+        key = self._entries.key("session checks", self.ctx.session)
+        found = await self._entries.get([key]) if self.ctx.session else {}
+        return decrypt(key, found[key], list[str]) if key in found else []
+
     async def recall_writes(self, name: str) -> None:
         [writes] = await self._load_writes([self._writes_key(name)])
         keys = [bytes.fromhex(write.key) for write in writes]
@@ -91,6 +120,11 @@ class Session:
         rows: dict[Key, object] = {}
         if awaited := ctx.policy.labels_awaited(ctx.policy_context, call):
             rows[self._result_key(decision_id)] = sorted(awaited)
+        if checks := list(checks_of(call, ctx.policy.checked_tools, decision_id)):
+            rows[self._entries.key("session check", decision_id)] = _Checked(time.time(), checks)
+        if checks and ctx.session:
+            latest = [*await self._checks_of_session(), decision_id][-MAX_CHECKS:]
+            rows[self._entries.key("session checks", ctx.session)] = latest
         if ctx.session and ctx.policy.needs_labels:
             earned = ctx.policy.labels_earned(ctx.policy_context, [call]) - ctx.policy_context.labels
             rows |= {self._entries.key("session", ctx.session, label): True for label in earned}

@@ -38,6 +38,9 @@ class EvaluateRequest(Struct):
     workspace: str | None = None
     # The decision ids of this conversation's earlier calls that have run and given their results.
     completed: Annotated[tuple[str, ...], Meta(max_length=MAX_COMPLETED)] = ()
+    results: Annotated[
+        dict[str, Any], Meta(max_length=MAX_COMPLETED)
+    ] = {}  # What they returned, by decision id.
 
 
 async def evaluate(
@@ -53,6 +56,7 @@ async def evaluate(
     pending = PendingCall("", Call(query.tool_name, arguments), {}, fault)
     session = Session(EncryptedStore(services.store, ctx.caller), ctx)
     await session.recall_labels(query.session_id or "", query.completed)
+    await session.recall_checks(query.completed, query.results)
     ruling = await _judge(session, pending, len(body), services)
     decision, record = ruling.decision, ruling.record
     if pending.error is None:

@@ -75,6 +75,6 @@ class Record(Struct, kw_only=True):
         return Call(self.tool, self.arguments or {}, self.kind == "hosted")
 
     def as_context(self, **more: Any) -> Context:
-        """The logged caller and workspace, with `more` of `Context`'s fields."""
+        """The logged caller, workspace and time, with `more` of `Context`'s fields."""
         subject = Subject(self.subject, self.groups)
-        return Context(self.workspace or None, self.agent, self.team, subject, **more)
+        return Context(self.workspace or None, self.agent, self.team, subject, time=self.time, **more)

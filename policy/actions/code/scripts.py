@@ -21,6 +21,7 @@ _is_command_line = re.compile(r"\s*+([\w./-]++) [-/~\w][^\n(=]*+\s*+").fullmatch
 
 def run(shell: "Shell", step: Step, language: str, code: str, stdin: str) -> str:
     shell.trace.budget.spend(len(code) // SCANNED_PER_UNIT)
+    step.code += code
     library = Library(shell, step, language, stdin)
     if (line := _is_command_line(code[:_COMMAND_SAMPLE])) and programs.is_known(line[1]):
         library.printed.append(shell.run_text(code))  # Some code tools take shell lines as well.

@@ -7,6 +7,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from policy.actions import sql
+from policy.actions.match import names
 from policy.actions.match.commands import CommandLookup
 from policy.actions.match.keys import PATH_KEYS, ActionMatch
 from policy.actions.match.lookups import NO_RULES, HostLookup, Lookup, PathLookup, Rules, WordLookup
@@ -14,7 +15,7 @@ from policy.actions.step import Step
 
 _MEMO_SIZE = 4096
 _MAX_MEMOISED = 512  # Characters in the paths, hosts and traits of one step.
-_WORD_KEYS = ("command", "options")
+_WORD_KEYS = ("command", "options", *names.VALUES)
 # The fields of a step that the keys outside `_WORD_KEYS` read.
 _effects = attrgetter("reads", "shows", "sends", "uses", "writes", "deletes", "hosts", "sql", "traits")
 _Met = tuple[dict[str, Rules], Rules]  # The rules that each key matches, and those whose first key matches.
@@ -28,6 +29,10 @@ class _Rule(Struct, frozen=True):
 def _lookup_for(key: str) -> Lookup:
     if key in PATH_KEYS:
         return PathLookup()
+    if key in names.TABLE_KEYS:
+        return names.TableLookup()
+    if key in names.VALUES:
+        return names.RecipientLookup() if key == "recipients" else names.OutsiderLookup()
     return HostLookup() if key == "hosts" else WordLookup()
 
 
@@ -35,7 +40,8 @@ class _Key:
     """One key, across all the rules that have it."""
 
     def __init__(self, name: str) -> None:
-        self.values: Callable[[Step], Sequence[str]] = attrgetter("program" if name == "command" else name)
+        field = attrgetter("program" if name == "command" else name)
+        self.values: Callable[[Step], Sequence[str]] = names.VALUES.get(name, field)
         self.first_key_of: set[int] = set()  # The rules for which this is the first key.
         self.name = name
         self._commands = CommandLookup()

@@ -1,5 +1,6 @@
 """The part of a rule that describes steps."""
 
+import re
 from collections.abc import Collection
 from difflib import get_close_matches
 from ipaddress import ip_network
@@ -7,6 +8,7 @@ from ipaddress import ip_network
 from msgspec import Struct
 
 from policy.actions import hosts, sql
+from policy.actions.match import names
 from policy.actions.match.commands import split_pattern
 from policy.actions.paths import PLACES
 from policy.actions.step import TRAITS
@@ -14,7 +16,9 @@ from policy.actions.step import TRAITS
 Patterns = str | list[str] | None
 PATH_KEYS = ("shows", "sends", "deletes", "writes", "changes", "reads", "paths")
 # A rule is indexed by the first of these keys that it has, so the most selective come first.
-KEYS = ("command", *PATH_KEYS, "hosts", "sql", "traits", "options")
+KEYS = ("command", *PATH_KEYS, "hosts", "sql", *names.VALUES, "traits", "options")
+_is_table = re.compile(r"[^.,;|]++(?:\.[^.,;|]++)*+").fullmatch
+_is_recipient = re.compile(r"(?!\.|.*@\.|.*@$)[^\s,;|<>/:]++").fullmatch
 
 
 class ActionMatch(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -31,6 +35,11 @@ class ActionMatch(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True)
     paths: Patterns = None
     hosts: Patterns = None
     sql: Patterns = None
+    tables: Patterns = None
+    reads_tables: Patterns = None
+    writes_tables: Patterns = None
+    recipients: Patterns = None
+    recipients_outside: Patterns = None
     traits: Patterns = None
     unless: "ActionMatch | list[ActionMatch] | None" = None
 
@@ -73,6 +82,10 @@ def _check(key: str, pattern: str) -> None:
         _require("SQL operation", pattern.lower(), sql.OPERATIONS)
     elif key == "traits":
         _require("trait", pattern, TRAITS)
+    elif key in names.TABLE_KEYS and not _is_table(pattern):
+        raise ValueError(f"{pattern!r} is not a table: write one such as users, hr.salaries or hr.*")
+    elif key.startswith("recipients") and not _is_recipient(pattern.strip()):
+        raise ValueError(f"{pattern!r} is not one address or domain, such as dana@example.com or example.com")
     elif key == "hosts":
         _check_host(pattern, name)
     elif key in PATH_KEYS and name is not None:

@@ -38,7 +38,7 @@ def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
         return _run_unknown(shell, words, stdin)
     spec = table.spec_of(name)
     step = shell.trace.step(name)
-    step.words = words
+    step.words, step.stdin = words, stdin
     if len(words) > _PREPAID_WORDS:
         shell.trace.budget.spend(len(words))
     invocation = Invocation(shell, step, spec, stdin)

@@ -189,7 +189,7 @@ def _sql(invocation: Invocation, text: str) -> str:
     text = trace.fill_in(text)
     files = _FILE_IN_SQL.findall(text)[:_MAX_INCLUDED]
     included = [trace.script(invocation.shell.path(file)) or "" for file in files]
-    step.add_sql(sql.operations(";\n".join([text, *included]), trace.budget))
+    step.add_sql(";\n".join([text, *included]), trace.budget)
     return "".join(invocation.shell.fork().run_text(line) for line in _SHELL_IN_SQL.findall(text))
 
 

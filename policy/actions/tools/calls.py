@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from policy.actions import sql, unknowns
+from policy.actions import unknowns
 from policy.actions.branches import ChoiceNeeded, OneOf
 from policy.actions.budget import PastLimit
 from policy.actions.code import run_code
@@ -143,7 +143,7 @@ class _Follower:
         elif role == "patch":
             apply_patch(shell, value)
         elif role == "sql":
-            self._step.sql += sql.operations(value, trace.budget)
+            self._step.add_sql(value, trace.budget)
         elif role == "url" and file_of(value):
             self._take_file("reads", value)
         elif role == "url":

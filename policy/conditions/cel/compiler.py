@@ -1,20 +1,22 @@
 """Types a syntax tree and turns it into a function. What could never work raises ValueError."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter, neg
 from typing import Any
 
 from policy.actions.json_values import Unjudgeable, plain
-from policy.conditions.cel import functions, operators
+from policy.conditions.cel import functions, operators, times
 from policy.conditions.cel.syntax import Node
 from policy.conditions.cel.terms import TEXTS, TRUTH, Scope, Term, Type, either, expect, holding, of_kind
 from policy.conditions.cel.values import (
     BOOL,
+    JSON_KINDS,
     KINDS,
     LIST,
     MAP,
     NUMBER,
     TEXT,
+    TIME,
     TYPE,
     Argument,
     describe,
@@ -49,7 +51,10 @@ _TYPES: dict[str, type] = {
 class Compiler:
     """Compiles one expression."""
 
-    def __init__(self) -> None:
+    def __init__(self, given: Iterable[str] = ()) -> None:
+        """`given` names variables of any JSON type, whose values `Scope.given` will hold."""
+        self._given = {name: Type(JSON_KINDS, (Argument("", name),)) for name in given}
+        self._claims = Type(frozenset({MAP}), (Argument("", "token's claim"),))
         self.variables: set[str] = set()  # The policy variables, such as `args`, that are read.
         self._arguments = Type(frozenset({MAP}), (Argument(""),))
         self._bound: dict[str, Term] = {}  # Names bound by the enclosing macros.
@@ -71,6 +76,8 @@ class Compiler:
                 return self._loop(macro, items, name, body)
             case Node("call", (_, source), "matches") if source.text is not None:
                 functions.pattern(source.text)
+            case Node("call", (_, zone), name) if name in times.PARTS and zone.text is not None:
+                times.check_zone(zone.text)
             case Node("in", (left, right)):
                 return self._in(left, right)
         terms = [self.compile(each) for each in node.operands]
@@ -91,13 +98,19 @@ class Compiler:
         self.variables.add(name)
         if name == "args":
             return Term(self._arguments, Scope.arguments)
+        if name == "now":
+            return Term(of_kind(TIME), Scope.now)
+        if name == "claims":
+            return Term(self._claims, lambda scope: plain(scope.context.claims))
+        if name in self._given:
+            return Term(self._given[name], lambda scope: plain(scope.given[name]))
         if name in _TEXTS:
             get = attrgetter(_TEXTS[name])
             return Term(of_kind(TEXT), lambda scope: plain(get(scope) or ""))
         if name in _RECORDS:
             fields = {field: _field(name, field).run for field in _RECORDS[name][1]}
             return Term(of_kind(MAP), lambda scope: {field: run(scope) for field, run in fields.items()})
-        hint = closest(name, ["args", "true", "false", *_TEXTS, *_RECORDS])
+        hint = closest(name, ["args", "true", "false", "now", "claims", *self._given, *_TEXTS, *_RECORDS])
         raise ValueError(f'unknown name "{name}"{hint} (an argument is args.{name}; text needs quotes)')
 
     def _holder(self, node: Node, field: str) -> Term:

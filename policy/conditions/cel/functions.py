@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from policy.conditions.cel import library
+from policy.conditions.cel import library, times
 from policy.conditions.cel.operators import applied
 from policy.conditions.cel.terms import TEXTS, TRUTH, Term, Type, either, expect, of_kind
 from policy.conditions.cel.values import (
@@ -24,10 +24,6 @@ from policy.conditions.cel.values import (
 from policy.schema.yamlfile import closest
 
 MACROS = ("has", "all", "exists", "exists_one", "existsOne", "filter", "map")
-_TIME_PARTS = (
-    *("getFullYear", "getMonth", "getDate", "getDayOfWeek"),
-    *("getHours", "getMinutes", "getSeconds"),
-)
 _NUMBER, _TEXT = of_kind(NUMBER), of_kind(TEXT)
 
 
@@ -80,7 +76,10 @@ _FUNCTIONS = {
     "bytes": _conversion("bytes", BYTES),
     "timestamp": _conversion("timestamp", TIME),
     "duration": _conversion("duration", DURATION),
-    **{name: Function(partial(library.apply, f"x.{name}()"), (None,), _NUMBER) for name in _TIME_PARTS},
+    **{
+        name: Function(partial(times.part, name), (None, TEXT), _NUMBER, optional=1) for name in times.NUMBERS
+    },
+    **{name: Function(partial(times.part, name), (TIME, TEXT), _TEXT) for name in times.TEXTS},
 }
 
 

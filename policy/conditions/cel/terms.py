@@ -1,6 +1,8 @@
 """A part of an expression, compiled: what it can give, and the function that evaluates it."""
 
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from time import time
 from typing import Any
 
 from msgspec import Struct
@@ -17,10 +19,11 @@ MAX_ITEMS = 2_000_000  # Items that the loops of one evaluation may visit: about
 class Scope:
     """The state of one evaluation."""
 
-    __slots__ = ("_arguments", "_visited", "bound", "context", "step")
+    __slots__ = ("_arguments", "_visited", "bound", "context", "given", "step")
 
-    def __init__(self, step: Step, context: Context) -> None:
+    def __init__(self, step: Step, context: Context, **given: Any) -> None:
         self.step, self.context = step, context
+        self.given = given  # The variables that only some expressions have, and `now` once it is read.
         self.bound: dict[int, Any] = {}  # The macros' variables, by their depth.
         self._arguments: dict[str | None, Any] = {}
         self._visited = 0
@@ -34,6 +37,10 @@ class Scope:
                 raise Unjudgeable("the script computes the tool's arguments; write them as literals")
             self._arguments[name] = wanted
         return self._arguments[name]
+
+    def now(self) -> Any:
+        pinned = self.context.time
+        return self.given.setdefault("now", datetime.fromtimestamp(time() if pinned is None else pinned, UTC))
 
     def visit(self, items: Any) -> Any:
         self._visited += len(items)

@@ -39,6 +39,7 @@ class Argument(Struct, eq=False):
     """A place in the arguments, such as `rows[].id`, with the kinds that the expression compares it to."""
 
     path: str
+    noun: str = "argument"  # Claims and results have no declared types either.
     compared_to: set[str] = set()
     _inner: dict[str | None, "Argument"] = {}
 
@@ -46,7 +47,7 @@ class Argument(Struct, eq=False):
         """The place of a field, or else of any list item."""
         if field not in self._inner:
             path = f"{self.path}[]" if field is None else f"{self.path}.{field}".removeprefix(".")
-            self._inner[field] = Argument(path)
+            self._inner[field] = Argument(path, self.noun)
         return self._inner[field]
 
 
@@ -59,7 +60,7 @@ def items_of(origin: Origin, field: str | None = None) -> Origin:
 
 def describe(origin: Origin) -> str:
     paths = " or ".join(f'"{each.path}"' for each in origin if each.path)
-    return f"the argument {paths}" if paths else "a value"
+    return f"the {origin[0].noun} {paths}" if paths else "a value"
 
 
 def _as_kind(value: Any, kind: str) -> Any:

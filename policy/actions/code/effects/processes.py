@@ -64,7 +64,9 @@ def query(library: "Library", arguments: list[Value], options: Options) -> Value
     for text in arguments[1:2]:
         library.flag_if_unjudged(text)
         if isinstance(text, str) and sql.starts_like_sql(text := library.trace.fill_in(text)):
-            library.step.add_sql(sql.operations(text, library.trace.budget))
+            library.step.add_sql(text, library.trace.budget)
+        elif unknowns.OUTPUT not in library.step.queries:  # It may be SQL that is built at run time.
+            library.step.queries += (unknowns.OUTPUT,)
     return unknowns.OUTPUT
 
 
