@@ -226,8 +226,10 @@ def _of_command(step: Step) -> Iterable[str]:
 
 def _fields(words: Sequence[str], *, is_http: bool) -> Iterator[dict[str, str]]:
     """`--to a b`, `--cc=a`, `ToAddresses=a` and JSON, as the arguments of a tool."""
-    option = ""
+    option, has_value = "", False
     for word in words:
+        if has_value and "@" not in word and unknowns.START not in word:
+            option = ""
         if word.startswith("-"):
             option, _, word = word.lstrip("-").partition("=")
         if word.lstrip().startswith(("{", "[")):
@@ -237,8 +239,7 @@ def _fields(words: Sequence[str], *, is_http: bool) -> Iterator[dict[str, str]]:
             yield from ({key: unquote(value) if is_http else value} for key, _, value in pairs)
         elif word and "://" not in word:
             yield {option: word}
-        if word and "@" not in word:
-            option = ""
+        has_value = bool(word)
 
 
 def _of_mailer(step: Step, words: Sequence[str]) -> Iterator[str]:

@@ -61,7 +61,7 @@ def _hides_tables(tree: exp.Expr) -> bool:
     if isinstance(tree, _DEFINITIONS) and tree.text("kind").upper() not in _KINDS_WITH_TABLES:
         return True
     if isinstance(tree, exp.TruncateTable) and (
-        tree.args.get("is_database") or tree.text("option") == "CASCADE"
+        tree.args.get("is_database") or str(tree.args.get("option")).upper() == "CASCADE"
     ):
         return True
     return any(map(_is_opaque, tree.walk()))
@@ -69,6 +69,8 @@ def _hides_tables(tree: exp.Expr) -> bool:
 
 def _is_opaque(node: exp.Expr) -> bool:
     if isinstance(node, exp.Anonymous):
+        if node.name.lower() == "table":  # Snowflake's `TABLE('name')`.
+            return True
         schema = node.parent.this.name if isinstance(node.parent, exp.Dot) else ""
         schema = node.parent.db if isinstance(node.parent, exp.Table) else schema
         return schema.lower() not in ("", "pg_catalog") or not is_pure(node.name.lower())

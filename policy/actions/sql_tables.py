@@ -21,7 +21,7 @@ _LEXERS = (
         re.S,
     ),
     re.compile(
-        rf"""{_SHARED}|(?:--\s|#(?!\w))[^\n]*+|(?:'(?:[^'\\]++|\\.)*+')++|(?:"(?:[^"\\]++|\\.)*+")++|['"]""",
+        rf"""{_SHARED}|(?:--\s|#)[^\n]*+|-{{3,}}+(?=\s*+\n)|(?:'(?:[^'\\]++|\\.)*+')++|(?:"(?:[^"\\]++|\\.)*+")++|['"]""",
         re.S,
     ),
 )
@@ -36,6 +36,7 @@ _LITERAL = r"(?:'[^']*+'|[-+]?\d[\d.]*+|null|true|false|default|\?)"
 _ROW = rf"\(\s*+{_LITERAL}(?:\s*+,\s*+{_LITERAL})*+\s*+\)"
 _MORE_ROWS = re.compile(rf"(?<=\))(?:\s*+,\s*+{_ROW})++", re.I)
 _ONE_ROW = re.compile(rf"\bvalues\s*+{_ROW}", re.I)
+_DASHES_FIRST = re.compile(r"(^|;)\s*+--")
 _PARAMETER = re.compile(r"%(?:\(\w++\))?s\b")
 _STATEMENT_END = re.compile(r";|^[ \t]*+go[ \t\r]*+$", re.I | re.M)
 # Commands of psql and sqlite3 that only set the output's form or list names.
@@ -126,6 +127,7 @@ def _statements(text: str) -> Iterator[str]:
         if "//" in reading:  # A comment in Snowflake.
             yield "?"
         reading = _ONE_ROW.sub("VALUES (1)", _MORE_ROWS.sub("", _PARAMETER.sub("1", reading)))
+        reading = _DASHES_FIRST.sub(rf"\1{_BROKEN}", reading).replace("--", "- - ")  # To MySQL, `--1` is 1.
         pieces = [piece for piece in _STATEMENT_END.split(reading) if piece.strip()]
         whole = [piece for piece in pieces if _BROKEN not in piece and piece.count("(") == piece.count(")")]
         is_any_whole |= len(whole) == len(pieces)

@@ -19,14 +19,14 @@ def warnings(layer: Layer) -> Iterator[str]:
         if entry.permits and not (entry.lifts or anything_closed):
             yield f'{start} changes nothing: an allow lifts only the rules that it names in "overrides"'
         if _denies_unrelated_calls(entry):
-            yield f'{start} denies every call that lacks its argument; add "tool" or has(args.NAME)'
+            reads_arguments = entry.condition and "args" in entry.condition.variables
+            what, name = ("argument", "args") if reads_arguments else ("claim", "claims")
+            yield f'{start} denies every call that lacks its {what}; add "tool" or has({name}.NAME)'
 
 
 def _denies_unrelated_calls(entry: RuleEntry) -> bool:
     rule = entry.spec
     if entry.permits or rule.tool or rule.has_action_keys or rule.uses_flow or rule.hosted:
-        return False
-    if not (entry.condition and "args" in entry.condition.variables):
         return False
     try:
         entry.holds(bare_step(Call("", {})), Context())

@@ -59,7 +59,7 @@ NAMED = [
     "drop table orders, salaries",
     "select 'a\\', x from salaries -- ' from orders",
     "select 'a\\'', x from salaries -- ' from orders",
-    "select 1 --1 from salaries\nfrom orders",
+    "select 1 --1 from salaries",
     "select * from orders -- x\r, salaries",
     "select * from orders # '\n, salaries -- '",
 ]
