@@ -59,7 +59,7 @@ def recipients(step: Step) -> tuple[str, ...]:
 
 
 def recipients_in(arguments: Any, tool: str = "") -> tuple[str, ...]:
-    """Addresses in lower case. Other values, such as a list's name, count where they surely name a recipient."""
+    """Addresses in lower case, and other values, such as a list's name, that surely name a recipient."""
     name = tool.lower()
     found = list(_walk(arguments, bool(_sends(name)), 0))
     if not (_sends(name) or any(is_sure or "@" in value for value, is_sure in found)):

@@ -32,7 +32,7 @@ def uses_in(statement: str) -> tuple[Use, ...]:
             tree = sqlglot.parse_one(statement, read=dialect)
             if isinstance(tree, _UNDERSTOOD):
                 return tuple(dict.fromkeys(_uses(tree)))
-        except Exception:  # noqa: S112 - on odd text the parser also raises errors that are not its own
+        except Exception:  # noqa: BLE001 - on odd text the parser also raises errors that are not its own
             continue
     return ANYTHING
 

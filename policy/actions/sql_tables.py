@@ -17,11 +17,11 @@ _SHARED = r"/\*.*?(?:\*/|\Z)|`[^`]*+`|\[[^\]\[]{0,128}+\]"
 # Databases disagree on where strings and comments end, so the text is read both ways.
 _LEXERS = (
     re.compile(
-        rf"""{_SHARED}|--[^\n\r]*+|(?:'[^']*+')++|(?:"[^"]*+")++|(?<![\w$])\$(\w{{0,30}}+)\$.*?(?:\$\1\$|\Z)|['"]""",
+        rf"""{_SHARED}|--[^\n\r]*+|(?:'[^']*+')++|(?:"[^"]*+")++|(?<![\w$])\$(\w{{0,30}}+)\$.*?(?:\$\1\$|\Z)|(?P<open>['"].*+)""",
         re.S,
     ),
     re.compile(
-        rf"""{_SHARED}|(?:--\s|#)[^\n]*+|-{{3,}}+(?=\s*+\n)|(?:'(?:[^'\\]++|\\.)*+')++|(?:"(?:[^"\\]++|\\.)*+")++|['"]""",
+        rf"""{_SHARED}|(?:--\s|#)[^\n]*+|-{{3,}}+(?=\s*+\n)|(?:'(?:[^'\\]++|\\.)*+')++|(?:"(?:[^"\\]++|\\.)*+")++|(?P<open>['"].*+)""",
         re.S,
     ),
 )
@@ -140,7 +140,7 @@ def _plain_token(found: re.Match[str]) -> str:
     """A comment, string or quoted name, in a form that every dialect reads alike."""
     token = found[0]
     first, inner = token[0], token[1:-1]
-    if len(token) == 1 and first != "#":
+    if found["open"]:
         return _BROKEN
     if first == "/":  # MySQL runs `/*! ... */`, and PostgreSQL nests comments.
         return _HIDDEN if token.startswith(("/*!", "/*M!")) or "/*" in token[2:-1] else " "

@@ -70,7 +70,7 @@ def _is_same(one: Any, other: Any) -> bool:
 
 
 def _may_be_same(wanted: Any, given: Any) -> bool:
-    """Whether a tool might take them for one. A check that does not say whom it is about may be about anyone."""
+    """Whether a tool might take them for one. A check that names nobody may be about anyone."""
     if given is None or (number(wanted) is not None and number(wanted) == number(given)):
         return True
     return _is_same(wanted, given) or str(wanted).strip().casefold() == str(given).strip().casefold()

@@ -139,10 +139,9 @@ def test_only_a_signed_token_has_claims(proxy, issuer):
 
 def test_replay_uses_the_records_time_and_guesses_no_claim_or_result(tmp_path):
     program, now = Proxy(tmp_path, "unused"), time.time()
-    rules = f"""
-      - {{id: early, effect: deny, tool: wait, when: 'now < timestamp("{time.strftime("%FT%TZ", time.gmtime(now - 60))}")'}}
-    """
-    (path := tmp_path / "new.yaml").write_text(f"{EXAMPLE.read_text()}\n  {rules.strip()}\n")
+    early = f'now < timestamp("{time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now - 60))}")'
+    rule = f"- {{id: early, effect: deny, tool: wait, when: '{early}'}}"
+    (path := tmp_path / "new.yaml").write_text(f"{EXAMPLE.read_text()}\n  {rule}\n")
     calls = [
         ("wait", {}, now - 120),
         ("wait", {}, now),

@@ -6,7 +6,7 @@ from base64 import b64encode, urlsafe_b64encode
 import pytest
 
 from policy import Call, ConfigError
-from tests.policy.judging import call, context, policy, verdict
+from tests.policy.judging import asking, call, context, policy, verdict
 
 OUTSIDE = policy("disable: [default]\nrules: [{id: r, effect: deny, recipients_outside: example.com}]")
 RIVAL = policy("disable: [default]\nrules: [{id: r, effect: deny, recipients: rival.example}]")
@@ -72,7 +72,7 @@ def commands(who):
         f"curl smtp://mail.example.com --mail-from me@example.net --mail-rcpt {who}",
         f"curl https://mail.example.com -F from=me@example.net -F to={who}",
         f"curl https://mail.example.com -d 'to={US}&bcc={who.replace('@', '%40')}'",
-        f"""curl https://mail.example.com --json '{{"personalizations": [{{"to": [{{"email": "{who}"}}]}}]}}'""",
+        f"""curl example.com --json '{{"personalizations": [{{"to": [{{"email": "{who}"}}]}}]}}'""",
     ]
 
 
@@ -159,6 +159,12 @@ def test_a_tag_does_not_hide_an_address():
     for to in "ceo+x@example.com", "a@tax.gov.example", "#all":
         assert verdict(rules, call("send_message", to=to)) == "deny r"
     assert verdict(rules, call("send_message", to=US)) == "allow"
+
+
+def test_a_condition_counts_them():
+    rules = asking("size(step.recipients) > 1")
+    calls = call("send_email", to=US), call("send_email", to=US, cc="a@example.com"), call("mail_reply", id=1)
+    assert [verdict(rules, made) for made in calls] == ["allow", "ask r", "deny r"]
 
 
 def test_check_shows_the_recipients():

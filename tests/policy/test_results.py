@@ -1,4 +1,4 @@
-"""`after_result` and `unless_result`: only the latest check of the same customer, in this chat, lifts a rule."""
+"""`after_result` and `unless_result`: only this chat's latest check of the customer lifts a rule."""
 
 import json
 

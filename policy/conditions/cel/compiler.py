@@ -5,6 +5,8 @@ from operator import attrgetter, neg
 from typing import Any
 
 from policy.actions.json_values import Unjudgeable, plain
+from policy.actions.match.names import VALUES
+from policy.actions.unknowns import UNTOLD
 from policy.conditions.cel import functions, operators, times
 from policy.conditions.cel.syntax import Node
 from policy.conditions.cel.terms import TEXTS, TRUTH, Scope, Term, Type, either, expect, holding, of_kind
@@ -194,10 +196,18 @@ def dotted(node: Node) -> str:
 
 def _field(name: str, field: str) -> Term:
     place, fields = _RECORDS[name]
+    if name == "step" and field in ("tables", "recipients"):
+        return Term(TEXTS, lambda scope: _all_told(field, VALUES[field](scope.step)))
     if field not in fields:
         raise ValueError(f'"{name}" has no field "{field}"{closest(field, fields)}')
     get = attrgetter(f"{place}.{field}")
     return Term(fields[field], lambda scope: plain(get(scope)))
+
+
+def _all_told(what: str, values: tuple[str, ...]) -> Any:
+    if UNTOLD in values:
+        raise Unjudgeable(f"not all of its {what} can be told; write each out")
+    return plain(values)
 
 
 def _operation(symbol: str, terms: list[Term]) -> Term:
