@@ -24,6 +24,27 @@ _LOOSE_ROLE = re.compile(
 )  # Or a date, a folder.
 _NOT_SENT_TO = frozenset({"from", "sender", "reply", "replyto", "assigned", "name", "names", "count", "type"})
 _ADDRESS_WORDS = frozenset({"email", "emails", "mail", "address", "addresses"})
+_LOOKING = frozenset({"search", "list", "get", "find", "read", "count"})
+_ACTING = frozenset(
+    {
+        "and",
+        "then",
+        "to",
+        "send",
+        "forward",
+        "reply",
+        "invite",
+        "share",
+        "notify",
+        "post",
+        "create",
+        "add",
+        "update",
+    }
+)
+_MAY_HOLD_JSON = frozenset(
+    {"body", "data", "json", "payload", "message", "arguments", "args", "params", "input"}
+)
 _RAW = re.compile(r"raw(?:message|email|mime)?|mime\w*|rfc822|eml")
 _sends = re.compile(r"send|forward|reply|invit|share|notify|draft|compose").search
 _sends_mail = re.compile(r"(?=.*(?:mail|outlook|smtp)).*(?:send(?!er)|forward|reply)").match
@@ -61,6 +82,9 @@ def recipients(step: Step) -> tuple[str, ...]:
 def recipients_in(arguments: Any, tool: str = "") -> tuple[str, ...]:
     """Addresses in lower case, and other values, such as a list's name, that surely name a recipient."""
     name = tool.lower()
+    words = {word.lower() for word in _WORD.findall(tool.rpartition("__")[2])}
+    if words & _LOOKING and not words & _ACTING:  # The `to` of a search is a filter.
+        return ()
     found = list(_walk(arguments, bool(_sends(name)), 0))
     if not (_sends(name) or any(is_sure or "@" in value for value, is_sure in found)):
         return ()
@@ -118,7 +142,7 @@ def _of_field(key: str, item: Any, sends: bool, depth: int) -> Iterator[tuple[st
         yield from ((each, role == "sure") for each in _listed(item, depth))
     elif role == "raw" and (texts := [each for each in _values(item) if isinstance(each, str) and each]):
         yield from ((each, False) for text in texts for each in _of_message(text) or [UNTOLD] * sends)
-    elif not isinstance(item := _decoded(item), str):
+    elif not isinstance(item := _decoded(item) if sends or key.lower() in _MAY_HOLD_JSON else item, str):
         if role == "address" and sends and isinstance(item, list):
             yield from ((each, False) for text in item if isinstance(text, str) for each in _split(text))
         yield from _walk(item, sends, depth) if role != "other" else ()
@@ -224,7 +248,7 @@ def _of_command(step: Step) -> Iterable[str]:
     return found if any("@" in each for each in found) else ()  # `--cc gcc` names no recipient.
 
 
-def _fields(words: Sequence[str], *, is_http: bool) -> Iterator[dict[str, str]]:
+def _fields(words: Sequence[str], *, is_http: bool) -> Iterator[dict[str, Any]]:
     """`--to a b`, `--cc=a`, `ToAddresses=a` and JSON, as the arguments of a tool."""
     option, has_value = "", False
     for word in words:
@@ -232,9 +256,10 @@ def _fields(words: Sequence[str], *, is_http: bool) -> Iterator[dict[str, str]]:
             option = ""
         if word.startswith("-"):
             option, _, word = word.lstrip("-").partition("=")
-        if word.lstrip().startswith(("{", "[")):
-            yield {option: word}
-        elif re.match(r"[\w.\[\]-]++=", word):
+        is_data = is_http or len(option) > 1  # Not the text that `echo` prints or `grep -r` looks for.
+        if is_data and word.lstrip().startswith(("{", "[")):
+            yield {option: _decoded(word)}
+        elif is_data and re.match(r"[\w.\[\]-]++=", word):
             pairs = (pair.partition("=") for pair in re.split(r"[&,](?=[\w.\[\]-]++=)", word))
             yield from ({key: unquote(value) if is_http else value} for key, _, value in pairs)
         elif word and "://" not in word:

@@ -11,6 +11,7 @@ from policy.actions.unknowns import UNTOLD
 Use = tuple[str, bool]  # A table's dotted name in lower case, and whether it is written.
 
 MAX_PARSED = 100_000  # Characters of one step's distinct statements, without their literals.
+MAX_STATEMENT = 20_000
 _ANYTHING = [(UNTOLD, False), (UNTOLD, True)]
 
 _SHARED = r"/\*.*?(?:\*/|\Z)|`[^`]*+`|\[[^\]\[]{0,128}+\]"
@@ -37,6 +38,7 @@ _ROW = rf"\(\s*+{_LITERAL}(?:\s*+,\s*+{_LITERAL})*+\s*+\)"
 _MORE_ROWS = re.compile(rf"(?<=\))(?:\s*+,\s*+{_ROW})++", re.I)
 _ONE_ROW = re.compile(rf"\bvalues\s*+{_ROW}", re.I)
 _DASHES_FIRST = re.compile(r"(^|;)\s*+--")
+_COMPARED = re.compile(rf"(=\s*+){_LITERAL}(?!\w)|(\bin\s*+)(?={_ROW})\([^)]*+\)", re.I)
 _PARAMETER = re.compile(r"%(?:\(\w++\))?s\b")
 _STATEMENT_END = re.compile(r";|^[ \t]*+go[ \t\r]*+$", re.I | re.M)
 # Commands of psql and sqlite3 that only set the output's form or list names.
@@ -113,7 +115,12 @@ def _uses_of(step: Step) -> Iterator[Use]:
     room = MAX_PARSED
     for statement in statements:
         room -= len(statement)
-        yield from _ANYTHING if room < 0 else _uses_in(statement)
+        if room < 0 or len(statement) > MAX_STATEMENT:
+            yield from _ANYTHING
+            return
+        yield from (uses := _uses_in(statement))
+        if statement != "?" and (UNTOLD, True) in uses:  # No other table could change a verdict now.
+            return
 
 
 def _statements(text: str) -> Iterator[str]:
@@ -128,6 +135,9 @@ def _statements(text: str) -> Iterator[str]:
             yield "?"
         reading = _ONE_ROW.sub("VALUES (1)", _MORE_ROWS.sub("", _PARAMETER.sub("1", reading)))
         reading = _DASHES_FIRST.sub(rf"\1{_BROKEN}", reading).replace("--", "- - ")  # To MySQL, `--1` is 1.
+        reading = _COMPARED.sub(
+            lambda found: "= 1" if found[1] else "IN (1)", reading
+        )  # So repeats are equal.
         pieces = [piece for piece in _STATEMENT_END.split(reading) if piece.strip()]
         whole = [piece for piece in pieces if _BROKEN not in piece and piece.count("(") == piece.count(")")]
         is_any_whole |= len(whole) == len(pieces)
