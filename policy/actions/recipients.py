@@ -179,7 +179,7 @@ def _listed(value: Any, depth: int) -> list[str]:
     if not isinstance(value, dict):
         return _split(str(value)) if type(value) in (str, int) else []
     found = [each for key in value if "@" in key for each in _split(key)]
-    labels = []  # A name or a status. They stand for the recipient only if no address does.
+    labels: list[str] = []  # A name or a status. They stand for the recipient only if no address does.
     for key, item in value.items():
         is_address = _role_of(key[:100]) in ("sure", "loose", "address") or isinstance(item, list | dict)
         for each in _listed(item, depth + 1):
@@ -191,7 +191,7 @@ def _split(text: str) -> list[str]:
     """Mail programs disagree on odd lists, so all that any of them may take for an address counts."""
     if unknowns.START in text:
         return [UNTOLD, *(each for each in _split(unknowns.ANY.sub(",", text).replace(unknowns.START, ",")))]
-    found = []
+    found: list[str] = []
     for piece in re.split(r"[,;\r\n]", _DISPLAY_NAME.sub("", unicodedata.normalize("NFKC", text))):
         name, bracket, rest = _GROUP_NAME.sub("", piece).partition("<")
         words = [word for word in _TOKEN.findall(name) if "@" in word or not bracket] + _TOKEN.findall(rest)

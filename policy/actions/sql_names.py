@@ -54,6 +54,8 @@ def _uses(tree: exp.Expr) -> Iterator[Use]:
     for test in tree.find_all(exp.In):  # SQLite's `x IN users`.
         if isinstance(field := test.args.get("field"), exp.Column):
             yield ".".join(part.name for part in field.parts).lower(), False
+        elif isinstance(field, exp.Literal):
+            yield field.name.lower(), False
 
 
 def _hides_tables(tree: exp.Expr) -> bool:

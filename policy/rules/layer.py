@@ -232,7 +232,7 @@ def _requirement(document: Document, place: Place, rule: Rule) -> Requirement | 
         return None
     place = (*place, "after_result" if rule.after_result else "unless_result", "when")
     condition = _expression(document, place, rule.result.when, ResultCondition)
-    return condition and Requirement(rule.result, condition)
+    return Requirement(rule.result, condition) if condition else None
 
 
 def _compile_labels(document: Document, labels: Sequence[Labelling]) -> tuple[LabelEntry, ...]:

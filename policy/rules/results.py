@@ -38,7 +38,7 @@ class Requirement(Struct, frozen=True):
     def _checks(self, context: Context) -> Sequence[Check]:
         tools, earlier = self.spec.tool, context.checks
         if earlier is None:
-            earlier = checks_in(context.history.parts() if context.history else (), tools)
+            earlier = tuple(checks_in(context.history.parts() if context.history else (), tools))
         return [*earlier, *(check for call in context.turn for check in checks_of(call, tools))]
 
     def _has_passed(self, check: Check, step: Step, context: Context) -> bool:

@@ -36,6 +36,7 @@ NAMED = [
     "select * from orders, lateral (select * from salaries) s",
     "select * from orders where id in salaries",
     "select id from orders union all table salaries",
+    "select * from orders where id in 'salaries'",
     "table salaries",
     "select array(select x from salaries) from orders",
     "select array[(select x from salaries)] from orders",
