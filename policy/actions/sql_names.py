@@ -78,12 +78,16 @@ def _is_opaque(node: exp.Expr) -> bool:
         return schema.lower() not in ("", "pg_catalog") or not is_pure(node.name.lower())
     if isinstance(node, exp.Identifier):
         return not node.quoted and node.name.lower() in _KEYWORDS
+    if isinstance(node, exp.Returning):  # SQL Server's `OUTPUT ... INTO t`.
+        return bool(node.args.get("into"))
+    if isinstance(node, exp.Lateral):
+        return isinstance(node.this, exp.Identifier | exp.Column)
     return isinstance(node, exp.Command | exp.TableFromRows)
 
 
 def _name(table: exp.Table) -> str:
     parts = table.parts
-    name = ".".join(part.name for part in parts).lower()
+    name = ".".join(part.name for part in parts).lower().partition("@")[0]  # Oracle's `t@link`.
     is_plain = all(isinstance(part, exp.Identifier) for part in parts) and "*" not in name
     return name if name and is_plain else UNTOLD
 

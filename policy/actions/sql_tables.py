@@ -15,6 +15,9 @@ MAX_STATEMENT = 20_000
 _ANYTHING = [(UNTOLD, False), (UNTOLD, True)]
 
 _SHARED = r"/\*.*?(?:\*/|\Z)|`[^`]*+`|\[[^\]\[]{0,128}+\]"
+_REMARK = (
+    r"--(?i:(?!from|join|into|table|union)[\w ])++(?![^\n])"  # No comment to MySQL, but it names no table.
+)
 # Databases disagree on where strings and comments end, so the text is read both ways.
 _LEXERS = (
     re.compile(
@@ -22,7 +25,7 @@ _LEXERS = (
         re.S,
     ),
     re.compile(
-        rf"""{_SHARED}|(?:--\s|#)[^\n]*+|-{{3,}}+(?=\s*+\n)|(?:'(?:[^'\\]++|\\.)*+')++|(?:"(?:[^"\\]++|\\.)*+")++|(?P<open>['"].*+)""",
+        rf"""{_SHARED}|(?:--\s|#)[^\n]*+|{_REMARK}|-{{3,}}+(?=\s*+\n)|(?:'(?:[^'\\]++|\\.)*+')++|(?:"(?:[^"\\]++|\\.)*+")++|(?P<open>['"].*+)""",
         re.S,
     ),
 )
@@ -56,8 +59,13 @@ _chooses_schema = re.compile(
     re.I,
 ).fullmatch
 _names_no_table = re.compile(
-    r"\s*+(?:show\s++(?:full\s++)?\w++|(?:savepoint|release|rollback\s++to)(?:\s++\w++){1,2}"
+    r"\s*+(?:vacuum|show\s++(?:full\s++)?\w++|(?:savepoint|release|rollback\s++to)(?:\s++\w++){1,2}"
     r"|set\s++(?:local\s++|session\s++)?(?:names|time\s++zone|timezone|\w*timeout|nocount)\b[\w\s=']*+)\s*+",
+    re.I,
+).fullmatch
+_describes = re.compile(
+    r"\s*+(?:show\s++(?:create\s++table|(?:full\s++)?(?:columns|index(?:es)?|keys)\s++(?:from|in))\s++"
+    r"|pragma\s++(?:table_x?info|index_list|foreign_key_list)\s*+\()([\w.'\" ]++)\)?\s*+",
     re.I,
 ).fullmatch
 _DUMPERS = frozenset({"pg_dump", "pg_dumpall", "mysqldump", "mariadb-dump", "mysqlpump"})
@@ -176,6 +184,8 @@ def _uses_in(statement: str) -> list[Use] | tuple[Use, ...]:
         return [(f"{name}.", False) for name in re.findall(r"[\w.]++", chosen[1].lower())]
     if sql.does_nothing(statement) or _names_no_table(statement):
         return ()
+    if described := _describes(statement):
+        statement = f"SELECT * FROM {described[1]}"
     if plan := _PLAN.match(statement):
         statement = statement[plan.end() :]
     return parser()(_REPLACE.sub("INSERT INTO", _TABLE_QUERY.sub(r"\1 SELECT * FROM ", statement)))
