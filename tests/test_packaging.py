@@ -84,4 +84,4 @@ def test_the_declared_dependencies_are_the_imported_ones():
         if library in installed  # Some are for another platform or Python.
     }
     assert [library for library, names in providers.items() if not names & declared] == []
-    assert declared - set().union(*providers.values()) == set()
+    assert declared - set().union(*providers.values()) == {"tzdata"}  # `zoneinfo` imports it.
