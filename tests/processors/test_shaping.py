@@ -70,7 +70,7 @@ def test_batch_joins_chunks_by_count(guarded, connect, provider, stream):
     agent = connect(guarded({"batch": {"chunks": 4, "seconds": 5}}))
     assert agent.run().text == "abcdefghij"
     if stream:
-        chunks = map(streamed_text, agent.received.decode().splitlines())
+        chunks = (streamed_text(f"data: {json.dumps(event)}") for event in agent.events)
         assert [*filter(None, chunks)] == ["abcd", "efgh", "ij"]
 
 
