@@ -75,7 +75,8 @@ def imported_libraries():
 def test_the_declared_dependencies_are_the_imported_ones():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    needs = [Requirement(line) for line in project["dependencies"] + extras["postgres"] + extras["otel"]]
+    optional = extras["postgres"] + extras["otel"] + extras["aws"]
+    needs = [Requirement(line) for line in project["dependencies"] + optional]
     declared = {canonicalize_name(need.name) for need in needs if not need.marker or need.marker.evaluate()}
     installed = packages_distributions()
     providers = {
