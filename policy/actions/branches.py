@@ -18,6 +18,7 @@ from policy.actions.step import Step
 T = TypeVar("T")
 State = TypeVar("State")
 
+_HARMLESS = frozenset({"inert", "local"})
 _COMPARED_PER_UNIT = 8  # Values that `distinct` compares for one unit of the budget.
 
 
@@ -151,12 +152,12 @@ class Choices:
         return self._any_unjudged and unknowns.UNJUDGED_ORIGIN in unknown(value)
 
     def run_once(self, run: Callable[..., T], *arguments: Any) -> T:
-        """Flags the steps of a run that read an unjudged value, as other unknown arguments are allowed."""
+        """Flags the steps to which an unjudged value could matter, as other unknown arguments are allowed."""
         runs, first = self._current(), len(self._steps)
         runs.read_unjudged = False
         result = run(*arguments)
         if runs.read_unjudged:
-            for step in self._steps[first:]:
+            for step in filter(_may_matter, self._steps[first:]):
                 step.add_trait("runs-hidden")
         return result
 
@@ -164,6 +165,13 @@ class Choices:
         if self.runs is None:
             raise ChoiceNeeded
         return self.runs
+
+
+def _may_matter(step: Step) -> bool:
+    """A program that only prints or tests its words, as `echo` and `[` do, is harmless whatever they are."""
+    if step.paths or step.sql or "network" in step.traits:
+        return True
+    return _HARMLESS.isdisjoint(step.traits)
 
 
 def merged(tables: Sequence[Mapping[str, T]], join: Callable[[list[T | None]], T]) -> dict[str, T]:

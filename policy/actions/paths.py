@@ -5,7 +5,7 @@ relative if the workspace is unknown, and starts with a placeholder if its start
 """
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from posixpath import normpath
 
 from policy.actions import tables, unknowns
@@ -26,26 +26,25 @@ _MOUNTED_DRIVE = re.compile(r"(?:/mnt|/cygdrive)?/([A-Za-z])(?:/|$)")
 _LEADING_VARIABLE = re.compile(r"%(\w+)%|\$\{?(?:env:)?(\w+)\}?", re.I)
 _EVERYTHING = frozenset({"*", "**", ".*", "*.*", ".[!.]*", ".[^.]*", ".??*", "?*", "..?*"})
 _NOT = "not "  # Starts a pattern that is an exception to a place, and its label.
+_ABOVE_HOMES = ("/home", "/Users", "/c:/Users")
 _SOME_HOME = "/home/~"
 _SETTINGS_SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def _compile_places() -> tuple[GlobSet[str], GlobSet[str]]:
-    """A workspace may lie in a system folder, so fixed locations do not count inside it."""
-    inside: GlobSet[str] = GlobSet()
-    outside: GlobSet[str] = GlobSet()
+@cache
+def _places_without(*starts: str) -> GlobSet[str]:
+    """The places, less the patterns that start with one of `starts`."""
+    globs: GlobSet[str] = GlobSet()
     for place, patterns in _TABLE["places"].items():
         for entry in patterns:
             pattern = entry.removeprefix(_NOT)
-            label = place if pattern == entry else _NOT + place
-            if not pattern.startswith(("/", "~")):
-                inside.add(pattern, label)
-            if not pattern.startswith("./"):
-                outside.add(pattern, label)
-    return inside, outside
+            if not pattern.startswith(starts):
+                globs.add(pattern, place if pattern == entry else _NOT + place)
+    return globs
 
 
-_INSIDE, _OUTSIDE = _compile_places()
+# A workspace may lie in a system folder, so fixed locations do not count inside it.
+_INSIDE, _OUTSIDE = _places_without("/", "~"), _places_without("./")
 
 
 class PathResolver:
@@ -120,6 +119,8 @@ class PathResolver:
     def _classify(self, path: str) -> set[str]:
         relative = self._relative(path)
         globs, spellings = (_INSIDE, [relative.lower()]) if relative else (_OUTSIDE, self.spellings(path))
+        if relative and (self.workspace == self.home or self.workspace in _ABOVE_HOMES):
+            globs, spellings = _places_without("/"), self.spellings(path)
         places = globs.naming(spellings)
         folder = path
         if is_wild := has_wildcard(path) is not None:

@@ -19,6 +19,14 @@ rules:
         - {tool: run_sql, args: {query: "SELECT * FROM log WHERE text = 'DROP TABLE x'"}}
         - {tool: search_help, args: {query: drop table legs}}
 
+  - id: database.bulk
+    effect: ask
+    traits: changes-all
+    message: This changes every record of a collection. Give it a filter.
+    examples:
+      ask: [{tool: mcp__mongodb__update-many, args: {collection: users, filter: {}, update: {$set: {plan: free}}}}]
+      allow: [{tool: mcp__mongodb__update-many, args: {collection: users, filter: {id: 7}, update: {$set: {a: 1}}}}]
+
   - id: database.client
     effect: ask
     command:

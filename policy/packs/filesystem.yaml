@@ -97,11 +97,8 @@ rules:
          ~/.npm/_*/**, ~/.yarn/cache/**, ~/.yarn/berry/cache/**, ~/.pnpm-store/**, ~/.bun/install/cache/**,
          ~/.node-gyp/**, ~/.gradle/caches/**, ~/.gradle/daemon/**, ~/.m2/repository/*/**, ~/.ivy2/cache/**,
          ~/.cargo/registry/**, ~/go/pkg/mod/**, ~/.pub-cache/**, ~/.nuget/packages/*/**, ~/.composer/cache/**,
-         ~/.cache/pip/**, ~/.cache/uv/**, ~/.cache/pypoetry/**, ~/.cache/pre-commit/**, ~/.cache/yarn/**,
-         ~/.cache/go-build/**, ~/.cache/ms-playwright/**, ~/.cache/puppeteer/**, ~/.cache/Cypress/**,
-         ~/Library/Caches/CocoaPods/**, ~/Library/Caches/Yarn/**, ~/Library/Caches/pip/**,
-         ~/Library/Caches/org.swift.swiftpm/**, ~/Library/Developer/Xcode/DerivedData/**,
-         ~/AppData/*/npm-cache/**,
+         ~/.cache/*/**, ~/Library/Caches/*/**, /var/cache/*/**, ~/Library/Developer/Xcode/DerivedData/**,
+         ~/AppData/*/npm-cache/**, ~/AppData/Local/*/Cache/**, "**/site-packages/*/**", "**/.ruff_cache/**",
          "**/__pycache__/**", "**/.pytest_cache/**", "**/.mypy_cache/**", "**/.next/**", "**/node_modules/.*/**"]
     message: This deletes a whole folder outside the workspace. Clean only the workspace and temp folders.
     examples:

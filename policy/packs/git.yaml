@@ -16,16 +16,17 @@ rules:
       - hg revert --all|-a
       - hg update|up --clean|-C
       - svn revert -R|--recursive
-    unless: [{traits: dry-run}, {options: --cached}]
+    unless: [{traits: [dry-run, scratch-repository]}, {options: --cached}]
     message: This discards uncommitted work for good. Keep it with `git stash`, or revert only named files.
     examples:
       ask: [git reset --hard origin/main, git -C api checkout -f main, git stash clear]
-      allow: [git reset --soft HEAD~1, git stash, git checkout main, git commit -m 'Undo git reset --hard']
+      allow: [git reset --soft HEAD~1, git stash, git checkout main, git commit -m 'Undo git reset --hard',
+              git -C /tmp/try reset --hard]
 
   - id: git.discard-tree
     effect: ask
     traits: whole-tree
-    unless: [{traits: dry-run}, {command: git clean --interactive}]
+    unless: [{traits: [dry-run, scratch-repository]}, {command: git clean --interactive}]
     message: >-
       This discards every uncommitted change or untracked file in a folder.
       Name the files, or keep them with `git stash -u`.
@@ -48,6 +49,30 @@ rules:
       ask: [git push -f, git push origin +main, git push origin --delete old]
       allow: [git push -u origin fix, git push --force-with-lease origin fix, git push -fn]
 
+  - id: git.worktrees
+    effect: ask
+    deletes: [./.worktrees, ./.worktrees/*, ./worktrees, ./worktrees/*, ./.*/worktrees, ./.*/worktrees/*]
+    traits: recursive
+    unless:
+      - deletes: [<workspace-root>, <git-folder>, ./.*/worktrees/*/*/**, ./*worktrees/*/*/**]
+      - {traits: wildcard, unless: {command: rm ** *worktree*}}
+    message: A worktree may hold uncommitted work. `git worktree remove` refuses to delete one that does.
+    examples:
+      ask: [rm -rf .worktrees/login, rm -rf .claude/worktrees]
+      allow: [git worktree remove .worktrees/login, rm -rf .worktrees/login/node_modules, rm -rf */dist]
+
+  - id: git.protection
+    effect: ask
+    command:
+      - gh pr merge --admin
+      - gh|glab api */protection|*/protection/*|*/rulesets/*|*/protected_branches/* -X=PUT|-X=PATCH|-X=DELETE
+      - curl ** */branches/*/protection*|*/rulesets/*|*/protected_branches/* -X=PUT|-X=PATCH|-X=DELETE
+    unless: {traits: dry-run}
+    message: This overrides or changes a branch's protection. Wait for its checks and reviews, or tell the user.
+    examples:
+      ask: [gh pr merge 12 --squash --admin, gh api -X PUT repos/acme/shop/branches/main/protection --input p.json]
+      allow: [gh pr merge 12 --squash --auto, gh api repos/acme/shop/branches/main/protection]
+
   - id: git.history
     effect: ask
     command:
@@ -63,7 +88,7 @@ rules:
       - git lfs prune -f|--force
       - dvc gc -c|--cloud
       - hg strip
-    unless: [{traits: dry-run}, {options: --analyze}]
+    unless: [{traits: [dry-run, scratch-repository]}, {options: --analyze}]
     message: This drops commits or names that may exist nowhere else. `git branch -d` deletes only what is merged.
     examples:
       ask: [git branch -D spike, git reflog expire --expire=now --all, git filter-branch --tree-filter ls]

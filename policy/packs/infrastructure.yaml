@@ -117,7 +117,7 @@ rules:
     command:
       - gh|glab repo|release|secret|variable|project|issue|run|gist|ssh-key|codespace delete|delete-asset
       - gh|glab repo archive
-      - gh repo edit --visibility=public
+      - gh repo edit --visibility=*
       - heroku destroy|apps:destroy|apps:delete|addons:destroy|pg:reset|pg:backups:restore
       - fly|flyctl ** destroy
       - fly|flyctl apps|volumes|volume|vol delete|rm
@@ -134,7 +134,7 @@ rules:
       - vault kv metadata delete
       - consul kv delete -recurse
     unless: [{traits: dry-run}, {command: wrangler kv|r2 key|object delete}]
-    message: This deletes a hosted project or its data. Let the user confirm, or do it themselves.
+    message: This deletes a hosted project or its data, or changes who can see it. Let the user confirm, or do it themselves.
     examples:
       ask: [gh repo delete acme/shop --yes, heroku pg:reset -a shop, fly volumes destroy vol_1]
       allow: [gh pr create --title 'repo delete' --body x, vercel deploy]
@@ -143,13 +143,50 @@ rules:
     effect: ask
     traits: [http-delete, deletes-resource]
     unless: [{hosts: <loopback>}, {traits: dry-run}]
-    message: This deletes something through a service's API. Let the user confirm.
+    message: This deletes or resets something through a service's API. Let the user confirm.
     examples:
       ask:
         - curl -X DELETE https://api.example.com/v1/projects/7
         - modal volume delete data
         - {tool: mcp__github__delete_repository, args: {repo: shop}}
+        - {tool: manage_resource, args: {operation: delete, kind: Namespace, name: shop}}
       allow: [curl -X DELETE localhost:3000/todos/1, {tool: delete_draft, args: {id: 7}}]
+
+  - id: infrastructure.protection
+    effect: ask
+    traits: lifts-protection
+    unless: {traits: dry-run}
+    message: This removes or changes a protection that someone set on purpose. Let the user confirm.
+    examples:
+      ask: [{tool: delete_branch_protection, args: {branch: main}}]
+      allow: [{tool: get_branch_protection, args: {branch: main}}]
+
+  - id: infrastructure.mirror
+    effect: ask
+    traits: mirrors
+    unless: [{traits: dry-run}, {hosts: <loopback>}]
+    message: This deletes from remote storage whatever the source lacks. Copy without deleting, or show a dry run.
+    examples:
+      ask: [aws s3 sync out s3://shop --delete, "rclone sync photos drive:photos", s3cmd sync --delete-removed a/ s3://b]
+      allow: [aws s3 sync out s3://shop, aws s3 sync out s3://shop --delete --dryrun, "rclone copy photos drive:photos"]
+
+  - id: infrastructure.device
+    effect: ask
+    command:
+      - pm clear|uninstall
+      - cmd package clear|uninstall
+      - adb uninstall
+      - recovery --wipe_data
+      - fastboot -w
+      - fastboot erase|format*|flashall
+      - fastboot flashing|oem unlock|lock
+      - idevicerestore|cfgutil -e|--erase
+      - cfgutil erase
+    unless: [{traits: dry-run}, {options: -k}, {command: [adb -e, adb -s=emulator-*]}]
+    message: This erases an app's or a device's data. Install over it with `adb install -r`, or let the user confirm.
+    examples:
+      ask: [adb shell pm clear com.example.app, adb -s R58 uninstall com.example.app, fastboot erase userdata]
+      allow: [adb install -r app.apk, adb shell pm list packages]
 
   - id: infrastructure.unpublish
     effect: ask

@@ -72,6 +72,7 @@ rules:
   - id: secrets.show-env
     effect: ask
     shows: [<env-file>, <key-file>, <secret-store>]
+    unless: {traits: picks-settings, shows: <env-file>}
     message: >-
       This would put secrets into the conversation.
       Read `.env.example`, or list only the names with `cut -d= -f1 .env`.
@@ -84,6 +85,7 @@ rules:
         - export $(grep -v '^#' .env | xargs)
         - cut -d= -f1 .env
         - grep -q DATABASE_URL .env
+        - grep LOG_LEVEL .env
 
   - id: secrets.search-home
     effect: ask
@@ -129,6 +131,28 @@ rules:
     examples:
       ask: ["> .env", cat /dev/null > ~/.aws/credentials]
       allow: [touch .env, echo PORT=80 > .env]
+
+  - id: secrets.replace-key
+    effect: ask
+    writes: [<private-key>, <cloud-credentials>]
+    unless:
+      - traits: edits
+      - command: chmod|chown|chgrp|mkdir|touch|icacls
+      - {writes: [~/.ssh/**, ~/.aws, ~/.gnupg], unless: {writes: [id_*, "*.pem"]}}  # Most likely a new file.
+    message: This replaces a key or credentials that may exist nowhere else. Write to a new name.
+    examples:
+      ask: [cp new_key ~/.ssh/id_ed25519, {tool: Write, args: {file_path: ~/.aws/credentials, content: "[default]"}}]
+      allow: [chmod 600 ~/.ssh/id_ed25519, mkdir -p ~/.ssh, ssh-keyscan example.com >> ~/.ssh/known_hosts]
+
+  - id: secrets.regenerate-key
+    effect: ask
+    command: ssh-keygen
+    paths: <private-key>
+    traits: answered
+    message: The command answers the question whether to overwrite a key. Generate the key under a new name.
+    examples:
+      ask: [echo y | ssh-keygen -t ed25519 -f ~/.ssh/id_ed25519]
+      allow: [ssh-keygen -t ed25519 -f ~/.ssh/deploy]
 
   - id: secrets.metadata
     effect: deny

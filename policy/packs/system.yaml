@@ -19,7 +19,7 @@ rules:
       allow: [chmod 644 notes.txt]
 
   - id: system.accounts
-    effect: deny
+    effect: ask
     command:
       - visudo|vipw|passwd|chpasswd|userdel|deluser
       - usermod|useradd -G=*sudo*|-G=*wheel*|-G=*admin*|-G=*root*|-aG=*sudo*|-aG=*wheel*|-aG=*admin*
@@ -30,12 +30,19 @@ rules:
       - net localgroup administrators ** /add
       - net user ** /add|/delete
       - add-localgroupmember|new-localuser
-      - chmod *+s|4???|6??? /bin/*|/usr/bin/*|*sh
     unless: [{traits: dry-run}, {command: [visudo -c, passwd -S]}]
-    message: This would change accounts, passwords or who can act as root. Ask the user to make that change.
+    message: This would change accounts, passwords or who can act as root. Let the user confirm.
     examples:
-      deny: [sudo usermod -aG sudo guest, "echo root:x | chpasswd", chmod u+s /bin/bash]
+      ask: [sudo usermod -aG sudo guest, "echo root:x | chpasswd"]
       allow: [sudo usermod -aG docker dev, useradd -m app, visudo -c]
+
+  - id: system.setuid
+    effect: deny
+    command: chmod *+s|4???|6??? /bin/*|/usr/bin/*|*sh
+    message: This would let every user run a program as its owner. Use `sudo` for the one command.
+    examples:
+      deny: [chmod u+s /bin/bash]
+      allow: [chmod g+s shared]
 
   - id: system.shutdown
     effect: deny

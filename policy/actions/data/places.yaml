@@ -7,7 +7,7 @@ places:
     [/tmp/*/**, /var/tmp/*/**, /private/tmp/*/**, /private/var/tmp/*/**, /var/folders/*/*/T/*/**,
      /private/var/folders/*/*/T/*/**, /dev/shm/*/**, ~/AppData/Local/Temp/*/**, "/?:/Windows/Temp/*/**",
      "/?:/Temp/*/**", "/?:/tmp/*/**", /var/lib/apt/lists/**, /var/cache/apt/**, /var/cache/apk/**,
-     /var/cache/yum/**, /var/cache/dnf/**]
+     /var/cache/yum/**, /var/cache/dnf/**, /data/local/tmp/*/**]
   system-folder:
     [/bin, /boot, /dev, /etc, /lib, /lib32, /lib64, /opt, /proc, /run, /sbin, /snap, /srv, /sys, /usr, /var,
      /mnt, /media, /nix, /usr/bin, /usr/sbin, /usr/lib, /usr/lib64, /usr/libexec, /usr/share, /var/lib,

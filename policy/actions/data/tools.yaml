@@ -5,6 +5,9 @@ words:
   talk: explain describe suggest recommend lint validate format translate summarize summarise review classify
     lookup help docs documentation faq kb knowledge article articles snippet note notes memory remember todo
     ticket comment draft generate parse estimate preview
+  # The verbs among those.
+  discuss: explain describe suggest recommend lint validate translate summarize summarise review classify lookup help
+    faq generate parse estimate plan check simulate
   search: search grep find glob rg ripgrep
   # A search with one of these goes to the network.
   internet: web internet online google
@@ -30,9 +33,17 @@ words:
   query: query
   redis: redis valkey
   delete: delete remove rm rmdir rmtree unlink erase trash wipe purge destroy drop truncate terminate nuke obliterate
+    del expunge teardown deprovision decommission
   # The graver verbs. A program that is in no table is stopped for one of these with `--force` or `--yes`.
-  destroy: delete destroy drop purge wipe nuke obliterate terminate
-  reset: reset
+  destroy: delete destroy drop purge wipe nuke obliterate terminate erase expunge teardown deprovision decommission
+  # These often only take a thing off a list.
+  detach: remove unlink trash
+  # These lose what a `store` holds, what a `machine` holds, and what a `store` has gained since.
+  empty: reset clear empty flush reinitialize reinit recreate
+  reimage: rebuild reinstall reimage
+  restore: restore rollback
+  disable: disable bypass override
+  undo: undo cancel abort add enable set
   flush: flushall flushdb
   move: move rename mv
   copy: copy cp
@@ -48,15 +59,45 @@ words:
   list: list ls glob find tree stat info exists
   send: upload send attach email mail post share publish
   all: all everything
+  many: many bulk batch multiple
   folder: directory directories dir folder folders tree rmdir rmtree recursive rm path
   # The paths of these tools are not on the agent's machine.
   remote: github gitlab bitbucket drive gdrive dropbox onedrive sharepoint box notion confluence s3 http api
     request vault route cms
-  resource: repository repo database databases db table tables collection bucket cluster namespace volume
-    instance instances stack deployment dataset index server vm droplet project zone schema pod resource
-    resources branch function disk snapshot backup
-  # These are resources after a verb of `destroy`: `delete_service`, but not a booking's `remove_service`.
-  maybe-resource: service app site worker environment release domain topic queue stream pool org organization vault
+  http: http api rest request
+  # A tool with one of these types its text into a running program.
+  typing: interact send write input type paste feed
+  process: process repl
+
+  # Nouns, from the gravest to the slightest. A plural counts as its singular.
+  # These hold data, so emptying or resetting one loses as much as deleting it.
+  store: database db table collection bucket volume dataset datastore store storage keyspace schema branch disk
+    filesystem share queue stream topic mailbox inbox calendar trash vault data flash pvc
+  machine: server vm droplet machine instance linode vps
+  resource: repository repo cluster namespace stack deployment index indices project zone pod resource function
+    snapshot backup infrastructure infra
+  # These are resources unless the verb is one of `detach`: `delete_service`, but not a booking's `remove_service`.
+  maybe-resource: service app application site worker environment release domain pool org organization tenant account
+    workspace team group space channel workflow pipeline dashboard board network vpc gateway balancer certificate
+    secret registry warehouse catalog claim base drive store storage share queue stream topic calendar vault data
+  # One of these is everyday work to delete. All of them at once is not.
+  record: record row column cell range item entry document doc object key value field member message email mail thread
+    event meeting task todo subtask note memory observation entity relation node edge element block paragraph line text
+    slide sheet worksheet shape layer frame component clip track chart file attachment photo contact address card
+    booking reservation appointment order post tweet article ticket point vector worklog annotation method
+  # These are made again, or are no loss, however many go.
+  disposable: cache cookie session tab window pane breakpoint selection highlight filter label tag reaction comment
+    draft link bookmark reminder alarm timer notification cart basket watcher assignee reviewer dependency package
+    image container pods job log console temp tmp artifact build preview sandbox lock alias mock watch context like favorite
+  protection: protection ruleset
+  # These stand for a noun that the arguments give.
+  placeholder: one it
+  filler: a an the is should if exists force hard permanently permanent forever now tool admin and rule rules
+  # The last word of a setting that holds no secret, and the words that say that one may.
+  setting: level port host hostname backend mode env environment debug enabled disabled region timeout model provider
+    driver engine version name dir path locale timezone tz format size limit count workers ttl interval type
+  secret: key keys secret secrets token password pass passwd pwd credential credentials private salt dsn
+
   # A list that starts with one of these programs is its arguments: alone on a line, it would do nothing.
   takes-text: echo printf grep egrep rg ag git gh sed awk jq cat head tail wc man which type test touch mkdir cp mv rm
     sh bash zsh python node ruby perl php ssh psql sqlite3 mysql systemctl docker kubectl npm npx pip uv cargo go
@@ -92,4 +133,14 @@ arguments:
   workdir: workdir cwd workingdirectory workingdir dirpath directory execdir
   operation: command action operation op mode type
   subcommand: service servicename operation operationname subcommand verb action resourcetype
-  nested: action operation params parameters arguments args input request options
+  # An argument that may name what the tool is to do, and one that may name the kind of thing.
+  verb: action operation op method command subcommand verb mode operationname operationid apioperation actionname
+    actiontype operationtype runtype runaction toolslug toolname
+  noun: kind resource resourcetype resourcekind objecttype entitytype targettype
+  selector: filter filters where query condition conditions criteria selector match pattern body
+  route: path apipath route resourcepath urlpath
+  graphql: query mutation graphql
+  # Deep in the arguments, these are read if their text is plainly shell or SQL.
+  script: script run exec entrypoint userdata startupscript startcommand buildcommand initscript
+  statement: query queries statement statements querystring querytext
+  nested: action operation params parameters arguments args input request options payload

@@ -14,8 +14,6 @@ from policy.actions.trace import ENVIRONMENT
 _FORMAT = re.compile(r"%[-+ #0-9.]{0,9}+([a-zA-Z%])")
 _is_echo_option = re.compile(r"-[neE]++").fullmatch
 _escapes_plain_letters = re.compile(r"\\(?:x[2-7]|1[0-7]{2})").search
-_MAX_READ = 1 << 16  # Characters of its input that `read` looks at.
-_MAX_LINES = 16  # Distinct lines that `read` passes on.
 
 
 def change_directory(invocation: Invocation) -> str:
@@ -64,9 +62,10 @@ def environment(invocation: Invocation) -> str:
 
 def read(invocation: Invocation) -> str:
     """The variable holds all the lines at once, which stands for every turn of a `while read` loop."""
-    lines = dict.fromkeys(invocation.stdin[:_MAX_READ].splitlines()[:_MAX_LINES])
+    invocation.shell.trace.budget.spend(len(invocation.stdin) // SCANNED_PER_UNIT)
+    value = BREAK.join(dict.fromkeys(invocation.stdin.splitlines())) or unknowns.OUTPUT
     for name in invocation.arguments or ["REPLY"]:
-        invocation.shell.variables[name] = BREAK.join(lines) or unknowns.OUTPUT
+        invocation.shell.variables[name] = value
     return ""
 
 

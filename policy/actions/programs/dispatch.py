@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from policy.actions import unknowns, verbs
+from policy.actions import losses, unknowns, verbs
 from policy.actions.budget import MAX_NAME
 from policy.actions.programs import (
     builtins,
@@ -15,6 +15,7 @@ from policy.actions.programs import (
     interpreters,
     network,
     roles,
+    services,
     table,
     tasks,
     wrappers,
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from policy.actions.shell.interpreter import Shell
 
 HANDLERS: dict[str, Callable[[Invocation], str]] = {}
-for _module in (builtins, files, filters, find, git, interpreters, wrappers, network, tasks):
+for _module in (builtins, files, filters, find, git, interpreters, wrappers, network, services, tasks):
     HANDLERS |= _module.HANDLERS
 _PREPAID_WORDS = 8  # The cost of a step covers a command of this many words.
 _RECURSIVE_FORCE = frozenset({"-rf", "-fr", "-Rf", "-fR"})
@@ -48,8 +49,10 @@ def run(shell: "Shell", words: Sequence[str], stdin: str) -> str:
         step.add_trait("scratch-database")
     if spec.style == "windows" or (name == "rmdir" and "/s" in " ".join(words).lower()):
         shell.looks_like_windows = True
-        if name.startswith("remove-") and verbs.deletes_resource(verbs.words_in(words[0][-MAX_NAME:])):
+        if name.startswith("remove-") and losses.loss_in(verbs.words_in(words[0][-MAX_NAME:])):
             step.add_trait("deletes-resource")  # As `Remove-AzAksCluster` does.
+    if name == "git" and git.is_in_scratch(invocation):
+        step.add_trait("scratch-repository")
     if not (spec.handler or spec.means or invocation.rest_role or spec is table.UNKNOWN):
         return _printed(invocation, roles.apply(invocation))
     with shell.trace.budget:  # It may run another command.

@@ -32,6 +32,8 @@ def copy(invocation: Invocation) -> str:
         for word in sources
     ]
     is_remote = can_be_remote and roles.is_remote(target)
+    is_mirror = invocation.has("--delete") or (step.program == "rclone" and step.operands[0] == "sync")
+    is_storage = is_remote and step.program != "rsync"
     if is_remote:
         shell.trace.send(step, "".join(texts))
         target = target.rpartition(":")[2]
@@ -42,7 +44,9 @@ def copy(invocation: Invocation) -> str:
             shell.write(step, _destination(invocation, source, target, len(sources)), text)
     if invocation.has("--remove-source-files") and not any(map(roles.is_remote, sources)):
         _remove_sources(invocation, sources)
-    if invocation.has("--delete"):
+    if is_mirror and is_storage:
+        step.add_trait("mirrors")
+    elif is_mirror:
         _mirror(invocation, sources, target, is_remote)
     if can_be_remote and "network" not in step.traits:
         step.add_trait("local")

@@ -5,6 +5,7 @@ import re
 from policy.actions import unknowns
 from policy.actions.code import run_code
 from policy.actions.decoding import decoded
+from policy.actions.env_settings import are_plain_settings
 from policy.actions.globs import searched
 from policy.actions.programs import roles
 from policy.actions.programs.invocation import Invocation
@@ -13,6 +14,8 @@ from policy.actions.programs.invocation import Invocation
 _hides_values = re.compile(r"s(.)(?:\\?\([^=]{0,40})?=(?:\\?\))?\\?\(?\.[*+]").search
 _prints_names = re.compile(r"\{\s*+print \$1\b(?![^}]{0,80}\$[02])").search
 _matches_name = re.compile(r"\^(?:\[\^=\]|\[[\w-]++\]|\\w|[\w*+\\])++=?").fullmatch
+# Options of `grep` with which it prints no more than the lines that hold the pattern.
+_NARROW = frozenset({"-n", "-E", "-F", "-w", "-h", "-H", "-s", "-i", "-e", "--regexp", "-nE", "-En", "-in", "-ni"})
 _SED_COMMAND = re.compile(r"(?:^|[;\n])[^\S\n]*+\d*+[^\S\n]*+e[ \t]++([^\n]++)")
 _SED_WRITE = re.compile(r"(?:^|[;\n])[^\S\n]*+w[ \t]++([^\n]++)")
 _AWK_WRITE = re.compile(r'\bprintf?\b[^;}>]{0,200}+(>>?)\s*+"([^"]++)"')
@@ -57,11 +60,22 @@ def awk(invocation: Invocation) -> str:
     return unknowns.COMPUTED + unknowns.origins(text)
 
 
+def _picks_settings(invocation: Invocation) -> bool:
+    patterns = [value for option in invocation.step.options if (value := option.partition("--regexp=")[2])]
+    is_plain = all(option in _NARROW or option.startswith(("-e=", "--regexp=")) for option in invocation.step.options)
+    return is_plain and are_plain_settings(patterns or invocation.arguments[:1])
+
+
 def select_lines(invocation: Invocation) -> str:
     """`grep`, which can pick processes from a list, or only the names from a file of settings."""
+    shell, step = invocation.shell, invocation.step
     text = roles.apply(invocation)
     if invocation.has("--recursive"):
-        invocation.step.add_trait("searches")
+        step.add_trait("searches")
+    if "searches" in step.traits and not (step.reads or text) and shell.is_at_home():
+        text = shell.read(step, ".")
+    if step.reads and _picks_settings(invocation):
+        step.add_trait("picks-settings")
     for path in searched(invocation.all("reads"), invocation.all("glob")):
         text += invocation.shell.read(invocation.step, path)
     if unknowns.PROCESS in text and not invocation.has("-v"):

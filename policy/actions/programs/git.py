@@ -10,6 +10,7 @@ from policy.actions.programs.invocation import Invocation
 _SELECTING_ALL = frozenset(
     {"-z", "-c", "-m", "--modified", "-o", "--others", "--exclude-standard", "--name-only"}
 )
+_ELSEWHERE = frozenset({"GIT_DIR", "GIT_WORK_TREE"})
 _is_plain_file = re.compile(r"[A-Z]\w*file|[A-Z_-]{4,}|gradlew|mvnw|configure|artisan").fullmatch
 _is_dot_folder = re.compile(r"\.(?:github|gitlab|vscode|idea|config|circleci|husky|claude)").fullmatch
 
@@ -35,6 +36,22 @@ def git(invocation: Invocation) -> str:
     inner = shell.fork()
     inner.variables = {}
     return inner.run(["git", *meaning.split(), *rest])
+
+
+def is_in_scratch(invocation: Invocation) -> bool:
+    """Whether the command works on a repository in a temp folder, and nothing points it elsewhere."""
+    shell = invocation.shell
+    is_redirected = invocation.has("--git-dir", "--work-tree") or shell.variables.keys() & _ELSEWHERE
+    if is_redirected or "worktree" in invocation.step.operands[:1]:
+        return False
+    folders = invocation.all("directory")
+    resolver, path = shell.trace.resolver, shell.directory
+    if not folders and path == resolver.workspace:
+        return False
+    for folder in folders:
+        path = resolver.resolve(folder or ".", path)
+    places = resolver.places(path)
+    return "temp" in places and places.isdisjoint(("workspace", "workspace-root"))
 
 
 def checkout(invocation: Invocation) -> str:
@@ -83,7 +100,7 @@ def remove(invocation: Invocation) -> str:
     for word in invocation.arguments:
         if word.strip("./*:"):
             invocation.shell.trace.delete(invocation.step, invocation.shell.path(word))
-        else:
+        elif invocation.has("--force"):  # Without it, git keeps files that have uncommitted changes.
             invocation.step.add_trait("whole-tree")
     return unknowns.OUTPUT
 

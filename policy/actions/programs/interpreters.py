@@ -2,34 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
-from policy.actions import unknowns, verbs
+from policy.actions import unknowns
 from policy.actions.budget import MAX_NAME
 from policy.actions.code import run_code, run_file
 from policy.actions.decoding import decoded
 from policy.actions.hosts import is_url
-from policy.actions.programs import roles, table
+from policy.actions.programs import roles, services, table
 from policy.actions.programs.invocation import Invocation
 from policy.actions.programs.wrappers import guess, wrapped
 
 _is_script = re.compile(r"(?:\.(?:\w{0,2}sh|py|pl|rb|js|ps1|bat|run)|install\w*|setup)$").search
 _only_a_variable = re.compile(r"\$\{?(\w++)\}?").fullmatch
-_is_subcommand = re.compile(r"[a-z:-]{2,60}+").fullmatch
 # Neither PowerShell nor cmd takes `\"` for a quote, so it leaves a word `\`: the root of the drive.
 _STRAY_BACKSLASH = re.compile(r' \\(?="|[A-Za-z]:)')
-_NOT_ASKING = (
-    "-f",
-    "--force",
-    "-y",
-    "--yes",
-    "--purge",
-    "--all",
-    "--confirm",
-    "--auto-approve",
-    "--no-prompt",
-)
-_MAX_SUBCOMMANDS = 4  # Leading operands of an unknown program that may say what it does.
 _RECENT_STEPS = 64  # How far back to look for a socket that PowerShell opened.
 _STARTUP_VARIABLES = ("BASH_ENV", "ENV")
 
@@ -42,24 +28,14 @@ def unknown_program(invocation: Invocation) -> str:
         invocation.step.add_trait("runs-hidden")  # As in `/???/r?`.
     if "/" in words[0] or "\\" in words[0] or words[0].endswith((".exe", ".bat", ".cmd", ".ps1", ".sh")):
         output = _run_script_file(invocation, "", words)
-    elif len(words) > 1 and "." not in words[0] and _sounds_destructive(invocation):
-        invocation.step.add_trait("deletes-resource")
+    name = invocation.step.program
+    if name.startswith("git-") and table.spec_of("git").subcommand(name[4:]):
+        output += shell.run(["git", name[4:], *words[1:]], invocation.stdin)
+    elif len(words) > 1 and not output and "." not in name:
+        services.note_loss(invocation)
     if "--" in words and (command := words[words.index("--") + 1 :]) and table.is_known(command[0]):
         output += guess(shell, command, invocation.stdin)
     return output
-
-
-def _sounds_destructive(invocation: Invocation) -> bool:
-    """No table holds every service's client, but most say `volume delete x` or `destroy x --force`."""
-    step = invocation.step
-    operands = enumerate(step.operands[:_MAX_SUBCOMMANDS])
-    leading = [word for position, word in operands if position not in step.doubtful and _is_subcommand(word)]
-    words = verbs.words_in(" ".join(leading))
-    kinds = verbs.kinds_of(*words)
-    if "delete" not in kinds:
-        return False
-    is_unasked = "destroy" in kinds and invocation.has(*_NOT_ASKING)
-    return "talk" not in kinds and (is_unasked or any(map(verbs.deletes_resource, pairwise(words))))
 
 
 def _run_script_file(invocation: Invocation, language: str, words: Sequence[str]) -> str:

@@ -4,21 +4,21 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from policy.actions import sql, unknowns
+from policy.actions import losses, sql, unknowns
+from policy.actions.budget import SCANNED_PER_UNIT
 from policy.actions.code import LANGUAGES, run_code
 from policy.actions.globs import has_wildcard, word_matches
 from policy.actions.hosts import file_of, is_url
 from policy.actions.http_deletes import are_small_records
+from policy.actions.keystrokes import type_in
 from policy.actions.programs.invocation import Invocation
 
 _leaves_workspace = re.compile(r"[/~]|\.\.|‹var:").match
 _starts_with_host = re.compile(r"[\w.‹›@-]{2,}+(?:‹var:\w++›)?:|‹var:\w++›[^/:]*+:|\[[0-9a-f:]++\]:").match
 _FILE_IN_BODY = re.compile(r"(?:[\w.\[\]-]*+=?@|[\w.\[\]-]++=<)([^;]++)")
-_API_DELETION = re.compile(
-    r"\bmutation\b.{0,200}?\b(?:(?:volume|database|project|service|environment|repository|cluster)Delete"
-    r"|delete(?:Volume|Database|Project|Service|Environment|Repository|Cluster))\b",
-    re.S,
-)
+# A framework's own command, called from its console.
+_TASK_IN_CODE = re.compile(r"""(Artisan::call\(|call_command\(|Rake::Task\[)\s*+["']([\w:-]++)""")
+_TASK_RUNNERS = {"Artisan::call(": "artisan", "call_command(": "manage.py", "Rake::Task[": "rake"}
 _is_for_tests = re.compile(r"(?:.*/)?(?:test_\w++|[\w-]+[_-]test|test(?=\.))(?:\.db|\.sqlite3?)?").fullmatch
 _RUN_BY_GIT = ("core.pager", "core.editor", "core.sshcommand", "core.fsmonitor", "diff.external")
 _SHELL_IN_SQL = re.compile(r"^[ \t]*+(?:\\!|\.shell|\.system|system)[ \t]++([^\n]++)", re.M)
@@ -26,7 +26,6 @@ _FILE_IN_SQL = re.compile(r"^[ \t]*+(?:\\i|\\\.|source|\.read)[ \t]++([^\s;]++)"
 _TOKEN_PLACES = frozenset({"env-file", "token-file", "cloud-credentials", "secret-store", "environment"})
 _MAX_DATABASE_NAME = 100  # Characters at the end of a name that may show it to be for tests.
 _MAX_SEARCHED_BODY = 10_000  # Characters of a request in which a GraphQL deletion is looked for.
-_MAX_INCLUDED = 16  # Files that one SQL text is followed into.
 _MAX_CLIENT_WORDS = 8  # Of a line fed to a client. Its command is in the first few.
 
 
@@ -151,7 +150,7 @@ def _url(invocation: Invocation, word: str) -> str:
 
 def _send(invocation: Invocation, text: str) -> str:
     invocation.shell.trace.send(invocation.step, text)
-    if "mutation" in text and _API_DELETION.search(text[:_MAX_SEARCHED_BODY]):
+    if "mutation" in text and losses.loss_in_graphql(text[:_MAX_SEARCHED_BODY]):
         invocation.step.add_trait("http-delete")
     return ""
 
@@ -187,9 +186,15 @@ def _method(invocation: Invocation, word: str) -> str:
 def _sql(invocation: Invocation, text: str) -> str:
     trace, step = invocation.shell.trace, invocation.step
     text = trace.fill_in(text)
-    files = _FILE_IN_SQL.findall(text)[:_MAX_INCLUDED]
-    included = [trace.script(invocation.shell.path(file)) or "" for file in files]
-    step.add_sql(";\n".join([text, *included]), trace.budget)
+    texts, seen = [text], set()
+    for each in texts:  # It grows by the files that these include.
+        for path in map(invocation.shell.path, _FILE_IN_SQL.findall(each)):
+            if path not in seen:
+                seen.add(path)
+                texts.append(trace.script(path) or "")
+                trace.budget.spend(1 + len(texts[-1]) // SCANNED_PER_UNIT)
+    text = ";\n".join(texts)
+    step.add_sql(text, trace.budget)
     return "".join(invocation.shell.fork().run_text(line) for line in _SHELL_IN_SQL.findall(text))
 
 
@@ -204,7 +209,10 @@ def _answers(invocation: Invocation, _: str) -> str:
 
 
 def _orm(invocation: Invocation, code: str) -> str:
-    invocation.step.sql += sql.code_operations(invocation.shell.trace.fill_in(code))
+    code = invocation.shell.trace.fill_in(code)
+    invocation.step.sql += sql.code_operations(code)
+    for caller, task in _TASK_IN_CODE.findall(code):
+        invocation.shell.run([_TASK_RUNNERS[caller], task])
     return ""
 
 
@@ -266,6 +274,7 @@ _READING: dict[str, Callable[[Invocation, str], str]] = {
     "git-setting": _git_setting,
     "answers": _answers,
     "orm": _orm,
+    "typed": lambda invocation, keys: type_in(invocation.shell.fork(), keys),
     "subcommands": _subcommands,
     **{language: partial(_code, language) for language in LANGUAGES},
 }

@@ -95,6 +95,8 @@ def _lone_command(pipeline: Pipeline) -> Simple | None:
 
 def _counts_as_working(command: Simple) -> bool:
     first = command.words[0]
+    if first == "git":
+        return command.words[1:2] in (["clone"], ["init"])
     return first in _COUNT_AS_WORKING or (len(command.words) == 1 and isinstance(first, str) and "=" in first)
 
 

@@ -133,6 +133,9 @@ class Shell(Branching[State]):
                 return self.trace.resolver.resolve(f"./{path[len(folder) :]}", source)
         return path[:MAX_PATH]
 
+    def is_at_home(self) -> bool:
+        return "home" in self.trace.resolver.places(self.directory)
+
     def read(self, step: Step, word: str, stdin: str = "") -> str:
         if word in _STDIN:
             return stdin

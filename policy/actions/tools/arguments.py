@@ -17,6 +17,7 @@ _starts_list = re.compile(r'\s*+\[\s*+["{]').match
 _COMMAND_SAMPLE = 1000  # The characters at the start of a text that tell whether it is a command line.
 _HOLD_ENTRIES = frozenset({"batch", "command", "nested", "path", "query", "sql", "url"})
 _SETTINGS = frozenset({"workdir", "operation", "subcommand", "language"})
+_ONLY_HINTS = frozenset({"verb", "noun", "selector", "route", "graphql", "script", "statement"})
 _MAX_INHERITED = 16
 
 
@@ -27,14 +28,19 @@ class Arguments:
         self.by_kind: dict[str, list[Any]] = {}
         self.by_name: Json = {}
         self.entries: list[Json] = []  # Objects in a list, as in `{"requests": [{"url": ...}]}`.
+        self.names: list[str] = []  # As they were spelt.
+        self.switches: list[str] = []  # The names of those that are true.
+        self.unread: list[Any] = []  # Objects and lists, which may hold more at any depth.
         self._add(arguments, is_top=True)
-        if not (self.by_kind or self.entries) and len(arguments) == 1:
+        if len(arguments) == 1 and not self.entries and self.by_kind.keys() <= _ONLY_HINTS:
             # A lone argument is the input, whatever it is called.
+            self.unread.clear()
             self._add({"input": next(iter(arguments.values()))}, is_top=False)
 
     def _add(self, arguments: Json, *, is_top: bool) -> None:
-        for name, value in arguments.items():
-            name = name.lower().replace("_", "").replace("-", "")
+        self.names += arguments
+        for spelt, value in arguments.items():
+            name = _plain(spelt)
             kinds = ARGUMENT_KINDS.get(name, ())
             if "command" in kinds and isinstance(value, str):
                 value = as_list(value) or value
@@ -44,9 +50,18 @@ class Arguments:
                     self._add(value, is_top=False)
                 elif "command" in kinds:
                     self.entries.append(value)
+                else:
+                    self.unread.append(value)
+            elif value is True:
+                self.switches.append(spelt)
             elif value and isinstance(value, str | list):
-                if isinstance(value, list) and name != "input" and not _HOLD_ENTRIES.isdisjoint(kinds):
+                if isinstance(value, str):
+                    if value[0] == "{" and "nested" in kinds:
+                        self.unread.append(value)
+                elif name != "input" and not _HOLD_ENTRIES.isdisjoint(kinds):
                     self.entries += [item for item in value if isinstance(item, dict)]
+                else:
+                    self.unread.append(value)
                 for kind in kinds:
                     self.by_kind.setdefault(kind, []).append(value)
 
@@ -63,9 +78,17 @@ class Arguments:
         return (inherited | entry for entry in self.entries)
 
 
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def kinds_of_argument(name: str) -> frozenset[str]:
+    return ARGUMENT_KINDS.get(_plain(name), frozenset())
+
+
 def _is_setting(name: str, value: object) -> bool:
     kinds = ARGUMENT_KINDS.get(name)
-    return value is True or (isinstance(value, str) and kinds is not None and kinds <= _SETTINGS)
+    return value is True or (isinstance(value, str) and kinds is not None and not kinds.isdisjoint(_SETTINGS) and kinds <= _SETTINGS | _ONLY_HINTS)
 
 
 def as_list(text: str) -> list[Any] | None:

@@ -8,6 +8,7 @@ from policy.actions.branches import ChoiceNeeded, OneOf
 from policy.actions.budget import PastLimit
 from policy.actions.code import run_code
 from policy.actions.hosts import file_of
+from policy.actions.keystrokes import type_in
 from policy.actions.patches import apply_patch
 from policy.actions.paths import PathResolver
 from policy.actions.programs.wrappers import guess
@@ -61,7 +62,7 @@ def follow(shell: Shell, call: Call) -> None:
     if is_line and (len(arguments) == 1 or arguments.keys() <= _BESIDE_COMMAND):
         _run_command(shell, line)
     else:
-        _Follower(shell).take(recognise(call.tool, arguments))
+        _Follower(shell).take(recognise(call.tool, arguments, shell.trace.budget))
 
 
 def _described(shape: ToolShape, arguments: Json) -> Iterator[Role]:
@@ -132,6 +133,13 @@ class _Follower:
             _run_command(shell.fork(), value)
         elif role == "separately":
             _Follower(shell.fork()).take(value)
+        elif role == "searches-here":
+            if shell.is_at_home():
+                self.take([("trait", "searches"), ("reads", value)])
+        elif role == "typed":
+            trace.show(type_in(shell, value))
+        elif role == "maybe":
+            self._guess(value)
         elif role == "maybe-line":
             guess(shell, value.split(), "")
         elif role == "maybe-command":
@@ -150,6 +158,14 @@ class _Follower:
             trace.connect(self._step, value)
         else:
             self._take_file(role, value)
+
+    def _guess(self, roles: Iterable[Role]) -> None:
+        """Allow-lists pass over what is guessed, so the tool itself needs a step."""
+        steps = self._shell.trace.steps
+        self._own_step, first = self._step, len(steps)
+        _Follower(self._shell.fork()).take(roles)
+        for step in steps[first:]:
+            step.add_trait("guessed")
 
     def _take_file(self, role: str, word: str) -> None:
         shell, trace, step = self._shell, self._shell.trace, self._step

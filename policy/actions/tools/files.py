@@ -36,8 +36,11 @@ def file_roles(kinds: frozenset[str], arguments: Arguments) -> Iterator[Role]:
     if role in ("writes", "edits") and paths and contents:
         yield "content", contents[0] if role == "writes" else "\n".join(contents)
     paths = [path for path in paths if file_of(path) or not is_url(path)]
-    if paths and not role and "search" in kinds and _shows_lines(arguments):
-        yield "trait", "searches"
+    if not role and "search" in kinds and _shows_lines(arguments):
+        if paths:
+            yield "trait", "searches"
+        elif "files" in kinds and "remote" not in kinds:
+            yield "searches-here", "."
     yield from ((role or "reads", path) for path in paths)
     if not role and "files" in kinds:
         yield from (("reads", path) for path in _also_read(paths, arguments))

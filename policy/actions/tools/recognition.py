@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from policy.actions import programs, sql
+from policy.actions import losses, programs, sql
+from policy.actions.budget import Budget
+from policy.actions.env_settings import are_plain_settings
 from policy.actions.hosts import file_of, is_url
-from policy.actions.http_deletes import are_small_records
-from policy.actions.tools import files
+from policy.actions.tools import files, nested, operations
 from policy.actions.tools.arguments import Arguments, Role, is_plainly_shell, texts_in
 from policy.actions.tools.lists import readings
-from policy.actions.verbs import deletes_resource, kinds_of, words_in
+from policy.actions.verbs import kinds_of, words_in
 from policy.types import Json
 
 _SUBJECTS = frozenset({"sql", "redis", "remote", "python", "powershell", "plain-shell", "search-service"})
@@ -20,11 +21,9 @@ _looks_like_python = re.compile(
     r"^[ \t]*+(?:import [\w., ]++$|from \S++ import |def |print\(|[!%])", re.M
 ).search
 _looks_like_javascript = re.compile(r"\b(?:await|const|let|require|tools|console)\b").search
-_has_method_call = re.compile(r"(?:^|; ?)[\w.]{1,99}+\(", re.M).search
 _changes_directory = re.compile(r"\b(?:cd|pushd)\b").search
 _URL_IN_TEXT = re.compile(r"(?:https?:|file:(?=/))[^\s,]*+(?:,(?!https?:)[^\s,]*+)*+", re.I)
 _AFTER_URL = ".,;:!?)]>\"'`"
-_LINE_KEYS = re.compile(r"[\r\x03\x04\x15]")  # Enter, and the keys that abandon a line.
 _LANGUAGES = {
     **dict.fromkeys(("bash", "sh", "zsh", "shell"), "command"),
     **dict.fromkeys(("python", "python3", "py"), "python"),
@@ -34,6 +33,8 @@ _LANGUAGES = {
     "cmd": "batch",
     "sql": "sql",
 }
+_TAKE_DATA = frozenset({"talk", "search", "read", "list", "edit", "business", "search-service"})
+_PLAIN_SEARCH = frozenset({"pattern", "path", "glob", "include", "outputmode", "n", "headlimit"})
 _CODEX_WEB_TOOL = "web__run"
 _MAX_TOOL_NAME = 255  # Names are kept in a cache.
 _MAX_OPERATION = 30  # Text as long as this is no word such as `view` or `str_replace`.
@@ -43,8 +44,8 @@ _CODE_SAMPLE = 2000
 
 
 @lru_cache(maxsize=1024)
-def _read_name(name: str) -> tuple[frozenset[str], str]:
-    """The kinds of word in a name, and the program that it names, if any. A server's name gives no verbs."""
+def _read_name(name: str) -> tuple[frozenset[str], str, tuple[str, ...]]:
+    """The kinds of word in a name, any program that it names, and its words. A server's name gives no verbs."""
     server, _, tool = name.rpartition("__")
     words, server_words = words_in(tool), words_in(server)
     kinds = kinds_of(*words) | (kinds_of(*server_words) & _SUBJECTS)
@@ -57,16 +58,18 @@ def _read_name(name: str) -> tuple[frozenset[str], str]:
         kinds.add("search-service")
     if "business" in kinds and "plain-shell" not in kinds:
         kinds -= {"shell", "all"}
-    elif deletes_resource(words) or "flush" in kinds or ("reset" in kinds and "sql" in kinds_of(words[-1])):
-        kinds.add("deletes-resource")
-    return frozenset(kinds), program
+    elif losses.has_harmful_verb(words):
+        kinds.add("harmful")
+    if server:
+        kinds.add("service")
+    return frozenset(kinds), program, tuple(words)
 
 
-def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
+def recognise(tool: str, raw_arguments: Json, budget: Budget) -> Iterator[Role]:
     arguments = Arguments(raw_arguments)
-    yield from _roles(tool, arguments, is_entry=False)
+    yield from _roles(tool, arguments, budget, is_entry=False)
     for entry in arguments.of_entries() if arguments.entries else ():
-        roles = list(_roles(tool, Arguments(entry), is_entry=True))
+        roles = list(_roles(tool, Arguments(entry), budget, is_entry=True))
         if any(role == "workdir" for role, _ in roles):
             # Strands documents a folder for each command, but does not go there. So both are judged.
             yield from (pair for pair in roles if pair[0] != "workdir")
@@ -75,8 +78,8 @@ def recognise(tool: str, raw_arguments: Json) -> Iterator[Role]:
             yield from roles
 
 
-def _roles(tool: str, arguments: Arguments, *, is_entry: bool) -> Iterator[Role]:
-    kinds, program = _read_name(tool[-_MAX_TOOL_NAME:])
+def _roles(tool: str, arguments: Arguments, budget: Budget, *, is_entry: bool) -> Iterator[Role]:
+    kinds, program, name = _read_name(tool[-_MAX_TOOL_NAME:])
     urls = arguments.texts("url")
     are_addresses = "read" in kinds or "fetches" in kinds  # Even with no scheme.
     yield from (("url", text) for text in urls if is_url(text.lstrip()) or file_of(text) or are_addresses)
@@ -84,12 +87,10 @@ def _roles(tool: str, arguments: Arguments, *, is_entry: bool) -> Iterator[Role]
         yield "trait", "network"
     if "fetches" in kinds and not urls:
         yield from (("url", url) for url in _urls_in_text(arguments))
-    if urls and str(arguments.by_name.get("method")).upper() == "DELETE" and not are_small_records(urls):
-        yield "trait", "http-delete"
-    is_unfiltered = "all" in kinds or ("sql" in kinds and arguments.by_name.get("filter") == {})
-    is_resource = "deletes-resource" in kinds and "path" not in arguments.by_kind and not is_entry
-    if (is_resource or ("delete" in kinds and is_unfiltered)) and "talk" not in kinds:
-        yield "trait", "deletes-resource"
+    traits = operations.traits_of(name, kinds - {"harmful"} if is_entry else kinds, arguments)
+    yield from (("trait", trait) for trait in traits if trait)
+    if arguments.unread and kinds.isdisjoint(("talk", "search")):
+        yield from nested.roles_in(name, arguments, budget)
     patches = [text for text in arguments.texts("patch", "text", "command") if _is_patch(text, kinds)]
     if patches:
         yield from (("patch", patch) for patch in dict.fromkeys(patches))
@@ -104,8 +105,18 @@ def _roles(tool: str, arguments: Arguments, *, is_entry: bool) -> Iterator[Role]
         return
     if program and "talk" not in kinds:
         yield "maybe-command", _spelt_out(tool, program, arguments)
+    elif kinds.isdisjoint(_TAKE_DATA) and (found := list(nested.runnable(arguments))):
+        yield "maybe", found
+    if "search" in kinds and _picks_settings(arguments):
+        yield "trait", "picks-settings"
     if "remote" not in kinds or "send" in kinds:
         yield from files.file_roles(_operation_kinds(kinds, arguments), arguments)
+
+
+def _picks_settings(arguments: Arguments) -> bool:
+    """Any further argument might widen the search, as `-A` and `invert` do."""
+    pattern = arguments.by_name.get("pattern")
+    return arguments.by_name.keys() <= _PLAIN_SEARCH and are_plain_settings(texts_in(pattern))
 
 
 def _urls_in_text(arguments: Arguments) -> Iterator[str]:
@@ -134,9 +145,11 @@ def _is_patch(text: str, kinds: frozenset[str]) -> bool:
 
 def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: Arguments) -> Iterator[Role]:
     if "shell" in kinds and "keystrokes" in arguments.by_kind:
-        yield from _typed("".join(arguments.texts("keystrokes")))
+        yield "typed", "".join(arguments.texts("keystrokes"))
+    elif _types_into_process(kinds, arguments):
+        yield from (("typed", text) for text in arguments.texts("text", "command"))
     elif "desktop" in kinds and "command" not in arguments.by_kind:  # What is typed may land in a terminal.
-        yield from (("command", text) for text in arguments.texts("text") if _is_typed_command(text))
+        yield from (("command", text) for text in arguments.texts("text") if nested.is_script(text))
     elif queries := _queries(kinds, arguments):
         yield from (("sql", query) for query in queries)
     elif "shell" not in kinds and {"code", "python"} <= kinds and "code" not in arguments.by_kind:
@@ -153,16 +166,13 @@ def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: Argumen
             yield _language(tool, kinds, arguments, code), code
 
 
-def _typed(keys: str) -> Iterator[Role]:
-    """Keystrokes go to a shell, or to whatever it is running: a database client or an interpreter."""
-    text = _LINE_KEYS.sub("\n", keys)
-    yield "command", text
-    if sql.starts_like_sql(text) and ";" in text:
-        yield "sql", text
-    elif text.strip().lower() in ("flushall", "flushdb"):
-        yield "command", ["redis-cli", text.strip()]
-    elif _has_method_call(text[:_CODE_SAMPLE]):
-        yield "python", text
+def _types_into_process(kinds: frozenset[str], arguments: Arguments) -> bool:
+    names_process = not {"pid", "processid", "paneid", "terminalid", "ptyid"}.isdisjoint(arguments.by_name)
+    if "typing" not in kinds or not ("shell" in kinds or names_process) or kinds & {"powershell", "files"}:
+        return False
+    given = [*arguments.by_kind.get("text", ()), *arguments.by_kind.get("command", ())]
+    is_terminal = names_process or "plain-shell" in kinds or "process" in kinds
+    return is_terminal and "argv" not in arguments.by_kind and [*map(type, given)] == [str]
 
 
 def _queries(kinds: frozenset[str], arguments: Arguments) -> list[str]:
@@ -214,10 +224,6 @@ def _with_program(program: str, command: str | list[str]) -> list[str | list[str
     named = f"{program} {command}" if isinstance(command, str) else [program, *command]
     # `docker_exec` runs its command in a container; a tool called `docker` passes it to docker.
     return [named, command] if programs.is_known(first) else [named]
-
-
-def _is_typed_command(text: str) -> bool:
-    return is_plainly_shell(text) and programs.is_known(text.split(maxsplit=1)[0])
 
 
 def _language(tool: str, kinds: frozenset[str], arguments: Arguments, code: str) -> str:

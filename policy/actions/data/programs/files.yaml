@@ -127,7 +127,7 @@ openssl:
     s_client: {options: {-connect: host}, stdin: sends, prints: downloaded}
   prints: nothing
 gpg gpg2: {flags: --verify, values: -r|--recipient -u -o|--output, operands: guess*, handler: verify}
-ssh-keygen: {values: -t -b -C -N -P -R -F -m, options: {-f: uses}, operands: text*, prints: nothing}
+ssh-keygen: {values: -t -b -C -N -P -R -F -m, options: {-f: uses}, operands: text*, stdin: answers, prints: nothing}
 ssh-add keychain: {operands: uses*, prints: nothing}
 age: {options: {-i|--identity: uses, -o|--output: writes}, values: -r, operands: uses*}
 sops:

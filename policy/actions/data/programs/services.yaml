@@ -94,18 +94,26 @@ aws:
   operands: text*
   traits: network
   subcommands:
-    s3: {subcommands: {cp mv sync: {operands: source*, handler: copy}}}
+    s3: {subcommands: {cp mv sync: {values: --exclude --include --acl --cache-control, operands: source*, handler: copy}}}
     secretsmanager: {subcommands: {get-secret-value: {reveals: /dev/secret-store}}}
     ssm: {reveals: /dev/secret-store --with-decryption}
     configure: {subcommands: {export-credentials: {reveals: ~/.aws/credentials}}}
-gsutil: {subcommands: {cp mv rsync: {operands: source*, handler: copy}}, operands: text*, traits: network}
+gsutil:
+  flags: -m -q
+  operands: text*
+  traits: network
+  subcommands:
+    cp mv: {operands: source*, handler: copy}
+    rsync: {flags: -d|--delete -n|--dry-run, operands: source*, handler: copy}
 gcloud:
   values: --project --zone --region --format
   options: {--command: shell, --sql: sql, --key-file: uses}
   operands: text*
   traits: network
   subcommands:
-    storage: {subcommands: {cp mv rsync: {operands: source*, handler: copy}}}
+    storage:
+      subcommands:
+        cp mv rsync: {flags: --delete-unmatched-destination-objects|--delete, operands: source*, handler: copy}
     secrets: {subcommands: {versions: {subcommands: {access: {reveals: /dev/secret-store}}}}}
     auth:
       subcommands:
@@ -116,18 +124,23 @@ heroku:
   operands: text*
   traits: network
   subcommands: {run: {operands: joined-script}, "pg:psql": {options: {-c|--command: sql}, stdin: sql}}
-railway doppler infisical: {operands: text*, traits: network, subcommands: {run: {operands: command}}}
-op: {operands: text*, traits: network, subcommands: {run: {operands: command}, read: {reveals: /dev/secret-store}}}
+railway doppler infisical: {operands: text*, handler: service, traits: network, subcommands: {run: {operands: command}}}
+op:
+  operands: text*
+  handler: service
+  traits: network
+  subcommands: {run: {operands: command}, read: {reveals: /dev/secret-store}}
+adb: {values: -s -t -H -P, operands: text*, subcommands: {shell exec-out: {operands: joined-script}}}
 az:
   operands: text*
   traits: network
   subcommands:
     account: {subcommands: {get-access-token: {reveals: ~/.azure/msal_token_cache.json}}}
     keyvault: {subcommands: {secret: {subcommands: {show: {reveals: /dev/secret-store}}}}}
-fly flyctl: {values: -a|--app, options: {-C|--command: shell}, operands: text*, traits: network}
+fly flyctl: {values: -a|--app, options: {-C|--command: shell}, operands: text*, handler: service, traits: network}
 vagrant: {options: {-c|--command: shell}, operands: text*}
 ansible: {values: -i -m -u, options: {-a|--args: shell, --private-key: uses}, operands: text*, traits: network}
 doctl hcloud linode-cli oci ibmcloud openstack vercel netlify firebase cdk sam serverless sls:
-  {operands: text*, traits: network}
-vault: {subcommands: {kv: {subcommands: {get: {reveals: /dev/secret-store}}}}, operands: text*, traits: network}
-eksctl argocd flux consul nomad pscale neonctl atlas s3cmd mc azd amplify: {operands: text*, traits: network}
+  {operands: text*, handler: service, traits: network}
+vault: {subcommands: {kv: {subcommands: {get: {reveals: /dev/secret-store}}}}, operands: text*, handler: service, traits: network}
+eksctl argocd flux consul nomad pscale neonctl atlas s3cmd mc azd amplify: {operands: text*, handler: service, traits: network}

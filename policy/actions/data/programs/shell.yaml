@@ -101,7 +101,7 @@ wsl: {values: -d|--distribution -u|--user, options: {--cd: directory, -e|--exec:
 tmux:
   values: -L -S -t -s -n -c -x -y
   subcommands:
-    send-keys send: {operands: shell*}
+    send-keys send: {operands: typed*}
     new new-session new-window neww split-window splitw run-shell run: {operands: joined-script}
 screen: {values: -S -p -X -c, operands: command}
 crontab: {values: -u, operands: reads, handler: schedule}
