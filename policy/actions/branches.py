@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from policy.actions import unknowns
 from policy.actions.budget import MAX_COMBINATIONS, MAX_VALUES, Budget
-from policy.actions.code.values import unknown
+from policy.actions.code.values import Value, unknown
 from policy.actions.step import Step
 
 T = TypeVar("T")
@@ -39,8 +39,23 @@ def distinct(values: Iterable[T | OneOf[T]]) -> list[T]:
     for value in values:
         found += [each for each in possible(value) if not _is_among(each, found)]
         if len(found) > MAX_VALUES:
-            found[MAX_VALUES // 2 : -MAX_VALUES // 2] = [cast(T, unknowns.UNJUDGED)]
+            middle = slice(MAX_VALUES // 2, -MAX_VALUES // 2)
+            found[middle] = [_stand_in(found[middle])]
     return found
+
+
+def _stand_in(values: Sequence[T]) -> T:
+    """It keeps their origins, so that printing it still shows whatever file one of them held."""
+    return cast(T, unknown(unknowns.UNJUDGED, *cast(Sequence[Value], values)))
+
+
+def _merge_vague(values: list[T]) -> list[T]:
+    """Texts of which nothing is known but their origins need only one run between them."""
+    vague = dict.fromkeys(value for value in values if isinstance(value, str) and unknowns.is_vague(value))
+    if len(vague) < 2:
+        return values
+    others = (value for value in values if not (isinstance(value, str) and value in vague))
+    return [cast(T, "".join(dict.fromkeys(unknowns.ANY.findall("".join(vague))))), *others]
 
 
 def _is_among(value: object, values: Sequence[object]) -> bool:
@@ -77,7 +92,7 @@ class _Runs:
 
     def pick(self, values: Sequence[T]) -> T:
         if self._stands_for_skipped:
-            return cast(T, unknowns.UNJUDGED)
+            return _stand_in(values)
         at = len(self._sizes)
         self._sizes.append(len(values))
         offset = self._offsets[at] % len(values) if at < len(self._offsets) else 0
@@ -124,7 +139,7 @@ class Choices:
     def one_of(self, values: Iterable[T | OneOf[T]]) -> T | OneOf[T]:
         given = [each for value in values for each in possible(value)]
         self._budget.spend(len(given) // _COMPARED_PER_UNIT)
-        found = distinct(given)
+        found = distinct(_merge_vague(given))
         if len(found) == 1:
             return found[0]
         self.in_use = True
@@ -132,7 +147,7 @@ class Choices:
 
     def pick(self, values: Iterable[T]) -> T:
         """One of the values. The command will be followed again with the others."""
-        found = distinct(values)
+        found = distinct(_merge_vague(list(values)))
         return self.read(found[0] if len(found) == 1 else OneOf(found))
 
     def read(self, value: T | OneOf[T]) -> T:
@@ -169,9 +184,10 @@ class Choices:
 
 def _may_matter(step: Step) -> bool:
     """A program that only prints or tests its words, as `echo` and `[` do, is harmless whatever they are."""
-    if step.paths or step.sql or "network" in step.traits:
+    if step.sql or "network" in step.traits:
         return True
-    return _HARMLESS.isdisjoint(step.traits)
+    words = step.words if _HARMLESS.isdisjoint(step.traits) else ()
+    return any(unknowns.UNJUDGED_ORIGIN in text for text in (*step.paths, *words))
 
 
 def merged(tables: Sequence[Mapping[str, T]], join: Callable[[list[T | None]], T]) -> dict[str, T]:
@@ -213,7 +229,7 @@ class Branching(ABC, Generic[State]):
         outer, start = choices.runs, self.save()
         choices.runs = runs = _Runs(outer)
         results, ends = [choices.run_once(run, *arguments)], []
-        while runs.advance(combines=self.budget.has_plenty):
+        while runs.advance(combines=self.budget.can_combine):
             ends.append(self.save())
             self.restore(start)
             with self.budget.repeating():

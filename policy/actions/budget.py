@@ -9,6 +9,7 @@ from policy.types import DeadlineExceeded
 MAX_DEPTH = 48  # Nested substitutions, groups, wrappers and scripts. Real calls stay under 10.
 MAX_WORK = 400_000  # About one unit per word parsed or expanded; a second or two of CPU in all.
 DETAILED_WORK = 20_000  # Past this, loops are no longer followed one iteration at a time.
+COMBINED_WORK = 150_000  # Past this, values that differ by branch are no longer tried in every combination.
 MAX_VALUES = 32  # Possible values of one variable, folder or file after branches.
 MAX_COMBINATIONS = 128  # Combinations of those values with which one command is followed.
 COMMAND_COST = 15
@@ -43,6 +44,10 @@ class Budget:
     @property
     def has_plenty(self) -> bool:
         return self._spent <= DETAILED_WORK
+
+    @property
+    def can_combine(self) -> bool:
+        return self._spent <= COMBINED_WORK
 
     @contextmanager
     def repeating(self) -> Iterator[None]:

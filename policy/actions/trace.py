@@ -21,6 +21,7 @@ Earlier = Callable[[str], Text]
 ENVIRONMENT = "/proc/self/environ"  # Stands for all variables at once, as `env` prints them.
 _PATHS_PER_UNIT = 256  # Adding a path to a step copies the ones that it has.
 _HOST_COST = 5
+_KEY_WORDS = 32  # Longer commands are not compared with earlier ones.
 
 
 class Trace:
@@ -38,6 +39,7 @@ class Trace:
         self._earlier = earlier
         self._recalled: dict[str, Text] = {}
         self._sources: list[tuple[str, Step]] = []  # Path and reader, by file placeholder number.
+        self._numbers: dict[object, int] = {}
 
     def step(self, program: str = "", *traits: str) -> Step:
         self.budget.spend(COMMAND_COST)
@@ -62,8 +64,12 @@ class Trace:
         step.uses += (path,)
 
     def placeholder_for(self, step: Step, path: str) -> str:
-        self._sources.append((path, step))
-        return unknowns.file(len(self._sources) - 1)
+        number = len(self._sources)
+        if self.choices.runs and len(step.words) <= _KEY_WORDS:  # A command that is followed again gives the same text, and so no new value.
+            number = self._numbers.setdefault((path, id(step.call), *step.words), number)
+        if number == len(self._sources):
+            self._sources.append((path, step))
+        return unknowns.file(number)
 
     def write(self, step: Step, path: str, text: str = unknowns.OUTPUT, *, partly: bool = False) -> None:
         self.budget.spend(1 + len(step.writes) // _PATHS_PER_UNIT)

@@ -25,6 +25,7 @@ ANY = re.compile("‹[^‹›]*+›")
 FILES = re.compile(r"‹file:(\d{1,9})›")
 VARIABLES = re.compile(r"‹var:(\w++)›")
 _ORIGINS = re.compile(r"‹(?:downloaded|decoded|shell|unjudged|file:\d++|process:[^‹›]*+)›")
+_ONLY_OUTPUT = re.compile(r"(?:‹var:\w++›(?=‹output›)|‹(?:output|computed|unjudged)›|(?<=›)‹file:\d++›|[\s\x1f])++")
 _MAX_SEARCH = 200  # Characters of a search that its placeholder keeps.
 
 
@@ -55,6 +56,11 @@ def origins(text: str) -> str:
 def are_all(text: str) -> bool:
     """Whether nothing of a text is known."""
     return START in text and not ANY.sub("", text).strip()
+
+
+def is_vague(text: str) -> bool:
+    """Whether a text is only the output of programs. Each other placeholder has a meaning of its own."""
+    return text.startswith(START) and _ONLY_OUTPUT.fullmatch(text) is not None
 
 
 def not_empty(text: str) -> str:

@@ -106,7 +106,7 @@ def printf(invocation: Invocation) -> str:
 def parent_of(invocation: Invocation) -> str:
     path = invocation.last("text") or ""
     if unknowns.are_all(path):
-        return unknowns.OUTPUT
+        return unknowns.UNJUDGED if unknowns.UNJUDGED_ORIGIN in path else unknowns.OUTPUT
     top = "/" if path.startswith("/") else "."
     return (dirname(path.rstrip("/")) or top) + "\n"
 
