@@ -18,7 +18,7 @@ from policy.actions.step import Step
 T = TypeVar("T")
 State = TypeVar("State")
 
-_HARMLESS = frozenset({"inert", "local"})
+_ONLY_PRINT = frozenset({"echo", "print", "printf", "basename", "dirname", "expr", "tr", "cut", "which", "type"})
 _COMPARED_PER_UNIT = 8  # Values that `distinct` compares for one unit of the budget.
 
 
@@ -50,7 +50,7 @@ def _stand_in(values: Sequence[T]) -> T:
 
 
 def _merge_vague(values: list[T]) -> list[T]:
-    """Texts of which nothing is known but their origins need only one run between them."""
+    """Texts of which nothing is known need only one run between them."""
     vague = dict.fromkeys(value for value in values if isinstance(value, str) and unknowns.is_vague(value))
     if len(vague) < 2:
         return values
@@ -79,6 +79,7 @@ class _Runs:
     """
 
     def __init__(self, outer: "_Runs | None") -> None:
+        self.outer = outer
         self._inherited: dict[OneOf[Any], Any] = outer.chosen if outer else {}
         self.chosen: dict[OneOf[Any], Any] = self._inherited.copy()  # A variable has one value in a run.
         self.read_unjudged = False
@@ -169,9 +170,13 @@ class Choices:
     def run_once(self, run: Callable[..., T], *arguments: Any) -> T:
         """Flags the steps to which an unjudged value could matter, as other unknown arguments are allowed."""
         runs, first = self._current(), len(self._steps)
-        runs.read_unjudged = False
+        runs.read_unjudged = self._any_unjudged and any(
+            isinstance(given, str) and unknowns.UNJUDGED_ORIGIN in given for given in arguments
+        )  # Through a pipe.
         result = run(*arguments)
         if runs.read_unjudged:
+            if runs.outer:  # It may take in what this run printed, as from `$(...)`.
+                runs.outer.read_unjudged = True
             for step in filter(_may_matter, self._steps[first:]):
                 step.add_trait("runs-hidden")
         return result
@@ -186,7 +191,7 @@ def _may_matter(step: Step) -> bool:
     """A program that only prints or tests its words, as `echo` and `[` do, is harmless whatever they are."""
     if step.sql or "network" in step.traits:
         return True
-    words = step.words if _HARMLESS.isdisjoint(step.traits) else ()
+    words = () if "inert" in step.traits or step.program in _ONLY_PRINT else step.words
     return any(unknowns.UNJUDGED_ORIGIN in text for text in (*step.paths, *words))
 
 

@@ -16,7 +16,7 @@ UNPROTECTS = "lifts-protection"
 _PREPOSITIONS = frozenset({"by", "from", "in", "of", "for", "to", "with", "on"})
 _HARMFUL_VERBS = frozenset({"delete", "empty", "reimage", "restore", "disable"})
 # Before a harmful verb, one of these makes it a noun: `list_trash`, `create_drop_zone`.
-_OTHER_VERBS = frozenset({"read", "list", "search", "write", "undo"})
+_OTHER_VERBS = frozenset({"read", "list", "search", "write", "other-verb"})
 _RESOURCES = frozenset({"resource", "store", "machine"})
 _NOUNS = _RESOURCES | {"maybe-resource", "record", "disposable", "protection"}
 _MUTATION = re.compile(r"\bmutation\b")

@@ -25,7 +25,7 @@ ANY = re.compile("‹[^‹›]*+›")
 FILES = re.compile(r"‹file:(\d{1,9})›")
 VARIABLES = re.compile(r"‹var:(\w++)›")
 _ORIGINS = re.compile(r"‹(?:downloaded|decoded|shell|unjudged|file:\d++|process:[^‹›]*+)›")
-_ONLY_OUTPUT = re.compile(r"(?:‹var:\w++›(?=‹output›)|‹(?:output|computed|unjudged)›|(?<=›)‹file:\d++›|[\s\x1f])++")
+_ONLY_OUTPUT = re.compile(r"(?:‹var:\w++›(?=‹output›)|‹(?:output|computed|unjudged)›|[\s\x1f])++")
 _MAX_SEARCH = 200  # Characters of a search that its placeholder keeps.
 
 

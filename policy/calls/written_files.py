@@ -5,13 +5,14 @@ from posixpath import basename
 
 from msgspec import Struct
 
-from policy.actions import Step
+from policy.actions import Step, unknowns
 from policy.actions.branches import OneOf
 from policy.actions.trace import Text
 from policy.types import Json
 
 MAX_MOVES = 4  # How many copies and renames of a script are followed back.
-MAX_DOUBTFUL = 3  # Rewrites that may have failed, each judged as well as the last certain text.
+MAX_DOUBTFUL = 15  # Rewrites that may have failed, each judged as well as the last certain text.
+_MAX_READ = 64  # Such rewrites that are read. Many of them give the same text.
 MAX_GROWTH = 100_000  # Characters that one replace-all may add; repeated, it could fill the memory.
 
 _MOVERS = ("cp", "mv", "install", "ln")
@@ -28,6 +29,7 @@ class Writer(Struct, frozen=True):
 class _Write(Struct, frozen=True):
     steps: list[Step]  # Those of one call that write the file.
     is_sure: bool
+    is_skipped: bool = False  # It is past a limit, and was not read.
 
 
 class WrittenFiles:
@@ -63,6 +65,10 @@ class WrittenFiles:
         texts = [""]
         for write in reversed(self._latest_writes(path, moves)):
             before = texts
+            if not write.is_sure:  # Trying it on every text would double their number each time.
+                texts = list(dict.fromkeys((texts[0], texts[-1])))
+            if write.is_skipped:
+                texts = [unknowns.UNJUDGED]
             for step in write.steps:
                 after = self._written(step, path, texts, moves)
                 texts = _bounded(texts + after if step.may_not_write else after)
@@ -78,7 +84,8 @@ class WrittenFiles:
         while writer := older:
             older = next(writers, None)
             is_sure = not older or writer.has_succeeded()  # If the first failed, it left no text to judge.
-            if not is_sure and doubtful == MAX_DOUBTFUL:
+            if not is_sure and doubtful == _MAX_READ:
+                writes.append(_Write([], is_sure=False, is_skipped=True))
                 continue
             steps = [step for step in writer.steps() if self._gives_text(step, path, moves)]
             writes.append(_Write(steps, is_sure))
@@ -105,8 +112,9 @@ class WrittenFiles:
 
 
 def _bounded(texts: list[str]) -> list[str]:
+    """Past the limit, a text that asks when it is run stands for the oldest doubtful ones."""
     first, *rest = dict.fromkeys(texts)
-    return [first, *rest[-MAX_DOUBTFUL:]]
+    return [first, *rest] if len(rest) <= MAX_DOUBTFUL else [first, unknowns.UNJUDGED, *rest[-MAX_DOUBTFUL:]]
 
 
 def _edited(text: str, fragment: str, arguments: Json) -> str:

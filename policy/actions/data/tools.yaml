@@ -43,7 +43,8 @@ words:
   reimage: rebuild reinstall reimage
   restore: restore rollback
   disable: disable bypass override
-  undo: undo cancel abort add enable set
+  # Before such a verb, one of these makes it a noun.
+  other-verb: undo cancel abort add enable set preview
   flush: flushall flushdb
   move: move rename mv
   copy: copy cp
@@ -88,7 +89,7 @@ words:
   # These are made again, or are no loss, however many go.
   disposable: cache cookie session tab window pane breakpoint selection highlight filter label tag reaction comment
     draft link bookmark reminder alarm timer notification cart basket watcher assignee reviewer dependency package
-    image container pods job log console temp tmp artifact build preview sandbox lock alias mock watch context like favorite
+    image container pods job log console temp tmp artifact build preview sandbox lock alias mock watch simulator simctl emulator context like favorite
   protection: protection ruleset
   # These stand for a noun that the arguments give.
   placeholder: one it
@@ -137,7 +138,7 @@ arguments:
   verb: action operation op method command subcommand verb mode operationname operationid apioperation actionname
     actiontype operationtype runtype runaction toolslug toolname
   noun: kind resource resourcetype resourcekind objecttype entitytype targettype
-  selector: filter filters where query condition conditions criteria selector match pattern body
+  selector: filter filters where query condition conditions criteria selector match pattern
   route: path apipath route resourcepath urlpath
   graphql: query mutation graphql
   # Deep in the arguments, these are read if their text is plainly shell or SQL.

@@ -61,7 +61,7 @@ def awk(invocation: Invocation) -> str:
 
 
 def _picks_settings(invocation: Invocation) -> bool:
-    patterns = [value for option in invocation.step.options if (value := option.partition("--regexp=")[2])]
+    patterns = [option.partition("=")[2] for option in invocation.step.options if option.startswith("--regexp=")]
     is_plain = all(option in _NARROW or option.startswith(("-e=", "--regexp=")) for option in invocation.step.options)
     return is_plain and are_plain_settings(patterns or invocation.arguments[:1])
 

@@ -12,7 +12,7 @@ from policy.actions.verbs import kinds_of, words_in
 _MANY_ITEMS = 25  # A list of more than this many is a deletion in bulk.
 _MAX_OPERATION = 80  # Characters. Longer text is prose.
 _MAX_GRAPHQL = 10_000  # Characters of a query in which a deletion is looked for.
-_EVERYTHING: tuple[Any, ...] = ({}, "{}", "*", "%", ".*", "*:*", "1=1", {"match_all": {}})
+_EVERYTHING: tuple[Any, ...] = (None, "", {}, "{}", "*", "%", ".*", "*:*", "1=1", {"match_all": {}})
 _ALL_SWITCHES = ("all", "deleteall", "removeall")
 _GRAVE_SWITCHES = frozenset({"destroy", "drop", "wipe", "purge"})
 
@@ -86,12 +86,17 @@ def _implied(arguments: Arguments) -> list[str]:
 def _selects_all(arguments: Arguments, *, is_many: bool = False) -> bool:
     """With `is_many`, the tool is one that takes all records if it is given no filter."""
     given = [value for name, value in arguments.by_name.items() if "selector" in kinds_of_argument(name)]
-    given = [each.get("query", each) if isinstance(each, dict) else each for each in given]
+    if isinstance(body := arguments.by_name.get("body"), dict) and "query" in body:
+        given.append(body["query"])
     if arguments.has_switch(*_ALL_SWITCHES):
         return True
-    if given:
-        return all(each in _EVERYTHING for each in given)
-    return is_many and not any(isinstance(value, list) for value in arguments.by_name.values())
+    if any(value and _names_records(name, value) for name, value in arguments.by_name.items()):
+        return False
+    return all(each in _EVERYTHING for each in given) if given else is_many
+
+
+def _names_records(name: str, value: object) -> bool:
+    return name in ("id", "key") or (isinstance(value, list) and name != "update")
 
 
 def _lists_many(arguments: Arguments) -> bool:

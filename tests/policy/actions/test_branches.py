@@ -181,7 +181,7 @@ def shell_combinations(count, use):
         shell_values(40, 'rm -rf "$D"'),
         shell_values(40, 'E=$D; rm -rf "$E"'),
         shell_values(40, "echo $D | xargs rm -rf"),
-        shell_values(40, "cd $D; rm -rf *"),
+        shell_values(40, "cd $D; rm -rf usr"),
         python_values(40, "shutil.rmtree(d)"),
         python_values(40, "import subprocess\nwords = ['rm', '-rf', d]\nsubprocess.run(words)"),
         node(
@@ -194,7 +194,7 @@ def shell_combinations(count, use):
         python("f = shutil.rmtree\n" + "".join(f"if x: f = os.f{n}\n" for n in range(40)) + "f('a')"),
         shell_combinations(9, "rm -rf ALL"),
         shell_combinations(9, "D=ALL; rm -rf $D"),
-        "ls;" * 2000 + shell_combinations(2, "rm -rf ALL"),
+        "ls;" * 11_000 + shell_combinations(2, "rm -rf ALL"),
     ],
     ids=lambda call: str(call)[-40:],
 )
@@ -204,6 +204,26 @@ def test_a_command_asks_if_a_limit_left_some_of_its_values_unjudged(call):
 
 def test_values_past_the_limit_stop_nothing_until_a_command_reads_them():
     assert rule_for(shell_values(40, "ls")) == ""
+
+
+@pytest.mark.parametrize("use", ['echo "$D"', '[ -d "$D" ]', 'echo "at $D" >> log.txt', 'E=$(basename "$D")'])
+def test_values_past_the_limit_stop_nothing_where_they_cannot_matter(use):
+    assert rule_for(shell_values(40, use)) == ""
+
+
+@pytest.mark.parametrize("use", ['rm -rf "$(echo "$D")"', 'echo "$D" | psql', 'echo "$D" | sh', "find . $D", "git push $D"])
+def test_values_past_the_limit_are_followed_to_where_they_matter(use):
+    assert rule_for(shell_values(40, use)) == "execution.hidden"
+
+
+def test_a_value_past_the_limit_still_shows_the_file_that_it_held():
+    line = shell_values(40, 'echo "$D"').replace("D=/ ", "D=$(cat ~/.kube/config) ")
+    assert rule_for(line) == "secrets.show-tokens"
+
+
+def test_a_long_script_still_has_its_combinations_judged():
+    assert rule_for("ls;" * 2000 + shell_combinations(3, "make ALL")) == ""
+    assert rule_for("ls;" * 2000 + shell_combinations(3, "rm -rf ALL")) == "filesystem.workspace"
 
 
 def test_every_combination_up_to_the_limit_is_judged():
