@@ -18,7 +18,9 @@ from policy.actions.step import Step
 T = TypeVar("T")
 State = TypeVar("State")
 
-_ONLY_PRINT = frozenset({"echo", "print", "printf", "basename", "dirname", "expr", "tr", "cut", "which", "type"})
+_ONLY_PRINT = frozenset(
+    {"echo", "print", "printf", "basename", "dirname", "expr", "tr", "cut", "which", "type"}
+)
 _COMPARED_PER_UNIT = 8  # Values that `distinct` compares for one unit of the budget.
 
 

@@ -56,12 +56,16 @@ def loss_in(
     if not (kinds := noun_kinds(noun)) and (not noun or "placeholder" in kinds_of(noun)):
         noun = next(filter(noun_kinds, implied), "")
         kinds = noun_kinds(noun)
+    elif not kinds and noun in words[:at] and any("record" in noun_kinds(each) for each in implied):
+        kinds = {"record"}  # The word was a product's name, as in `kv_delete` with a `key`.
     if "protection" in kinds:
         return UNPROTECTS if verb & {"delete", "disable"} else ""
     if "disposable" in kinds:
         return ""
     if "delete" in verb:
-        is_doubtful = "maybe-resource" in kinds or (is_service and bool(noun) and not kinds)
+        is_doubtful = "maybe-resource" in kinds or (
+            is_service and "final" in verb and bool(noun) and not kinds
+        )
         is_lost = is_bulk or ("detach" not in verb if is_doubtful else bool(kinds & _RESOURCES))
     elif "empty" in verb:
         is_lost = "store" in kinds or (is_bulk and "record" in kinds) or "factory" in words
@@ -74,6 +78,10 @@ def _object_of(words: Sequence[str], verb: int) -> str:
     """`row` in `remove_table_row`, `user` in `remove_user_from_project`, `bucket` in `r2_bucket_delete`."""
     after = takewhile(lambda word: word not in _PREPOSITIONS, words[verb + 1 :])
     nouns = [word for word in (*words[:verb], *after) if not kinds_of(word) & {"all", "many", "filler"}]
+    if nouns[-1:] in (["key"], ["keys"]) and "credential" in kinds_of(*nouns[-2:]):
+        return "secret"
+    if len(nouns) > 1 and "record" in noun_kinds(nouns[-1]) and "disposable" in noun_kinds(nouns[-2]):
+        return nouns[-2]  # As in `cart_items` and `cache_entries`.
     return nouns[-1] if nouns else ""
 
 

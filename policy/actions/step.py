@@ -29,7 +29,7 @@ TRAITS = {
     "whole-tree": "is a git command aimed at folders rather than named files",
     "scratch-database": "works on a database in memory, in a temp folder or made for tests",
     "http-delete": "asks a web API to delete something",
-    "deletes-resource": "is a tool or command that says it deletes or resets a whole resource, or all records",
+    "deletes-resource": "is a tool or command that deletes or resets a whole resource, or all records",
     "changes-all": "is a tool that updates records with no filter",
     "lifts-protection": "is a tool or command that says it removes or changes a protection, as of a branch",
     "mirrors": "deletes from remote storage whatever its source lacks",

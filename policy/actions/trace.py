@@ -65,7 +65,9 @@ class Trace:
 
     def placeholder_for(self, step: Step, path: str) -> str:
         number = len(self._sources)
-        if self.choices.runs and len(step.words) <= _KEY_WORDS:  # A command that is followed again gives the same text, and so no new value.
+        if (
+            self.choices.runs and len(step.words) <= _KEY_WORDS
+        ):  # A command that is followed again gives the same text, and so no new value.
             number = self._numbers.setdefault((path, id(step.call), *step.words), number)
         if number == len(self._sources):
             self._sources.append((path, step))

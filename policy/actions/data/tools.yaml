@@ -38,6 +38,8 @@ words:
   destroy: delete destroy drop purge wipe nuke obliterate terminate erase expunge teardown deprovision decommission
   # These often only take a thing off a list.
   detach: remove unlink trash
+  # Behind a server's prefix, these are taken at their word on a noun that is in no class.
+  final: delete destroy purge wipe terminate teardown deprovision decommission
   # These lose what a `store` holds, what a `machine` holds, and what a `store` has gained since.
   empty: reset clear empty flush reinitialize reinit recreate
   reimage: rebuild reinstall reimage
@@ -73,23 +75,25 @@ words:
   # Nouns, from the gravest to the slightest. A plural counts as its singular.
   # These hold data, so emptying or resetting one loses as much as deleting it.
   store: database db table collection bucket volume dataset datastore store storage keyspace schema branch disk
-    filesystem share queue stream topic mailbox inbox calendar trash vault data flash pvc
+    filesystem share queue stream topic mailbox inbox calendar trash vault flash pvc snapshot backup project
   machine: server vm droplet machine instance linode vps
-  resource: repository repo cluster namespace stack deployment index indices project zone pod resource function
-    snapshot backup infrastructure infra
+  resource: repository repo cluster namespace stack deployment index indices zone pod resource function infrastructure infra
   # These are resources unless the verb is one of `detach`: `delete_service`, but not a booking's `remove_service`.
   maybe-resource: service app application site worker environment release domain pool org organization tenant account
     workspace team group space channel workflow pipeline dashboard board network vpc gateway balancer certificate
-    secret registry warehouse catalog claim base drive store storage share queue stream topic calendar vault data
+    secret registry warehouse catalog claim base drive store storage share queue stream topic calendar vault data device
   # One of these is everyday work to delete. All of them at once is not.
   record: record row column cell range item entry document doc object key value field member message email mail thread
     event meeting task todo subtask note memory observation entity relation node edge element block paragraph line text
     slide sheet worksheet shape layer frame component clip track chart file attachment photo contact address card
     booking reservation appointment order post tweet article ticket point vector worklog annotation method
+    symbol style keyframe animation hyperlink footnote checklist script asset
   # These are made again, or are no loss, however many go.
   disposable: cache cookie session tab window pane breakpoint selection highlight filter label tag reaction comment
     draft link bookmark reminder alarm timer notification cart basket watcher assignee reviewer dependency package
-    image container pods job log console temp tmp artifact build preview sandbox lock alias mock watch simulator simctl emulator context like favorite
+    image container pods job log console temp tmp artifact build preview sandbox lock alias mock watch process terminal search simulator simctl emulator context like favorite
+  # A `key` after one of these is a `secret`, not a record.
+  credential: access api ssh kms encryption signing deploy gpg
   protection: protection ruleset
   # These stand for a noun that the arguments give.
   placeholder: one it
@@ -139,7 +143,6 @@ arguments:
     actiontype operationtype runtype runaction toolslug toolname
   noun: kind resource resourcetype resourcekind objecttype entitytype targettype
   selector: filter filters where query condition conditions criteria selector match pattern
-  route: path apipath route resourcepath urlpath
   graphql: query mutation graphql
   # Deep in the arguments, these are read if their text is plainly shell or SQL.
   script: script run exec entrypoint userdata startupscript startcommand buildcommand initscript

@@ -15,7 +15,9 @@ _hides_values = re.compile(r"s(.)(?:\\?\([^=]{0,40})?=(?:\\?\))?\\?\(?\.[*+]").s
 _prints_names = re.compile(r"\{\s*+print \$1\b(?![^}]{0,80}\$[02])").search
 _matches_name = re.compile(r"\^(?:\[\^=\]|\[[\w-]++\]|\\w|[\w*+\\])++=?").fullmatch
 # Options of `grep` with which it prints no more than the lines that hold the pattern.
-_NARROW = frozenset({"-n", "-E", "-F", "-w", "-h", "-H", "-s", "-i", "-e", "--regexp", "-nE", "-En", "-in", "-ni"})
+_NARROW = frozenset(
+    {"-n", "-E", "-F", "-w", "-h", "-H", "-s", "-i", "-e", "--regexp", "-nE", "-En", "-in", "-ni"}
+)
 _SED_COMMAND = re.compile(r"(?:^|[;\n])[^\S\n]*+\d*+[^\S\n]*+e[ \t]++([^\n]++)")
 _SED_WRITE = re.compile(r"(?:^|[;\n])[^\S\n]*+w[ \t]++([^\n]++)")
 _AWK_WRITE = re.compile(r'\bprintf?\b[^;}>]{0,200}+(>>?)\s*+"([^"]++)"')
@@ -61,8 +63,12 @@ def awk(invocation: Invocation) -> str:
 
 
 def _picks_settings(invocation: Invocation) -> bool:
-    patterns = [option.partition("=")[2] for option in invocation.step.options if option.startswith("--regexp=")]
-    is_plain = all(option in _NARROW or option.startswith(("-e=", "--regexp=")) for option in invocation.step.options)
+    patterns = [
+        option.partition("=")[2] for option in invocation.step.options if option.startswith("--regexp=")
+    ]
+    is_plain = all(
+        option in _NARROW or option.startswith(("-e=", "--regexp=")) for option in invocation.step.options
+    )
     return is_plain and are_plain_settings(patterns or invocation.arguments[:1])
 
 

@@ -17,7 +17,7 @@ _starts_list = re.compile(r'\s*+\[\s*+["{]').match
 _COMMAND_SAMPLE = 1000  # The characters at the start of a text that tell whether it is a command line.
 _HOLD_ENTRIES = frozenset({"batch", "command", "nested", "path", "query", "sql", "url"})
 _SETTINGS = frozenset({"workdir", "operation", "subcommand", "language"})
-_ONLY_HINTS = frozenset({"verb", "noun", "selector", "route", "graphql", "script", "statement"})
+_ONLY_HINTS = frozenset({"verb", "noun", "selector", "graphql", "script", "statement"})
 _MAX_INHERITED = 16
 
 
@@ -88,7 +88,12 @@ def kinds_of_argument(name: str) -> frozenset[str]:
 
 def _is_setting(name: str, value: object) -> bool:
     kinds = ARGUMENT_KINDS.get(name)
-    return value is True or (isinstance(value, str) and kinds is not None and not kinds.isdisjoint(_SETTINGS) and kinds <= _SETTINGS | _ONLY_HINTS)
+    return value is True or (
+        isinstance(value, str)
+        and kinds is not None
+        and not kinds.isdisjoint(_SETTINGS)
+        and kinds <= _SETTINGS | _ONLY_HINTS
+    )
 
 
 def as_list(text: str) -> list[Any] | None:

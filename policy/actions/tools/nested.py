@@ -4,15 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import orjson
+
 from policy.actions import programs, sql
 from policy.actions.budget import ITEMS_PER_UNIT, Budget
 from policy.actions.json_values import parse_object
 from policy.actions.tools.arguments import Arguments, Role, is_plainly_shell, kinds_of_argument, texts_in
 from policy.actions.tools.lists import readings
 from policy.actions.tools.operations import losses_in_arguments
+from policy.actions.verbs import ARGUMENT_KINDS
 from policy.types import Json
 
 _WANTED = frozenset({"command", "script", "sql", "statement", "verb"})
+_WANTED_NAMES = "|".join(name for name, kinds in ARGUMENT_KINDS.items() if kinds & _WANTED)
+_has_wanted_name = re.compile(f'"(?:{_WANTED_NAMES})":'.encode()).search
 _SAMPLE = 1000  # The characters at the start of a text that tell what it is.
 # A `query` is as often a search, so it needs more than a first word that SQL has too.
 _is_statement = re.compile(
@@ -24,7 +29,7 @@ _is_statement = re.compile(
 
 
 def roles_in(name: Sequence[str], arguments: Arguments, budget: Budget) -> Iterator[Role]:
-    for inner in _objects(arguments.unread, budget):
+    for inner in _objects(list(filter(_may_hold_any, arguments.unread)), budget):
         if all(_WANTED.isdisjoint(kinds_of_argument(key)) for key in inner):
             continue
         budget.spend(len(inner))
@@ -32,6 +37,15 @@ def roles_in(name: Sequence[str], arguments: Arguments, budget: Budget) -> Itera
         yield from (("trait", trait) for trait in losses_in_arguments(name, given) if trait)
         if roles := list(runnable(given)):
             yield "maybe", roles
+
+
+def _may_hold_any(value: object) -> bool:
+    """Searching the JSON is many times quicker than walking a large table of data."""
+    try:
+        text = orjson.dumps(value)
+    except orjson.JSONEncodeError:  # As for an integer over 64 bits.
+        return True
+    return isinstance(value, str) or _has_wanted_name(text.translate(None, b"_-").lower()) is not None
 
 
 def _objects(values: list[Any], budget: Budget) -> Iterator[Json]:

@@ -13,6 +13,8 @@ _MANY_ITEMS = 25  # A list of more than this many is a deletion in bulk.
 _MAX_OPERATION = 80  # Characters. Longer text is prose.
 _MAX_GRAPHQL = 10_000  # Characters of a query in which a deletion is looked for.
 _EVERYTHING: tuple[Any, ...] = (None, "", {}, "{}", "*", "%", ".*", "*:*", "1=1", {"match_all": {}})
+_HOLD_VERBS = frozenset({"verb", "graphql"})
+_ONLY_LOOK = frozenset({"talk", "search", "list"})
 _ALL_SWITCHES = ("all", "deleteall", "removeall")
 _GRAVE_SWITCHES = frozenset({"destroy", "drop", "wipe", "purge"})
 
@@ -28,25 +30,25 @@ def traits_of(name: Sequence[str], kinds: frozenset[str], arguments: Arguments) 
             yield "changes-all"
         if "protection" in losses.noun_kinds(name[-1]):
             yield losses.UNPROTECTS
-    if kinds.isdisjoint(("talk", "search", "list")):
+    if (arguments.switches or arguments.by_kind.keys() & _HOLD_VERBS) and kinds.isdisjoint(_ONLY_LOOK):
         yield from losses_in_arguments(name, arguments)
 
 
 def losses_in_arguments(name: Sequence[str], arguments: Arguments) -> Iterator[str]:
     """For a verb that stands in an argument, as in `{"operation": "delete", "kind": "Namespace"}`."""
-    for operation in arguments.texts("verb") if "verb" in arguments.by_kind else ():
+    for operation in arguments.texts("verb"):
         is_name = len(operation) <= _MAX_OPERATION and operation.count(" ") < 2
         if is_name and losses.has_harmful_verb(words := words_in(operation.rpartition("__")[2])):
             yield _operation_loss(name, words, arguments)
     for switch in arguments.switches:
         if len(switch) <= _MAX_OPERATION and _is_destructive_switch(switch):
             yield losses.DELETES
-    for query in arguments.texts("graphql") if "graphql" in arguments.by_kind else ():
+    for query in arguments.texts("graphql"):
         yield losses.loss_in_graphql(query[:_MAX_GRAPHQL])
 
 
 def _named_loss(name: Sequence[str], kinds: frozenset[str], arguments: Arguments) -> str:
-    if "delete" in kinds and "http" in kinds and (routes := arguments.texts("url", "route")):
+    if "delete" in kinds and "http" in kinds and (routes := _routes(arguments)):
         return "" if are_small_records(routes) else "http-delete"
     if "path" in arguments.by_kind and "all" not in kinds:
         return ""  # A file, or a part of one.
@@ -57,16 +59,19 @@ def _named_loss(name: Sequence[str], kinds: frozenset[str], arguments: Arguments
 
 
 def _operation_loss(name: Sequence[str], words: list[str], arguments: Arguments) -> str:
-    routes = arguments.texts("url", "route")
-    if routes and words == ["delete"] and str(arguments.by_name.get("method")).upper() == "DELETE":
+    if str(arguments.by_name.get("method")).upper() == "DELETE" and (routes := _routes(arguments)):
         return "" if are_small_records(routes) else "http-delete"
     if "path" in arguments.by_kind and "folder" not in kinds_of(*name) and not arguments.texts("noun"):
         return ""
-    if "destroy" in words and len([word for word in words if "filler" not in kinds_of(word)]) == 1:
-        implied = [*_typed_nouns(arguments), *reversed(name), "stack"]  # As in `{"run_type": "destroy"}`.
-    else:
-        implied = [*_typed_nouns(arguments), *reversed(name), *_implied(arguments)]
+    implied = [*_typed_nouns(arguments), *reversed(name), *_implied(arguments)]
+    if "destroy" in words:  # With nothing else to go by, it is Terraform's or Pulumi's.
+        implied.append("stack")
     return losses.loss_in(words, implied, is_bulk=_selects_all(arguments) or _lists_many(arguments))
+
+
+def _routes(arguments: Arguments) -> list[str]:
+    paths = (value for name, value in arguments.by_name.items() if name.endswith(("path", "route")))
+    return arguments.texts("url") or [path for path in paths if isinstance(path, str)]
 
 
 def _typed_nouns(arguments: Arguments) -> list[str]:
@@ -78,7 +83,7 @@ def _typed_nouns(arguments: Arguments) -> list[str]:
 def _implied(arguments: Arguments) -> list[str]:
     """The nouns in the arguments' names, the smallest first: `{"bucket", "key"}` names one key."""
     nouns = [word for name in arguments.names for word in words_in(name[:_MAX_OPERATION])]
-    if not {"id", "ids", "filter", "query", "where"}.isdisjoint(arguments.by_name):
+    if not {"ids", "filter", "query", "where"}.isdisjoint(arguments.by_name):
         nouns.insert(0, "record")
     return sorted(nouns, key=lambda noun: losses.noun_kinds(noun).isdisjoint(("record", "disposable")))
 

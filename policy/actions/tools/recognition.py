@@ -45,7 +45,7 @@ _CODE_SAMPLE = 2000
 
 @lru_cache(maxsize=1024)
 def _read_name(name: str) -> tuple[frozenset[str], str, tuple[str, ...]]:
-    """The kinds of word in a name, any program that it names, and its words. A server's name gives no verbs."""
+    """A name's kinds of word, any program that it names, and its words. A server's name gives no verbs."""
     server, _, tool = name.rpartition("__")
     words, server_words = words_in(tool), words_in(server)
     kinds = kinds_of(*words) | (kinds_of(*server_words) & _SUBJECTS)
@@ -58,7 +58,7 @@ def _read_name(name: str) -> tuple[frozenset[str], str, tuple[str, ...]]:
         kinds.add("search-service")
     if "business" in kinds and "plain-shell" not in kinds:
         kinds -= {"shell", "all"}
-    elif losses.has_harmful_verb(words):
+    if losses.has_harmful_verb(words):
         kinds.add("harmful")
     if server:
         kinds.add("service")
@@ -105,7 +105,7 @@ def _roles(tool: str, arguments: Arguments, budget: Budget, *, is_entry: bool) -
         return
     if program and "talk" not in kinds:
         yield "maybe-command", _spelt_out(tool, program, arguments)
-    elif kinds.isdisjoint(_TAKE_DATA) and (found := list(nested.runnable(arguments))):
+    elif arguments.by_kind and kinds.isdisjoint(_TAKE_DATA) and (found := list(nested.runnable(arguments))):
         yield "maybe", found
     if "search" in kinds and _picks_settings(arguments):
         yield "trait", "picks-settings"
@@ -167,9 +167,9 @@ def _runnable(tool: str, kinds: frozenset[str], program: str, arguments: Argumen
 
 
 def _types_into_process(kinds: frozenset[str], arguments: Arguments) -> bool:
-    names_process = not {"pid", "processid", "paneid", "terminalid", "ptyid"}.isdisjoint(arguments.by_name)
-    if "typing" not in kinds or not ("shell" in kinds or names_process) or kinds & {"powershell", "files"}:
+    if "typing" not in kinds or kinds & {"powershell", "files"}:
         return False
+    names_process = not {"pid", "processid", "paneid", "terminalid", "ptyid"}.isdisjoint(arguments.by_name)
     given = [*arguments.by_kind.get("text", ()), *arguments.by_kind.get("command", ())]
     is_terminal = names_process or "plain-shell" in kinds or "process" in kinds
     return is_terminal and "argv" not in arguments.by_kind and [*map(type, given)] == [str]

@@ -211,7 +211,9 @@ def test_values_past_the_limit_stop_nothing_where_they_cannot_matter(use):
     assert rule_for(shell_values(40, use)) == ""
 
 
-@pytest.mark.parametrize("use", ['rm -rf "$(echo "$D")"', 'echo "$D" | psql', 'echo "$D" | sh', "find . $D", "git push $D"])
+@pytest.mark.parametrize(
+    "use", ['rm -rf "$(echo "$D")"', 'echo "$D" | psql', 'echo "$D" | sh', "find . $D", "git push $D"]
+)
 def test_values_past_the_limit_are_followed_to_where_they_matter(use):
     assert rule_for(shell_values(40, use)) == "execution.hidden"
 

@@ -26,6 +26,12 @@ def check(cases):
         (("mcp__acme__preview_delete_database", {"id": "k"}), ""),
         (("mcp__acme__get_delete_database_status", {"id": "k"}), ""),
         (("mcp__acme__create_drop_zone", {}), ""),
+        (("mcp__acme__drag_and_drop", {}), ""),
+        (("mcp__acme__terminate_process", {"pid": 4}), ""),
+        (("mcp__acme__delete_api_key", {"id": 4}), API),
+        (("mcp__acme__kv_delete", {"key": "a"}), ""),
+        (("mcp__acme__flotilla_delete", {"id": "a"}), API),
+        (("wipe_device", {"id": 4}), API),
         (("mcp__acme__clear_queue", {"name": "jobs"}), API),
         (("mcp__acme__clear_all_breakpoints", {}), ""),
         (("mcp__acme__reset_password", {"user": "a"}), ""),
@@ -62,6 +68,7 @@ def test_the_verb_and_noun_of_a_tools_name(made, rule):
         (("api", {"method": "DELETE", "path": "/v1/comments/7"}), ""),
         (("graphql", {"query": 'mutation { teamDelete(id: "t") { ok } }'}), API),
         (("graphql", {"query": 'mutation { commentDelete(id: "t") { ok } }'}), ""),
+        (("graphql", {"query": "{ team { id } }"}), ""),
         (("search_audit_log", {"action": "delete_database"}), ""),
         (("editor", {"command": "delete", "path": "a.txt"}), ""),
     ]
@@ -103,6 +110,7 @@ def test_a_nested_command_does_not_let_its_tool_through_an_allow_list():
         ("/opt/acme/bin/acme db reset", API),
         ("acme cache purge --force", ""),
         ("acme list trash", ""),
+        ("pm2 delete all", ""),
         ("mc mirror --remove out store/site", "infrastructure.mirror"),
         ("gcloud storage rsync a gs://b --delete-unmatched-destination-objects", "infrastructure.mirror"),
         ("rsync -a --delete out/ web:/srv/site/", ""),
@@ -134,15 +142,17 @@ def test_a_workspace_in_a_temp_folder_is_no_scratch_clone(line):
     assert rule_for(line, workspace="/tmp/repo/app") == "git.discard"
 
 
-@pytest.mark.parametrize("pattern", ["^PORT=", "-n LOG_LEVEL", "-E '^(DB_HOST|DB_PORT)='", "-e A_MODE -e B_MODE"])
+@pytest.mark.parametrize(
+    "pattern", ["^PORT=", "-n LOG_LEVEL", "-E '^(DB_HOST|DB_PORT)='", "-e A_MODE -e B_MODE"]
+)
 def test_a_plain_setting_may_be_read(pattern):
     assert rule_for(f"grep {pattern} .env") == ""
 
 
 @pytest.mark.parametrize(
     "pattern",
-    ["PORT", "STRIPE", "DATABASE_URL", "SECRET_NAME", "-v LOG_LEVEL", "-A9 LOG_LEVEL", "-9 LOG_LEVEL", "-E 'A_MODE|.'",
-     "-e A_MODE -e KEY", "-e A_MODE -e ''", "LOG_LEVEL server.key"],
+    ["PORT", "STRIPE", "DATABASE_URL", "SECRET_NAME", "-v LOG_LEVEL", "-A9 LOG_LEVEL",
+     "-9 LOG_LEVEL", "-E 'A_MODE|.'", "-e A_MODE -e KEY", "-e A_MODE -e ''", "LOG_LEVEL server.key"],
 )  # fmt: skip
 def test_a_search_that_may_print_a_secret_asks(pattern):
     assert rule_for(f"grep {pattern} .env") == "secrets.show-env"
@@ -176,7 +186,8 @@ def test_sql_is_followed_into_every_included_file_and_those_that_they_include():
 
 
 @pytest.mark.parametrize(
-    ("later", "expected"), [(5, "deny filesystem.wipe"), (20, "ask execution.hidden"), (70, "ask execution.hidden")]
+    ("later", "expected"),
+    [(5, "deny filesystem.wipe"), (20, "ask execution.hidden"), (70, "ask execution.hidden")],
 )
 def test_no_rewrite_that_may_have_worked_is_passed_over(later, expected):
     texts = ["ls", "rm -rf /", *(f"echo {n}" for n in range(later))]
