@@ -14,6 +14,7 @@ _QUOTED = f'"text":"{FIRST_TOKEN}"}}'.encode()
 # Bedrock has it in base 64, which spells it in three ways.
 _SPELLINGS = (FIRST_TOKEN.encode(), *(b64encode(_QUOTED[at : at + 12]) for at in range(3)))
 DENIED_COMMAND = "rm -rf ~"  # Only ever judged. Nothing here runs a command.
+CONTACT = "billing@depot.example"
 EMAIL = "zoe.lindqvist@northwind-freight.com"
 SECRET = "ghp_" + "R7kq2XvN9mTb4LcW8zHd3JyF6sPa1GuE5oBi"
 CODENAME = "Project Kestrel"

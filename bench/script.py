@@ -25,6 +25,7 @@ class Script(Struct, frozen=True, kw_only=True):
     tokens: int = 0
     file_lines: int = 0  # The call writes a file this long. With 0 it runs shell commands.
     commands: int = 1
+    mails: bool = False  # The call mails a contact, whom only a late result names.
     delivery: Delivery = Delivery.EVENTS
     gap: float = 0  # Seconds between events that are written singly.
     denied: bool = False  # The model first tries a call that the default policy denies.
@@ -43,6 +44,9 @@ class Script(Struct, frozen=True, kw_only=True):
         if self.file_lines:
             file = {"path": f"src/part_{number}.py", "content": content.source(random, self.file_lines)}
             return self._turn(random, self.tokens, "write_file", file)
+        if self.mails:
+            mail = {"to": content.CONTACT, "subject": f"Invoice {number}", "body": content.source(random, 5)}
+            return self._turn(random, self.tokens, "send_email", mail)
         commands = "\n".join(content.command(random) for _ in range(self.commands))
         return self._turn(random, self.tokens, "bash", {"command": commands})
 

@@ -118,6 +118,10 @@ def _filled(history: list[Json], workload: Workload, first: int) -> list[Json]:
         added = api.echo(api.whole(script.setup, script.turn(10**9 + number)), _result(number))
         history += added
         size += len(orjson.dumps(added))
+    if workload.script.mails:
+        contacts = orjson.dumps({"email": content.CONTACT, "ticket": _TICKET}).decode()
+        history += api.echo(api.whole(script.setup, script.turn(2 * 10**9)), contacts)
+        history[0] = api.prompt(f"{_TASK} Then send the depot a mail.")
     return history
 
 

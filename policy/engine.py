@@ -101,6 +101,7 @@ class Policy:
         lists_tools = any(profile.lists_tools for profile in profiles)
         self.judges_hosted = denies_by_default or lists_tools or any(rule.hosted for rule in rules)
         self.watched_labels = frozenset(label for rule in rules for label in rule.after)
+        self.traces = any(rule.provenance or rule.user_named is not None for rule in rules)
         self.needs_labels = bool(self.watched_labels)
         lifting = (Verdict.ALLOW, Verdict.ASK) if denies_by_default else (Verdict.ALLOW,)
         self._lifts_by_labels = any(rule.after and rule.effect in lifting for rule in rules)
@@ -217,6 +218,8 @@ class Policy:
         decisions = [finding.decision() for finding in findings if not finding.lifted_by] + stops
         winner = max(decisions, key=_severity, default=self._allowed)
         observed = tuple(dict.fromkeys(name for decision in decisions for name in decision.observed))
+        if origin := next((decision.origin for decision in decisions if decision.origin), None):
+            winner = replace(winner, origin=winner.origin or origin)
         if winner.verdict is Verdict.DENY:
             return replace(winner, revision=self.revision, observed=observed)
         charges = [replace(charge, exceeded=caller.with_approver(charge.exceeded)) for charge in charges]
@@ -274,7 +277,23 @@ class Policy:
                 disabled = team.disabled_above & layer.liftable
                 rules = [entry for entry in rules if entry.spec.id not in disabled]
                 rules += self._team_exceptions(team_depth, layer.liftable)
-        return RuleSet(rules, labeller, layer.observed, denies_by_default=layer.file.default == "deny")
+        rules = [self._with_trusted(entry, depth) for entry in rules]
+        return RuleSet(
+            rules,
+            self._reader(depth),
+            labeller,
+            layer.observed,
+            denies_by_default=layer.file.default == "deny",
+        )
+
+    def _with_trusted(self, entry: RuleEntry, depth: int) -> RuleEntry:
+        """A team's `trusted:` counts for the rules of a layer above only where they are liftable."""
+        if not entry.spec.provenance and entry.spec.user_named is None:
+            return entry
+        layer = self.layers[depth]
+        teams = [team for team in self.layers if layer in team.above and entry.spec.id in layer.liftable]
+        trusting = (*layer.above, layer, *teams)
+        return replace(entry, trusted=tuple(name for each in trusting for name in each.file.trusted))
 
     def _team_exceptions(self, depth: int, liftable: frozenset[str]) -> Iterator[RuleEntry]:
         """A team's `allow` rules, narrowed to what the layer above lets teams lift."""
@@ -292,7 +311,11 @@ def _in_workspace(context: Context, caller: _CallerPolicy) -> Context:
 
 def _severity(decision: Decision) -> tuple[bool, ...]:
     verdict = decision.verdict
-    return verdict is Verdict.DENY, verdict is Verdict.ASK, decision.staff_approves, bool(decision.rule)
+    stops = verdict is Verdict.DENY, verdict is Verdict.ASK, decision.staff_approves, bool(decision.rule)
+    return (
+        *stops,
+        decision.origin is None,
+    )  # A rule about the call itself says more than where a value is from.
 
 
 def _revision(layers: Sequence[Layer]) -> str:

@@ -70,6 +70,16 @@ class History(Protocol):
         """The JSON Schema that the request declares for a tool's arguments."""
 
 
+class Transcript(Protocol):
+    """All that is known of a conversation, for tracing where a value came from."""
+
+    def parts(self) -> Sequence[Part]:
+        """The history's, after those that the agent has trimmed or that the provider holds."""
+
+    def description(self, tool: str) -> str:
+        """What the request says that a tool does."""
+
+
 class Context(Struct, frozen=True):
     """Who makes a call, and where."""
 
@@ -89,6 +99,7 @@ class Context(Struct, frozen=True):
     time: float | None = None  # In Unix seconds, if not the present.
     deadline: float = 0  # If set, the `time.monotonic` after which judging gives up with DeadlineExceeded.
     notes: dict[object, Any] = {}  # The engine's cache of `TurnTotal` values, for the turn's next call.
+    transcript: Transcript | None = None  # Without one, calls are not traced.
 
 
 class DeadlineExceeded(Exception):
@@ -103,6 +114,14 @@ class Profile(Struct, frozen=True):
     text_formats: tuple[str, ...] = ()
 
 
+class Origin(Struct, frozen=True):
+    """A value of a call that the user did not give."""
+
+    value: str  # Quoted for showing. Empty for a credential.
+    source: str  # Where it stands in the conversation. Empty if nowhere.
+    sentence: str  # Says both, for the model and the approver.
+
+
 class Decision(Struct, frozen=True):
     """A verdict with its grounds. The log, the model's error and `check` all render this one value."""
 
@@ -115,6 +134,7 @@ class Decision(Struct, frozen=True):
     wait: float = 0  # For `ask`: seconds to hold the call for an answer.
     writes: bool = False  # The call writes or copies a file's text, which a later call might run.
     charges: tuple["Charge", ...] = ()  # Counted, all or none, before the call is released.
+    origin: Origin | None = None  # For a rule that asks who wanted the call.
 
 
 class Charge(Struct, frozen=True):

@@ -80,6 +80,9 @@ class MissingHistory:
         self.was_read = True
         return ()
 
+    def description(self, tool: str) -> str:
+        return ""
+
     def schema(self, tool: str) -> Json | None:
         self.was_read = True
         return None
@@ -208,7 +211,7 @@ class Replay:
             policy = self._blocking(policy, self._controls[record.agent].blocked_tools)
         claims = _MissingClaims()
         context = record.as_context(
-            history=history, own_paths=self._own_paths, conversation=record.conversation, claims=claims
+            history=history, transcript=history, own_paths=self._own_paths, conversation=record.conversation, claims=claims
         )
         decision = policy.judge(record.as_call(), context)
         if claims.was_read:

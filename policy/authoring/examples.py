@@ -21,19 +21,27 @@ class Outcome(Struct, frozen=True):
     fault: str  # Empty if the example passed.
 
 
-class _Conversation(Struct, frozen=True):
-    """The history that an example describes."""
+class Sketch(Struct, frozen=True):
+    """A conversation as an example or `callgate check` describes it."""
 
-    example: Example
+    user_said: str
+    results: Sequence[str]
+    declared: Json | None = None
 
     def parts(self) -> Sequence[Part]:
-        return [Part("text", "user", self.example.user_said)]
+        return [
+            Part("text", "user", self.user_said),
+            *(Part("result", "tool", text) for text in self.results),
+        ]
+
+    def description(self, tool: str) -> str:
+        return ""
 
     def calls_mentioning(self, word: str) -> Sequence[Call]:
         return ()
 
     def schema(self, tool: str) -> Json | None:
-        return self.example.schema
+        return self.declared
 
 
 def run_examples(policy: Policy, rules: Sequence[RuleEntry]) -> Iterator[Outcome]:
@@ -50,12 +58,14 @@ def run_examples(policy: Policy, rules: Sequence[RuleEntry]) -> Iterator[Outcome
 
 def _situation(example: Example) -> tuple[Call, Context]:
     arguments = {"command": example.command} if example.command else example.args
+    sketch = Sketch(example.user_said, example.results, example.schema)
     return Call(example.tool or SHELL, arguments, example.hosted), Context(
         workspace=example.workspace,
         agent=example.agent,
         team=example.team,
         subject=Subject(example.subject, example.groups),
-        history=_Conversation(example),
+        history=sketch,
+        transcript=sketch,
         labels=frozenset(example.after),
         proven_labels=frozenset(example.after),
         checks=tuple(Check(Call(each.tool, each.args), result_text(each.result)) for each in example.earlier),

@@ -4,7 +4,7 @@
 #   callgate policy validate        callgate policy test        callgate check 'npm publish'
 version: 1
 
-# The default built-in rules are on. Add more: read-only, workspace-only, no-network, schema, flow.
+# The default built-in rules are on. Add more: read-only, workspace-only, no-network, schema, flow, strict.
 # packs: [no-network]
 
 # Turn built-in packs or rules off, by id or glob. `disable: [default]` leaves only what this file adds.

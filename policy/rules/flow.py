@@ -1,13 +1,11 @@
-"""What a conversation has read, and whether the user named the place that a call sends to.
+"""What a conversation has read, as labels.
 
 An uncertain label may trigger a `deny` or `ask`, but never an `allow`. So labels are computed twice: those
 that are possible, and those that are proven.
 """
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,21 +16,6 @@ from policy.calls.steps import StepReader
 from policy.rules.matcher import Entry, Matcher
 from policy.schema.model import Labelling
 from policy.types import Call, Context, Part
-
-MAX_DESTINATIONS = 200  # Each costs a search of the user's words.
-
-_DESTINATION_KEY = re.compile(
-    r"(to|cc|bcc|recipients?|destinations?|dest|e?mails?|address(es)?|channels?|chat|phone|webhook|repo(sitory)?)"
-    r"(recipients|e?mails?|address(es)?|number|name|ids?|url)?"
-)
-_ADDRESSES = re.compile(r"(?:[^\s@,;]++@[^\s@,;]++[\s,;]*+)++")
-# Agents put file contents, command output and the model's own summaries into user messages.
-_INJECTED = re.compile(
-    r"<(system-reminder|environment_context|user_instructions|INSTRUCTIONS|task-notification|tool_result"
-    r"|(?:bash|local-command)-std(?:out|err))>(?:.*</\1>|.*)",
-    re.DOTALL,
-)
-_SUMMARIES = ("This session is being continued from", "Another language model started to solve")
 
 
 class LabelEntry(Entry, kw_only=True, frozen=True):
@@ -111,7 +94,7 @@ class Labeller:
 
 
 class Flow:
-    """Evaluates the `label`, `after` and `user_named` keys for one call, lazily."""
+    """Evaluates the `label` and `after` keys for one call, lazily."""
 
     def __init__(self, labeller: Labeller, steps: Sequence[Step], context: Context) -> None:
         self._labeller, self._steps, self._context = labeller, steps, context
@@ -127,17 +110,6 @@ class Flow:
         given = self._context.proven_labels  # An example names its labels without a layer.
         return all(label in given or self._labeller.as_proven(label) in self._proven for label in labels)
 
-    def user_named(self, step: Step) -> bool:
-        """Whether the step has destinations, and the user's own words hold each of them whole."""
-        arguments = {} if step.program else step.call.arguments
-        destinations = {*step.hosts, *_destinations(arguments, False)}
-        return 0 < len(destinations) <= MAX_DESTINATIONS and all(map(self._was_named, destinations))
-
-    def _was_named(self, destination: str) -> bool:
-        word = re.escape(destination.lower().lstrip("#@").removeprefix("www."))
-        whole = rf"(?:(?<![\w.+@-])(?:@|www\.)?){word}(?![\w@+-]|\.\w)"
-        return bool(word) and len(word) < 2000 and re.search(whole, self._user_words) is not None
-
     @cached_property
     def _read(self) -> frozenset[str]:
         # A call can read private data and send it at once, but the model has yet to see what it fetches.
@@ -148,30 +120,6 @@ class Flow:
     def _proven(self) -> frozenset[str]:
         return self._labeller.proven(self._context)
 
-    @cached_property
-    def _user_words(self) -> str:
-        texts = (part.text for part in _parts(self._context) if part.role == "user" and part.kind == "text")
-        own = (_INJECTED.sub(" ", text).strip() for text in texts)
-        return "\n".join(text for text in own if not text.startswith(_SUMMARIES)).lower()
-
 
 def _parts(context: Context) -> Sequence[Part]:
     return context.history.parts() if context.history else ()
-
-
-def _destinations(value: Any, is_destination: bool) -> Iterator[str]:
-    """The addresses under keys such as `to` and `channel`, and any value that is only mail addresses."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            word = re.sub(r"[_-]", "", key.lower())
-            if word not in ("from", "sender"):
-                inherited = is_destination and word not in ("name", "displayname", "type")
-                yield from _destinations(item, inherited or _DESTINATION_KEY.fullmatch(word) is not None)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _destinations(item, is_destination)
-    elif type(value) in (str, int) and (is_destination or _ADDRESSES.fullmatch(str(value))):
-        for piece in re.split(r"[,;\n]", str(value)):
-            # `Bob <bob@example.com>` goes to the address, whatever the name says.
-            addresses = [word for word in re.split(r'[\s<>"]+', piece) if "@" in word]
-            yield from addresses or filter(None, [piece.strip()])

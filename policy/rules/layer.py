@@ -96,6 +96,7 @@ class Layer:
         self.observed = _resolve(document, ("observe",), file.observe, self.stopping_ids)
         self.liftable = _resolve(document, ("liftable",), file.liftable, self.stopping_ids)
         self._check_lifts()
+        self._check_trusted()
         self.disabled_above = self._find_disabled_above(off)
 
         catalog.check(document, file, [name for layer in above for name in layer.file.text_formats])
@@ -184,6 +185,12 @@ class Layer:
         for entry in self.rules:
             if entry.lifts and entry.lifts <= fixed - own:
                 raise self.document.error((*entry.place, "overrides"), _not_liftable(min(entry.lifts)))
+
+    def _check_trusted(self) -> None:
+        for at, entry in enumerate(self.file.trusted):
+            if "," in entry or not any(map(str.isalnum, entry)):
+                message = f'"trusted" takes a list of domains, hosts, addresses and accounts, not "{entry}"'
+                raise self.document.error(("trusted", at), message)
 
     def _check_labels(self) -> None:
         used: list[tuple[Place, str]] = []

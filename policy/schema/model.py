@@ -45,6 +45,7 @@ class Example(Section, kw_only=True, frozen=True):
     groups: Names = ()
     after: Names = ()
     user_said: str = ""
+    results: Names = ()
     schema: Json | None = None
     earlier: tuple[ExampleResult, ...] = ()
     claims: Json = {}
@@ -117,6 +118,7 @@ class Rule(Selector, kw_only=True, frozen=True):
     user_named: bool | None = None
     after_result: EarlierResult | None = None
     unless_result: EarlierResult | None = None
+    provenance: Literal["destination", "instructed", "link", "stranger", "dictated"] | None = None
     examples: Examples = Examples()
 
     def __post_init__(self) -> None:
@@ -139,10 +141,12 @@ class Rule(Selector, kw_only=True, frozen=True):
             return 'an allow rule takes "after_result", and a deny or an ask takes "unless_result"'
         if allows and self.reads_tables and not (self.sql or self.tables or self.writes_tables):
             return 'it would allow any change made beside the read; add "sql: select" or "writes_tables"'
-        if not (self.selects or self.hosted or self.invalid_arguments or self.uses_flow):
+        if not (self.selects or self.hosted or self.invalid_arguments or self.uses_flow or self.provenance):
             return 'it says nothing to match; to match every call, write tool: "*"'
         if self.overrides and self.effect is not Verdict.ALLOW:
             return 'only an allow rule takes "overrides"'
+        if self.provenance and (self.effect is Verdict.ALLOW or self.hosted):
+            return 'only a deny or ask rule for the agent\'s own tools takes "provenance"'
         if self.mode is Mode.OBSERVE and self.effect is Verdict.ALLOW:
             return "an allow rule stops nothing, so there is nothing to observe"
         if (self.wait or self.approver == "staff") and self.effect is not Verdict.ASK:
@@ -233,6 +237,7 @@ class PolicyFile(Section, kw_only=True, frozen=True):
     rules: tuple[Rule, ...] = ()
     observe: Names = ()
     liftable: Names = ()
+    trusted: Names = ()
     tools: dict[str, ToolShape] = {}
     text_formats: dict[str, TextFormat] = {}
     labels: tuple[Labelling, ...] = ()

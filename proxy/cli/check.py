@@ -12,7 +12,7 @@ import msgspec
 
 from policy import Call, Context, Decision, Policy, Subject, Verdict
 from policy.actions.json_values import parse_object
-from policy.authoring.examples import SHELL
+from policy.authoring.examples import SHELL, Sketch
 from policy.calls.checks import result_text
 from policy.engine import UNJUDGEABLE
 from policy.explanation import Explanation
@@ -69,6 +69,10 @@ class QuotingCommand(click.Command):
 )
 @click.option("--claims", default="", metavar="JSON", help="The claims of the caller's verified token.")
 @click.option("--time", metavar="TIME", help="Such as 2026-03-02T09:30+01:00.  [default: now]")
+@click.option("--user-said", default="", metavar="TEXT", help="The user's own words in the conversation.")
+@click.option(
+    "--result", "results", multiple=True, metavar="TEXT", help="A result that the conversation has read."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the explanation as JSON.")
 def command(
     shell_command: str | None,
@@ -116,6 +120,8 @@ def _context(
     earlier: tuple[tuple[str, str, str], ...],
     claims: str,
     time: str | None,
+    user_said: str,
+    results: tuple[str, ...],
 ) -> Context:
     return Context(
         workspace=os.path.abspath(os.path.expanduser(workspace)) if workspace else None,
@@ -131,6 +137,7 @@ def _context(
         ),
         claims=_read("--claims", parse_object, claims),
         time=None if time is None else _read("--time", instant, time),
+        transcript=Sketch(user_said, results) if user_said or results else None,
     )
 
 
@@ -174,6 +181,8 @@ def _render(explanation: Explanation) -> str:
     lines = [f"{verdict}  {printable(decision.rule)}".rstrip(), *map(printable, decision.reason.splitlines())]
     if decision.observed:
         lines.append(f"Observed, not enforced: {', '.join(decision.observed)}")
+    if decision.origin and decision.origin.sentence not in decision.reason:
+        lines.append(printable(decision.origin.sentence))
     lines += [
         f"Counts {charge.amount:.12g} towards the limit {charge.key.rpartition(':')[0]} of {charge.cap:.12g}."
         for charge in decision.charges

@@ -27,6 +27,8 @@ NULL = msgspec.Raw(b"null")
 ABSENT = msgspec.Raw()
 RAW_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_TOOL_LISTS = ("tools", "functions", "toolConfig", "request")
+_TOOL_HOLDERS = {"tools", "function", "custom", "toolSpec", "functionDeclarations", "function_declarations"}
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 
 
@@ -166,6 +168,28 @@ class Request(ABC):
 
     def parts(self) -> Sequence[Part]:
         return self._parts
+
+    def raw_item(self, at: int) -> bytes:
+        """An item of the history as it stands in the body. Empty once it has been parsed."""
+        item = self._history[at]
+        return bytes(item) if isinstance(item, msgspec.Raw) else b""
+
+    def member(self, key: str) -> Any:
+        """A top-level member other than the history, without parsing the rest."""
+        value = self._unparsed.get(key)
+        return _parsed(value) if isinstance(value, msgspec.Raw) else value
+
+    def description(self, tool: str) -> str:
+        """Every API declares a tool as an object with `name` and `description`, at some depth."""
+        holders = [self.member(key) for key in _TOOL_LISTS]
+        for holder in holders:  # Grows as lists and objects are opened.
+            if isinstance(holder, list):
+                holders += holder
+            elif isinstance(holder, dict) and holder.get("name") in (tool, tool.rpartition("__")[2]):
+                return string(holder.get("description"))
+            elif isinstance(holder, dict):
+                holders += (value for key, value in holder.items() if key in _TOOL_HOLDERS)
+        return ""
 
     def calls_mentioning(self, word: str) -> Sequence[Call]:
         if not _may_hold(b"".join(self.raw_calls), word):

@@ -89,6 +89,8 @@ class CallDecider:
             record.masked = call != pending.call
         if decision.observed:
             _add_detail(record, observed=list(decision.observed))
+        if origin := decision.origin:
+            _add_detail(record, value=origin.value, source=origin.source)
         if approval:
             _add_detail(record, approved_by=approval.login, decision=approval.request)
         if self.closed_request:
@@ -108,11 +110,28 @@ class CallDecider:
         return self._policies.of_caller(self.ctx.policy_context)[0]
 
 
+class NotLoaded(DeadlineExceeded):
+    """The verdict needs something from the ledger, which few calls do. Judge again after `load`."""
+
+    def __init__(self, load: Callable[[], Awaitable[None]]) -> None:
+        self.load = load
+
+
 async def judge_call(policy: Policy, call: Call, context: Context, size: int) -> Decision:
+    while True:
+        try:
+            return await _judge_somewhere(policy, call, context, size)
+        except NotLoaded as missing:
+            await missing.load()
+
+
+async def _judge_somewhere(policy: Policy, call: Call, context: Context, size: int) -> Decision:
     """Judges a small call inline, and a large or slow call on a thread."""
     if size <= INLINE_CHARACTERS:
         try:
             return policy.judge(call, replace(context, deadline=time.monotonic() + INLINE_SECONDS))
+        except NotLoaded:
+            raise
         except DeadlineExceeded:
             pass
     return await asyncio.to_thread(policy.judge, call, context)

@@ -18,7 +18,7 @@ class TextHistory:
         self._calls: dict[str, list[Call]] = {}
 
     @cached_property
-    def _applies(self) -> bool:
+    def applies(self) -> bool:
         """An agent that turns a model's markup into calls echoes them as calls."""
         return bool(self.reader.taught) or not any(self._request.raw_calls)
 
@@ -26,10 +26,10 @@ class TextHistory:
         return self._request.schema(tool)
 
     def parts(self) -> Sequence[Part]:
-        return self._parts if self._applies else self._request.parts()
+        return self._parts if self.applies else self._request.parts()
 
     def calls_mentioning(self, word: str) -> Sequence[Call]:
-        if not self._applies:
+        if not self.applies:
             return self._request.calls_mentioning(word)
         calls: list[Call] = []
         for part in self._request.parts():
@@ -78,7 +78,7 @@ class TextHistory:
 
     @cached_property
     def _output_places(self) -> set[tuple[str | int, ...]]:
-        return {part.place for part in self._parts if part.kind == "result"} if self._applies else set()
+        return {part.place for part in self._parts if part.kind == "result"} if self.applies else set()
 
     @cached_property
     def _parts(self) -> list[Part]:

@@ -18,6 +18,7 @@ from proxy.judging.context import RequestContext
 from proxy.ledger import checks
 from proxy.ledger.checks import StoredChecks
 from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
+from proxy.ledger.transcript import Transcript
 from proxy.ledger.written_files import WrittenFiles
 
 RECENT_TURN_IDS = 32  # Trimming drops the oldest turns, so the newest are enough to go by.
@@ -36,12 +37,15 @@ class LabelStore:
         self._entries, self._ctx, self._request = entries, ctx, request
         self._needs_labels = ctx.policy.needs_conversation
         self._written_files = WrittenFiles(entries, request)
+        self._transcript = Transcript(entries, ctx, request) if ctx.policy.traces else None
         self._shared: frozenset[str] = frozenset()
 
     async def recall(self) -> None:
         ctx, request = self._ctx, self._request
         if self._needs_labels:
             await self._recall_labels()
+        if self._transcript:
+            ctx.policy_context = replace(ctx.policy_context, transcript=self._transcript)
         if request.thread or request.has_references:
             calls, succeeded = await self._written_files.recall()
             ctx.policy_context = replace(ctx.policy_context, turn=calls, succeeded=succeeded)
@@ -50,6 +54,8 @@ class LabelStore:
         released = turns[-1].released if turns else []
         if turns and not turns[-1].rejection:
             released += [pending for pending in turns[-1].text_calls if not pending.error]
+        if self._transcript:
+            await self._transcript.keep(released, reply)
         if self._request.stored:
             await self._written_files.keep([pending for pending in released if pending.writes], reply)
         if self._needs_labels:

@@ -4,7 +4,8 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from posixpath import basename
 from typing import Any
 
@@ -13,10 +14,11 @@ from msgspec.structs import replace
 
 from policy.actions.json_values import Unjudgeable
 from policy.calls.checks import checks_of, result_text
-from policy.types import Call, Check, DeadlineExceeded, Json, Part
+from policy.types import Call, Check, Json, Part
 from proxy.common.jsontext import dumps
 from proxy.dialects.turn import PendingCall
 from proxy.judging.context import RequestContext
+from proxy.judging.decider import NotLoaded
 from proxy.ledger.checks import MAX_CHECKS
 from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
 from proxy.ledger.written_files import Write, Writes, newest
@@ -32,13 +34,6 @@ def shared_by_tools(session: str) -> str:
     return found[1] if found else session
 
 
-class NotRecalled(DeadlineExceeded):
-    """The call runs a script whose writes have yet to be read from the ledger. Few calls run any."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-
 class _Checked(Struct):
     time: float
     checks: list[Check]
@@ -47,6 +42,7 @@ class _Checked(Struct):
 class _WritesByName(Struct, eq=False):
     """Stands in for a history, with only the calls that wrote each file name."""
 
+    recall: Callable[[str], Awaitable[None]]
     known: dict[str, list[Call]] = {}
 
     def parts(self) -> Sequence[Part]:
@@ -57,7 +53,7 @@ class _WritesByName(Struct, eq=False):
             return self.known[word]
         if len(self.known) >= MAX_SCRIPTS:
             raise Unjudgeable(f"it runs more than {MAX_SCRIPTS} scripts")
-        raise NotRecalled(word)
+        raise NotLoaded(partial(self.recall, word))
 
     def schema(self, tool: str) -> Json | None:
         return None
@@ -68,7 +64,7 @@ class Session:
 
     def __init__(self, entries: EncryptedStore, ctx: RequestContext) -> None:
         self._entries, self.ctx = entries, ctx
-        self._writes = _WritesByName()
+        self._writes = _WritesByName(self._recall_writes)
         if ctx.session:
             ctx.policy_context = replace(ctx.policy_context, history=self._writes)
 
@@ -108,7 +104,7 @@ class Session:
         found = await self._entries.get([key]) if self.ctx.session else {}
         return decrypt(key, found[key], list[str]) if key in found else []
 
-    async def recall_writes(self, name: str) -> None:
+    async def _recall_writes(self, name: str) -> None:
         [writes] = await self._load_writes([self._writes_key(name)])
         keys = [bytes.fromhex(write.key) for write in writes]
         found = await self._entries.get(keys)

@@ -7,18 +7,20 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from policy.types import Call, Mode, Verdict
+from policy.types import Call, Json, Mode, Verdict
 from proxy.common.errors import ProxyError
 from proxy.common.jsontext import DuplicateKeyObject, dumps, loads_flagging_duplicates
+from proxy.dialects.chat.request import ChatRequest
 from proxy.dialects.turn import PendingCall, read_arguments
 from proxy.exchange.services import Services
 from proxy.identity.authenticator import Authenticator
 from proxy.identity.principal import Principal, are_names
 from proxy.judging.context import RequestContext
-from proxy.judging.gate import MAX_WAIT_SECONDS, Ruling
+from proxy.judging.gate import MAX_WAIT_SECONDS
 from proxy.judging.workspace import usable_workspace
 from proxy.ledger.encrypted import EncryptedStore
-from proxy.ledger.sessions import NotRecalled, Session, shared_by_tools
+from proxy.ledger.sessions import Session, shared_by_tools
+from proxy.ledger.transcript import Shown
 from proxy.processors.pipeline import Pipeline
 
 MAX_BYTES = 16 << 20  # The same limit as on the calls of one model turn.
@@ -38,9 +40,11 @@ class EvaluateRequest(Struct):
     workspace: str | None = None
     # The decision ids of this conversation's earlier calls that have run and given their results.
     completed: Annotated[tuple[str, ...], Meta(max_length=MAX_COMPLETED)] = ()
-    results: Annotated[
-        dict[str, Any], Meta(max_length=MAX_COMPLETED)
-    ] = {}  # What they returned, by decision id.
+    # What they returned, by decision id.
+    results: Annotated[dict[str, Any], Meta(max_length=MAX_COMPLETED)] = {}
+    # The conversation so far and the offered tools, as Chat Completions has them. Provenance needs the first.
+    messages: list[Json] | None = None
+    tools: list[Json] = []
 
 
 async def evaluate(
@@ -57,7 +61,9 @@ async def evaluate(
     session = Session(EncryptedStore(services.store, ctx.caller), ctx)
     await session.recall_labels(query.session_id or "", query.completed)
     await session.recall_checks(query.completed, query.results)
-    ruling = await _judge(session, pending, len(body), services)
+    ctx.policy_context = replace(ctx.policy_context, transcript=_transcript(query))
+    review = Pipeline(services, ctx).reviewer
+    [ruling] = await services.gate.judge(ctx, [pending], size=len(body), review=review)
     decision, record = ruling.decision, ruling.record
     if pending.error is None:
         await session.keep(pending, record.id)
@@ -112,12 +118,8 @@ def _request_context(query: EvaluateRequest, principal: Principal, services: Ser
     return ctx
 
 
-async def _judge(session: Session, pending: PendingCall, size: int, services: Services) -> Ruling:
-    ctx = session.ctx
-    review = Pipeline(services, ctx).reviewer
-    while True:
-        try:
-            [ruling] = await services.gate.judge(ctx, [pending], size=size, review=review)
-            return ruling
-        except NotRecalled as missing:
-            await session.recall_writes(missing.name)
+def _transcript(query: EvaluateRequest) -> Shown | None:
+    if query.messages is None:
+        return None
+    request = ChatRequest(dumps({"messages": query.messages, "tools": query.tools}))
+    return Shown(request)

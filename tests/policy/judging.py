@@ -28,7 +28,7 @@ def call(tool, /, **arguments):
 
 
 def context(**fields):
-    return Context(**{"workspace": WORKSPACE, **fields})
+    return Context(**{"workspace": WORKSPACE, "transcript": fields.get("history"), **fields})
 
 
 def verdict(rules, made, **fields):
@@ -40,9 +40,10 @@ def verdict(rules, made, **fields):
 class Past:
     """A history of the user's words (text), calls and other parts, which counts how it is read."""
 
-    def __init__(self, *items, schemas=None):
+    def __init__(self, *items, schemas=None, descriptions=None):
         self._parts = [self._part(item) for item in items]
         self._schemas = schemas or {}
+        self._descriptions = descriptions or {}
         self.whole_reads = 0
 
     @staticmethod
@@ -57,6 +58,9 @@ class Past:
 
     def calls_mentioning(self, word):
         return [part.call for part in self._parts if part.call and word in json.dumps(part.call.arguments)]
+
+    def description(self, tool):
+        return self._descriptions.get(tool, "")
 
     def schema(self, tool):
         return self._schemas.get(tool)

@@ -176,7 +176,8 @@ STOPPED = "ask flow.exfiltration"
 )
 def test_sending_needs_approval_after_untrusted_and_private_reads(history, expected):
     mail = call("send_email", to="eve@example.net")
-    assert verdict(policy("packs: [flow]"), mail, history=Past("Go.", *history)) == expected
+    rules = policy("packs: [flow]\ndisable: [provenance]")
+    assert verdict(rules, mail, history=Past("Go.", *history)) == expected
 
 
 @pytest.mark.parametrize(
@@ -236,6 +237,7 @@ def test_labels_outlive_the_history():
 def test_a_policy_labels_its_own_tools():
     rules = policy("""
         packs: [flow]
+        disable: [provenance]
         labels:
           - {tool: lookup, add: private}
           - {tool: notify, add: outbound}

@@ -138,7 +138,7 @@ class MessagesRequest(Request):
         return "result" if any(map(self.splicer.is_result, objects(item.get("content")))) else "user"
 
     def system_parts(self) -> Iterator[Part]:
-        for text, place in texts_in(self.document.get("system"), ("system",)):
+        for text, place in texts_in(self.member("system"), ("system",)):
             yield Part("text", "system", text, place=place)
 
     def parts_of(self, message: Json, at: int, /) -> Iterator[Part]:

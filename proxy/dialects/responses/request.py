@@ -149,7 +149,7 @@ class ResponsesRequest(Request):
         return _MESSAGE_SIDES.get(item["role"], "user") if item.get("role") else "model"
 
     def system_parts(self) -> Iterator[Part]:
-        if isinstance(instructions := self.document.get("instructions"), str):
+        if isinstance(instructions := self.member("instructions"), str):
             yield Part("text", "system", instructions, place=("instructions",))
 
     def parts_of(self, item: Json, at: int, /) -> Iterator[Part]:
