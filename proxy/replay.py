@@ -211,7 +211,11 @@ class Replay:
             policy = self._blocking(policy, self._controls[record.agent].blocked_tools)
         claims = _MissingClaims()
         context = record.as_context(
-            history=history, transcript=history, own_paths=self._own_paths, conversation=record.conversation, claims=claims
+            history=history,
+            transcript=history,
+            own_paths=self._own_paths,
+            conversation=record.conversation,
+            claims=claims,
         )
         decision = policy.judge(record.as_call(), context)
         if claims.was_read:

@@ -93,8 +93,10 @@ def tool_effect(step: Step, describe: Callable[[str], str], action: str = "") ->
     # Whose repository it is decides who reads an issue or a file there.
     places = ("repo", "repository", "address") if is_overridden else ("owner",) * ("repo" in call.arguments)
     named = (values.values_in(text) for keys, text in found if keys[-1].lower() in places)
-    # Also those in MIME messages, headers and JSON text. A domain in another script is taken as it is written.
-    mails = (each for each in recipients_in(call.arguments, call.tool) if "@" in each[1:] and "xn--" not in each)
+    # Also those in MIME messages, headers and JSON text. A domain in another script stays as written.
+    mails = (
+        each for each in recipients_in(call.arguments, call.tool) if "@" in each[1:] and "xn--" not in each
+    )
     given = chain(_destinations(call, found, action), *named, (values.named(each, "mail") for each in mails))
     destinations = tuple({each.key: each for each in reversed(list(given))}.values())[::-1]
     if len(destinations) > MAX_DESTINATIONS:

@@ -149,7 +149,9 @@ class RuleSet:
             reason = answer.reason
             if step.found and not entry.permits:
                 reason = f"{reason} {untold(step, list(entry.spec.conditions()))}".rstrip()
-            findings.append(Finding(step, name, answer.effect, reason, entry, lifted_by, observed, answer.origin))
+            findings.append(
+                Finding(step, name, answer.effect, reason, entry, lifted_by, observed, answer.origin)
+            )
         return findings
 
 
