@@ -32,6 +32,8 @@ _GRANTS = ("add-iam-policy-binding", "add-collaborator", "assignment", "invite")
 
 
 def may_reach_out(step: Step) -> bool:
+    if step.program == "git":
+        return bool(step.operands) and step.operands[0] in ("remote", "push", "config", "send-email")
     return bool(step.hosts) or step.program in _KNOWN
 
 
