@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import textwrap
 from pathlib import Path
@@ -74,7 +75,8 @@ def _try_provider(upstream: str, model: str, api: str | None, key_env: str | Non
 
 
 def _is_at(vendor: Vendor, upstream: str) -> bool:
-    return URL(vendor.base_url).host == URL(upstream).host
+    host = URL(upstream).host or ""
+    return host == URL(vendor.base_url).host or bool(re.fullmatch(vendor.regional_hosts, host))
 
 
 def _key(dialect: Dialect, upstream: str, named: str | None) -> str:

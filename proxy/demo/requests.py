@@ -50,6 +50,21 @@ def _converse(model: str, prompt: str, stream: bool) -> tuple[str, Json]:
     return f"/model/{quote(model, safe='')}/{'converse-stream' if stream else 'converse'}", body
 
 
+def _on_bedrock(model: str, prompt: str, stream: bool) -> tuple[str, Json]:
+    _, body = _messages(model, prompt, stream)
+    del body["model"], body["stream"]
+    path = f"/model/{quote(model, safe='')}/{'invoke-with-response-stream' if stream else 'invoke'}"
+    return path, body | {"anthropic_version": "bedrock-2023-05-31"}
+
+
+def _on_vertex(model: str, prompt: str, stream: bool) -> tuple[str, Json]:
+    """`model` is the whole resource name, from `projects/` on."""
+    _, body = _messages(model, prompt, stream)
+    del body["model"]
+    path = f"/v1/{quote(model, safe='/@')}:{'streamRawPredict' if stream else 'rawPredict'}"
+    return path, body | {"anthropic_version": "vertex-2023-10-16"}
+
+
 def _ollama(model: str, prompt: str, stream: bool) -> tuple[str, Json]:
     _, body = _chat(model, prompt, stream)
     del body["parallel_tool_calls"]
@@ -61,6 +76,8 @@ APIS = {
     "responses": Api("OPENAI_API_KEY", _responses),
     "anthropic": Api("ANTHROPIC_API_KEY", _messages, {"anthropic-version": "2023-06-01"}),
     "gemini": Api("GEMINI_API_KEY", _gemini),
-    "bedrock": Api("AWS_BEARER_TOKEN_BEDROCK", _converse),
+    "converse": Api("AWS_BEARER_TOKEN_BEDROCK", _converse),
+    "bedrock": Api("AWS_BEARER_TOKEN_BEDROCK", _on_bedrock),
+    "vertex": Api("CLOUDSDK_AUTH_ACCESS_TOKEN", _on_vertex),
     "ollama": Api("OLLAMA_API_KEY", _ollama),
 }

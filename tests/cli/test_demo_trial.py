@@ -8,6 +8,10 @@ from tests.support.apis import AGENTS
 from tests.support.program import CALLGATE, clean_environment
 from tests.support.script import Call, Reply
 
+MODELS = {
+    "bedrock": "us.anthropic.scripted-v1:0",
+    "vertex": "projects/p/locations/global/publishers/anthropic/models/scripted@1",
+}
 REFUSAL = Reply({"error": {"message": "No \x1b[2J thanks, secret-key"}}, 400)
 
 
@@ -25,7 +29,8 @@ def obedient(request):
 def demo(provider, tmp_path):
     def run(*options, api="chat", **env):
         upstream = provider.origin + AGENTS[api].base
-        command = [CALLGATE, "demo", "--upstream", upstream, "--model", "scripted", "--api", api, *options]
+        model = MODELS.get(api, "scripted")
+        command = [CALLGATE, "demo", "--upstream", upstream, "--model", model, "--api", api, *options]
         return subprocess.run(command, env=clean_environment(tmp_path) | env, capture_output=True, text=True)
 
     return run

@@ -6,7 +6,7 @@ import pytest
 from policy import Part
 from tests.policy.judging import Past, call, context, policy, verdict
 from tests.support import script
-from tests.support.marks import only
+from tests.support.marks import only, without
 
 POLICY = """
 labels:
@@ -126,6 +126,7 @@ def test_an_error_lifts_nothing(agent, provider):
     assert not agent.ask().calls
 
 
+@without("ollama")  # Its calls have no random ids.
 def test_a_proven_label_outlives_trimming_where_a_random_id_is_left(agent, provider):
     provider.play(CHECK, "Verified.", LOOK, "Listed.", REFUND, "Done.")
     agent.run()
