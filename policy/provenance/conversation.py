@@ -26,12 +26,9 @@ class Conversation:
         whole = context.transcript or context.history
         owner = context.conversation, context.agent, context.team, context.subject.id
         index = index_of(owner, whole.parts() if whole else ())
-        self.user, self.system, self._results, self._calls = (
-            index.user,
-            index.system,
-            index.results,
-            index.calls,
-        )
+        self.user = [each.text for each in index.said.all if each.part.role == "user"]
+        self.system = [each.text for each in index.said.all if each.part.role != "user"]
+        self._results, self._calls = index.results, index.calls
         # Whether text from outside may have reached the model. Some results, such as pictures, have no part.
         self.has_read = bool(self._results.all or self._calls.all)
 

@@ -1,7 +1,7 @@
 """One text of a conversation, read as far as a question needs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -37,7 +37,7 @@ _is_summary = re.compile(
     re.I,
 ).match
 _RUN_ON = re.compile(r"\.(?<=[a-z]\.)(?=[A-Z][a-z]+ )")  # A sentence that begins with no space before it.
-_has_escapes = re.compile(r"\\[u/]").search
+_has_escapes = re.compile(r"\\(?:u[0-9a-fA-F]{4}|/)").search
 _ESCAPES = re.compile(r"\\(?<!\\\\)\\*+(?:u([0-9a-fA-F]{4})|\n *\\?|[nrt]|(?=[/\"']))|&#(\d{2,5});")
 
 
@@ -55,21 +55,24 @@ def _unescaped(found: re.Match[str]) -> str:
 class Text:
     def __init__(self, text: str) -> None:
         self.text = text
-        # In lower case, with the escapes undone that can stand inside one word.
-        has_escapes = "\\" in text and _has_escapes(text)
-        self.searchable = (_ESCAPES.sub(_unescaped, text) if has_escapes else text).lower()
-        self.notes: dict[object, bool] = {}  # What `Intent` has found out about its prose.
+        # Without the escapes that can stand inside one word.
+        self._plain = _ESCAPES.sub(_unescaped, text) if "\\" in text and _has_escapes(text) else text
+        # Most values are ASCII, and bytes go into lower case much faster than other text.
+        self.ascii = self._plain.encode(errors="replace").lower()
+
+    @cached_property
+    def searchable(self) -> str:
+        return self._plain.lower()
 
     @cached_property
     def squeezed(self) -> bytes:
         """Without what may separate the digits of a number."""
-        return self.searchable.encode("ascii", "ignore").translate(None, b" ().-+")
+        return self.ascii.translate(None, " ().-+\u00a0".encode())
 
-    def may_hold(self, value: Value) -> bool:
-        """Quick, and never wrongly False."""
-        if value.kind == "number":
-            return value.needle.encode() in self.squeezed
-        return value.needle in self.searchable
+    @cached_property
+    def notes(self) -> dict[object, bool]:
+        """What `Intent` has found out about its prose."""
+        return {}
 
     @cached_property
     def flat(self) -> str:
@@ -77,7 +80,7 @@ class Text:
         return " ".join(_RUN_ON.sub(". ", _ESCAPES.sub(_unescaped, self.text)).lower().split())
 
     def holds(self, value: Value) -> bool:
-        return self.may_hold(value) and value.is_in(self.flat)
+        return may_hold(value)(self) and value.is_in(self.flat)
 
     @cached_property
     def actions(self) -> set[str]:
@@ -122,8 +125,19 @@ class Text:
 
     def fields_with(self, value: Value) -> Iterator[Field]:
         """Of a result: the fields that are the value, and nothing else."""
-        if self.may_hold(value):
+        if may_hold(value)(self):
             yield from (field for field in self._read[0] if _is_whole(value, field.text))
+
+
+def may_hold(value: Value) -> Callable[[Text], bool]:
+    """A quick test of a text, which is never wrongly False."""
+    needle = value.needle
+    if not needle.isascii():
+        return lambda text: needle in text.searchable
+    encoded = needle.encode()
+    if value.kind == "number":
+        return lambda text: encoded in text.squeezed
+    return lambda text: encoded in text.ascii
 
 
 def _is_prose_key(key: str) -> bool:

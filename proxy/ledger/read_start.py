@@ -17,7 +17,7 @@ UNSEEN = Part("result", "tool")
 class ReadStart(Struct, frozen=True):
     """A request's body up to a turn of its history, and the parts of the items before that turn."""
 
-    body: bytes
+    body: memoryview
     opens: int  # Where the history's first item stands in `body`.
     parts: list[Part]
 
@@ -40,7 +40,7 @@ def parts_after(request: Request, start: ReadStart | None) -> tuple[list[Part], 
         with suppress(ProxyError):  # The same bytes may stand in another place, too.
             if 0 < opens < end and _without(request, opens, end).length == rest.length - settled:
                 count = sum(part.place[1] in range(settled) for part in placed)
-                start = ReadStart(request.body[:end], opens, known + own[:count])
+                start = ReadStart(memoryview(request.body)[:end], opens, known + own[:count])
     return [UNSEEN] * bool(rest.hosted_offers()) + system + known + own, start
 
 

@@ -5,7 +5,7 @@ entry for each request. Both are read only for a consequential call.
 """
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from msgspec import Struct
@@ -47,7 +47,9 @@ class Shown:
 class Transcript(Shown):
     def __init__(self, entries: EncryptedStore, ctx: RequestContext, request: Request) -> None:
         super().__init__(request)
-        self._entries, self._ctx = entries, ctx
+        # Not `ctx`, which holds this object. A cycle would leave each request to the garbage collector.
+        self._entries, self._text_history, self._has_session = entries, ctx.text_history, bool(ctx.session)
+        self._shared_key = entries.scope, ctx.ledger_secret
         self._held: list[Part] | None = None if request.thread else []
         self._read: ReadStart | None = None
         self._parts: list[Part] | None = None
@@ -67,7 +69,7 @@ class Transcript(Shown):
 
     async def keep(self, released: list[PendingCall], reply: Reply) -> None:
         request = self._request
-        may_call = request.offers_tools or self._ctx.text_history is not None
+        may_call = request.offers_tools or self._text_history is not None
         past, _ = self._past if may_call else (None, False)
         # An agent that sends its whole history each time has no use for the provider's copy.
         if request.stored and (request.thread or (may_call and not past)):
@@ -77,10 +79,6 @@ class Transcript(Shown):
             keys = [self._shared_key, *((self._entries.scope, each) for each in ids if is_random(each))]
             read = self._read or (past.read if past else None)
             RECENT.add(Past(Snapshot.of(request), self._trimmed, read, keys), replaces=past)
-
-    @property
-    def _shared_key(self) -> Hashable:
-        return self._entries.scope, self._ctx.ledger_secret
 
     @cached_property
     def _echoed_ids(self) -> list[str]:
@@ -92,7 +90,7 @@ class Transcript(Shown):
         """What this process knows of the conversation, and whether that is surely its own."""
         if past := RECENT.find((self._entries.scope, each) for each in self._echoed_ids):
             return past, True
-        is_under_way = bool(self._ctx.session or self._request.echoed) and not self._request.thread
+        is_under_way = bool(self._has_session or self._request.echoed) and not self._request.thread
         return RECENT.find([self._shared_key]) if is_under_way else None, False
 
     @cached_property
@@ -101,7 +99,7 @@ class Transcript(Shown):
         return past.trimmed_by(self._request, is_certain=is_certain) if past else ()
 
     def _own_parts(self) -> Sequence[Part]:
-        request, in_text = self._request, self._ctx.text_history
+        request, in_text = self._request, self._text_history
         if in_text and in_text.applies:
             return [UNSEEN] * bool(request.hosted_offers()) + list(in_text.parts())
         past, _ = self._past
@@ -112,7 +110,7 @@ class Transcript(Shown):
         if snapshot.parts is None:
             request, in_text = (
                 snapshot.kind(snapshot.body, snapshot.path, snapshot.query),
-                self._ctx.text_history,
+                self._text_history,
             )
             snapshot.parts = (TextHistory(request, in_text.reader) if in_text else request).parts()
         if snapshot.is_certain:
@@ -145,7 +143,7 @@ class Transcript(Shown):
 
     async def _store(self, released: list[PendingCall], reply: Reply) -> None:
         request, earlier = self._request, await self._held_entries()
-        history = self._ctx.policy_context.history or request
+        history = self._text_history or request
         resent = {part.place for part in request.system_parts()}
         parts = [part for part in history.parts() if part.call or part.role != "assistant"]
         parts = [replace(part, place=()) for part in parts if part.place not in resent]
