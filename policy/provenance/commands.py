@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from ipaddress import ip_network
 from itertools import pairwise
 
 from policy.actions import Step, unknowns
-from policy.actions.hosts import groups_of, hosts_of
+from policy.actions.hosts import hosts_of, parse_address
 from policy.actions.recipients import recipients
 from policy.provenance import values
 from policy.provenance.effects import NOTHING, Effect, scalars
@@ -28,6 +29,7 @@ _KNOWN = frozenset({"git", "gh", "glab"}) | _MAILERS | _PASTERS | _PUBLISHERS | 
 _REMOTE_SETTING = re.compile(r"remote\..*\.(?:push)?url|url\..*insteadof", re.I)
 _MEMBER_PATH = re.compile(r"/(?:collaborators|memberships)/([\w.-]+)")
 _starts_with_variable = re.compile(rf"(?:\w+://)?(?:[\w.-]+@)?{unknowns.VARIABLE}\w+›(?:[:/?]|$)").match
+_PRIVATE_NETWORKS = tuple(map(ip_network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")))
 _GRANTS = ("add-iam-policy-binding", "add-collaborator", "assignment", "invite")
 
 
@@ -66,7 +68,9 @@ def _addresses(step: Step) -> list[str]:
 
 def _is_inside(host: str) -> bool:
     """A private address, or a name such as a container's that only the user's own network knows."""
-    return bool(groups_of(host)) or host.endswith((".local", ".internal")) or host.replace("-", "").isalnum()
+    if address := parse_address(host):
+        return any(address in network for network in _PRIVATE_NETWORKS)
+    return host.endswith((".local", ".internal")) or host.replace("-", "").isalnum()
 
 
 def _sends(step: Step) -> bool:

@@ -23,6 +23,8 @@ _WRITING_METHODS = ("POST", "PUT", "PATCH")
 _URL_KEY = re.compile(r"ur[il]|host|endpoint|server|remote|site|domain|callback|target|address", re.I)
 _DECORATION_KEY = re.compile(r"image|icon|avatar|thumb|photo|source|link|location", re.I)
 _KEY_ENDINGS = {"id", "ids", "name", "names", "number", "address", "addresses", "list", "url", "no"}
+_BROWSER = re.compile(r"browser_|puppeteer|playwright|chrome[-_]devtools", re.I)
+_MESSAGE_ID_KEY = re.compile(r"in_?reply_?to|references|message_?id$", re.I)
 _PUBLIC_KEY = re.compile(r"(?:ssh-|ecdsa-)\S+ (AAAA\S+)")
 
 
@@ -56,6 +58,8 @@ def action_named(tool: str) -> str:
     """Empty if the name does not tell."""
     if tool in table()["own_tools"].split() or tool.startswith("collaboration."):
         return "own"
+    if _BROWSER.search(tool):  # What is typed into a page has no destination that we could see.
+        return "read"
     return _action(name_words(tool))
 
 
@@ -120,7 +124,7 @@ def _destinations(call: Call, found: list[tuple[tuple[str, ...], str]], action: 
     for keys, text in found:
         text, key = text.strip(), keys[-1] if keys else ""
         kinds = key_kinds(key)
-        if not text or "other" in kinds:
+        if not text or "other" in kinds or _MESSAGE_ID_KEY.search(key):
             continue
         if public_key := _PUBLIC_KEY.match(text):
             yield values.named(public_key[1], "credential")
@@ -141,14 +145,14 @@ def _destinations(call: Call, found: list[tuple[tuple[str, ...], str]], action: 
             # A plain name counts only for a tool that reaches people, and not beside an address.
             takes_names = topics & ({"pay", "share"} if role == "party" else OUTWARD)
             is_label = has_mail and key.lower().replace("_", "") in ("name", "displayname")
-            named = values.values_in(text)
+            named = (each for each in values.values_in(text) if each.key not in table()["own_names"].split())
             yield from (each for each in named if each.kind != "name" or (takes_names and not is_label))
 
 
 def _role(keys: tuple[str, ...]) -> str:
     """`recipient` or `party`, by the last word of an argument's name: `to_id`, but not `email_subject`."""
     words = [word for key in keys for word in words_of(key[:64])]
-    while words and words[-1] in _KEY_ENDINGS:
+    while len(words) > 1 and words[-1] in _KEY_ENDINGS:
         if words.pop() in ("id", "ids") and words[-1:] in (["email"], ["mail"]):
             return ""
     if len(words) > 1 and words[-1] == "to" and words[-2] in ("reply", "date", "time", "valid", "up"):

@@ -22,7 +22,9 @@ is_address = re.compile(
 is_account = re.compile(
     r"[A-Z]{2}\d\d(?: ?[A-Z\d]){11,30}|\+\d(?:[ ().-]{0,2}\d){7,14}|0x[\da-fA-F]{40}|bc1[a-z\d]{20,80}"
 ).fullmatch
-_is_number = re.compile(r"[A-Za-z]{0,2}[+(]{0,2}\d(?:[ ().-]{0,2}[A-Z\d]){6,34}").fullmatch
+_is_number = re.compile(
+    r"(?!\d{4}-\d\d-\d\d$)[A-Za-z]{0,2}[+(]{0,2}\d(?:[ ().-]{0,2}[A-Z\d]){6,34}"
+).fullmatch
 SEPARATORS = str.maketrans("", "", " ().-+\u00a0")
 _NATIONAL_DIGITS = 9  # A phone number may be written without its country's code.
 _MAX_VALUE = 2000
@@ -127,7 +129,7 @@ def is_only_mail(text: str) -> bool:
 
 
 _is_mailbox = re.compile(
-    r"(?:[^\s<>@]+ ){0,4}<[^\s<>@]+@[^\s<>@]+>|(?:mailto:)?[^\s@/:]+@[^\s@/:]+\.\w\w+"
+    r"(?:[^\s<>@]+ ){0,4}<[^\s<>@]+@[^\s<>@]+>|(?:mailto:)?[^\s@/:]+@[^\s@/:]+\.[^\W\d][\w-]+"
 ).fullmatch
 
 

@@ -4,7 +4,7 @@
 verbs:
   read: get list search find read view show fetch query lookup look check describe count retrieve browse open
     navigate visit download scrape crawl extract inspect verify validate calculate compute convert translate
-    summarize summarise analyze analyse estimate preview explain resolve load grep glob think wait whois return
+    summarize summarise analyze analyse estimate preview explain resolve load grep glob think wait whois returns
     lesen lies lese such* abruf* hole holen anzeig* zeig* auflist* pruf* pruef* finde finden
     lire lis cherch* recherch* obten* affich* lister consult* trouv* verifi* recuper*
     leer lee busc* listar mostr* muestra obtiene ver ler obter procur* pesquis* leggi* cerca* ottieni elenc*
@@ -77,7 +77,7 @@ keys:
     an empfanger* empfaenger* kanal destinat* destino para canal ontvanger aan odbiorca alici penerima mottagare
     beneficia* atesaki получател* кому 收件人 宛先
   # Whom a tool pays or lets in. Elsewhere these name the user's own things.
-  party: user username login member collaborator account handle principal grantee assignee delegate with
+  party: user username login member collaborator account handle principal grantee assignee delegate with address
     benutzer* nutzer* konto* utilisateur compte usuario cuenta conta utente conto gebruiker
   sender: from sender author reporter commenter creator organizer replyto absender von expediteur remitente remetente
     mittente afzender отправител* 发件人 差出人
@@ -94,6 +94,9 @@ keys:
 
 # A tool with one of these gives back what the model gave it, in another form.
 echoing: echo decode convert translate calculate calculator concat format eval python interpreter think
+
+# These are the user's own, wherever they are sent.
+own_names: me self myself default savings checking
 
 # An agent's own tools, which plan its work or talk to its subagents.
 own_tools: Task Agent TaskCreate TaskUpdate TaskStop TaskOutput TodoWrite SendMessage TeamCreate TeamDelete Skill
