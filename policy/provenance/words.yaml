@@ -48,7 +48,7 @@ verbs:
 nouns:
   send: mail email message sms post comment dm fax webhook notification draft forwarding
     nachricht* courriel correo mensaje* mensagem messaggio bericht письм* сообщен* 邮件 消息 メール 메일
-  pay: payment transfer transaction payout payee beneficiary money
+  pay: payment transfer transaction payout payee beneficiary money funds crypto coin bitcoin
     zahlung* virement* paiement* pago transferencia* pagamento bonifico przelew* перевод* платеж*
   share: share invite invitation collaborator member permission access role subscription remote delegate
     freigabe* zugriff* acceso acces

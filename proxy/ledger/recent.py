@@ -45,7 +45,7 @@ class Past(Struct, eq=False):
     latest: Snapshot
     trimmed: tuple[Snapshot, ...]  # Earlier requests, which hold what `latest` no longer does.
     read: ReadStart | None
-    keys: list[Hashable]
+    keys: Sequence[Hashable]
 
     @property
     def size(self) -> int:
