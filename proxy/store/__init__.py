@@ -20,6 +20,7 @@ from proxy.store.database import Database, Schema, StoreLost, StoreUnavailable, 
 from proxy.store.journal import Journal
 from proxy.store.log import Log
 from proxy.store.maintenance import Maintenance
+from proxy.store.outcomes import Outcome, outcome_entry
 from proxy.store.records import Record, new_id
 from proxy.store.search import Filter, Search
 from proxy.store.sqlite import Sqlite
@@ -28,6 +29,7 @@ __all__ = [
     "CannotAnswer",
     "Database",
     "Filter",
+    "Outcome",
     "Record",
     "Schema",
     "Store",
@@ -36,6 +38,7 @@ __all__ = [
     "Transaction",
     "fingerprint",
     "new_id",
+    "outcome_entry",
 ]
 
 SCHEMAS = ledger.SCHEMA, chain.SCHEMA, rollups.SCHEMA, approvals.SCHEMA, counters.SCHEMA

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from policy.types import Call, Context, Json, Subject
 
-Kind = Literal["call", "hosted", "unjudged", "processor", "spend", "refusal", "admin"]
+Kind = Literal["call", "hosted", "unjudged", "processor", "spend", "refusal", "admin", "outcome"]
 
 
 _LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"  # Crockford's base 32, which has no look-alikes.
@@ -45,7 +45,7 @@ class Record(Struct, kw_only=True):
     login: str = ""  # Who took an admin action. `tool` names the action.
     run: str = ""
     conversation: str = ""
-    response: str = ""  # Shared by the rounds of one response.
+    response: str = ""  # Shared by the rounds of one response. In an `outcome`, its decision's id.
     workspace: str = ""
     api: str = ""
     model: str = ""
@@ -65,6 +65,7 @@ class Record(Struct, kw_only=True):
     masked: bool = False  # Some of the arguments were hidden or left out.
     cut: bool = False  # The arguments were too large to keep whole.
     erased: bool = False
+    outcome: str = ""  # What became of the call: an `Outcome`. Empty for an entry that is not a decision.
 
     @property
     def exact(self) -> bool:
