@@ -1,37 +1,51 @@
 """Shows the log's records on a terminal."""
 
-import json
 from datetime import datetime
+from pathlib import PurePath
 
 import click
 import msgspec
 
-from proxy.cli._store import COLOURS, printable
-from proxy.common.jsontext import to_json
-from proxy.reporting.summaries import as_text
-from proxy.store import Record
+from proxy.cli._store import printable
+from proxy.reporting.summaries import as_text, gist, origin
+from proxy.store import Outcome, Record
 
 SUMMARY_CHARACTERS = 160
 
-
-def as_json(record: Record) -> bytes:
-    """In ASCII, because JSON leaves some control characters unescaped."""
-    line = to_json(record)
-    return line if line.isascii() else json.dumps(json.loads(line), separators=(",", ":")).encode()
+_COLOURS: dict[str, str] = {
+    **dict.fromkeys((Outcome.RELEASED, Outcome.APPROVED), "green"),
+    **dict.fromkeys((Outcome.OBSERVED, Outcome.WAITING), "yellow"),
+    **dict.fromkeys((Outcome.WITHHELD, Outcome.REFUSED, Outcome.EXPIRED), "red"),
+}
 
 
 def as_line(record: Record) -> str:
-    outcome = click.style(f"{printable(record.verdict or record.kind):5}", fg=COLOURS.get(record.verdict))
+    """An `outcome` entry has the id of its decision, which is the one to look up."""
+    is_later = record.kind == "outcome"
+    word = record.outcome or record.verdict or record.kind
     notes = [
-        "(observed)" if record.mode == "observe" and record.verdict in ("ask", "deny") else "",
-        f"({record.kind})" if record.verdict and record.kind != "call" else "",
+        f"({record.kind})" if word != record.kind != "call" else "",
         f"[{record.rule}]" if record.rule else "",
-        record.login or " for ".join(filter(None, (record.agent, record.subject))),
+        record.login or _caller(record),
         record.tool,
-        _summary(record),
+        gist(record, SUMMARY_CHARACTERS),
     ]
-    rest = printable("  ".join(filter(None, notes)))
-    return f"{_clock(record.time)}  {printable(record.id)}  {outcome}  {rest}"
+    outcome, id_ = (
+        click.style(f"{printable(word):8}", fg=_COLOURS.get(word)),
+        record.response if is_later else record.id,
+    )
+    return f"{_clock(record.time)}  {printable(id_)}  {outcome}  {printable('  '.join(filter(None, notes)))}"
+
+
+def as_step(record: Record) -> str:
+    """A line of a conversation, and under it where a suspect value came from."""
+    return f"{as_line(record)}\n    {printable(source)}" if (source := origin(record)) else as_line(record)
+
+
+def _caller(record: Record) -> str:
+    agent = " for ".join(filter(None, (record.agent, record.subject)))
+    project = PurePath(record.workspace).name
+    return f"{agent} in {project}".strip() if project else agent
 
 
 def as_block(record: Record, fields: tuple[str, ...] = Record.__struct_fields__) -> str:
@@ -46,13 +60,3 @@ def as_block(record: Record, fields: tuple[str, ...] = Record.__struct_fields__)
 
 def _clock(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
-
-
-def _summary(record: Record) -> str:
-    if record.erased:
-        return "(erased)"
-    shown = record.arguments or record.detail or record.reason
-    if isinstance(shown, dict) and isinstance(command := shown.get("command", shown.get("cmd")), str):
-        shown = command
-    text = as_text(shown)
-    return text if len(text) <= SUMMARY_CHARACTERS else f"{text[:SUMMARY_CHARACTERS]}..."

@@ -3,16 +3,19 @@
 import asyncio
 import time
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from typing import Any, get_args
 
 import click
+from msgspec.structs import replace
 
 from policy.schema.durations import seconds_in
 from policy.types import Verdict
-from proxy.cli._records import as_block, as_json, as_line
+from proxy.cli._records import as_block, as_line, as_step
 from proxy.cli._store import printable, store_option, with_store
-from proxy.store import Filter, Record, Store, StoreUnavailable
+from proxy.reporting import export
+from proxy.store import Filter, Record, Store, StoreUnavailable, conversations, words
+from proxy.store.outcomes import CALLS, NAMED
 from proxy.store.records import Kind
 
 DEFAULT_LIMIT = 50
@@ -29,8 +32,18 @@ def moment(text: str) -> float:
         ) from None
 
 
+def last_moment(text: str) -> float:
+    """A date alone includes all of its day."""
+    with suppress(ValueError, OverflowError):
+        text = str(date.fromisoformat(text.strip()) + timedelta(1))
+    return moment(text)
+
+
 @click.command()
 @click.argument("decision_id", required=False)
+@click.option(
+    "--outcome", "outcomes", multiple=True, type=click.Choice([*map(str, NAMED)], case_sensitive=False)
+)
 @click.option("--verdict", multiple=True, type=click.Choice([*map(str, Verdict)], case_sensitive=False))
 @click.option("--kind", multiple=True, type=click.Choice(get_args(Kind), case_sensitive=False))
 @click.option("--rule", multiple=True, metavar="ID")
@@ -39,18 +52,27 @@ def moment(text: str) -> float:
 @click.option("--team", multiple=True, metavar="NAME")
 @click.option("--subject", multiple=True, metavar="ID")
 @click.option("--run", multiple=True, metavar="ID", help="One `callgate run`.")
-@click.option("--since", type=moment, metavar="WHEN", help="An age (15m, 2h, 7d) or an ISO date and time.")
-@click.option("--until", type=moment, metavar="WHEN")
-@click.option("--search", "text", default="", metavar="TEXT", help="Text in the arguments, names or reasons.")
+@click.option("--conversation", metavar="ID", help="The conversation of a decision, or one by its own id.")
+@click.option(
+    "--since", "--from", type=moment, metavar="WHEN", help="An age (15m, 2h, 7d), a date, or an ISO time."
+)
+@click.option("--until", type=moment, metavar="WHEN", help="Before this.")
+@click.option("--to", type=last_moment, metavar="DATE", help="Up to the end of this day.")
+@click.option(
+    "--search", "text", default="", metavar="WORDS", help="Words in the arguments, names or reasons."
+)
 @click.option("-n", "--limit", type=click.IntRange(0, 10**9), metavar="N", help="Only the latest N matches.")
-@click.option("-f", "--follow", is_flag=True, help="Keep printing new matches.")
-@click.option("--json", "json_lines", is_flag=True, help="One JSON object a line, and every match.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new matches, and what becomes of them.")
+@click.option("--json", "as_json", is_flag=True, help="One JSON object a line, and every match.")
+@click.option("--csv", "as_csv", is_flag=True, help="CSV for a spreadsheet, and every match.")
 @store_option
 def command(
     decision_id: str | None,
+    conversation: str | None,
     limit: int | None,
     follow: bool,
-    json_lines: bool,
+    as_json: bool,
+    as_csv: bool,
     store_url: str | None,
     **filters: Any,
 ) -> None:
@@ -58,21 +80,38 @@ def command(
 
     A filter that is given twice matches either value.
     """
-    wanted = Filter(**{name: value for name, value in filters.items() if value != ()})
-    if limit is None and not json_lines:
+    if as_json and as_csv:
+        raise click.UsageError("give --json or --csv, not both")
+    is_export = as_json or as_csv
+    asked = _filter_of(**filters)
+    if limit is None and not (is_export or conversation):
         limit = DEFAULT_LIMIT
 
     def show(records: list[Record]) -> None:
-        click.echo(b"\n".join(map(as_json, records)) if json_lines else "\n".join(map(as_line, records)))
+        if is_export:
+            click.echo((export.csv_rows if as_csv else export.json_lines)(records), nl=False)
+        else:
+            click.echo("\n".join(map(as_step if conversation else as_line, records)))
 
     async def show_one(store: Store, id_: str) -> None:
         record = await store.search.get(id_)
         if record is None:
             raise click.ClickException(printable(f"there is no decision {id_} in the store {store.db.name}"))
-        click.echo(as_json(record) if json_lines else as_block(record))
+        if is_export:
+            click.echo(export.csv_header() if as_csv else b"", nl=False)
+            show([record])
+        else:
+            click.echo("\n".join([as_block(record), *map(as_line, await store.search.history(record.id))]))
 
     async def show_matches(store: Store) -> None:
+        if asked.text:
+            with suppress(StoreUnavailable):  # An auditor may have the right to read only.
+                await words.catch_up(store.db)
+        wanted = _listed(asked, is_whole=as_json, follow=follow)
+        if conversation:
+            wanted = await _in_conversation(store, wanted, conversation.strip().lower(), follow)
         after = start = 0 if limit is None else await _before_latest(store, wanted, limit)
+        click.echo(export.csv_header() if as_csv else b"", nl=False)
         while True:
             try:
                 async for records in store.search.stream(wanted, after, follow):
@@ -84,9 +123,10 @@ def command(
                     raise
                 click.echo(f"Waiting: {error}", err=True)
                 await asyncio.sleep(2)
-        if not json_lines and not after:
-            click.echo("No decisions match." if wanted != Filter() else "No decisions yet.", err=True)
-        elif not json_lines and start:
+        if not is_export and not after:
+            is_filtered = conversation or asked != Filter()
+            click.echo("No decisions match." if is_filtered else "No decisions yet.", err=True)
+        elif not is_export and start:
             click.echo(f"These are the latest {limit} matches. -n shows more, and --json all.", err=True)
 
     if decision_id:
@@ -96,6 +136,36 @@ def command(
             with_store(store_url, show_matches)
     else:
         with_store(store_url, show_matches)
+
+
+def _filter_of(outcomes: tuple[str, ...], to: float | None, **filters: Any) -> Filter:
+    filters["outcome"] = tuple(outcome for name in outcomes for outcome in NAMED[name])
+    filters["until"] = min((end for end in (filters["until"], to) if end is not None), default=None)
+    return Filter(**{name: value for name, value in filters.items() if value != ()})
+
+
+def _listed(asked: Filter, *, is_whole: bool, follow: bool) -> Filter:
+    """Leaves out the entries that only add to a decision, unless they are asked for."""
+    if asked.kind:
+        return asked
+    hidden = {"spend": not is_whole, "outcome": not follow}
+    kinds = [kind for kind in get_args(Kind) if not hidden.get(kind)]
+    return replace(asked, kind=kinds, outcome=asked.outcome or (None if is_whole else ("", *CALLS)))
+
+
+async def _in_conversation(store: Store, wanted: Filter, id_: str, follow: bool) -> Filter:
+    if (decision := await store.search.get(id_)) is None:
+        return replace(wanted, conversation=id_)
+    chat = await conversations.filter_for(store.search, decision)
+    ends = [end for end in (wanted.until, None if follow else chat.until) if end is not None]
+    return replace(
+        chat,
+        **{column: options for column, options in wanted.options().items() if column != "outcome"},
+        outcome=wanted.outcome or chat.outcome,
+        text=wanted.text,
+        since=max(wanted.since or 0, chat.since or 0),
+        until=min(ends, default=None),
+    )
 
 
 async def _before_latest(store: Store, wanted: Filter, count: int) -> int:

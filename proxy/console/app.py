@@ -10,7 +10,7 @@ from aiohttp import web
 from proxy.active_policy.editor import Editor
 from proxy.console import auth
 from proxy.console.context import CONSOLE, ConsoleRequest, ConsoleState, Refusal
-from proxy.console.pages import agents, approvals, decisions, keys, overview, policy, replay
+from proxy.console.pages import agents, approvals, decisions, keys, listing, overview, policy, replay
 from proxy.fleet.api import running_fleet_api
 from proxy.policy_loader import in_force
 from proxy.reporting.webhook import delivering
@@ -22,7 +22,7 @@ from proxy.store.usage import Usage
 from proxy.transport.tls import server_context
 
 STOP_SECONDS = 1.0  # For open requests. A replay is cut off.
-PAGES = (overview, decisions, approvals, agents, keys, policy, replay)
+PAGES = (overview, listing, decisions, approvals, agents, keys, policy, replay)
 
 
 @asynccontextmanager
@@ -31,6 +31,7 @@ async def serving(settings: Settings, listener: socket.socket, instance: str) ->
         enter = stack.enter_async_context
         store = await Store.open(settings.store, settings.log)
         stack.push_async_callback(store.close)
+        store.maintenance.serves_agents = False
         policies = await enter(in_force(settings, store, viewing=True))
         notify = await enter(delivering(settings, store))
         console = ConsoleState(

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from msgspec import Struct
 from proxy.active_policy.editor import Editor
 from proxy.active_policy.manager import PolicyManager
 from proxy.common.jsontext import to_json
+from proxy.console.periods import ZONE_HEADER, zone_named
 from proxy.console.rendering import render
 from proxy.fleet.api import FleetApi
 from proxy.settings import Settings
@@ -96,6 +98,10 @@ class ConsoleRequest:
         if not self.login.may(role, team):
             place = "every team" if team in ("", EVERY_TEAM) else f"the team {team}"
             raise Refusal(403, f"this takes the {role.name} role in {place}; you are {self.login.describe()}")
+
+    @property
+    def zone(self) -> tzinfo:
+        return zone_named(self.request.headers.get(ZONE_HEADER, ""))
 
     @property
     def alarms(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,11 +10,13 @@ import jinja2
 from markupsafe import Markup, escape
 
 from proxy.common.hidden_characters import visible
-from proxy.reporting.summaries import as_text, gist, shortened, who
+from proxy.reporting.summaries import MEANINGS, as_text, gist, origin, shortened, who
 from proxy.store.logins import Role
-from proxy.store.rollups import Counts
+from proxy.store.outcomes import CALLS, STOPPED
+from proxy.store.stats import Counts
 
 _AGES = ((86_400, "d"), (3600, "h"), (60, "min"))
+_STACKED = (*STOPPED, *reversed([outcome for outcome in CALLS if outcome not in STOPPED]))
 
 
 def _finalize(value: Any) -> Any:
@@ -49,13 +51,19 @@ def _brief(number: int) -> str:
 
 
 def _stacked(counts: Counts, scale: int) -> Iterator[tuple[str, float, float]]:
-    """The pieces of a bar, as verdict, top and height in percent. One denial in a million still shows."""
-    top = 100.0
-    for verdict, count in ("deny", counts.deny), ("ask", counts.ask), ("allow", counts.allow):
-        if count:
-            height = max(1, 100 * count / scale)
-            top -= height
-            yield verdict, round(top, 2), round(height, 2)
+    """The pieces of a bar, as outcome, start and length in percent. One denial in a million still shows."""
+    start = 0.0
+    for outcome in filter(counts.get, _STACKED):
+        length = max(1, 100 * counts[outcome] / scale)
+        yield outcome, round(start, 2), round(length, 2)
+        start += length
+
+
+def _local(seconds: float, zone: tzinfo, style: str) -> str:
+    """For a chart, whose labels must be in the zone that its bars were cut in."""
+    moment = datetime.fromtimestamp(seconds, zone)
+    day, clock = f"{moment:%b} {moment.day}", f"{moment:%H:%M}"
+    return {"day": day, "clock": clock, "both": f"{day}, {clock}"}[style]
 
 
 def sentence(text: str) -> str:
@@ -72,15 +80,18 @@ _environment = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_environment.globals |= {"url": _url, "Role": Role}
+_environment.globals |= {"url": _url, "Role": Role, "OUTCOMES": CALLS, "MEANINGS": MEANINGS}
 _environment.filters |= {
     "as_text": as_text,
     "brief": _brief,
     "count": _count,
     "gist": gist,
+    "local": _local,
+    "origin": origin,
     "shortened": shortened,
     "stacked": _stacked,
     "time": _time,
+    "total": Counts.total,
     "verbatim": escape,  # For a field whose text comes back, and so must not be spelled out.
     "who": who,
 }

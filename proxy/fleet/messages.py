@@ -16,7 +16,8 @@ MAX_REPORT_BYTES = 8 << 20  # The log keeps at most about 2 MiB of one record.
 MAX_REPORT_RECORDS = 500
 MAX_NAME = 256
 MAX_PROBLEM = 1000
-REPORTED_KINDS = ("call", "hosted", "unjudged", "processor", "spend")  # `audit verify` trusts "admin".
+# Not "admin", which `audit verify` trusts.
+REPORTED_KINDS = ("call", "hosted", "unjudged", "processor", "spend", "outcome")
 
 Name = Annotated[str, Meta(max_length=MAX_NAME)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]

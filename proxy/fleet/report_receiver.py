@@ -11,7 +11,7 @@ import msgspec
 
 from policy.types import Mode, Verdict
 from proxy.fleet.messages import MAX_NAME, MAX_REPORT_RECORDS, REPORTED_KINDS, Question, digest
-from proxy.store import Record, Store, fleet
+from proxy.store import Outcome, Record, Store, fleet
 from proxy.store.approvals import REQUEST_SECONDS, ApprovalResult
 from proxy.store.keys import Key
 
@@ -44,13 +44,15 @@ def _as_record_of(key: Key, its_teams: Collection[str], item: Any) -> Record | N
     is_sound = (
         record.kind in REPORTED_KINDS
         and _ID.fullmatch(item.get("id", ""))
-        and record.verdict in ("", *Verdict)
+        and record.verdict in ("", *(Outcome if record.kind == "outcome" else Verdict))
         and record.mode in ("", *Mode)
         and math.isfinite(record.time)
     )
     if not is_sound:
         return None
-    record.agent, record.login = key.agent, ""
+    # Who answered is the proxy's own word, and must not pass for a login of the console.
+    answerer = record.login[:MAX_NAME] if record.kind == "outcome" else ""
+    record.agent, record.login = key.agent, answerer and f"{answerer} at {key.agent}"
     if record.team not in its_teams:
         record.team = key.team
     if record.team != key.team:  # Queued before the agent changed teams. The old team cannot approve it.
@@ -104,14 +106,18 @@ class ReportReceiver:
 
     async def _close_if_settled_there(self, key: Key, record: Record) -> None:
         approvals = self._store.approvals
+        if record.kind == "outcome" and record.verdict == Outcome.APPROVED:
+            await self._close_as_spent(key, record.response, record.login)
         match record.detail:
             case {"approved_by": str(login), "decision": str(decision)}:
-                ask = await self._ask_of(key, decision)
-                if ask and await approvals.state(ask.id) == "pending":
-                    login = f"{login[:MAX_NAME]} at {key.agent}"
-                    await fleet.close_request(self._store.db, ask.fingerprint, "spent", login)
+                await self._close_as_spent(key, decision, f"{login[:MAX_NAME]} at {key.agent}")
             case {"closes": str(decision)} if await self._ask_of(key, decision):
                 await approvals.close(decision, withheld=record.verdict == Verdict.DENY)
+
+    async def _close_as_spent(self, key: Key, decision: str, login: str) -> None:
+        ask = await self._ask_of(key, decision)
+        if ask and await self._store.approvals.state(ask.id) == "pending":
+            await fleet.close_request(self._store.db, ask.fingerprint, "spent", login)
 
     async def _ask_of(self, key: Key, decision: str) -> Record | None:
         ask = await self._store.search.get(decision)

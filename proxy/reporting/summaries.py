@@ -3,9 +3,21 @@
 import json
 from typing import Any
 
-from proxy.store import Record
+from proxy.store import Outcome, Record
 
 _MAIN_ARGUMENTS = ("command", "cmd", "file_path", "filePath", "path", "url", "query", "input")
+
+MEANINGS = {
+    Outcome.RELEASED: "The agent got the call.",
+    Outcome.APPROVED: "A person approved the call.",
+    Outcome.OBSERVED: "A rule matched and was not enforced, so the call went through.",
+    Outcome.WAITING: "The call was stopped, and waits for a person's answer.",
+    Outcome.WITHHELD: "The agent never got the call.",
+    Outcome.REFUSED: "A person refused the call, and the agent never got it.",
+    Outcome.EXPIRED: "Nobody answered in time, and the agent never got the call.",
+    Outcome.NOTED: "A processor rewrote or warned, and stopped nothing.",
+    Outcome.SUPERSEDED: "The call was judged again. A later decision says what became of it.",
+}
 
 
 def as_text(value: Any, indent: int | None = None) -> str:
@@ -20,10 +32,22 @@ def gist(record: Record, limit: int = 200) -> str:
     """A one-line summary of a record, for lists."""
     if record.erased:
         return "(erased)"
-    fields = record.arguments or record.detail or {}
+    is_decision = record.kind in ("call", "processor")  # Its `detail` is about the verdict.
+    fields = record.arguments or (None if is_decision else record.detail) or {}
     main = next((fields[name] for name in _MAIN_ARGUMENTS if isinstance(fields.get(name), str)), None)
     pairs = (f"{name}: {as_text(value)[:limit]}" for name, value in fields.items() if value not in (None, ""))
     return shortened(main or ", ".join(pairs) or record.reason, limit).replace("\n", " ⏎ ")
+
+
+def origin(record: Record) -> str:
+    """Where a suspect value of the call came from, if a rule traced one."""
+    match record.detail:
+        case {"value": str(value), "source": str(source)} if record.kind == "call":
+            suspect = value or "A value of this call"
+            return (
+                f"{suspect} came from {source}." if source else f"{suspect} is nowhere in the conversation."
+            )
+    return ""
 
 
 def who(record: Record) -> str:

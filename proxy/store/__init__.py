@@ -2,7 +2,8 @@
 
 `Store` opens a `Database` and holds the areas that every proxy uses. A `Record` is one entry of the log.
 Start at `Store` below, then `database`, the layer that `sqlite` and `postgres` share. A record goes through
-`log` (the queue), `redaction`, `journal` (crash safety) and `chain` (the hashed rows); `search` reads it.
+`log` (the queue), `redaction`, `journal` (crash safety) and `chain` (the hashed rows); `search` reads it,
+`stats` counts it, and `outcomes` says what became of its call.
 
 An area is a module with its own `Schema` and queries. To add one, call `await store.db.migrate(SCHEMA)`
 before its first query.
@@ -14,16 +15,18 @@ from pathlib import Path
 
 from proxy.settings.log import LogSettings
 from proxy.settings.paths import state_dir
-from proxy.store import approvals, chain, counters, ledger, rollups
+from proxy.store import approvals, chain, counters, ledger, rollups, upgrade, words
 from proxy.store.approvals import CannotAnswer, fingerprint
 from proxy.store.database import Database, Schema, StoreLost, StoreUnavailable, Transaction
+from proxy.store.filters import Filter
 from proxy.store.journal import Journal
 from proxy.store.log import Log
 from proxy.store.maintenance import Maintenance
 from proxy.store.outcomes import Outcome, outcome_entry
 from proxy.store.records import Record, new_id
-from proxy.store.search import Filter, Search
+from proxy.store.search import Search
 from proxy.store.sqlite import Sqlite
+from proxy.store.stats import Stats
 
 __all__ = [
     "CannotAnswer",
@@ -41,7 +44,7 @@ __all__ = [
     "outcome_entry",
 ]
 
-SCHEMAS = ledger.SCHEMA, chain.SCHEMA, rollups.SCHEMA, approvals.SCHEMA, counters.SCHEMA
+SCHEMAS = ledger.SCHEMA, chain.SCHEMA, rollups.SCHEMA, approvals.SCHEMA, counters.SCHEMA, upgrade.SCHEMA
 DEFAULTS = LogSettings()
 
 
@@ -51,7 +54,7 @@ class Store:
         self.ledger = ledger.LedgerTable(db)
         self.log = Log(db, settings, journal)
         self.search = Search(db)
-        self.stats = rollups.Stats(db)
+        self.stats = Stats(db)
         self.approvals = approvals.Approvals(db, self.log, self.search)
         self.counters = counters.Counters(db)
         self.maintenance = Maintenance(db, self.ledger, self.log, settings)
@@ -95,7 +98,7 @@ async def _connect(url: str | None, create: bool) -> Database:
     db = _database(url, create)
     try:
         await db.check()
-        await db.migrate(*SCHEMAS)
+        await db.migrate(*SCHEMAS, words.schema(db))
     except BaseException:
         await db.close()
         raise

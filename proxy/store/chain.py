@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Sequence
 from hashlib import sha256
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -18,13 +18,15 @@ from policy.types import Json
 from proxy.common.jsontext import to_json
 from proxy.store import rollups
 from proxy.store.database import Row, Schema, StoreUnavailable, Transaction, storable
+from proxy.store.outcomes import Outcome, first_outcome
 from proxy.store.records import Record
 
 LABELS = (
     *("id", "kind", "verdict", "rule", "agent", "team", "tool"),
     *("login", "run", "response", "api", "model", "mode", "revision"),
 )
-COLUMNS = f"seq, time, {', '.join(LABELS)}, subject, body"
+# `outcome` alone is not hashed and may change: it repeats what the hashed entries say, for counts and filters.
+COLUMNS = f"seq, time, {', '.join(LABELS)}, subject, body, outcome"
 MAX_LABEL = 256  # Characters. PostgreSQL cannot index much longer text.
 MAX_NAME = 4096
 SALT_BYTES = 16
@@ -32,7 +34,7 @@ GENESIS = bytes(32)
 CUT_BODY = b'{"cut":true}'
 
 # The commonest value of each indexed column stays out of its index, which makes most inserts cheaper.
-UNINDEXED = {"kind": "call", "verdict": "allow"} | dict.fromkeys(
+UNINDEXED = {"kind": "call", "verdict": "allow", "outcome": "released"} | dict.fromkeys(
     ("rule", "agent", "team", "tool", "run", "response", "subject"), ""
 )
 
@@ -63,9 +65,16 @@ SCHEMA = Schema(
                 signature BYTEA NOT NULL
             )""",
         ],
+        [
+            "ALTER TABLE log ADD COLUMN outcome TEXT NOT NULL DEFAULT 'released'",
+            "CREATE INDEX log_outcome ON log (outcome, seq) WHERE outcome <> 'released'",
+            "CREATE INDEX log_outcome_entries ON log (response, seq) WHERE kind = 'outcome'",
+        ],
     ),
 )
 
+_KIND, _VERDICT, _RESPONSE, _MODE = map(LABELS.index, ("kind", "verdict", "response", "mode"))
+_owner_of = itemgetter(LABELS.index("agent"), LABELS.index("team"))
 _labels_of = attrgetter(*LABELS, "subject")
 
 
@@ -81,6 +90,8 @@ class _Body(Struct, omit_defaults=True):
     detail: Json | None = None
     masked: bool = False
     cut: bool = False
+    depth: int = 0
+    round: int = 0
 
 
 _body_of = attrgetter(*_Body.__struct_fields__)
@@ -115,12 +126,12 @@ def to_entry(record: Record) -> Entry:
 
 def to_record(row: Row) -> Record:
     """Reads a row of COLUMNS."""
-    seq, microseconds, *labels, subject, body = row
+    seq, microseconds, *labels, subject, body, outcome = row
     try:
         fields: Json = json.loads(body) if body else {"erased": True}
         fields |= zip(LABELS, labels, strict=True)
         fields["groups"] = tuple(fields.get("groups", ()))
-        return Record(seq=seq, time=microseconds / 1e6, subject=subject, **fields)
+        return Record(seq=seq, time=microseconds / 1e6, subject=subject, outcome=outcome, **fields)
     except (ValueError, TypeError):
         raise StoreUnavailable(f"entry {seq} of the log is damaged; run `callgate audit verify`") from None
 
@@ -138,21 +149,60 @@ def link(previous: bytes, digest: bytes, seq: int, microseconds: int, labels: Se
 async def append(transaction: Transaction, entries: Sequence[Entry]) -> None:
     """Adds the entries whose ids are new. The lock makes rows visible in `seq` order."""
     await transaction.lock("log")
-    [(seq, head)] = await transaction.fetch("SELECT seq, hash FROM log_head")
-    head = head or GENESIS
     ids = [entry.labels[0] for entry in entries]
     seen = {id_ for (id_,) in await transaction.fetch("SELECT id FROM log WHERE id = ANY($1)", ids)}
+    decisions: list[Entry] = []
+    later: list[Entry] = []
+    for entry in entries:
+        if entry.labels[0] not in seen:
+            seen.add(entry.labels[0])
+            (later if entry.labels[_KIND] == "outcome" else decisions).append(entry)
+    await _extend(transaction, decisions)
+    if later:
+        await _extend(transaction, await _settle(transaction, later))
+
+
+async def _extend(transaction: Transaction, entries: Sequence[Entry]) -> None:
+    if not entries:
+        return
+    [(seq, head)] = await transaction.fetch("SELECT seq, hash FROM log_head")
+    head = head or GENESIS
     salts = bytearray(os.urandom(SALT_BYTES * len(entries)))  # sqlite3 binds `bytes` more slowly.
     rows: list[Row] = []
     for microseconds, labels, body in map(astuple, entries):
-        if labels[0] in seen:
-            continue
-        seen.add(labels[0])
         seq += 1
         salt = salts[SALT_BYTES * len(rows) : SALT_BYTES * (len(rows) + 1)]
         head = link(head, personal_digest(salt, labels[-1], body), seq, microseconds, labels[:-1])
-        rows.append((seq, microseconds, *labels, body.decode(), salt, bytearray(head)))
-    if rows:
-        await transaction.insert(f"log ({COLUMNS}, salt, hash)", rows)
-        await transaction.fetch("UPDATE log_head SET seq = $1, hash = $2", seq, head)
-        await rollups.add(transaction, rows)
+        text = body.decode()
+        outcome = first_outcome(labels[_KIND], labels[_VERDICT], labels[_MODE], text)
+        rows.append((seq, microseconds, *labels, text, outcome, salt, bytearray(head)))
+    await transaction.insert(f"log ({COLUMNS}, salt, hash)", rows)
+    await transaction.fetch("UPDATE log_head SET seq = $1, hash = $2", seq, head)
+    await rollups.add(transaction, rows)
+
+
+async def _settle(transaction: Transaction, entries: Sequence[Entry]) -> list[Entry]:
+    """Applies `outcome` entries to their decisions and to the totals. Returns those that applied."""
+    rows = await transaction.fetch(
+        f"SELECT id, {rollups.COUNTED} FROM log WHERE outcome <> '' AND id = ANY($1)",
+        [entry.labels[_RESPONSE] for entry in entries],
+    )
+    before = {id_: rollups.Counted(*counted) for id_, *counted in rows}
+    after, applied = dict(before), []
+    for entry in entries:
+        id_, outcome = entry.labels[_RESPONSE], entry.labels[_VERDICT]
+        decision = after.get(id_)
+        # An enrolled proxy chooses the ids in its reports, and must not reach another agent's decisions.
+        if not decision or (decision.agent, decision.team) != _owner_of(entry.labels):
+            continue
+        if outcome == Outcome.EXPIRED and decision.outcome != Outcome.WAITING:
+            continue  # An answer came first, perhaps at another replica.
+        after[id_] = decision._replace(outcome=outcome or decision.outcome)
+        applied.append(entry)
+    changed = [id_ for id_ in after if after[id_] != before[id_]]
+    update = "UPDATE log SET outcome = $1 WHERE id = $2"
+    await transaction.run_each(update, [(after[id_].outcome, id_) for id_ in changed])
+    await rollups.change_totals(
+        transaction, [after[id_] for id_ in changed], [before[id_] for id_ in changed]
+    )
+    return applied

@@ -49,6 +49,18 @@ class Schema(Struct, frozen=True):
     expiring: tuple[str, ...] = ()  # Tables whose rows are deleted after their `expires` (Unix seconds).
 
 
+class TextIndex(Struct, frozen=True):
+    """How a database spells its full-text index. The table `log_words` has a `key` and a column `words`."""
+
+    create: tuple[str, ...]
+    key: str  # The column that holds the entry's `seq`.
+    matches: str  # The condition, with {} for the parameter that holds the query.
+    word: str  # In a query, with {} for the word.
+    prefix: str
+    both: str  # Joins words that must all be there.
+    forget: tuple[str, ...] = ()  # Drops what the index keeps of deleted rows.
+
+
 def storable(text: str) -> str:
     """Spells out NULs and lone surrogates, which a TEXT column cannot hold."""
     if text.isascii() and "\0" not in text:
@@ -100,6 +112,7 @@ class Database(ABC):
     """Every method raises StoreUnavailable if the database does not answer in time."""
 
     ROW_ID: ClassVar[str]
+    TEXT_INDEX: ClassVar[TextIndex]
 
     def __init__(self, name: str, journal_folder: Path) -> None:
         self.name = name  # Safe to print.

@@ -1,4 +1,4 @@
-"""Background jobs of a running proxy: refreshing the ledger, signing the log, and pruning."""
+"""Background jobs of a running proxy: refreshing the ledger; signing, indexing and pruning the log."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from proxy.settings.log import LogSettings
-from proxy.store import clock, retention
+from proxy.store import clock, expiry, retention, words
 from proxy.store.database import Database, StoreLost, StoreUnavailable
 from proxy.store.ledger import LedgerTable
 from proxy.store.log import Log
@@ -18,6 +18,9 @@ SIGN_INTERVAL = 60
 RECOVER_INTERVAL = 10  # Periodic, because a killed process may never be restarted.
 PRUNE_INTERVAL = 3600
 FIRST_PRUNE = 2  # After the start, so that short runs prune too.
+EXPIRE_INTERVAL = 60
+INDEX_INTERVAL = 5
+QUIET_ENTRIES = 500  # A proxy indexes only while the log grows by fewer in one interval.
 
 logger = logging.getLogger("callgate")
 
@@ -48,6 +51,8 @@ class Maintenance:
         self._db, self._ledger, self._log, self._settings = db, ledger, log, settings
         self._key_file = Path(settings.signing_key) if settings.signing_key else own_key_file(db)
         self._tasks: list[asyncio.Task[None]] = []
+        self._last_seq = 0
+        self.serves_agents = True  # False in the console, where indexing holds up no call.
 
     async def start(self) -> None:
         if self._settings.signing_key:
@@ -63,6 +68,8 @@ class Maintenance:
             asyncio.create_task(_repeat(self._ledger.refresh, REFRESH_INTERVAL, REFRESH_INTERVAL)),
             asyncio.create_task(_repeat(self.sign, SIGN_INTERVAL, SIGN_INTERVAL)),
             asyncio.create_task(_repeat(self.prune, FIRST_PRUNE, PRUNE_INTERVAL)),
+            asyncio.create_task(_repeat(self.expire, FIRST_PRUNE, EXPIRE_INTERVAL)),
+            asyncio.create_task(_repeat(self.index, FIRST_PRUNE, INDEX_INTERVAL)),
         ]
 
     async def stop(self, store_is_up: bool) -> None:
@@ -78,6 +85,18 @@ class Maintenance:
         now = await clock.believed_time(self._db)
         await self._db.delete_expired(now - clock.MAX_STEP)  # A smaller error of the clock goes unnoticed.
         await retention.prune(self._db, now)
+
+    async def expire(self) -> None:
+        await expiry.expire_unanswered(self._db, self._log)
+
+    async def index(self) -> None:
+        if not self.serves_agents:
+            await words.catch_up(self._db)
+            return
+        [(seq,)] = await self._db.fetch("SELECT seq FROM log_head")
+        growth, self._last_seq = seq - self._last_seq, seq
+        if growth < QUIET_ENTRIES:
+            await words.catch_up(self._db, batches=2)
 
     async def sign(self) -> None:
         """Signs the end of the chain, if it has grown."""

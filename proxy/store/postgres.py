@@ -21,6 +21,7 @@ from proxy.store.database import (
     RowRefused,
     StoreUnavailable,
     T,
+    TextIndex,
     Transaction,
     Work,
     parameters,
@@ -108,6 +109,17 @@ async def _keep_session(connection: Any) -> None:
 
 class Postgres(Database):
     ROW_ID = "ctid"
+    TEXT_INDEX = TextIndex(
+        (
+            "CREATE TABLE log_words (seq BIGINT PRIMARY KEY, words TSVECTOR NOT NULL)",
+            "CREATE INDEX log_words_index ON log_words USING gin (words)",
+        ),
+        key="seq",
+        matches="words @@ CAST({} AS TSQUERY)",
+        word="'{}'",
+        prefix="'{}':*",
+        both=" & ",
+    )
 
     def __init__(self, url: str) -> None:
         super().__init__(_public_name(url), _journal_folder(url))

@@ -160,7 +160,8 @@ def redact(record: Record, rules: Sequence[ArgumentRule], destination: Destinati
         applies = not rule.to or destination in rule.to
         if applies and record.kind != "admin" and _names_tool(rule, record.tool):
             names += [glob.lower() for glob in rule.mask]
-            kept.told, kept.detail = "", None  # Both may quote the arguments.
+            observed = (record.detail or {}).get("observed")  # Only ids of rules.
+            kept.told, kept.detail = "", observed and {"observed": observed}  # Both may quote the arguments.
             if rule.omit:
                 kept.arguments, kept.masked = None, True
     if kept.arguments:
@@ -175,6 +176,8 @@ def redact(record: Record, rules: Sequence[ArgumentRule], destination: Destinati
         copier = _Copier(NOTE_TEXT)
         notes = map(copier.value, (kept.reason, kept.told, kept.detail))
         kept.reason, kept.told, kept.detail = (_without_quotes_of(found, note) for note in notes)
+    if record.kind == "outcome":
+        kept.arguments, kept.masked, kept.cut = None, False, False  # Its decision has them.
     return kept
 
 

@@ -4,7 +4,7 @@ import time
 from functools import partial
 from itertools import takewhile
 
-from proxy.store import chain, clock, rollups
+from proxy.store import chain, clock, rollups, words
 from proxy.store.database import DELETE_BATCH, Database, Transaction
 from proxy.store.records import Record
 
@@ -32,12 +32,12 @@ async def prune(db: Database, now: float) -> None:
     while rows := await db.scan(_NEXT_ROWS, after, end):
         passed = list(takewhile(lambda row: row[1] not in young, rows))
         if old := [seq for seq, microseconds in passed if microseconds < young.start]:
-            await db.write(partial(_prune_through, through=old[-1]))
+            await db.write(partial(_prune_through, db=db, through=old[-1]))
             await db.delete("log_blocks", "block < $1", old[-1] // rollups.BLOCK)
         if len(passed) < DELETE_BATCH:
             break
         after = rows[-1][0]
-    await rollups.prune(db, cutoff)
+    await db.delete("log_agents", "time < $1", int(cutoff * 1e6))
 
 
 async def _first_unreported(db: Database, since: float) -> int:
@@ -53,10 +53,14 @@ async def _first_unreported(db: Database, since: float) -> int:
     return int(seq or _NO_BOUND)
 
 
-async def _prune_through(transaction: Transaction, through: int) -> None:
+async def _prune_through(transaction: Transaction, db: Database, through: int) -> None:
     await transaction.lock("log")
     for (hash_,) in await transaction.fetch("SELECT hash FROM log WHERE seq = $1", through):
-        await transaction.fetch("DELETE FROM log WHERE seq <= $1", through)
+        gone = await transaction.fetch(
+            f"DELETE FROM log WHERE seq <= $1 RETURNING {rollups.COUNTED}", through
+        )
+        await rollups.change_totals(transaction, removed=gone)
+        await words.remove(transaction, db, "<= $1", through)
         await transaction.fetch("DELETE FROM log_checkpoints WHERE seq <= $1", through)
         record = Record(kind="admin", tool=PRUNE, detail={"through": through, "hash": hash_.hex()})
         await chain.append(transaction, [chain.to_entry(record)])
@@ -65,13 +69,15 @@ async def _prune_through(transaction: Transaction, through: int) -> None:
 async def erase(db: Database, subject: str, login: str) -> int:
     """Removes the personal part of a subject's entries, and returns how many there were."""
     erased = 0
-    while count := await db.write(partial(_erase_some, subject=chain.label(subject), login=login)):
+    while count := await db.write(partial(_erase_some, db=db, subject=chain.label(subject), login=login)):
         erased += count
+    if erased:
+        await words.forget(db)
     await db.purge()
     return erased
 
 
-async def _erase_some(transaction: Transaction, subject: str, login: str) -> int:
+async def _erase_some(transaction: Transaction, db: Database, subject: str, login: str) -> int:
     await transaction.lock("log")
     rows = await transaction.fetch(
         "SELECT seq, id, salt, body FROM log WHERE subject = $1 AND subject <> '' ORDER BY seq LIMIT $2",
@@ -84,6 +90,7 @@ async def _erase_some(transaction: Transaction, subject: str, login: str) -> int
             "UPDATE log SET subject = '', salt = NULL, body = NULL, digest = $1 WHERE seq = $2",
             *(chain.personal_digest(salt, subject, body.encode()), seq),
         )
+    await words.remove(transaction, db, "= ANY($1)", [row[0] for row in rows])
     await transaction.fetch("DELETE FROM approvals WHERE id = ANY($1)", [row[1] for row in rows])
     record = Record(kind="admin", tool=ERASE, login=login, detail={"entries": [row[0] for row in rows]})
     await chain.append(transaction, [chain.to_entry(record)])

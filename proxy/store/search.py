@@ -1,81 +1,30 @@
-"""Reads the decision log: by id, by page, and as a stream."""
+"""Reads the decision log: by id, by page, and as a stream. Each decision comes with what became of it."""
 
 import asyncio
-import json
-import re
 import time
-from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from msgspec import Struct
 
-from proxy.store.chain import COLUMNS, UNINDEXED, label, to_record
-from proxy.store.database import Database, storable
+from proxy.store import words
+from proxy.store.chain import COLUMNS, label, to_record
+from proxy.store.database import Database
+from proxy.store.filters import Filter, Parameters, conditions, seq_range
+from proxy.store.outcomes import Outcome
 from proxy.store.records import Record
-from proxy.store.rollups import BLOCK
 
-WINDOW = 8192  # Entries that one query may have to read.
+WINDOW = 8192  # Entries that the first query may have to read.
+QUICK_SECONDS = 0.02  # After a query that took less, the next covers four times as many.
 PAGE_SECONDS = 0.1  # After this a partial page is returned, with the `seq` to continue from.
+SEARCH_SECONDS = 1.0  # The same for a page that is still empty, or that looks for words.
 STREAM_BATCH = 500
 FOLLOW_PAUSE = 0.2
-
-
-class Filter(Struct, kw_only=True, frozen=True):
-    """Every field that is set must match. A sequence matches any of its values."""
-
-    verdict: str | Sequence[str] | None = None
-    kind: str | Sequence[str] | None = None
-    rule: str | Sequence[str] | None = None
-    agent: str | Sequence[str] | None = None
-    team: str | Sequence[str] | None = None
-    subject: str | Sequence[str] | None = None
-    tool: str | Sequence[str] | None = None
-    run: str | Sequence[str] | None = None
-    response: str | Sequence[str] | None = None
-    since: float | None = None
-    until: float | None = None
-    text: str = ""  # In the id, tool, rule, any name, the arguments or notes, in any ASCII letter case.
 
 
 class Page(Struct, frozen=True):
     records: list[Record]  # The newest first.
     before: int | None  # Where the next page starts, if the log goes on. A short page may have one too.
-
-
-def _microseconds(seconds: float) -> int:
-    return round(min(max(0, seconds), 1e12) * 1e6)
-
-
-def _containing(text: str) -> str:
-    return "%" + re.sub(r"[!%_]", r"!\g<0>", text) + "%"
-
-
-def _conditions(wanted: Filter) -> tuple[str, list[Any]]:
-    """SQL whose parameters follow the two that bound `seq`."""
-    clauses = ["seq > $1 AND seq <= $2"]
-    values: list[Any] = []
-
-    def parameter(value: Any) -> str:
-        values.append(value)
-        return f"${len(values) + 2}"
-
-    for column, unindexed in UNINDEXED.items():
-        given = getattr(wanted, column)
-        if given is not None:
-            options = [given] if isinstance(given, str) else given
-            clauses.append(f"{column} IN ({', '.join(parameter(label(one)) for one in options) or 'NULL'})")
-            if unindexed not in options:  # SQLite uses a partial index only if its condition is repeated.
-                clauses.append(f"{column} <> '{unindexed}'")
-    if wanted.since is not None:
-        clauses.append(f"time >= {parameter(_microseconds(wanted.since))}")
-    if wanted.until is not None:
-        clauses.append(f"time <= {parameter(_microseconds(wanted.until))}")
-    if wanted.text:
-        plain = parameter(_containing(storable(wanted.text)))
-        in_json = parameter(_containing(json.dumps(wanted.text, ensure_ascii=False)[1:-1]))
-        names = "id || ' ' || tool || ' ' || rule || ' ' || agent || ' ' || subject || ' ' || login"
-        clauses.append(f"(body ILIKE {in_json} ESCAPE '!' OR {names} ILIKE {plain} ESCAPE '!')")
-    return " AND ".join(clauses), values
 
 
 class Search:
@@ -84,67 +33,93 @@ class Search:
 
     async def get(self, id_: str) -> Record | None:
         rows = await self._db.fetch(f"SELECT {COLUMNS} FROM log WHERE id = $1", label(id_))
-        return to_record(rows[0]) if rows else None
+        return (await self._completed([to_record(rows[0])]))[0] if rows else None
+
+    async def history(self, *ids: str) -> list[Record]:
+        """The `outcome` entries of decisions, oldest first."""
+        select = f"SELECT {COLUMNS} FROM log WHERE kind = 'outcome' AND response = ANY($1)"
+        rows = await (self._db.fetch if len(ids) == 1 else self._db.scan)(select, list(map(label, ids)))
+        return sorted(map(to_record, rows), key=lambda entry: entry.seq)
 
     async def last_seq(self) -> int:
         [(seq,)] = await self._db.fetch("SELECT seq FROM log_head")
         return int(seq)
 
-    async def page(self, wanted: Filter, before: int | None = None, limit: int = 50) -> Page:
-        """Up to `limit` matches with `seq` below `before`. Takes bounded time, even if matches are rare."""
-        deadline = time.monotonic() + PAGE_SECONDS
-        floor, top = await self._range(wanted)
-        if before is not None:
-            top = min(top, before - 1)
+    async def page(
+        self, wanted: Filter, before: int | None = None, limit: int = 50, whole: bool = False
+    ) -> Page:
+        """Up to `limit` matches with `seq` below `before`. Unless `whole`, it takes bounded time."""
+        started = time.monotonic()
+        floor, top = await seq_range(self._db, *wanted.period())
+        top = top if before is None else min(top, before - 1)
         records: list[Record] = []
-        while top > floor:
-            bottom = max(floor, top - WINDOW)
-            records += await self._select(wanted, bottom, top, "DESC", limit - len(records))
-            if len(records) == limit:
-                bottom = records[-1].seq - 1
-            top = bottom
-            if len(records) == limit or time.monotonic() > deadline:
-                break
-        return Page(records, top + 1 if top > floor else None)
-
-    async def following(self, wanted: Filter, after: int, limit: int, within: int = WINDOW) -> list[Record]:
-        """The first matches with `seq` above `after`. Widen `within` only for an indexed, rare value."""
-        return await self._select(wanted, after, after + within, "ASC", limit)
+        async with aclosing(self._walk(wanted, floor, top, limit, backwards=True)) as steps:
+            async for found, left in steps:
+                records, top = records + found, left
+                allowed = PAGE_SECONDS if records and not wanted.text else SEARCH_SECONDS
+                if len(records) >= limit or (time.monotonic() - started > allowed and not whole):
+                    break
+        if len(records) > limit:
+            records, top = records[:limit], records[limit].seq
+        return Page(await self._completed(records), top + 1 if top > floor else None)
 
     async def stream(
         self, wanted: Filter, after: int = 0, follow: bool = False
-    ) -> AsyncIterator[list[Record]]:
+    ) -> AsyncGenerator[list[Record], None]:
         """Every match with `seq` above `after`, oldest first, in batches. With `follow`, it never ends."""
         while True:
-            floor, top = await self._range(wanted)
-            after = max(after, floor)
-            while after < top:
-                end = min(top, after + WINDOW)
-                records = await self._select(wanted, after, end, "ASC", STREAM_BATCH)
-                after = records[-1].seq if len(records) == STREAM_BATCH else end
+            floor, top = await seq_range(self._db, *wanted.period())
+            async for records, _ in self._walk(wanted, max(after, floor), top, STREAM_BATCH):
                 if records:
-                    yield records
+                    yield await self._completed(records)
+            after = max(after, top)
             if not follow:
                 return
             await asyncio.sleep(FOLLOW_PAUSE)
 
-    async def _range(self, wanted: Filter) -> tuple[int, int]:
-        """Bounds such that every match has `low < seq <= high`."""
-        [(first, last)] = await self._db.fetch(
-            "SELECT (SELECT min(seq) FROM log), (SELECT max(seq) FROM log)"
-        )
-        if first is None:
-            return 0, 0
-        if wanted.since is None and wanted.until is None:
-            return first - 1, last
-        [(low, high)] = await self._db.scan(
-            "SELECT min(block), max(block) FROM log_blocks WHERE latest >= $1 AND earliest <= $2",
-            _microseconds(wanted.since or 0),
-            _microseconds(1e12 if wanted.until is None else wanted.until),
-        )
-        return (0, 0) if low is None else (max(first, low * BLOCK) - 1, min(last, (high + 1) * BLOCK - 1))
+    async def _walk(
+        self, wanted: Filter, low: int, high: int, limit: int, backwards: bool = False
+    ) -> AsyncGenerator[tuple[list[Record], int], None]:
+        """Goes through `low < seq <= high`. Yields each query's matches, and the `high` that is left."""
+        query, window = words.Query(wanted.text, wanted.conversation), WINDOW
+        if query.is_hopeless:
+            yield [], low
+            return
+        while low < high:
+            above, top = (max(low, high - window), high) if backwards else (low, min(high, low + window))
+            indexed = await words.indexed_to(self._db) if query else top
+            if above < indexed < top:
+                above, top = (indexed, top) if backwards else (above, indexed)
+            is_indexed, started = top <= indexed, time.monotonic()
+            most = limit if is_indexed else STREAM_BATCH
+            records = await self._select(wanted, query if is_indexed else None, above, top, backwards, most)
+            if len(records) == most:
+                above, top, window = records[-1].seq - 1, records[-1].seq, WINDOW
+            elif time.monotonic() - started < QUICK_SECONDS:
+                window *= 4
+            low, high = (low, above) if backwards else (top, high)
+            yield records if is_indexed else list(filter(query.matches, records)), high
 
-    async def _select(self, wanted: Filter, above: int, top: int, order: str, limit: int) -> list[Record]:
-        where, values = _conditions(wanted)
-        sql = f"SELECT {COLUMNS} FROM log WHERE {where} ORDER BY seq {order} LIMIT ${len(values) + 3}"
-        return [to_record(row) for row in await self._db.scan(sql, above, top, *values, limit)]
+    async def _select(
+        self, wanted: Filter, query: words.Query | None, above: int, top: int, backwards: bool, limit: int
+    ) -> list[Record]:
+        parameters = Parameters([above, top, *wanted.period(), limit])
+        where = f"seq > $1 AND seq <= $2 AND time >= $3 AND time < $4 AND {conditions(wanted, parameters)}"
+        if query:
+            index = self._db.TEXT_INDEX
+            matches = index.matches.format(parameters.of(query.spelled_for(self._db)))
+            within = f"{index.key} > $1 AND {index.key} <= $2"
+            where += f" AND seq IN (SELECT {index.key} FROM log_words WHERE {matches} AND {within})"
+        elif wanted.conversation.isascii() and wanted.conversation.isalnum():  # Spares reading most entries.
+            where += f" AND body LIKE {parameters.of(f'%{wanted.conversation}%')}"
+        sql = (
+            f"SELECT {COLUMNS} FROM log WHERE {where} ORDER BY seq {'DESC' if backwards else 'ASC'} LIMIT $5"
+        )
+        return [to_record(row) for row in await self._db.scan(sql, *parameters)]
+
+    async def _completed(self, records: list[Record]) -> list[Record]:
+        """Applies later entries to the decisions whose model may have been told something."""
+        told = {record.id: record for record in records if record.outcome not in ("", Outcome.RELEASED)}
+        for entry in await self.history(*told) if told else ():
+            told[entry.response].told = entry.told or told[entry.response].told
+        return records

@@ -24,6 +24,7 @@ from proxy.store.database import (
     StoreLost,
     StoreUnavailable,
     T,
+    TextIndex,
     Transaction,
     Work,
     parameters,
@@ -106,6 +107,15 @@ class _Transaction(Transaction):
 
 class Sqlite(Database):
     ROW_ID = "rowid"
+    TEXT_INDEX = TextIndex(
+        ("CREATE VIRTUAL TABLE log_words USING fts5(words, tokenize=ascii, detail=none, columnsize=0)",),
+        key="rowid",
+        matches="log_words MATCH {}",
+        word='"{}"',
+        prefix='"{}"*',
+        both=" AND ",
+        forget=("INSERT INTO log_words (log_words) VALUES ('optimize')",),
+    )
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path), path.with_name(f"{path.name}.journal"))

@@ -7,14 +7,18 @@ from msgspec import Struct
 
 from proxy.store import chain
 from proxy.store.database import Database, Row
+from proxy.store.outcomes import Outcome, first_outcome
 from proxy.store.retention import ERASE, PRUNE
 from proxy.store.signing import Checkpoint
 
 BATCH = 2000
 MAX_FAULTS = 20
 
-_ROWS = f"SELECT {chain.COLUMNS}, salt, digest, hash FROM log WHERE seq > $1 ORDER BY seq LIMIT {BATCH}"
-_KIND, _TOOL = chain.LABELS.index("kind"), chain.LABELS.index("tool")
+_LAST_OUTCOME = """SELECT verdict FROM log AS later
+    WHERE later.kind = 'outcome' AND later.response = log.id AND verdict <> '' ORDER BY seq DESC LIMIT 1"""
+_ROWS = f"""SELECT {chain.COLUMNS}, ({_LAST_OUTCOME}), salt, digest, hash FROM log
+    WHERE seq > $1 ORDER BY seq LIMIT {BATCH}"""
+_KIND, _TOOL, _VERDICT, _MODE = map(chain.LABELS.index, ("kind", "tool", "verdict", "mode"))
 
 
 class Report(Struct):
@@ -45,7 +49,7 @@ class _Walk:
 
     def step(self, row: Row) -> None:
         report = self.report
-        seq, _, *labels, _, body, _, _, hash_ = row
+        seq, _, *labels, _, body, _, _, _, _, hash_ = row
         if seq == report.last + 1:
             self.check(row, report.hash)
         else:
@@ -62,7 +66,7 @@ class _Walk:
         report.last, report.hash = seq, hash_
 
     def check(self, row: Row, previous: bytes) -> None:
-        seq, microseconds, *labels, subject, body, salt, digest, hash_ = row
+        seq, microseconds, *labels, subject, body, outcome, last_outcome, salt, digest, hash_ = row
         try:
             if body is not None or subject:
                 digest = chain.personal_digest(salt, subject, body.encode())
@@ -71,6 +75,12 @@ class _Walk:
             whole = False
         if not whole:
             self.fault(f"entry {seq} ({labels[0]}) was edited or moved")
+            return
+        logged = last_outcome or first_outcome(labels[_KIND], labels[_VERDICT], labels[_MODE], body)
+        # Only the erased part said whether an allowed call had matched an observed rule.
+        is_unknown = body is None and not last_outcome and logged == Outcome.RELEASED
+        if outcome != logged and not (is_unknown and outcome == Outcome.OBSERVED):
+            self.fault(f"the outcome of entry {seq} ({labels[0]}) was edited")
 
     def read_removal_record(self, action: str, body: str) -> None:
         try:

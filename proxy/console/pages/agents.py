@@ -13,13 +13,13 @@ from policy.types import Mode
 from proxy.active_policy import agent_controls
 from proxy.active_policy.agent_controls import SetByOrganisation
 from proxy.console.context import ConsoleRequest, Outcome, Refusal, Routes
-from proxy.console.pages.decisions import JUDGED
 from proxy.store import Filter
 from proxy.store.controls import Controls, Entry
 from proxy.store.fleet import ProxyStatus
 from proxy.store.keys import Key, current_team
 from proxy.store.logins import Role
-from proxy.store.rollups import LastDecision
+from proxy.store.outcomes import CALLS
+from proxy.store.stats import LastDecision
 from proxy.store.usage import Spend
 
 Row = TypeVar("Row", bound=LastDecision | Spend | ProxyStatus | Key)
@@ -121,7 +121,7 @@ async def agent(ctx: ConsoleRequest) -> web.Response:
         suspension=suspensions.get(("agent", agent.name)),
         team_suspension=suspensions.get(("team", agent.team)),
         latest=await console.store.search.page(
-            Filter(kind=JUDGED, agent=agent.name, team=ctx.login.teams()), limit=8
+            Filter(outcome=CALLS, agent=agent.name, team=ctx.login.teams()), limit=8
         ),
         is_admin=ctx.login.may(Role.admin, agent.team),
     )

@@ -1,31 +1,18 @@
-"""The first page: verdicts over time, who and what is behind them, and the latest decisions."""
+"""The first page: outcomes over time, who and what is behind them, and the latest decisions."""
 
 import time
 
 from aiohttp import web
-from msgspec import Struct
 
 from proxy.console.context import ConsoleRequest, Routes
-from proxy.console.pages.decisions import JUDGED
+from proxy.console.pages.listing import UNNAMED
+from proxy.console.periods import PERIODS
 from proxy.store import Filter
-from proxy.store.rollups import DAY, HOUR, MINUTE, Counts
+from proxy.store.outcomes import CALLS, STOPPED
+from proxy.store.stats import Counts
 
 LATEST = 8
 TOP = 6
-
-
-class Period(Struct, frozen=True):
-    title: str
-    step: int  # Seconds in one bar.
-    bars: int  # A multiple of the chart's six labels.
-
-
-PERIODS = {
-    "1h": Period("1 hour", MINUTE, 60),
-    "24h": Period("24 hours", HOUR // 2, 48),
-    "7d": Period("7 days", 4 * HOUR, 42),
-    "30d": Period("30 days", DAY, 30),
-}
 
 routes = Routes()
 
@@ -35,20 +22,19 @@ routes = Routes()
 async def overview(ctx: ConsoleRequest) -> web.Response:
     store, teams = ctx.console.store, ctx.login.teams()
     chosen = ctx.text("period") if ctx.text("period") in PERIODS else "24h"
-    period = PERIODS[chosen]
-    since = time.time() - period.step * (period.bars - 1)
-    bars = await store.stats.verdicts(since, period.step, teams)
-    totals = (sum(getattr(bar, verdict) for bar in bars.values()) for verdict in Counts.__struct_fields__)
+    edges = PERIODS[chosen].edges(time.time(), ctx.zone)
+    wanted = Filter(outcome=CALLS, team=teams, since=edges[0], until=edges[-1])
+    bars = await store.stats.over_time(wanted, edges)
     return await ctx.page(
         "overview",
         periods=PERIODS,
         chosen=chosen,
-        bars=bars,
-        scale=_scale(max(bar.calls for bar in bars.values())),
-        totals=Counts(*totals),
-        rules=await store.stats.top("rule", since, teams, TOP),
-        agents=await store.stats.top("agent", since, teams, TOP),
-        latest=await store.search.page(Filter(kind=JUDGED, team=teams), limit=LATEST),
+        bars=list(zip(edges, bars, strict=False)),
+        scale=_scale(max(bar.total() for bar in bars)),
+        totals=sum(bars, Counts()),
+        rules=_ranked(await store.stats.count(wanted, "rule")),
+        agents=_ranked(await store.stats.count(wanted, "agent")),
+        latest=await store.search.page(Filter(outcome=CALLS, team=teams), limit=LATEST),
     )
 
 
@@ -56,6 +42,14 @@ async def overview(ctx: ConsoleRequest) -> web.Response:
 async def pulse(ctx: ConsoleRequest) -> web.Response:
     """Each tab asks this once a second, and fetches its page again only if the log has grown."""
     return web.json_response({"seq": ctx.seq, "waiting": await ctx.waiting(), "alarms": ctx.alarms})
+
+
+def _ranked(by_name: dict[str, Counts]) -> list[tuple[str, int, Counts]]:
+    """Each name with its stopped calls and its counts. The most stopped first, then the most observed."""
+    rows = [
+        (name or UNNAMED, sum(counts[each] for each in STOPPED), counts) for name, counts in by_name.items()
+    ]
+    return sorted(rows, key=lambda row: (-row[1], -row[2]["observed"], -row[2].total(), row[0]))[:TOP]
 
 
 def _scale(highest: int) -> int:

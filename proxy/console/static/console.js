@@ -2,6 +2,7 @@
 // localStorage: unlike a cookie, that is not shared with the other ports of this host. See guard.py.
 import { setUpEditor } from "./editor.js";
 import { morph, settle } from "./morph.js";
+import { addressOf, isReading, rememberPlace, restorePlace } from "./place.js";
 
 const PULSE_MS = 1000;
 const MAX_PULSE_MS = 3000;
@@ -16,7 +17,10 @@ let editor = null;
 const running = new Map(); // For each place that a result goes to, the request that fills it.
 
 function request(url, options = {}) {
-  const headers = { "X-Callgate-Key": localStorage.getItem("key") ?? "none" };
+  const headers = {
+    "X-Callgate-Key": localStorage.getItem("key") ?? "none",
+    "X-Callgate-Zone": Intl.DateTimeFormat().resolvedOptions().timeZone,
+  };
   return fetch(url, { signal: pageRequests.signal, ...options, headers, mode: "same-origin" });
 }
 
@@ -38,24 +42,28 @@ function localise(element) {
   if (options) element.textContent = date.toLocaleString(undefined, options);
 }
 
-async function show(url, { history: how = "push", keepFocus = false } = {}) {
+// `place` is where the reader was when they left this page: see place.js.
+async function show(url, { history: how = "push", keepFocus = false, place = null } = {}) {
+  if (how === "push") rememberPlace(shown.seq);
   pageRequests.abort();
   pageRequests = new AbortController();
   let page;
   try {
-    page = parse(await (await request(url)).text());
+    page = parse(await (await request(addressOf(url, place))).text());
     if (!one("main", page)) return notify("That page could not be loaded. The console's output may say why.");
   } catch (error) {
     return unreachable(error);
   }
-  if (how !== "keep") history[how === "push" && url !== here() ? "pushState" : "replaceState"](null, "", url);
+  if (how !== "keep") history[how === "push" && url !== here() ? "pushState" : "replaceState"](place, "", url);
   const [focused, isFirst] = [document.activeElement?.id, !shown.url];
   shown = { url, seq: page.body.dataset.seq, at: Date.now() };
   one("#page").replaceWith(one("#page", page));
   document.title = page.title;
   editor = setUpEditor(submit);
   if (keepFocus) return document.getElementById(focused)?.focus();
+  if (place) return restorePlace(place);
   if (!isFirst) scrollTo(0, 0);
+  one(".row[aria-current]")?.scrollIntoView({ block: "center" });
   (one("[autofocus]") ?? (isFirst ? null : one("main")))?.focus({ preventScroll: true });
 }
 
@@ -70,6 +78,7 @@ async function refresh() {
     const fresh = page.getElementById(part.id);
     if (fresh) morph(part, fresh);
   }
+  one("#newer")?.toggleAttribute("hidden", true);
 }
 
 async function pulse() {
@@ -86,12 +95,37 @@ async function pulse() {
     document.title = (waiting ? `(${waiting}) ` : "") + document.title.replace(/^\(\d+\) /, "");
     const isStale = String(seq) !== shown.seq || Date.now() - shown.at > STALE_MS;
     const isWatched = one("[data-live]") && !document.hidden && !one("#live[aria-pressed=false]");
-    if (isStale && isWatched) await refresh();
+    if (isStale && isWatched && !isReading()) await refresh();
+    else if (isWatched && isReading() && String(seq) !== shown.seq) await offerNewer();
   } catch (error) {
     unreachable(error);
   } finally {
     // A page that is slow to make is asked for less often.
     setTimeout(pulse, Math.min(MAX_PULSE_MS, Math.max(PULSE_MS, 10 * (Date.now() - began))));
+  }
+}
+
+// The list stands still under its reader, who is told if it has a new first row.
+async function offerNewer() {
+  const button = one("#newer");
+  if (!button.hidden) return;
+  const newest = one("#entries a.row", parse(await (await request(shown.url)).text()));
+  button.hidden = !newest || newest.id === one("#entries a.row")?.id;
+}
+
+// A link cannot carry the session's key, so the file is fetched and then handed to the browser.
+async function download(link) {
+  notify("Exporting…");
+  try {
+    const response = await request(link.getAttribute("href"), { signal: null });
+    if (!response.ok) throw new Error(response.statusText);
+    const [, name] = response.headers.get("Content-Disposition").match(/filename="(.*)"/);
+    const href = URL.createObjectURL(await response.blob());
+    Object.assign(document.createElement("a"), { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60000);
+    notify(`Exported ${name}.`);
+  } catch {
+    notify("The export failed, and nothing was saved. Try again.");
   }
 }
 
@@ -184,7 +218,15 @@ const ACTIONS = {
     const isDark = getComputedStyle(document.documentElement).getPropertyValue("--scheme") === "dark";
     localStorage.setItem("theme", (document.documentElement.dataset.theme = isDark ? "light" : "dark"));
   },
-  live: (button) => (button.ariaPressed = String(button.ariaPressed === "false")),
+  live(button) {
+    button.ariaPressed = String(button.ariaPressed === "false");
+    rememberPlace(shown.seq);
+  },
+  newest() {
+    getSelection().removeAllRanges();
+    scrollTo(0, 0);
+    refresh().catch(unreachable);
+  },
   skip: () => one("main").focus(),
   stop(button) {
     const target = button.closest(".result");
@@ -205,7 +247,8 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href]:not([target])");
   if (!link || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
-  if (mayLeave()) show(link.getAttribute("href"));
+  if (link.hasAttribute("download")) download(link);
+  else if (mayLeave()) show(link.getAttribute("href"));
 });
 
 document.addEventListener("submit", (event) => {
@@ -236,7 +279,7 @@ document.addEventListener("keydown", (event) => {
 
 async function start() {
   const secret = location.pathname === "/login" && location.hash.slice(1);
-  if (!secret) return show(here(), { history: "replace" });
+  if (!secret) return show(here(), { history: "replace", place: history.state });
   history.replaceState(null, "", "/");
   try {
     const response = await request("/login", { method: "POST", body: new URLSearchParams({ link: secret }) });
@@ -250,6 +293,8 @@ async function start() {
 }
 
 addEventListener("popstate", () => (mayLeave() ? start() : history.pushState(null, "", shown.url)));
+addEventListener("scrollend", () => shown.url === here() && rememberPlace(shown.seq));
+history.scrollRestoration = "manual"; // The browser would scroll before the page is there.
 addEventListener("beforeunload", (event) => editor?.isChanged() && event.preventDefault());
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
 await start();
