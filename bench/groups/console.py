@@ -7,12 +7,14 @@ from itertools import cycle, islice
 from random import Random
 from statistics import median
 
+from msgspec.structs import replace
+
 from bench import BenchError, content, measure
 from bench.lab import Lab
 from bench.report import Table
 from bench.servers import CALLGATE, free_port, output_of
 from bench.workloads import AGENT_TURN, conversation
-from proxy.store import Record, Store, new_id
+from proxy.store import Record, Store, new_id, words
 
 DECISIONS = 1_000_000
 DAYS = 29
@@ -44,7 +46,7 @@ class Browser:
 async def run(lab: Lab) -> Table:
     count, home, port = lab.options.scaled(DECISIONS), lab.home(), free_port()
     store = str(home / "long.db")
-    pages = _pages(await _fill(store, count))
+    pages = _pages(*await _fill(store, count))
     proxy = await lab.callgate("--store", store, "--console-port", port, home=home)
     browser = Browser(lab, f"http://127.0.0.1:{port}")
     await browser.sign_in(output_of([CALLGATE, "logins", "link", "--store", store], home))
@@ -75,7 +77,7 @@ async def run(lab: Lab) -> Table:
     return table
 
 
-def _pages(last: Record) -> dict[str, tuple[str, str]]:
+def _pages(first: Record, last: Record) -> dict[str, tuple[str, str]]:
     """Each page's path, and a text that it must show."""
     return {
         "Overview, 24 hours": ("/", last.id),
@@ -84,38 +86,47 @@ def _pages(last: Record) -> dict[str, tuple[str, str]]:
         "Decisions of one rule": (f"/decisions?rule={last.rule}", last.id),
         "Decisions of one subject": (f"/decisions?subject={last.subject}", last.id),
         "Search for a common word": ("/decisions?q=pytest", "pytest tests/"),
-        "Search for a word in one entry": ("/decisions?q=needle", last.id),
+        "Search for a word in the oldest entry": ("/decisions?q=Haystack", first.id),
+        "Search for two words that never meet": ("/decisions?q=pytest+needle", "Nothing matches"),
+        "A conversation": (f"/decisions/{first.id}/conversation", "haystack"),
         "One decision": (f"/decisions/{last.id}", "needle"),
         "Agents": ("/agents", last.agent),
         "Approvals": ("/approvals", "Approvals"),
     }
 
 
-async def _fill(path: str, count: int) -> Record:
-    """Returns the newest record, a denial."""
-    store, records = await Store.open(path), _records(count - 1)
+async def _fill(path: str, count: int) -> tuple[Record, Record]:
+    """Returns the oldest record, and the newest, which is a denial."""
+    store, records = await Store.connect(path, create=True), _records(count - 1)
+    first = replace(next(records), arguments={"command": "ls haystack"})
     last = Record(tool="bash", arguments={"command": f"{content.DENIED_COMMAND} needle"}, verdict="deny")
     last.rule, last.agent, last.team, last.subject = "filesystem.wipe", "agent-0", "team-0", "user:0"
+    last.conversation = "needle"
     try:
+        await store.log.commit([first])
         while batch := list(islice(records, 2000)):
             await store.log.commit(batch)
         last.time = time.time()
         await store.log.commit([last])
+        await words.catch_up(store.db)
     finally:
         await store.close()
-    return last
+    return first, last
 
 
 def _records(count: int) -> Iterator[Record]:
     random, start = Random(0), time.time() - DAYS * 86_400
     commands = [{"command": content.command(random)} for _ in range(5000)]
+    agents = [int(random.expovariate(1 / 40)) for _ in range(5000)]
     for number in range(count):
-        agent, denied = int(random.expovariate(1 / 40)), random.random() < 0.03
+        chat, denied = number // 2000 * 100 + number % 100, random.random() < 0.03  # 20 calls in each.
+        agent = agents[chat % len(agents)]
         yield Record(
             time=start + DAYS * 86_400 * number / count,
             agent=f"agent-{agent}",
             team=f"team-{agent % 12}",
             subject=f"user:{random.randrange(5000)}",
+            conversation=f"{chat:016x}",
             response=new_id(),
             api="chat",
             tool="bash",

@@ -113,6 +113,7 @@ class Exchange:
             self._downstream.queued += filter(None, [closing])
             await self._downstream.flush()
             reply.hide(turn)
+            self._ctx.round += 1
             body = self.request.follow_up(recorder.hidden, recorder.owed, reply.carried)
 
     async def _hide_text(self, turn: Turn) -> bytes:

@@ -52,6 +52,10 @@ class RequestContext:
         self.session = session
         self.run = run
         self._response_id = ""  # The id of this request's first log record, which groups them all.
+        self.round = 1  # Which of the model's turns in the response is being judged.
+        self._depth = 0
+        if request and not (session or request.thread):
+            self._depth = len(request.preamble) + len(request.raw_calls)
         self.waited = 0.0  # Seconds that calls were held for approvals.
         self.receipts: list[Receipt] = []  # Counts toward limits, refunded if the calls are not released.
         # What tells this conversation from the caller's others: its session, else its first user message.
@@ -83,6 +87,8 @@ class RequestContext:
             run=self.run,
             conversation=self.conversation,
             response=self._response_id,
+            depth=self._depth,
+            round=self.round,
             workspace=self.policy_context.workspace or "",
             api=request.api if request else "evaluate",
             model=request.model if request else "",

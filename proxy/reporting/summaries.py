@@ -44,9 +44,7 @@ def origin(record: Record) -> str:
     match record.detail:
         case {"value": str(value), "source": str(source)} if record.kind == "call":
             suspect = value or "A value of this call"
-            return (
-                f"{suspect} came from {source}." if source else f"{suspect} is nowhere in the conversation."
-            )
+            return f"{suspect} came from {source}." if source else f"{suspect} did not come from the user."
     return ""
 
 

@@ -25,7 +25,7 @@ LABELS = (
     *("id", "kind", "verdict", "rule", "agent", "team", "tool"),
     *("login", "run", "response", "api", "model", "mode", "revision"),
 )
-# `outcome` alone is not hashed and may change: it repeats what the hashed entries say, for counts and filters.
+# Only `outcome` is not hashed, and may change. It repeats what hashed entries say, for counts and filters.
 COLUMNS = f"seq, time, {', '.join(LABELS)}, subject, body, outcome"
 MAX_LABEL = 256  # Characters. PostgreSQL cannot index much longer text.
 MAX_NAME = 4096

@@ -39,10 +39,17 @@ def _alike(record: Record) -> Filter:
     return replace(own, response=record.response or ())
 
 
+def _opens_another(record: Record, first: Record, last: Record) -> bool:
+    if not record.depth or record.response == last.response:
+        return False
+    # The same depth again is a retry, unless the chat has got no further than its opening.
+    return not last.depth or record.depth < last.depth or record.depth == first.depth
+
+
 def _chats(records: list[Record]) -> Iterator[list[Record]]:
     chat: list[Record] = []
     for record in records:
-        if chat and record.response != chat[-1].response and 0 < record.depth <= chat[0].depth:
+        if chat and _opens_another(record, chat[0], chat[-1]):
             yield chat
             chat = []
         chat.append(record)

@@ -86,7 +86,8 @@ class Stats:
                 )
         counts: dict[Any, Counts] = defaultdict(Counter)
         if selects:
-            sql = f"SELECT name, outcome, sum(calls) FROM ({' UNION ALL '.join(selects)}) AS pieces GROUP BY 1, 2"
+            pieces = " UNION ALL ".join(selects)
+            sql = f"SELECT name, outcome, sum(calls) FROM ({pieces}) AS pieces GROUP BY 1, 2"
             for name, outcome, calls in await self._db.scan(sql, *parameters):
                 counts[name][outcome] = int(calls)
         return counts
@@ -100,7 +101,7 @@ class Stats:
         return [LastDecision(agent, team, time / 1e6, mode) for agent, team, time, mode in rows]
 
     async def names(self, teams: Sequence[str] | None) -> dict[str, list[str]]:
-        """What a filter may name, by column: the rules, agents and teams, and the recent tools and subjects."""
+        """What a filter may name, by column: rules, agents and teams, and recent tools and subjects."""
         parameters = Parameters()
         where = conditions(Filter(team=teams), parameters)
         recent = f"log WHERE seq > (SELECT seq FROM log_head) - {RECENT_ENTRIES} AND"

@@ -53,7 +53,7 @@ def test_mint_a_key_and_watch_its_denial_arrive(serve, browser, provider, connec
     provider.play(shell(DENIED), "Done.")
     connect(proxy, key=key).run()
     row = page.locator("a.decision")
-    expect(row).to_contain_text(re.compile(rf"deny\s+till\s+bash {DENIED}\s+{RULE}"))
+    expect(row).to_contain_text(re.compile(rf"withheld\s+till\s+bash {DENIED}\s+{RULE}"))
     expect(page.get_by_role("searchbox")).to_have_value("half typed")
     row.click()
     expect(page.locator("main")).to_contain_text("What the model was told")
@@ -95,13 +95,13 @@ def test_block_a_tool_on_an_enrolled_proxy(alone, serve, browser, provider, conn
     assert ran() == ["ls"]
     go(page, "Agents")
     page.get_by_role("link", name=re.compile(r"laptop\s+enrolled")).click()
-    expect(page.locator("#latest")).to_contain_text("allow")
+    expect(page.locator("#latest")).to_contain_text("released")
     page.get_by_label("Tool to block").fill("bash")
     press(page, "Block")
     expect(page.get_by_role("button", name="Unblock bash")).to_be_visible()
     eventually(lambda: not ran())
     assert "profile.tools" in provider.last.errors[0]
-    expect(page.locator("#latest")).to_contain_text("deny")
+    expect(page.locator("#latest")).to_contain_text("withheld")
 
 
 @only("responses")

@@ -36,8 +36,8 @@ def test_the_overview_counts_its_period(alone, store):
     log(console, old, call("ls"), call("ls", agent="ci"), call("rm", "deny", rule="no-rm", agent="ci"))
     user = by_link(console)
     today = user.read("/")
-    assert "Allowed 2 Asked 0 Denied 1" in today and "no-rm 1 / 1" in today and "ci 1 / 2" in today
-    assert "Allowed 2 Asked 0 Denied 2" in user.read("/", period="7d")
+    assert "Released 2 Withheld 1" in today and "no-rm 1 / 1" in today and "ci 1 / 2" in today
+    assert "Released 2 Withheld 2" in user.read("/", period="7d")
 
 
 def test_filters_search_and_paging(alone, store):
@@ -51,11 +51,11 @@ def test_filters_search_and_paging(alone, store):
     )
     user = by_link(console)
     assert listed(user, verdict="stopped") == ["asked", "denied"]
-    assert listed(user, q="%") == listed(user, rule="r") == listed(user, agent="ci") == ["denied"]
+    assert listed(user, q="100%") == listed(user, rule="r") == listed(user, agent="ci") == ["denied"]
     assert listed(user, subject="ann") == listed(user, q="ASKED") == ["asked"]
     assert (listed(user, q="echo old"), listed(user, q="echo old", since="1h")) == (["old"], [])
     older = html.unescape(
-        re.search(r'href="([^"]*before=[^"]*)"', user.get("/decisions", q="echo n").text)[1]
+        re.search(r'href="([^"]*before=[^"]*)"', user.get("/decisions", q="echo n*").text)[1]
     )
     assert re.findall(r"echo n(\d+)", user.read(older)) == [str(number) for number in range(9, -1, -1)]
 
@@ -74,7 +74,8 @@ def test_a_decisions_page_tells_the_whole_story(serve, provider, connect):
     assert f"The call command cd /tmp && {DENIED} The rule {RULE} {ADVICE}" in page
     assert re.search(rf"Actions seen .*{DENIED}.* deny {RULE} decided", page)
     assert f"What the model was told {' '.join(provider.requests[1].errors[0].split())}" in page
-    assert "What it did next allow bash touch other allow bash ls -l Agent" in page
+    steps = r"\S+ \S+ UTC released bash touch other \S+ \S+ UTC released bash ls -l"
+    assert re.search(rf"What it did next The whole conversation {steps} Agent", page)
 
 
 def test_every_field_stays_text_on_every_page(alone):
@@ -93,7 +94,7 @@ def test_every_field_stays_text_on_every_page(alone):
         "login",
     )
     fields = dict.fromkeys(names, odd) | {"arguments": {odd: odd, "deep": [{odd: odd}]}, "groups": (odd,)}
-    fields["detail"] = dict.fromkeys((odd, "observed", "decision", "approved_by"), odd)
+    fields["detail"] = dict.fromkeys((odd, "observed", "decision", "approved_by", "value", "source"), odd)
     kinds = [
         ("call", "ask"),
         ("call", "deny"),
@@ -113,6 +114,7 @@ def test_every_field_stays_text_on_every_page(alone):
         "/audit",
         agent,
         *(f"/decisions/{r.id}" for r in records),
+        f"/decisions/{records[0].id}/conversation",
     ]
     for response in (*map(user.get, paths), user.get("/decisions", q=MARKUP, rule=MARKUP)):
         assert response.status_code == 200, response.url

@@ -130,7 +130,7 @@ async def test_pruning_keeps_the_chain_checkable(open_store, cli):
     await store.log.commit([Record(id="kept", time=time.time() - 199 * DAY), Record()])
     await asyncio.gather(store.maintenance.prune(), (await open_store()).maintenance.prune())
     assert (await store.search.get("kept")).seq == 4501
-    assert await store.stats.top("rule", 0) == {}
+    assert await store.stats.count(Filter(), "rule") == {}
     assert "up to 4500 were pruned" in await cli("audit", "verify")
     await store.db.execute("UPDATE log SET tool = 'x' WHERE seq = 4501")
     assert "entry 4501 (kept) was edited" in await faults(store)

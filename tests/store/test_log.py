@@ -8,8 +8,8 @@ import time
 import msgspec
 import pytest
 
-from proxy.store import Filter, Record, Store, StoreUnavailable, new_id, search
-from proxy.store.rollups import DAY, HOUR, Counts
+from proxy.store import Filter, Record, Store, StoreUnavailable, new_id, search, words
+from proxy.store.rollups import HOUR
 from proxy.store.verify import verify
 from tests.support.program import CALLGATE
 
@@ -43,7 +43,7 @@ async def test_a_record_comes_back_whole(store):
     arguments = {"a\0": "\ud800\0😀", "big": 2**100, "deep": [1.5, None, {"b": True}]}
     record = Record(**texts, time=1_700_000_000.25, groups=("a",), arguments=arguments, detail={"n": 1})
     await store.log.commit([record])
-    assert await store.search.get(record.id) == msgspec.structs.replace(record, seq=1)
+    assert await store.search.get(record.id) == msgspec.structs.replace(record, seq=1, outcome="")
     assert await store.search.get("\0\ud800") is None
 
 
@@ -61,7 +61,7 @@ async def test_odd_names_can_be_stored_and_found(store):
     )
     for number, name in enumerate(names):
         assert await matches(store, tool=name, subject=name) == [str(number)]
-    assert await matches(store, text="\udc80") == ["1"]
+    assert await matches(store, text="\u4e01") == ["2"]
     assert (await verify(store.db, [], {})).faults == []
 
 
@@ -90,12 +90,13 @@ async def test_an_id_is_stored_and_counted_once(store, open_store):
     records = [Record(verdict="deny", rule="r") for _ in range(3)]
     await asyncio.gather(store.log.commit(records * 2), (await open_store()).log.commit(records))
     assert await matches(store) == [record.id for record in records]
-    assert await store.stats.top("rule", 0) == {"r": Counts(deny=3)}
+    assert await store.stats.count(Filter(), "rule") == {"r": {"withheld": 3}}
 
 
 async def test_filters_agree_with_a_plain_reading(store, monkeypatch):
     monkeypatch.setattr(search, "WINDOW", 900)
     monkeypatch.setattr(search, "PAGE_SECONDS", 0)
+    monkeypatch.setattr(search, "SEARCH_SECONDS", 0)
     start = int(time.time()) - 10_000
     records = [
         Record(
@@ -103,19 +104,20 @@ async def test_filters_agree_with_a_plain_reading(store, monkeypatch):
             verdict="deny" if n % 500 == 0 else "allow",
             team=f"t{n % 3}",
             tool=f"tool{n % 700}",
-            arguments={"command": 'Say "100%_"\n' if n % 1000 == 1 else "say 100 x"},
+            arguments={"command": 'Say "100%_"\n' if n % 1000 == 1 else "said 1000 x"},
         )
         for n in range(9000)
     ]
     await store.log.commit(records)
+    await words.catch_up(store.db, batches=16)  # The rest is searched without the index.
     for filters, keep in [
         ({"verdict": "deny", "team": ["t0", "t1"]}, lambda r: r.verdict == "deny" and r.team != "t2"),
         (
             {"verdict": "allow", "tool": "tool0", "agent": ""},
             lambda r: (r.verdict, r.tool) == ("allow", "tool0"),
         ),
-        ({"until": start + 10}, lambda r: r.time <= start + 10),
-        ({"since": start + 4090, "until": start + 4100}, lambda r: 4090 <= r.time - start <= 4100),
+        ({"until": start + 10}, lambda r: r.time < start + 10),
+        ({"since": start + 4090, "until": start + 4100}, lambda r: 4090 <= r.time - start < 4100),
         ({"text": 'sAY "100%_"\n'}, lambda r: "%" in r.arguments["command"]),
         ({"text": "100%"}, lambda r: "%" in r.arguments["command"]),
         ({"text": "TOOL699"}, lambda r: r.tool == "tool699"),
@@ -125,30 +127,19 @@ async def test_filters_agree_with_a_plain_reading(store, monkeypatch):
         assert await matches(store, **filters) == [record.id for record in records if keep(record)]
 
 
-async def test_stats(store):
-    hour = int(time.time()) // HOUR * HOUR - 2 * HOUR
+async def test_each_agents_last_decision(store):
+    hour = int(time.time()) - 2 * HOUR
     await store.log.commit(
         [
-            Record(time=hour + 400, verdict="deny", rule="r1", agent="a", team="x", mode="enforce"),
-            Record(time=hour + 30, verdict="ask", rule="r2", agent="a", team="x", mode="observe"),
-            *(Record(time=hour + 60, verdict="allow", agent="b", team="y") for _ in range(5)),
-            Record(time=hour - 5 * DAY, verdict="deny", rule="r2", agent="b", team="y"),
+            Record(time=hour + 400, verdict="deny", agent="a", team="x", mode="enforce"),
+            Record(time=hour + 60, verdict="allow", agent="b", team="y"),
             Record(kind="spend", agent="c"),
         ]
     )
     await store.log.commit([Record(time=hour, verdict="allow", agent="a", team="x", mode="observe")])
-    steps = await store.stats.verdicts(hour, 300)
-    assert list(steps.items())[:3] == [
-        (hour, Counts(6, 1)),
-        (hour + 300, Counts(deny=1)),
-        (hour + 600, Counts()),
-    ]
-    assert (await store.stats.verdicts(hour, HOUR, ["y"]))[hour] == Counts(allow=5)
-    assert list((await store.stats.top("agent", hour)).items()) == [("a", Counts(1, 1, 1)), ("b", Counts(5))]
-    assert await store.stats.top("rule", 0, limit=1) == {"r2": Counts(0, 1, 1)}
-    assert await store.stats.top("rule", 0, teams=[]) == {}
     seen = [(one.agent, one.time - hour, one.mode) for one in await store.stats.agents()]
     assert seen == [("a", 400, "enforce"), ("b", 60, "")]
+    assert [one.agent for one in await store.stats.agents(["y"])] == ["b"]
 
 
 async def test_json_lines_follow_their_own_rules(worker, open_store):

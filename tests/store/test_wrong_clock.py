@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from proxy.store import Record
+from proxy.store import Filter, Record
 from proxy.store.verify import verify
 from tests.store.clock import clock_ahead
 from tests.support.program import DENIED, eventually
@@ -52,7 +52,7 @@ async def test_wrong_readings_lose_nothing(store, prune_at, set_clock, readings)
     await prune_at(*readings)
     assert await store.ledger.get([b"key"])
     set_clock(0)
-    assert await store.search.get("a") and await store.stats.top("rule", 0)
+    assert await store.search.get("a") and await store.stats.count(Filter(), "rule")
     assert (await store.counters.charge(refund(600))).exceeded == 0
 
 
@@ -91,8 +91,8 @@ async def test_a_call_from_the_future_stays_out_of_todays_limits_and_figures(sto
     set_clock(0)
     await store.log.commit([Record(verdict="allow", agent="a", mode="enforce")])
     assert (await store.counters.charge(refund(DAY))).exceeded is None
-    assert await store.stats.top("rule", 0) == {}
-    assert sum(bar.calls for bar in (await store.stats.verdicts(time.time() - HOUR, HOUR)).values()) == 1
+    today = Filter(since=time.time() - HOUR, until=time.time() + HOUR)
+    assert (await store.stats.count(today, "rule"), await store.stats.total(today)) == ({}, {"released": 1})
     assert [seen.mode for seen in await store.stats.agents()] == ["enforce"]
 
 
