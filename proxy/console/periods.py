@@ -48,3 +48,4 @@ PERIODS = {
     "7d": Period("7 days", 4 * HOUR, 42),
     "30d": Period("30 days", DAY, 30),
 }
+AGES = {name: period.step * period.bars for name, period in PERIODS.items()}

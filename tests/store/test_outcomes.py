@@ -163,7 +163,7 @@ async def test_each_figure_equals_its_list(store, seed):
     assert await faults(store) == []
 
 
-@pytest.mark.parametrize("zone", map(ZoneInfo, ZONES), ids=ZONES)
+@pytest.mark.parametrize("zone", [*map(ZoneInfo, ZONES)], ids=ZONES)
 def test_a_period_ends_with_the_present_bar_and_days_start_at_local_midnight(zone):
     random = Random(0)
     for change in CLOCK_CHANGES * 10:

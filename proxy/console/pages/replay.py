@@ -11,8 +11,8 @@ import msgspec
 from aiohttp import web
 
 from proxy.console.context import MAX_REPLAYS, ConsoleRequest, Outcome, Refusal, Routes
-from proxy.console.pages.decisions import AGES
 from proxy.console.pages.policy import draft_of
+from proxy.console.periods import AGES
 from proxy.console.replayer import Job
 from proxy.replay import Report
 
