@@ -60,7 +60,7 @@ async def serving(
             await enter(_tracing(server))
         # The console starts before the listener so that it stops after it: held calls may need approval.
         if worker_context and worker_context.is_first:
-            server.console = await enter(attached(settings, store))
+            server.console = await enter(attached(settings, store, listener))
         await enter(accepting(server, listener, for_one_run=as_http_proxy))
         # Requests leave no cycles behind, and collecting took a quarter of the time to parse a large one.
         gc.freeze()

@@ -19,7 +19,8 @@ NICENESS = 5  # On a busy machine, the proxy goes first.
 
 
 async def _serve(setup: ProcessSetup) -> None:
-    async with serving(setup.settings, socket.socket(fileno=setup.listener), setup.instance):
+    listener = socket.socket(fileno=setup.listener)
+    async with serving(setup.settings, listener, setup.instance, setup.proxy_origin):
         await asyncio.to_thread(sys.stdin.buffer.read)
 
 

@@ -26,7 +26,9 @@ PAGES = (overview, listing, decisions, approvals, agents, keys, policy, replay)
 
 
 @asynccontextmanager
-async def serving(settings: Settings, listener: socket.socket, instance: str) -> AsyncIterator[ConsoleState]:
+async def serving(
+    settings: Settings, listener: socket.socket, instance: str, proxy_origin: str = ""
+) -> AsyncIterator[ConsoleState]:
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         store = await Store.open(settings.store, settings.log)
@@ -44,6 +46,7 @@ async def serving(settings: Settings, listener: socket.socket, instance: str) ->
             policies,
             Editor(policies, store),
             await enter(running_fleet_api(settings, store, policies, on_ask=notify)),
+            proxy_origin,
         )
         if settings.teams:
             await console.keys.list_teams(settings.teams)

@@ -38,6 +38,7 @@ class ConsoleState:
     policies: PolicyManager
     editor: Editor
     fleet_api: FleetApi
+    proxy_origin: str  # Where the proxy listens. Empty if the console runs alone.
     replays: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_REPLAYS))
 
 

@@ -37,6 +37,7 @@ class ProcessSetup(Struct):
     settings: Settings
     listener: int
     instance: str
+    proxy_origin: str
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -76,25 +77,27 @@ async def announced(settings: Settings, store: Store, listener: socket.socket) -
 
 
 @asynccontextmanager
-async def attached(settings: Settings, store: Store) -> AsyncIterator[str]:
+async def attached(settings: Settings, store: Store, proxy: socket.socket) -> AsyncIterator[str]:
     """Serves the console beside a proxy. Yields the start-up line, or nothing if the console is off."""
     if not settings.console.enabled:
         yield ""
         return
+    scheme, port = "https" if settings.tls else "http", proxy.getsockname()[1]
+    proxy_origin = str(URL.build(scheme=scheme, host=settings.host, port=port))
     with listen(settings) as listener:
         async with (
             announced(settings, store, listener) as line,
-            running(_serve_on_demand(settings, listener)),
+            running(_serve_on_demand(settings, listener, proxy_origin)),
         ):
             yield line
 
 
-async def _serve_on_demand(settings: Settings, listener: socket.socket) -> None:
-    setup = ProcessSetup(settings, listener.fileno(), secrets.token_hex(16))
+async def _serve_on_demand(settings: Settings, listener: socket.socket, proxy_origin: str) -> None:
+    setup = ProcessSetup(settings, listener.fileno(), secrets.token_hex(16), proxy_origin)
     if sys.platform == "win32":  # A child cannot inherit the socket there.
         from proxy.console.app import serving
 
-        async with serving(settings, listener, setup.instance):
+        async with serving(settings, listener, setup.instance, proxy_origin):
             await asyncio.Event().wait()
     while True:
         await _connection_waits(listener)

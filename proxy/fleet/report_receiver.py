@@ -106,18 +106,14 @@ class ReportReceiver:
 
     async def _close_if_settled_there(self, key: Key, record: Record) -> None:
         approvals = self._store.approvals
-        if record.kind == "outcome" and record.verdict == Outcome.APPROVED:
-            await self._close_as_spent(key, record.response, record.login)
         match record.detail:
             case {"approved_by": str(login), "decision": str(decision)}:
-                await self._close_as_spent(key, decision, f"{login[:MAX_NAME]} at {key.agent}")
+                ask = await self._ask_of(key, decision)
+                if ask and await approvals.state(ask.id) == "pending":
+                    login = f"{login[:MAX_NAME]} at {key.agent}"
+                    await fleet.close_request(self._store.db, ask.fingerprint, "spent", login)
             case {"closes": str(decision)} if await self._ask_of(key, decision):
                 await approvals.close(decision, withheld=record.verdict == Verdict.DENY)
-
-    async def _close_as_spent(self, key: Key, decision: str, login: str) -> None:
-        ask = await self._ask_of(key, decision)
-        if ask and await self._store.approvals.state(ask.id) == "pending":
-            await fleet.close_request(self._store.db, ask.fingerprint, "spent", login)
 
     async def _ask_of(self, key: Key, decision: str) -> Record | None:
         ask = await self._store.search.get(decision)

@@ -86,7 +86,7 @@ def test_the_reader_keeps_their_place(alone, browser):
     log(console, *(call(f"echo old{number}") for number in range(50)))
     page = browser(announced(console))
     page.get_by_role("link", name="See all").click()
-    row = page.locator("#entries a.decision", has_text="old3 ")
+    row = page.locator("#entries a.decision", has_text="old10")
     row.scroll_into_view_if_needed()
     place = row.bounding_box()
     log(console, *(call(f"echo new{number}") for number in range(60)))
@@ -164,3 +164,16 @@ def test_another_teams_calls_are_in_no_search_suggestion_or_export(alone, store)
     ):
         assert user.get("/decisions", **query).status_code == 400
     assert user.get("/decisions", **{"from": "0001-01-01", "to": "9999-12-31"}).status_code == 200
+
+
+def test_the_empty_overview_gives_the_proxys_address_and_cut_names_can_be_read(serve, browser):
+    proxy, name = serve(), "a-very-long-name-" * 8
+    page = browser(announced(proxy))
+    expect(page.locator("#welcome")).to_contain_text(f"OPENAI_BASE_URL={proxy.url}/v1")
+    log(proxy, call("ls", agent=name))
+    cut = page.locator("#latest .clip", has_text=name)
+    cut.hover()
+    expect(cut).to_have_attribute("title", name)
+    page.set_viewport_size({"width": 375, "height": 800})
+    assert cut.evaluate("name => name.scrollWidth <= name.clientWidth")
+    assert page.evaluate("document.documentElement.scrollWidth") == 375

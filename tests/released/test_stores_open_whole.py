@@ -85,6 +85,16 @@ def test_every_field_of_the_log_reads_as_it_did(proxy, folder):
     assert [{name: new[name] for name in old} for old, new in zip(written, read, strict=True)] == written
 
 
+def test_old_decisions_have_outcomes(proxy, facts):
+    decisions = proxy.log("--kind", "call")
+    assert {(each["verdict"], each["outcome"]) for each in decisions} >= {
+        ("allow", "released"),
+        ("deny", "withheld"),
+        ("ask", "approved"),
+    }
+    assert proxy.log("--search", facts["pending"])[0]["outcome"] == "waiting"
+
+
 def test_the_chain_verifies_and_grows(proxy, folder, facts):
     proxy.cli("keys", "mint", "newcomer")
     old_key, own_key = folder / "audit.pub", Path(f"{proxy.env['CALLGATE_STORE']}.key")

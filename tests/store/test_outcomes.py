@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from proxy.console.periods import PERIODS
 from proxy.settings.log import ArgumentRule
 from proxy.store import Filter, Outcome, Record, outcome_entry, retention
+from proxy.store.approvals import action_on
 from proxy.store.outcomes import CALLS, STOPPED
 from proxy.store.rollups import DAY
 from proxy.store.verify import verify
@@ -96,6 +97,24 @@ async def test_an_ask_expires_with_its_request(store):
         await store.maintenance.expire()
     assert [(await store.search.get(ask.id)).outcome for ask in asks] == ["expired", "waiting", "waiting"]
     assert len(await store.search.history(old.id)) == 1
+
+
+async def test_a_call_that_the_first_release_logged_twice_counts_once(store, open_store):
+    held, refused = (Record(verdict="ask", response=name, told="Never sent.") for name in "ab")
+    release = Record(verdict="allow", response="a", detail={"approved_by": "bob", "decision": held.id})
+    answers = action_on(held, "approval.approve", "bob"), action_on(refused, "approval.refuse", "bob", "No.")
+    await store.log.commit([held, refused, *answers, release, Record(verdict="deny", mode="observe")])
+    for undo in (
+        "UPDATE log SET outcome = 'released'",
+        "DELETE FROM log_totals",
+        "DELETE FROM schema_versions WHERE area = 'outcomes'",
+    ):
+        await store.db.execute(undo)
+    store = await open_store()
+    calls = await listed(store, Filter(outcome=CALLS))
+    assert [record.outcome for record in calls] == ["refused", "approved", "observed"]
+    assert await store.stats.total(Filter(outcome=CALLS)) == Counter(record.outcome for record in calls)
+    assert (calls[1].told, await faults(store)) == ("", [])
 
 
 def random_log(random, now, edges):

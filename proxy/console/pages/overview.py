@@ -3,6 +3,7 @@
 import time
 
 from aiohttp import web
+from yarl import URL
 
 from proxy.console.context import ConsoleRequest, Routes
 from proxy.console.pages.listing import UNNAMED
@@ -27,6 +28,7 @@ async def overview(ctx: ConsoleRequest) -> web.Response:
     bars = await store.stats.over_time(wanted, edges)
     return await ctx.page(
         "overview",
+        proxy_origin=_proxy_origin(ctx),
         periods=PERIODS,
         chosen=chosen,
         bars=list(zip(edges, bars, strict=False)),
@@ -42,6 +44,13 @@ async def overview(ctx: ConsoleRequest) -> web.Response:
 async def pulse(ctx: ConsoleRequest) -> web.Response:
     """Each tab asks this once a second, and fetches its page again only if the log has grown."""
     return web.json_response({"seq": ctx.seq, "waiting": await ctx.waiting(), "alarms": ctx.alarms})
+
+
+def _proxy_origin(ctx: ConsoleRequest) -> str:
+    """A proxy that listens on every interface is reached by the name that reached the console."""
+    origin = URL(ctx.console.proxy_origin)
+    is_anywhere = origin.host in ("0.0.0.0", "::")
+    return str(origin.with_host(ctx.request.url.host or "localhost") if is_anywhere else origin)
 
 
 def _ranked(by_name: dict[str, Counts]) -> list[tuple[str, int, Counts]]:

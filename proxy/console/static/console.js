@@ -251,6 +251,12 @@ document.addEventListener("click", (event) => {
   else if (mayLeave()) show(link.getAttribute("href"));
 });
 
+// A name that is cut shows in full under the pointer. Narrow screens, which have none, wrap it instead.
+document.addEventListener("pointerover", ({ target }) => {
+  const cut = target.closest?.(".clip");
+  if (cut && cut.scrollWidth > cut.clientWidth) cut.title ||= cut.textContent.trim().replace(/\s+/g, " ");
+});
+
 document.addEventListener("submit", (event) => {
   event.preventDefault();
   if (event.target.method !== "get" || mayLeave()) submit(event.target, event.submitter);
