@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from proxy.fleet.messages import ANSWERS_PATH, BUNDLE_PATH, MAX_REPORT_BYTES, REPORTS_PATH
-from proxy.store import Record
+from proxy.store import Outcome, Record, outcome_entry
 from tests.fleet.rig import Admin, on_both
 from tests.support.program import DENIED, eventually
 from tests.support.script import Call
@@ -110,6 +110,19 @@ def test_a_proxy_cannot_take_anothers_approval(console):
         return post(console, key, ANSWERS_PATH, question).json()["message"]["answer"]
 
     assert answer(mine) is None and answer(theirs)["approved"] and answer(theirs) is None
+
+
+def test_a_report_carries_what_became_of_its_own_calls(console):
+    mine, theirs = console.mint("billing"), console.mint("other")
+    ask = Record(tool="t", verdict="ask", mode="enforce")
+    refusal = outcome_entry(ask, Outcome.REFUSED, told="Not today.", login="ann")
+    post(console, mine, REPORTS_PATH, [ask, refusal])
+    post(console, theirs, REPORTS_PATH, [outcome_entry(ask, Outcome.APPROVED, told="Forged.")])
+    assert [(record.outcome, record.told) for record in console.log(kind="call")] == [
+        ("refused", "Not today.")
+    ]
+    assert [entry.login for entry in console.log(kind="outcome")] == ["ann at billing"]
+    console.cli("audit", "verify")
 
 
 def test_only_a_live_key_opens_the_routes_and_it_opens_nothing_else(console):

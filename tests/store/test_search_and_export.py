@@ -38,9 +38,24 @@ async def test_words_are_found_alike_with_and_without_the_index(store):
         ]
     )
     expected = {
-        **{"rm": "a", "RM build": "a", "rm push": "", "permits": "", "force git": "b", "history": "b"},
-        **{"ÜBERBLICK": "a", "uberblick.TXT": "a", "привет": "c", "文件": "c", "OR": "c", "D7K2M": "d"},
-        **{"d7*": "d", "d7": "", "hunter22": "", "refund amount 950": "e", "x" * 5000: "e", "bash": "dcba"},
+        "rm": "a",
+        "RM build": "a",
+        "rm push": "",
+        "permits": "",
+        "force git": "b",
+        "history": "b",
+        "ÜBERBLICK": "a",
+        "uberblick.TXT": "a",
+        "привет": "c",
+        "文件": "c",
+        "OR": "c",
+        "D7K2M": "d",
+        "d7*": "d",
+        "d7": "",
+        "hunter22": "",
+        "refund amount 950": "e",
+        "x" * 5000: "e",
+        "bash": "dcba",
         **dict.fromkeys(["--", "*", "'\"(:&!", "\0\ud800", "rm NOT build", "command"], ""),
     }
     for _ in range(2):
@@ -89,7 +104,16 @@ async def test_the_command_lists_calls_with_their_agent_project_and_outcome(stor
     await store.log.commit(
         [ask, Record(kind="spend", detail={"rounds": 2}), outcome_entry(ask, Outcome.REFUSED)]
     )
-    assert (await cli("log")).split()[2:] == "a refused claude in shop bash make deploy".split()
+    assert (await cli("log")).split()[2:] == [
+        "a",
+        "refused",
+        "claude",
+        "in",
+        "shop",
+        "bash",
+        "make",
+        "deploy",
+    ]
     assert "rounds: 2" in await cli("log", "--kind", "spend")
     assert "make deploy" in await cli("log", "--outcome", "stopped", "--search", "DEPLOY")
     assert [json.loads(line)["kind"] for line in (await cli("log", "--json")).splitlines()] == [
