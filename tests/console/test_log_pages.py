@@ -169,7 +169,7 @@ def test_another_teams_calls_are_in_no_search_suggestion_or_export(alone, store)
 def test_the_empty_overview_gives_the_proxys_address_and_cut_names_can_be_read(serve, browser):
     proxy, name = serve(), "a-very-long-name-" * 8
     page = browser(announced(proxy))
-    expect(page.locator("#welcome")).to_contain_text(f"OPENAI_BASE_URL={proxy.url}/v1")
+    expect(page.locator("#welcome")).to_contain_text(f"OPENAI_BASE_URL={proxy.origin}/v1")
     log(proxy, call("ls", agent=name))
     cut = page.locator("#latest .clip", has_text=name)
     cut.hover()
