@@ -12,7 +12,7 @@ from tests.support.apis import AGENTS, APIS  # noqa: E402
 from tests.support.program import Proxy  # noqa: E402
 from tests.support.provider import Provider  # noqa: E402
 
-pytest_plugins = ["tests.support.layouts", "tests.support.repeats", "tests.support.tiers"]
+pytest_plugins = ["tests.support.layouts", "tests.support.tiers"]
 
 
 def pytest_collection_finish():
