@@ -112,6 +112,7 @@ class Profile(Struct, frozen=True):
     mode: Mode | None = None
     workspace: str | None = None
     text_formats: tuple[str, ...] = ()
+    notes: bool | None = None
 
 
 class Origin(Struct, frozen=True):

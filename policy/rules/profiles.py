@@ -24,11 +24,13 @@ def applies(
 
 
 def combine(by_layer: Sequence[Sequence[CallerProfile]], agent: str, team: str, subject: Subject) -> Profile:
-    """`observe` and a workspace loosen, so they need the top layer, exact case and a verified subject."""
+    """`observe`, a workspace and notes loosen. They need the top layer, exact case and a verified subject."""
     exact = (each for each in by_layer[0] if applies(each, agent, team, subject, fold=str))
     trusted = [each for each in exact if subject.verified or not (each.subject or each.group)]
     workspace = next((each.workspace for each in trusted if each.workspace), None)
     formats = tuple(name for profiles in by_layer for each in profiles for name in each.text_formats)
+    is_off = any(each.notes is False for profiles in by_layer for each in profiles)
+    notes = False if is_off else any(each.notes for each in trusted) or None
     if any(each.mode is Mode.ENFORCE for profiles in by_layer for each in profiles):
-        return Profile(Mode.ENFORCE, workspace, formats)
-    return Profile(next((each.mode for each in trusted if each.mode), None), workspace, formats)
+        return Profile(Mode.ENFORCE, workspace, formats, notes)
+    return Profile(next((each.mode for each in trusted if each.mode), None), workspace, formats, notes)

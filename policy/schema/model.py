@@ -211,6 +211,7 @@ class CallerProfile(Section, kw_only=True, frozen=True):
     block_tools: Names = ()
     packs: Names = ()
     text_formats: Names = ()
+    notes: bool | None = None
     limits: tuple[Limit, ...] = ()
 
     def __post_init__(self) -> None:

@@ -4,11 +4,11 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from policy.types import Mode, Verdict
+from policy.types import Verdict
 from proxy.cli._records import as_line
 from proxy.server.handler import Server
 from proxy.settings import Settings
-from proxy.store import Filter, Record, Store
+from proxy.store import Filter, Outcome, Record, Store
 
 LINES_SHOWN = 20  # Of each kind.
 HOSTS_SHOWN = 8  # In one line.
@@ -20,31 +20,43 @@ async def records_of(store: Store, run_id: str) -> list[Record]:
     return [record async for records in store.search.stream(wanted, 0, False) for record in records]
 
 
-def verdicts(records: list[Record], settings: Settings, run_id: str) -> Iterator[str]:
-    store = " --store ..." if "://" in (settings.store or "") else ""  # A URL may hold a password.
-    store = store or (f" --store {shlex.quote(settings.store)}" if settings.store else "")
-    allowed = sum(record.kind == "call" and record.verdict == Verdict.ALLOW for record in records)
-    enforced = [record for record in records if record.mode != Mode.OBSERVE]
-    stopping = (Verdict.DENY, Verdict.ASK)
+async def verdicts(records: list[Record], store: Store, settings: Settings, run_id: str) -> list[str]:
+    option = " --store ..." if "://" in (settings.store or "") else ""  # A URL may hold a password.
+    option = option or (f" --store {shlex.quote(settings.store)}" if settings.store else "")
+    calls = [record for record in records if record.kind != "unjudged" or record.verdict != Verdict.ALLOW]
+    # An ask that was answered later stands beside the retry that used the approval.
+    approved = [record for record in calls if record.outcome == Outcome.APPROVED]
+    stopped = [record for record in approved if record.verdict == Verdict.ASK and record.told]
+    allowed = sum(record.kind == "call" and record.outcome == Outcome.RELEASED for record in calls)
+    allowed += len(approved) - len(stopped)
+    withheld = [record for record in calls if record.outcome == Outcome.WITHHELD]
+    waiting = [record for record in calls if record.outcome == Outcome.WAITING]
     groups = {
-        "denied": [record for record in enforced if record.verdict == Verdict.DENY],
-        "stopped for approval": [record for record in enforced if record.verdict == Verdict.ASK],
-        "only observed, but would be stopped": [
-            record for record in records if record.mode == Mode.OBSERVE and record.verdict in stopping
+        "denied": [record for record in withheld if record.verdict == Verdict.DENY],
+        "let through, but never sent to the agent": [
+            record for record in withheld if record.verdict != Verdict.DENY
         ],
-        "not judged": [
-            record for record in records if record.kind == "unjudged" and record.verdict not in stopping
+        "refused": [record for record in calls if record.outcome == Outcome.REFUSED],
+        "stopped, and later approved": stopped,
+        "stopped for approval": waiting + [record for record in calls if record.outcome == Outcome.EXPIRED],
+        "only observed, but would be stopped": [
+            record for record in calls if record.outcome == Outcome.OBSERVED
+        ],
+        "not judged, such as calls written as text": [
+            record for record in records if record.kind == "unjudged" and record.verdict == Verdict.ALLOW
         ],
     }
-    yield f"callgate: {_calls(allowed)} allowed{'.' if any(groups.values()) else ', none stopped.'}"
+    lines = [f"callgate: {_calls(allowed)} allowed{'.' if any(groups.values()) else ', none stopped.'}"]
     for title, group in groups.items():
         if group:
-            yield f"callgate: {_calls(len(group))} {title}:"
-            yield from (f"  {as_line(record)}" for record in group[-LINES_SHOWN:])
+            lines.append(f"callgate: {_calls(len(group))} {title}:")
+            lines += (f"  {as_line(record)}" for record in group[-LINES_SHOWN:])
         if len(group) > LINES_SHOWN:
-            yield f"  These are the last {LINES_SHOWN}. For all: callgate log --run {run_id}{store}"
-    if asked := groups["stopped for approval"]:
-        yield f"callgate: approve one with `callgate allow {asked[-1].id}{store}`, then try again."
+            lines.append(f"  These are the last {LINES_SHOWN}. For all: callgate log --run {run_id}{option}")
+    for ask in reversed(waiting[-LINES_SHOWN:]):
+        if await store.approvals.state(ask.id) == "pending":
+            return [*lines, f"callgate: approve one with `callgate allow {ask.id}{option}`, then try again."]
+    return lines
 
 
 def coverage(server: Server, *, has_calls: bool) -> Iterator[str]:

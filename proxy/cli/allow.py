@@ -1,12 +1,14 @@
 """`callgate allow`: answers a call that was stopped with `ask`."""
 
+import math
+import shlex
 import sys
 
 import click
 
-from policy import Call, ConfigError
-from policy.authoring.amend import allow_always
+from policy import ConfigError
 from policy.types import Mode
+from proxy.active_policy.always import allow_from_now_on
 from proxy.active_policy.editor import Conflict, Editor
 from proxy.cli._policy import policy_option, settings_of
 from proxy.cli._records import as_block, as_line
@@ -14,19 +16,21 @@ from proxy.cli._store import local_login, printable, store_option, with_store
 from proxy.policy_loader import loaded
 from proxy.settings import Settings
 from proxy.store import CannotAnswer, Record, Store
-from proxy.store.approvals import APPROVAL_SECONDS, RefusedBefore, action_on
+from proxy.store.approvals import APPROVAL_SECONDS, ApprovalRequest, RefusedBefore
 from proxy.store.fleet import Cursor
 
 SHOWN = ("time", "agent", "team", "subject", "workspace", "tool", "arguments", "rule", "reason")
+LAST = "last"
+OFFERED = 20
 
 
 @click.command()
-@click.argument("decision_id", required=False)
+@click.argument("decision_id", required=False, metavar="[ID]")
 @click.option("--always", is_flag=True, help="Add an exception for exactly this call to the policy.")
 @click.option("--refuse", is_flag=True, help="Refuse the call, or take an unused approval back.")
 @click.option("--despite", default="", metavar="LOGIN", help="Approve it although LOGIN has refused it.")
 @click.option(
-    "-m", "--message", default="", metavar="TEXT", help="Your reason. A held call's model reads it."
+    "-m", "--message", default="", metavar="TEXT", help="Your reason. With --refuse, the model reads it."
 )
 @click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation on a terminal.")
 @policy_option
@@ -41,17 +45,20 @@ def command(
     policy_path: str | None,
     store_url: str | None,
 ) -> None:
-    """Approve a call that was stopped with `ask`, once. Without an id, list those that wait."""
+    """Approve a call that was stopped with `ask`, once.
+
+    ID is the decision's id, the start of it, or `last` for the latest call that waits. Without one, you pick
+    from the calls that wait.
+    """
     if always and refuse:
         raise click.UsageError("Give --always or --refuse, not both.")
     if decision_id is None:
-        if always or refuse:
-            raise click.UsageError("Give the decision's id. `callgate allow` lists those that wait.")
-        pending = with_store(store_url, lambda store: store.approvals.pending())
-        click.echo("\n".join(map(as_line, reversed(pending))) or "No call waits for an answer.")
-        return
+        decision_id = _pick(store_url, needs_one=always or refuse)
+        if decision_id is None:
+            return
+    wanted = decision_id.strip().lower()
     try:
-        ask = with_store(store_url, lambda store: _answerable(store, decision_id.strip().lower()))
+        ask = with_store(store_url, lambda store: _answerable(store, wanted))
         click.echo(f"{as_block(ask, SHOWN)}\n")
         if not ask.exact:
             click.echo("The arguments are not shown in full: the log masked or cut them.")
@@ -68,7 +75,7 @@ def command(
             with_store(
                 store_url,
                 lambda store: store.approvals.answer(
-                    ask.id, not refuse, local_login(), message, despite=despite
+                    ask.id, not refuse, local_login(), message, despite=despite, via="command"
                 ),
             )
             minutes = APPROVAL_SECONDS // 60
@@ -80,8 +87,48 @@ def command(
         raise click.ClickException(printable(str(error))) from None
 
 
-async def _answerable(store: Store, decision_id: str) -> Record:
-    ask = await store.approvals.asked(decision_id)
+def _pick(store_url: str | None, *, needs_one: bool) -> str | None:
+    """Lists the calls that wait, with the most urgent nearest to the prompt. Asks only on a terminal."""
+    waiting = with_store(store_url, lambda store: store.approvals.waiting())
+    if not waiting:
+        click.echo("No call waits for an answer.")
+        return None
+    if not sys.stdin.isatty():
+        click.echo("\n".join(map(_as_offer, reversed(waiting))))
+        if needs_one:
+            raise click.UsageError(f"Give one of these ids, the start of it, or `{LAST}`.")
+        return None
+    if len(waiting) > OFFERED:
+        click.echo("Older calls wait too. `callgate allow | less` lists them, each with its id.")
+    offered = dict(enumerate(waiting[:OFFERED], 1))
+    click.echo("\n".join(f"{number:2}  {_as_offer(each)}" for number, each in reversed(offered.items())))
+    if len(offered) == 1:
+        click.echo()
+        return offered[1].ask.id
+    return offered[click.prompt("Which call?", default=1, type=click.IntRange(1, len(offered)))].ask.id
+
+
+def _as_offer(request: ApprovalRequest) -> str:
+    held = f"  (held now, {math.ceil(request.seconds_held)} s left)" if request.seconds_held else ""
+    return as_line(request.ask) + click.style(held, bold=True)
+
+
+async def _resolved(store: Store, wanted: str) -> str:
+    if wanted == LAST:
+        if not (latest := await store.approvals.pending(limit=1)):
+            raise CannotAnswer("no call waits for an answer")
+        return latest[0].id
+    if not wanted:
+        raise CannotAnswer("the id is empty. `callgate allow` lists the calls that wait")
+    if await store.search.get(wanted) or not (matches := await store.approvals.starting_with(wanted)):
+        return wanted
+    if len(matches) > 1:
+        raise CannotAnswer(f"several ids start with {wanted}: {', '.join(matches)}. Give more of it")
+    return matches[0]
+
+
+async def _answerable(store: Store, wanted: str) -> Record:
+    ask = await store.approvals.asked(await _resolved(store, wanted))
     console = await Cursor(store.db, ask.agent).console()
     if console and ask.mode == Mode.ENFORCE and not await store.approvals.state(ask.id):
         raise CannotAnswer(f"decision {ask.id} cannot be answered here; staff answer it at {console}")
@@ -94,26 +141,15 @@ async def _scope(store: Store, settings: Settings, ask: Record) -> str:
 
 async def _add_exception(store: Store, settings: Settings, ask: Record, message: str) -> str:
     """Changes the policy where the proxy reads it, and says where that is."""
-    if not ask.exact:
-        raise CannotAnswer("an exception needs the exact arguments; approve it once, or write a rule by hand")
     policies = await loaded(settings, store)
-    context = ask.as_context()
-    editor = Editor(policies, store)
-    source = await editor.read()
-    if policies.enrolled or await Cursor(store.db, ask.agent).console():
-        if ask.rule not in {rule.id for rule in policies.own.layers[0].file.rules}:
+    context, is_enrolled = ask.as_context(), policies.enrolled or await Cursor(store.db, ask.agent).console()
+    policy = policies.of_caller(context)[0]
+    if not (settings.policy or is_enrolled or policy.revision == ask.revision):
+        if judged_by := (ask.detail or {}).get("policy_file"):
+            raise CannotAnswer(f"another file judged this call; add --policy {shlex.quote(str(judged_by))}")
+        if judged_by is None and policy.judge(ask.as_call(), context).rule != ask.rule:  # An older record.
             raise CannotAnswer(
-                f'only the organisation can make an exception to "{ask.rule}"; approve it once'
+                f'the policy here does not stop this call by "{ask.rule}"; name the proxy\'s with --policy'
             )
-    elif not settings.policy and policies.of_caller(context)[0].revision != ask.revision:
-        raise CannotAnswer(
-            f"the policy now in {source.where} is not the one that judged this call; name the proxy's "
-            "policy file with --policy, or if the policy has changed, let the agent ask again"
-        )
-    if source.editable:
-        await editor.add_exception(ask, local_login(), message)
-    else:
-        allow_always(policies.home.path, Call(ask.tool, ask.arguments or {}), context, [ask.rule])
-        await store.log.commit([action_on(ask, "policy.exception", local_login(), message)])
-        await store.approvals.close(ask.id)
-    return source.where
+    _, where = await allow_from_now_on(policies, store, ask, local_login(), message)
+    return where

@@ -14,7 +14,7 @@ import msgspec
 from click.core import ParameterSource
 
 from proxy.cli._options import with_settings
-from proxy.cli._store import printable
+from proxy.cli._store import local_login, printable
 from proxy.common import eventloop
 from proxy.launch import codex, plan_for
 from proxy.launch.environment import for_agent
@@ -88,6 +88,7 @@ async def _run(settings: Settings, plan: Plan) -> int:
     gc.disable()  # Starting makes many objects and little garbage, and the user is waiting.
     from proxy.app import serving
     from proxy.cli._summary import coverage, records_of, verdicts
+    from proxy.exchange.services import Operator
     from proxy.server.listener import allow_many_sockets
 
     warnings, run_id = Warnings(), new_id()
@@ -95,14 +96,15 @@ async def _run(settings: Settings, plan: Plan) -> int:
     logging.captureWarnings(True)
     async with serving(settings, run_id=run_id, as_http_proxy=True) as server:
         gc.enable()
+        server.services.operator = Operator(local_login(), lambda line: click.echo(line, err=True))
         for risk, mend in plan.warnings:
             _say(printable(f"{risk}. {mend}"))
         # Only once the agent has started, or it would inherit the limit.
         asyncio.get_running_loop().call_soon(allow_many_sockets)
         status = await run_to_end(*for_agent(plan, server.origin, server.proxy_url, server.ca_pem))
         try:
-            records = await records_of(server.services.store, run_id)
-            for line in verdicts(records, settings, run_id) if records else ():
+            records = await records_of(store := server.services.store, run_id)
+            for line in await verdicts(records, store, settings, run_id) if records else ():
                 click.echo(line, err=True)
         except StoreUnavailable as error:
             records = []

@@ -5,9 +5,9 @@ not the provider's. A dialect says what a block is and how it is written. This m
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from policy.types import Call, Json
 from proxy.common.jsontext import dumps
@@ -46,12 +46,28 @@ class Block(ABC):
         return None
 
 
+class _Interjection(Block):
+    """The proxy's own text. It only keeps its place among the blocks that were sent."""
+
+    def __init__(self, value: Json) -> None:
+        super().__init__(is_call=False)
+        self.state, self._value = State.CLOSED, value
+
+    def shown(self) -> Json:
+        return self._value
+
+    def pending_call(self, taken_ids: set[str], *, is_cut: bool) -> PendingCall:
+        raise TypeError("text is no call")
+
+
 B = TypeVar("B", bound=Block)
 
 
 class BlockReply(Reply, Generic[B]):
     def start(self) -> None:
         self.sent: list[B] = []  # The blocks in the agent's stream, over all rounds.
+        self._kept_open: tuple[TextBlock, B] | None = None  # Has ended, but a note may continue it.
+        self._note = ""
 
     def begin(self) -> None:
         super().begin()
@@ -91,12 +107,48 @@ class BlockReply(Reply, Generic[B]):
         self.sent.append(block)
         return True
 
-    def close(self, block: B) -> bool:
+    def close(self, block: B, *, may_stay_open: bool = True) -> bool:
         """Whether the agent is to get the block's end now."""
         if block.state is not State.OPEN or self.has_unsent_text(block):
             return False
+        if self.keeps_text_open and may_stay_open and (last := self._last_text()) and last[1] is block:
+            self._kept_open = last
+            return False
         block.state = State.CLOSED
         return True
+
+    def make_way(self, block: B) -> Iterator[bytes]:
+        """Before `open`: ends the text that was kept open, if another block follows it after all."""
+        if block.state is State.WAITING:
+            yield from self._close_kept()
+
+    def _close_kept(self) -> Iterator[bytes]:
+        if self._kept_open:
+            (_, block), self._kept_open = self._kept_open, None
+            block.state = State.CLOSED
+            yield from map(self.write, self.end_events(block))
+
+    def _last_text(self) -> tuple[TextBlock, B] | None:
+        return next(reversed(self.block_of.items()), None)
+
+    def interject(self, note: str) -> bytes:
+        value, index = self.notice_block(note), len(self.sent)
+        self.sent.append(cast(B, _Interjection(value)))
+        return b"".join(self._close_kept()) + b"".join(map(self.write, self.block_events(value, index)))
+
+    def finish_with(self, note: str, turn: Turn, ending: Ending) -> bytes:
+        """Agents take the last block for the answer, so the note joins the model's text where it can."""
+        if ending.notice:
+            return super().finish_with(note, turn, ending)
+        unsent = [block for block in self.blocks if ending.shows_text and block.state is State.WAITING]
+        last, events = self._last_text() or self._kept_open, b""
+        if last and last[1] in (unsent or self.sent)[-1:] and _takes_more(*last):
+            text_block, block = last
+            text_block.shown = [*text_block.shown, f"\n\n{note}"]
+            events = self.text_event(text_block, f"\n\n{note}") if block.state is State.OPEN else b""
+        else:
+            self._note = note
+        return events + self.finish(turn, ending)
 
     def turn(self, *, truncated: bool, aborted: bool) -> Turn:
         turn = Turn([], self.text_blocks, side_texts=self.side_texts, truncated=truncated, aborted=aborted)
@@ -113,8 +165,8 @@ class BlockReply(Reply, Generic[B]):
 
     def finish(self, turn: Turn, ending: Ending) -> bytes:
         rest = [block.shown() for block in self.blocks if ending.shows_text and block.state is State.WAITING]
-        if ending.notice:
-            rest.append(self.notice_block(ending.notice))
+        if own_text := ending.notice or self._note:
+            rest.append(self.notice_block(own_text))
         for value in rest:
             self.turn_ids += self.request.block_ids(value)
         rest += map(self.released_block, turn.released)
@@ -152,3 +204,7 @@ class BlockReply(Reply, Generic[B]):
 
     @abstractmethod
     def document(self, turn: Turn, ending: Ending, blocks: list[Json]) -> Json: ...
+
+
+def _takes_more(text_block: TextBlock, block: Block) -> bool:
+    return not text_block.side_field and block.state is not State.CLOSED

@@ -7,6 +7,8 @@ from collections.abc import Container, Iterable, Iterator
 from enum import Enum, auto
 from typing import Any
 
+from msgspec.structs import replace
+
 from policy.types import Json
 from proxy.common.errors import ProviderError, ProxyError, too_large, unreadable
 from proxy.common.jsontext import dumps, loads, loads_flagging_duplicates
@@ -49,6 +51,7 @@ class Reply(ABC):
         self.has_text_checks = has_text_checks  # A processor reads the text, live or not.
         self.framing = request.framing()
         self.hold: TextHold | None = None  # Set before the first round, if the text may hold calls.
+        self.keeps_text_open = False  # A note is due, which is to continue the last text.
         self.id = ""
         self.rounds = 0
         self.turn_ids: list[str] = []  # Ids and signatures that the agent has been sent, calls aside.
@@ -229,6 +232,14 @@ class Reply(ABC):
     @abstractmethod
     def finish(self, turn: Turn, ending: Ending) -> bytes:
         """The rest of the response: text that is still unsent, the notice, released calls, and the end."""
+
+    def finish_with(self, note: str, turn: Turn, ending: Ending) -> bytes:
+        """`finish`, with a note for the person after all other text."""
+        return self.finish(turn, replace(ending, notice="\n\n".join(filter(None, (ending.notice, note)))))
+
+    def interject(self, note: str) -> bytes:
+        """Puts a note for the person into a stream, between the end of a round and its verdicts."""
+        return self.text_event(TextBlock(0), f"\n\n{note}\n\n")
 
     @abstractmethod
     def keepalive(self) -> bytes:

@@ -6,6 +6,7 @@ none of them through, the model gets its errors and another round goes into the 
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 
@@ -16,10 +17,13 @@ from proxy.dialects.dialect import Dialect
 from proxy.dialects.reply import Delivery
 from proxy.dialects.turn import Ending, Turn
 from proxy.exchange.failures import failure_from
+from proxy.exchange.notes import Notes
 from proxy.exchange.rounds import Rounds
 from proxy.exchange.services import Services
 from proxy.exchange.text_calls import TextCalls
+from proxy.judging import denial_text
 from proxy.judging.context import RequestContext
+from proxy.judging.ruling import Ruling
 from proxy.ledger.encrypted import EncryptedStore
 from proxy.ledger.labels import LabelStore
 from proxy.ledger.restore import Ledger
@@ -58,6 +62,8 @@ class Exchange:
         )
         self.turns = self.rounds.turns
         self._stopped_by = ""  # The id of the last decision that stopped something.
+        self._why = denial_text.NOT_PERMITTED
+        self._notes = Notes(services, ctx, self._text_calls) if ctx.shows_notes else None
 
     def _delivery(self) -> Delivery:
         if self._ctx.mode is Mode.OBSERVE:
@@ -89,16 +95,17 @@ class Exchange:
             self._upstream.close()
             self._pipeline.close(self.turns)
             self._gate.log_spend(self._ctx, self.turns)
-            if self._ctx.receipts:
-                self._services.in_background(self._gate.refund(self._ctx))
+            if self._ctx.receipts or self._ctx.unsent or self._ctx.left_waiting:
+                self._services.in_background(self._gate.take_back(self._ctx))
 
     async def _enforce(self, body: bytes | None) -> web.StreamResponse:
         while True:
+            self.rounds.is_note_due = bool(self._notes and self._notes.is_due)
             turn = await self.rounds.read(body)
             reply, recorder = self.rounds.reply, self.rounds.recorder
             stop = await self._pipeline.check(turn, was_live=reply.is_live)
             if stop:
-                self._stopped_by = stop.decision
+                self._stopped_by, self._why = stop.decision, denial_text.NOT_PERMITTED
             await self._judge(turn)
             is_last = turn.truncated or turn.multi_choice or reply.rounds > self._settings.max_rounds
             if stop and (is_last or not stop.may_retry):
@@ -121,7 +128,7 @@ class Exchange:
             return b""
         if turn.text_calls:
             turn.rejection = turn.rejection or self._text_calls.not_run()
-            await self._gate.refund(self._ctx)
+            await self._gate.take_back(self._ctx, turn.rejection)
         return self._text_calls.hide(turn, self.rounds.reply)
 
     async def _observe(self, body: bytes | None) -> web.StreamResponse:
@@ -183,13 +190,29 @@ class Exchange:
 
     async def _judge(self, turn: Turn) -> None:
         reply = self.rounds.reply
-        rulings = []
+        rulings, on_hold = [], partial(self._say_held, turn)
         if self._text_calls and self._text_calls.may_be_in(turn, reply):
-            rulings += await self._text_calls.judge(turn)
-        rulings += await self._gate.judge_turn(self._ctx, turn, reply.held, self._pipeline.reviewer)
+            rulings += await self._text_calls.judge(turn, on_hold)
+        rulings += await self._gate.judge_turn(self._ctx, turn, reply.held, self._pipeline.reviewer, on_hold)
         for ruling in rulings:
-            if ruling.record.told:
-                self._stopped_by = ruling.record.id
+            if ruling.is_stopped:
+                if ruling.record.rule != denial_text.SEQUENCE or not self._stopped_by:
+                    self._stopped_by = ruling.record.id
+                    self._why = denial_text.why_stopped(ruling.record, is_refused=bool(ruling.answer))
+                if self._notes:
+                    self._notes.add(ruling)
+
+    async def _say_held(self, turn: Turn, held: list[Ruling]) -> None:
+        if self._notes and (events := await self._notes.say_held(held, turn, self.rounds.reply)):
+            self.rounds.recorder.has_note = True
+            await self._downstream.send(events)
+
+    async def _finish(self, turn: Turn, ending: Ending) -> bytes:
+        reply = self.rounds.reply
+        if not (self._notes and (note := await self._notes.closing_note(turn, reply))):
+            return reply.finish(turn, ending)
+        self.rounds.recorder.has_note = True
+        return reply.finish_with(note, turn, ending)
 
     async def _release(self, turn: Turn) -> web.StreamResponse:
         reply, recorder = self.rounds.reply, self.rounds.recorder
@@ -199,10 +222,11 @@ class Exchange:
         may_be_empty = recorder.hidden and not turn.pending_calls and not recorder.showed_text
         is_empty = may_be_empty and not any(text_block.shown_text for text_block in turn.text_blocks)
         notice = self._notice(turn) if is_empty or (turn.multi_choice and self._stopped_by) else ""
-        rest = held + reply.finish(turn, Ending(notice, shows_text=not turn.rejection))
+        rest = held + await self._finish(turn, Ending(notice, shows_text=not turn.rejection))
         await recorder.save_finished(turn, notice)
         await self._labels.keep(self.turns, reply)
         self._ctx.receipts.clear()
+        self._ctx.unsent.clear()
         return await self._downstream.close(rest)
 
     async def _give_up(self, turn: Turn) -> web.StreamResponse:
@@ -230,14 +254,14 @@ class Exchange:
         return held
 
     async def _end_refused(self, turn: Turn, ending: Ending, held: bytes) -> web.StreamResponse:
-        rest = held + self.rounds.reply.finish(turn, ending)
+        rest = held + await self._finish(turn, ending)
         await self.rounds.recorder.save_stopped(ending.notice)
         await self._labels.keep(self.turns, self.rounds.reply)
         return await self._downstream.close(rest)
 
     def _notice(self, turn: Turn) -> str:
         """The sentence that ends a response with nothing to release. No use to a caller that needs data."""
-        notice = self._settings.stop_message.replace("{id}", self._stopped_by)
+        notice = self._settings.stop_message.replace("{id}", self._stopped_by).replace("{why}", self._why)
         if (self.request.wants_json or self.request.wants_call) and not (turn.truncated or turn.multi_choice):
             needed = "JSON" if self.request.wants_json else "a tool call"
             raise ProxyError(
@@ -247,7 +271,7 @@ class Exchange:
 
     async def fail(self, failure: ProxyError) -> web.StreamResponse:
         """Ends a response that has begun with the API's error event. Before that, raises `failure`."""
-        await self._gate.refund(self._ctx)
+        await self._gate.take_back(self._ctx)
         in_stream = self._downstream.keepalive and isinstance(failure, ProviderError)
         if not (self._downstream.has_content or in_stream):
             raise failure

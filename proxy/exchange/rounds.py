@@ -52,6 +52,7 @@ class Rounds:
         self._hold = hold
         self._is_saving = self._is_at_end = False
         self._received = 0
+        self.is_note_due = False
         self.turns: list[Turn] = []
         self.held_since = self.read_until = 0.0  # By `time.monotonic`, for the metrics.
 
@@ -102,6 +103,7 @@ class Rounds:
             if not (self._copies or headers.get(hdrs.CONTENT_TYPE, "").startswith(content_type)):
                 headers["Content-Type"] = content_type
             self._downstream.set_headers(headers)
+        self.reply.keeps_text_open = self.is_note_due
         self.reply.begin()
 
     def _keepalive(self) -> bytes:

@@ -1,14 +1,15 @@
 """What all requests of one process share."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from policy import Policy
-from policy.types import Context
+from policy.types import Context, Mode
 from proxy.active_policy.manager import PolicyManager
 from proxy.common.caller import Caller
 from proxy.dialects.request import Request
@@ -24,6 +25,13 @@ from proxy.transport.request_body import Bodies
 from proxy.transport.upstream import Upstreams
 
 
+class Operator(Struct, frozen=True):
+    """The person who started `callgate run`, and so is the one at the agent."""
+
+    login: str
+    say: Callable[[str], None]  # Writes a line to their terminal.
+
+
 class Services:
     def __init__(
         self,
@@ -36,9 +44,10 @@ class Services:
     ) -> None:
         self.settings, self.policies, self.store, self.upstreams = settings, policies, store, upstreams
         self.metrics, self.bodies = metrics, Bodies(settings)
-        self.gate = Gate(store, policies)
+        self.gate = Gate(store, policies, str(Path(settings.policy).absolute()) if settings.policy else "")
         self.gate.listeners.append(metrics.on_record)
         self.run_id = run_id
+        self.operator: Operator | None = None
         self._workspace = settings.workspace and str(Path(settings.workspace).expanduser().absolute())
         self._own_paths = own_paths(settings)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -61,7 +70,11 @@ class Services:
         policy, mode = self.policies.of_caller(context)
         if request and (history := _text_history(request, policy, context)):
             context = replace(context, history=history)
-        return RequestContext(caller, policy, mode, context, request, session, self.run_id)
+        ctx = RequestContext(caller, policy, mode, context, request, session, self.run_id)
+        if request and mode is Mode.ENFORCE:
+            notes = policy.profile(context).notes
+            ctx.shows_notes = bool(self.operator) if notes is None else notes
+        return ctx
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Runs `work` until it ends or the proxy stops."""

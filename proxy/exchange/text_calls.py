@@ -10,7 +10,8 @@ from proxy.dialects.text_calls import TextHold
 from proxy.dialects.turn import PendingCall, TextBlock, Turn, cut_off, read_arguments
 from proxy.judging import denial_text
 from proxy.judging.context import RequestContext
-from proxy.judging.gate import Gate, Ruling
+from proxy.judging.gate import Gate, OnHold
+from proxy.judging.ruling import Ruling
 from proxy.judging.text_history import TextHistory
 from proxy.processors.pipeline import Pipeline
 
@@ -39,7 +40,7 @@ class TextCalls:
             return bool(turn.text_blocks)
         return bool(text := turn.text_blocks[0].shown_text) and self._reader.may_hold_calls(text)
 
-    async def judge(self, turn: Turn) -> list[Ruling]:
+    async def judge(self, turn: Turn, on_hold: OnHold) -> list[Ruling]:
         """Sets `text_calls`. If one is stopped, sets `rejection`, or with several choices `refused_texts`."""
         rulings = []
         for text_blocks in [[each] for each in turn.text_blocks] if turn.multi_choice else [turn.text_blocks]:
@@ -56,9 +57,18 @@ class TextCalls:
                 continue
             turn.text_calls += calls
             if calls and not turn.rejection:
-                rulings += await self._gate.judge_together(self._ctx, calls, size, self._pipeline.reviewer)
+                judged = await self._gate.judge(
+                    self._ctx,
+                    calls,
+                    size=size,
+                    review=self._pipeline.reviewer,
+                    on_hold=on_hold,
+                    all_or_none=True,
+                )
+                rulings += judged
                 if any(pending.error for pending in calls):
                     self._refuse(turn, text_blocks, calls)
+                    self._gate.note_told(judged, turn.rejection)
         return rulings
 
     def hide(self, turn: Turn, reply: Reply) -> bytes:
@@ -68,12 +78,29 @@ class TextCalls:
             self._before += "".join(text_block.shown_text for text_block in turn.text_blocks)
         return events
 
+    async def is_harmless(self, note: str, turn: Turn) -> bool:
+        """Whether the agent finds the same calls in its text with this note added to what it has so far."""
+        blocks = turn.text_blocks
+        at = next((at for at, each in enumerate(blocks) if self._unsent(each)), len(blocks) - 1)
+        texts = [self._whole(each) for each in blocks]
+        noted = [*texts] or [""]
+        noted[at] = f"{blocks[at].shown_text}\n\n{note}\n\n{self._unsent(blocks[at])}" if blocks else note
+
+        def is_same() -> bool:
+            before, after = ([(each.call, each.fault) for each in self._read(one)] for one in (texts, noted))
+            return before == after and not self._reader.calls_in(note)
+
+        return await asyncio.to_thread(is_same)
+
     def not_run(self) -> str:
         """For allowed calls whose text is withheld after all."""
         return self._found[0].result(denial_text.TURN_REFUSED)
 
     def _whole(self, text_block: TextBlock) -> str:
-        return text_block.shown_text + "".join(self.hold.unsent.get(text_block, ()) if self.hold else ())
+        return text_block.shown_text + self._unsent(text_block)
+
+    def _unsent(self, text_block: TextBlock) -> str:
+        return "".join(self.hold.unsent.get(text_block, ()) if self.hold else ())
 
     def _views(self, texts: list[str]) -> list[str]:
         """Clients join a reply's blocks in different ways, or read only one."""

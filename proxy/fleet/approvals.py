@@ -14,6 +14,7 @@ from proxy.fleet.managed_policies import ManagedPolicies
 from proxy.fleet.messages import ANSWERS_PATH, Question, Reply
 from proxy.fleet.report_sender import Reporter
 from proxy.fleet.signing import Refused, verify
+from proxy.judging.decider import needs_staff
 from proxy.judging.protocols import ApprovalBackend
 from proxy.store import Record, Store, fleet
 from proxy.store.approvals import ApprovalResult
@@ -34,7 +35,7 @@ class ConsoleApprovals:
         self._store, self._client, self._reporter = store, client, reporter
         self._policies, self._trust = policies, policies.trust
 
-    async def spend(self, call: str, team: str) -> ApprovalResult | None:
+    async def standing_answer(self, call: str, team: str) -> ApprovalResult | None:
         return await self._answer(call, team, "")
 
     async def request(self, ask: Record) -> str:
@@ -88,12 +89,12 @@ class LocalApprovals(ConsoleApprovals):
 
     async def _answer(self, call: str, team: str, decision: str) -> ApprovalResult | None:
         store = self._store
-        if answer := await store.approvals.spend(call, team) or await fleet.refusal(store.db, decision, call):
+        if answer := await store.approvals.spend(call, team):
             return answer
         if answer := await super()._answer(call, team, decision):
             state = "spent" if answer.approved else "refused"
             await fleet.close_request(store.db, call, state, answer.login, answer.words)
-        return answer
+        return answer or await store.approvals.refusal(call, team)
 
 
 class ApprovalRouter:
@@ -106,6 +107,4 @@ class ApprovalRouter:
         self._user = LocalApprovals(store, client, policies, reporter)
 
     def __call__(self, decision: Decision) -> ApprovalBackend:
-        # An approval also covers the call's limits, so a limit that needs staff rules out a local one.
-        decisions = decision, *(charge.exceeded for charge in decision.charges)
-        return self._staff if any(each.staff_approves for each in decisions) else self._user
+        return self._staff if needs_staff(decision) else self._user

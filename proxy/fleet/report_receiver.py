@@ -102,7 +102,7 @@ class ReportReceiver:
     async def answer(self, key: Key, question: Question) -> ApprovalResult | None:
         call = _scoped_fingerprint(key, question.call)
         approval = await self._store.approvals.spend(call)
-        return approval or await fleet.refusal(self._store.db, question.decision, call)
+        return approval or await self._store.approvals.refusal(call, key.team)
 
     async def _close_if_settled_there(self, key: Key, record: Record) -> None:
         approvals = self._store.approvals

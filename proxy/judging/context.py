@@ -27,6 +27,19 @@ _SESSION_HEADERS = (
 )
 
 
+# With which Claude Code, Codex and opencode mark a conversation whose user is another agent.
+_SUBAGENT_HEADERS = (
+    istr("X-Claude-Code-Agent-Id"),
+    istr("X-OpenAI-Subagent"),
+    istr("X-Codex-Parent-Thread-Id"),
+    istr("X-Parent-Session-Id"),
+)
+
+
+def is_subagent(headers: Mapping[str, str]) -> bool:
+    return any(map(headers.get, _SUBAGENT_HEADERS))
+
+
 def session_in(headers: Mapping[str, str]) -> str:
     return " ".join(filter(None, map(headers.get, _SESSION_HEADERS)))
 
@@ -58,6 +71,12 @@ class RequestContext:
             self._depth = len(request.preamble) + len(request.raw_calls)
         self.waited = 0.0  # Seconds that calls were held for approvals.
         self.receipts: list[Receipt] = []  # Counts toward limits, refunded if the calls are not released.
+        self.unsent: list[tuple[Record, str]] = []  # Logged as let through, each with its approval's request.
+        self.left_waiting: list[str] = []  # The asks that were still held when the response broke off.
+        self.shows_notes = False  # The person at the agent is told of stopped calls, and may approve there.
+        self.notes: list[str] = []  # What to tell that person about their last message.
+        self.passed_up: list[Record] = []  # Asks that a subagent could not put to a person.
+        self.is_subagent = False
         # What tells this conversation from the caller's others: its session, else its first user message.
         identifier = session or (request and (request.user, request.first_message))
         material = dumps((caller.credential, caller.agent, caller.subject.id, identifier))

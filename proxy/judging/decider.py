@@ -60,19 +60,24 @@ class CallDecider:
         self._decision = await self._review(pending, decision, context) if self._review else decision
         return self._decision
 
-    async def recheck(self) -> Decision | None:
-        """The decision of a newer policy, or None if there is none or its effect is the same."""
-        if self._in_force().revision == self._policy.revision:
+    async def recheck(self, context: Context | None = None, stopped: str | None = None) -> Decision | None:
+        """The decision under a newer policy or after other calls. None if its effect is the same."""
+        context = context or self._context
+        is_same = self._in_force().revision == self._policy.revision and context.turn == self._context.turn
+        if is_same and not stopped:
             return None
         before = _effect(self._decision)
-        decision = await self.decide(self._context)
+        decision = await self.decide(context, stopped)
         return decision if _effect(decision) != before else None
 
-    async def recheck_allowed(self, context: Context, stopped: str | None) -> Decision | None:
-        """Rechecks an allowed call that waited for another's approval. Returns None if it may still run."""
-        self._context = context
-        decision = await (self.decide(context, stopped) if stopped else self.recheck())
-        return decision if decision and decision.verdict is not Verdict.ALLOW else None
+    @property
+    def fingerprint(self) -> str:
+        """What an approval of the call covers."""
+        caller, call = self.ctx.caller, self.pending.original or self.pending.call
+        workspace = self.ctx.policy_context.workspace
+        return fingerprint(
+            caller.fingerprint, workspace, call.tool, call.arguments, caller.agent, caller.subject.id
+        )
 
     def record(self, decision: Decision, approval: ApprovalResult | None = None) -> Record:
         ctx, pending = self.ctx, self.pending
@@ -88,23 +93,23 @@ class CallDecider:
         if pending.original:
             record.masked = call != pending.call
         if decision.observed:
-            _add_detail(record, observed=list(decision.observed))
+            add_detail(record, observed=list(decision.observed))
         if origin := decision.origin:
-            _add_detail(record, value=origin.value, source=origin.source)
+            add_detail(record, value=origin.value, source=origin.source)
         if approval:
-            _add_detail(record, approved_by=approval.login, decision=approval.request)
+            add_detail(record, approved_by=approval.login, decision=approval.request)
         if self.closed_request:
-            _add_detail(record, closes=self.closed_request)
+            add_detail(record, closes=self.closed_request)
         if decision.verdict is Verdict.ASK:
-            if decision.staff_approves:
-                _add_detail(record, approver="staff")
-            caller = ctx.caller
-            record.fingerprint = fingerprint(
-                record.caller, record.workspace, call.tool, call.arguments, caller.agent, caller.subject.id
-            )
+            if needs_staff(decision):
+                add_detail(record, approver="staff")
+            record.fingerprint = self.fingerprint
         if decision.verdict is not Verdict.ALLOW and ctx.mode is Mode.ENFORCE:
-            record.told = denial_text.told(decision, record.id)
+            record.told = self.told(decision, record.id)
         return record
+
+    def told(self, decision: Decision, decision_id: str) -> str:
+        return denial_text.told(decision, decision_id, shows_notes=self.ctx.shows_notes)
 
     def _in_force(self) -> Policy:
         return self._policies.of_caller(self.ctx.policy_context)[0]
@@ -137,11 +142,16 @@ async def _judge_somewhere(policy: Policy, call: Call, context: Context, size: i
     return await asyncio.to_thread(policy.judge, call, context)
 
 
+def needs_staff(decision: Decision) -> bool:
+    """An approval also covers the call's limits, so a limit that needs staff rules out anyone else's."""
+    return decision.staff_approves or any(charge.exceeded.staff_approves for charge in decision.charges)
+
+
 def _effect(decision: Decision) -> tuple[object, ...]:
     """The parts of a decision that change what happens to the call."""
     limits = [(charge.key, charge.cap, _effect(charge.exceeded)) for charge in decision.charges]
     return decision.verdict, decision.rule, decision.staff_approves, limits
 
 
-def _add_detail(record: Record, **detail: object) -> None:
+def add_detail(record: Record, **detail: object) -> None:
     record.detail = {**(record.detail or {}), **detail}

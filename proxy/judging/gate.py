@@ -1,229 +1,330 @@
 """Decides on a turn's calls: policy, then approvals and limits, then the log."""
 
-import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from policy.types import Call, Decision, Mode, Verdict
+from policy.types import Call, Context, Decision, Mode, Verdict
 from proxy.common.caller import Caller
 from proxy.common.errors import ProxyError
 from proxy.dialects.turn import PendingCall, Turn, tokens_of
 from proxy.judging import denial_text
 from proxy.judging.context import RequestContext
-from proxy.judging.decider import CallDecider, Review
+from proxy.judging.decider import CallDecider, Review, add_detail
 from proxy.judging.protocols import PolicySource
-from proxy.store import Record, Store, StoreUnavailable
-from proxy.store.approvals import ApprovalResult
+from proxy.judging.ruling import Hold, Ruling, next_change
+from proxy.store import Outcome, Record, Store, StoreUnavailable, outcome_entry
+from proxy.store.approvals import MAX_WAIT_SECONDS
 
-MAX_WAIT_SECONDS = 120  # For approvals, in all for one response. Clients give up at 300.
 MAX_CALLS = 1024  # In one turn.
-POLL_SECONDS = 0.2  # Between checks for a changed policy, while a call waits for approval.
 
 _WITH_ANOTHER = Decision(Verdict.DENY, denial_text.SEQUENCE, denial_text.ANOTHER_STOPPED)
 
-
-class Ruling(Struct):
-    decision: Decision
-    record: Record
-    approval: ApprovalResult | None = None
+OnHold = Callable[[list[Ruling]], Awaitable[None]]
 
 
 class Gate:
-    def __init__(self, store: Store, policies: PolicySource) -> None:
-        self._store, self._policies = store, policies
+    def __init__(self, store: Store, policies: PolicySource, policy_file: str = "") -> None:
+        self._store, self._policies, self._policy_file = store, policies, policy_file
         # Awaited before an approved call is released. Each may raise ProxyError to withhold it.
         self.before_release: list[Callable[[Caller], Awaitable[None]]] = []
         self.listeners: list[Callable[[Record], None]] = []  # Called with every logged record.
         self.on_request: list[Callable[[Record], None]] = []  # Called with each new request for approval.
 
     async def judge_turn(
-        self, ctx: RequestContext, turn: Turn, size: int, review: Review | None
+        self, ctx: RequestContext, turn: Turn, size: int, review: Review | None, on_hold: OnHold | None
     ) -> list[Ruling]:
         """Judges a turn's native calls. If `turn.rejection` is set, none of them runs."""
         for call in turn.hosted:
             ran = ctx.record(kind="hosted", tool=call.tool, arguments=call.arguments, verdict=Verdict.ALLOW)
             self.add(ran)
         if not turn.rejection:
-            return await self.judge(ctx, turn.pending_calls, size=size, review=review)
+            return await self.judge(ctx, turn.pending_calls, size=size, review=review, on_hold=on_hold)
         for pending in turn.pending_calls:
             pending.error = denial_text.TURN_REFUSED
         return []
 
     async def judge(
-        self, ctx: RequestContext, pending_calls: list[PendingCall], *, size: int, review: Review | None
+        self,
+        ctx: RequestContext,
+        pending_calls: list[PendingCall],
+        *,
+        size: int,
+        review: Review | None,
+        on_hold: OnHold | None = None,
+        all_or_none: bool = False,
     ) -> list[Ruling]:
-        """Logs each call, and gives those that must not run an `error`. `review` may tighten a decision."""
-        deciders = self._deciders(ctx, pending_calls, size, review)
-        rulings: dict[CallDecider, Ruling] = {}
-        waited = None
-        # The policy may change during a wait for approval, so each wait causes another pass over all calls.
-        while waited != ctx.waited:
-            waited = ctx.waited
-            await self._judge_each(ctx, deciders, rulings)
-        return list(rulings.values())
+        """Logs each call, and gives those that must not run an `error`. `review` may tighten a decision.
 
-    async def judge_together(
-        self, ctx: RequestContext, pending_calls: list[PendingCall], size: int, review: Review | None
-    ) -> list[Ruling]:
-        """Like `judge`, for calls that are released all or none. After a denial, nobody is asked."""
-        if len(pending_calls) == 1 or ctx.mode is Mode.OBSERVE:
-            return await self.judge(ctx, pending_calls, size=size, review=review)
-        deciders, context = self._deciders(ctx, pending_calls, size, review), ctx.policy_context
-        decisions: dict[CallDecider, Decision] = {}
-        for decider in deciders:
-            decisions[decider] = await decider.decide(context)
-            context = replace(context, turn=(*context.turn, decider.pending.call))
-        is_denied = any(decision.verdict is Verdict.DENY for decision in decisions.values())
-        rulings: dict[CallDecider, Ruling] = {}
-        waited, is_stopped = ctx.waited, False
-        # Whatever may yet be stopped comes first, so that the others are not logged as allowed.
-        for decider in sorted(deciders, key=lambda each: _sureness(decisions[each])):
-            verdict = decisions[decider].verdict
-            is_moot = verdict is not Verdict.DENY if is_denied else is_stopped and verdict is Verdict.ALLOW
-            rulings[decider] = await self._settle(decider, _WITH_ANOTHER if is_moot else decisions[decider])
-            is_stopped |= bool(decider.pending.error)
-        while waited != ctx.waited and not any(pending.error for pending in pending_calls):
-            waited = ctx.waited
-            await self._judge_each(ctx, deciders, rulings)
-        if any(pending.error for pending in pending_calls):
-            await self._ask_again(rulings, decisions)
-        return list(reversed(rulings.values()))
-
-    async def _ask_again(
-        self, rulings: dict[CallDecider, Ruling], decisions: dict[CallDecider, Decision]
-    ) -> None:
-        """An approval is spent, though its call is withheld with the others. The next try needs a new one."""
-        for decider, ruling in rulings.items():
-            if ruling.approval and not decider.pending.error:
-                await self._close(decider, ruling.approval.request, withheld=True)
-                rulings[decider] = await self._settle(decider, replace(decisions[decider], wait=0))
-
-    def _deciders(
-        self, ctx: RequestContext, pending_calls: list[PendingCall], size: int, review: Review | None
-    ) -> list[CallDecider]:
+        Calls that wait for approval all wait at once, and `on_hold` is awaited with them first.
+        """
         if len(pending_calls) > MAX_CALLS:
             message = f"the model made over {MAX_CALLS} calls in one turn"
             raise ProxyError(502, "too_many_calls", message, retry=False)
-        return [CallDecider(self._policies, ctx, pending, size, review) for pending in pending_calls]
+        rulings = [Ruling(CallDecider(self._policies, ctx, each, size, review)) for each in pending_calls]
+        all_or_none = all_or_none and len(rulings) > 1 and ctx.mode is Mode.ENFORCE
+        if all_or_none:
+            await self._decide_together(ctx, rulings)
+        try:
+            while True:
+                await self._settle_each(ctx, rulings)
+                if all_or_none and any(ruling.is_stopped for ruling in rulings):
+                    await self._stop_the_rest(rulings)
+                if not await self._log_and_hold(rulings, on_hold):
+                    return rulings
+                started = time.monotonic()
+                await next_change(rulings)
+                ctx.waited += time.monotonic() - started
+        finally:
+            for ruling in rulings:
+                if ruling.hold:  # The agent has left, or something failed.
+                    ruling.hold.answer.cancel()
+                    ctx.left_waiting.append(ruling.record.id)
+                elif ruling.is_asked and ruling.approval and not ruling.is_logged:
+                    self._note_unsent(ruling)
 
-    async def _judge_each(
-        self, ctx: RequestContext, deciders: list[CallDecider], rulings: dict[CallDecider, Ruling]
-    ) -> None:
+    async def _decide_together(self, ctx: RequestContext, rulings: list[Ruling]) -> None:
+        """After a denial, nobody is asked and no approval is spent."""
+        context = ctx.policy_context
+        for ruling in rulings:
+            ruling.start(await ruling.decider.decide(context))
+            context = replace(context, turn=(*context.turn, ruling.pending.call))
+        if any(ruling.decision.verdict is Verdict.DENY for ruling in rulings):
+            for ruling in rulings:
+                if ruling.decision.verdict is not Verdict.DENY:
+                    ruling.start(_WITH_ANOTHER)
+
+    async def _settle_each(self, ctx: RequestContext, rulings: list[Ruling]) -> None:
+        """One pass in the calls' order. Each wait causes another, as the policy may have changed."""
         stopped_sequences: dict[str, str] = {}
         context = ctx.policy_context
-        for decider in deciders:
-            pending, earlier = decider.pending, rulings.get(decider)
-            stopped = stopped_sequences.get(pending.sequence)
-            if not earlier:
-                rulings[decider] = await self._settle(decider, await decider.decide(context, stopped))
-            elif not pending.error and (decision := await decider.recheck_allowed(context, stopped)):
-                approval = await self._if_valid(decider, earlier.approval, earlier.decision, decision)
-                # Its limits have counted it already.
-                rulings[decider] = await self._settle(decider, replace(decision, charges=()), approval)
-            if pending.error and pending.sequence:
+        for ruling in rulings:
+            pending, stopped = ruling.pending, stopped_sequences.get(ruling.pending.sequence)
+            if not ruling.is_decided:
+                ruling.start(await ruling.decider.decide(context, stopped))
+            elif ruling.is_settled and not ruling.is_stopped:
+                await self._update(ruling, context, stopped)
+            if not ruling.is_settled:
+                await self._settle(ruling)
+            if ruling.is_stopped and pending.sequence:
                 stopped_sequences.setdefault(pending.sequence, pending.call.tool)
-            elif not pending.error and decider is not deciders[-1]:
+            elif not ruling.is_stopped and ruling is not rulings[-1]:
                 context = replace(context, turn=(*context.turn, pending.call))
 
-    async def _settle(
-        self, decider: CallDecider, decision: Decision, approval: ApprovalResult | None = None
-    ) -> Ruling:
-        """Applies what only the store knows: whether someone approved, and whether a limit is used up."""
-        ctx, pending, charges = decider.ctx, decider.pending, list(decision.charges)
+    async def _update(self, ruling: Ruling, context: Context, stopped: str | None) -> None:
+        """Takes in what has happened during a wait: an answer, the end of the wait, or a new decision."""
+        if ruling.hold and ruling.hold.answer.done():
+            hold, ruling.hold = ruling.hold, None
+            ruling.answer = hold.answer.result()
+            ruling.was_overtaken = not ruling.answer and time.monotonic() < hold.deadline
+            ruling.is_stopped = not ruling.approval
+            if ruling.is_stopped:
+                return
+            ruling.is_settled = False
+            await self._check_before_release(ruling)
+        if decision := await ruling.decider.recheck(context, stopped) or ruling.newer:
+            await self._revise(ruling, decision)
+
+    async def _settle(self, ruling: Ruling) -> None:
+        """Applies what only the store knows: whether someone has answered, and whether a limit is used up."""
+        ctx = ruling.decider.ctx
         while True:
-            if decision.verdict is Verdict.ASK and ctx.mode is Mode.ENFORCE:
-                if not approval:
-                    ask_record = decider.record(decision)
-                    outcome = await self._ask(decider, ask_record, decision)
-                    if isinstance(outcome, Decision):
-                        return await self._settle(decider, outcome)
-                    if not (outcome and outcome.approved):
-                        refusal = outcome and denial_text.refused(ask_record.rule, outcome.words)
-                        pending.error = refusal or ask_record.told
-                        return Ruling(decision, ask_record)
-                    approval = outcome
-                    if new := await self._recheck_approved(decider, approval):
-                        approval = await self._if_valid(decider, approval, decision, new)
-                        return await self._settle(decider, new, approval)
-                decision = replace(decision, verdict=Verdict.ALLOW)
-            if decision.verdict is not Verdict.ALLOW or not charges:
+            if ruling.decision.verdict is Verdict.ASK and ctx.mode is Mode.ENFORCE:
+                if not ruling.approval:
+                    backend = self._policies.approvals_for(ruling.decision)
+                    ruling.answer = await backend.standing_answer(ruling.decider.fingerprint, ctx.caller.team)
+                    if not ruling.approval:
+                        left = 0 if ruling.answer else MAX_WAIT_SECONDS - ctx.waited
+                        ruling.wait = max(min(ruling.decision.wait, left), 0)
+                        break
+                    await self._check_before_release(ruling)
+                    if decision := await ruling.decider.recheck():
+                        await self._revise(ruling, decision)
+                        continue
+                ruling.decision = replace(ruling.decision, verdict=Verdict.ALLOW)
+            if ruling.decision.verdict is not Verdict.ALLOW or not ruling.charges:
                 break
-            receipt = await self._store.counters.charge(charges)
+            receipt = await self._store.counters.charge(ruling.charges)
             if receipt.exceeded is None:
                 if ctx.mode is Mode.ENFORCE:  # In observe mode the agent has the call already.
                     ctx.receipts.append(receipt)
+                    ruling.receipt = receipt
                 break
             # The charges stay with the decision: who may approve depends on all of the call's limits.
-            charge = charges[receipt.exceeded]
-            decision = replace(charge.exceeded, charges=decision.charges)
+            charge = ruling.charges[receipt.exceeded]
+            ruling.decision = replace(charge.exceeded, charges=ruling.decision.charges)
             # If this limit turns out to let the call through, the next pass counts it regardless.
-            charges[receipt.exceeded] = replace(charge, cap=math.inf)
-        record = decider.record(decision, approval)
-        if record.told:
-            pending.error = record.told
-            await self.commit(record)
-        elif ctx.mode is Mode.ENFORCE:
-            await self._store.log.keep(record)  # No call is released unlogged.
-            self._notify(record)
-        else:
-            self.add(record)
-        return Ruling(decision, record, approval)
+            ruling.charges[receipt.exceeded] = replace(charge, cap=math.inf)
+        ruling.is_settled = True
+        goes_on = ruling.decision.verdict is Verdict.ALLOW or ruling.wait or ctx.mode is Mode.OBSERVE
+        ruling.is_stopped = not goes_on
+        if ruling.approval and ruling.is_stopped:  # By a limit.
+            await self._revise(ruling, ruling.decision)
+            ruling.is_settled = ruling.is_stopped = True
 
-    async def _ask(
-        self, decider: CallDecider, ask_record: Record, decision: Decision
-    ) -> ApprovalResult | Decision | None:
-        """Returns the approver's answer, a changed policy's decision, or None if neither came in time."""
-        ctx, backend = decider.ctx, self._policies.approvals_for(decision)
-        if answer := await backend.spend(ask_record.fingerprint, ask_record.team):
-            return answer
-        request = await backend.request(ask_record)
-        for listener in self.listeners + (self.on_request if request == ask_record.id else []):
-            listener(ask_record)
-        if (wait := min(decision.wait, MAX_WAIT_SECONDS - ctx.waited)) <= 0:
-            return None
-        started = time.monotonic()
-        outcome = await _answer_or_new_decision(backend.wait(request, wait), decider)
-        ctx.waited += time.monotonic() - started
-        if isinstance(outcome, Decision) and outcome.verdict is Verdict.ALLOW:
-            await self._close(decider, request)  # Otherwise a late approval would release a second call.
-        return outcome
-
-    async def _recheck_approved(self, decider: CallDecider, approval: ApprovalResult) -> Decision | None:
+    async def _check_before_release(self, ruling: Ruling) -> None:
         """An approval must not overtake a block, rule or suspension that came before it."""
+        assert ruling.approval
+        caller = ruling.decider.ctx.caller
         await self._policies.catch_up()
         try:
-            self._policies.admit(decider.ctx.caller)
+            self._policies.admit(caller)
             for check in self.before_release:
-                await check(decider.ctx.caller)
+                await check(caller)
         except ProxyError:
-            await self._close(decider, approval.request, withheld=True)
+            await self._store.approvals.close(ruling.approval.request, withheld=True)
             raise
-        return await decider.recheck()
 
-    async def _if_valid(
-        self, decider: CallDecider, approval: ApprovalResult | None, old: Decision, new: Decision
-    ) -> ApprovalResult | None:
-        """`approval`, unless the `new` decision denies the call or needs a different approver."""
-        approvals_for = self._policies.approvals_for
-        if approval and (new.verdict is Verdict.DENY or approvals_for(new) is not approvals_for(old)):
-            await self._close(decider, approval.request, withheld=True)
-            return None
-        return approval
+    async def _revise(self, ruling: Ruling, decision: Decision) -> None:
+        """Starts over with another decision. An approval holds, if the same people would have to give it."""
+        approvals_for, decider, approval = self._policies.approvals_for, ruling.decider, ruling.approval
+        is_same_approver = approvals_for(decision) is approvals_for(ruling.decision)
+        is_kept = approval and is_same_approver and decision.verdict is not Verdict.DENY
+        if ruling.receipt:
+            decider.ctx.receipts.remove(ruling.receipt)
+            await self._store.counters.refund(ruling.receipt)
+        if not is_kept:
+            ruling.answer = None
+            if ruling.hold:
+                ruling.hold.answer.cancel()
+                ruling.hold = None
+            if approval or ruling.is_asked:  # Or a late approval would release a second call.
+                decider.closed_request = approval.request if approval else ruling.record.id
+                await self._store.approvals.close(decider.closed_request, withheld=bool(approval))
+            self._supersede(ruling)
+        ruling.start(decision)
 
-    async def _close(self, decider: CallDecider, request: str, *, withheld: bool = False) -> None:
-        await self._store.approvals.close(request, withheld=withheld)
-        decider.closed_request = request
+    def _supersede(self, ruling: Ruling) -> None:
+        if ruling.is_asked:
+            self._store.log.add(outcome_entry(ruling.record, Outcome.SUPERSEDED))
+            ruling.is_asked = False
 
-    async def refund(self, ctx: RequestContext) -> None:
-        """Gives back what calls counted toward limits, when they are not released after all."""
+    async def _stop_the_rest(self, rulings: list[Ruling]) -> None:
+        """The calls of one message run together or not at all, so there is nothing left to wait for."""
+        for ruling in rulings:
+            if ruling.is_stopped:
+                continue
+            if ruling.hold:
+                ruling.hold.answer.cancel()
+                ruling.hold = None
+                await self._store.approvals.end_hold([ruling.record.id])
+            elif not ruling.wait or ruling.approval:
+                await self._withhold(ruling)
+            ruling.wait, ruling.is_settled, ruling.is_stopped = 0, True, True
+
+    async def _withhold(self, ruling: Ruling) -> None:
+        """An approval stays good for the next try. One from a fleet's console cannot, and is asked anew."""
+        if not (approval := ruling.approval):
+            return await self._revise(ruling, _WITH_ANOTHER)
+        if not self._can_give_back(ruling):
+            asked_anew = replace(ruling.decision, verdict=Verdict.ASK)
+            await self._revise(ruling, _WITH_ANOTHER)
+            return ruling.start(asked_anew)
+        await self._store.approvals.give_back(approval.request)
+        self._supersede(ruling)
+        ruling.answer = None
+        return await self._revise(ruling, _WITH_ANOTHER)
+
+    def _can_give_back(self, ruling: Ruling) -> bool:
+        return self._policies.approvals_for(ruling.decision) is self._store.approvals
+
+    async def _log_and_hold(self, rulings: list[Ruling], on_hold: OnHold | None) -> bool:
+        """Returns whether any call waits. While one does, none is logged as released."""
+        is_waiting = any(ruling.is_waiting for ruling in rulings)
+        new_holds = []
+        for ruling in rulings:
+            if ruling.is_logged or ruling.hold:
+                continue
+            if ruling.is_waiting:
+                await self._hold(ruling)
+                new_holds.append(ruling)
+            elif ruling.is_stopped:
+                await self._log_stopped(ruling)
+            elif not is_waiting:
+                await self._log_released(ruling)
+        if new_holds and on_hold:
+            await on_hold(new_holds)
+        return is_waiting
+
+    async def _hold(self, ruling: Ruling) -> None:
+        ruling.record = record = ruling.decider.record(ruling.decision)
+        record.told = ""  # The model gets nothing until the wait ends.
+        add_detail(record, held_seconds=round(ruling.wait, 1))
+        request = await self._ask(ruling)
+        ruling.hold = Hold(self._policies.approvals_for(ruling.decision), request, ruling.wait)
+
+    async def _ask(self, ruling: Ruling) -> str:
+        record = ruling.record
+        add_detail(record, policy_file=self._policy_file)  # Where an exception would have to go.
+        request = await self._policies.approvals_for(ruling.decision).request(record)
+        ruling.is_asked = True
+        for listener in self.listeners + (self.on_request if request == record.id else []):
+            listener(record)
+        return request
+
+    async def _log_stopped(self, ruling: Ruling) -> None:
+        decider, decision, refusal, was_held = ruling.decider, ruling.decision, ruling.answer, ruling.is_asked
+        record = ruling.record = ruling.record if was_held else decider.record(decision)
+        told = (
+            denial_text.refused(record.rule, refusal.words) if refusal else decider.told(decision, record.id)
+        )
+        ruling.pending.error = record.told = told
+        ruling.is_logged = True
+        if decision.verdict is not Verdict.ASK:
+            return await self.commit(record)
+        if not was_held:
+            await self._ask(ruling)
+        if refusal:
+            entry = outcome_entry(
+                record, Outcome.REFUSED, told=told, login=refusal.login, words=refusal.words
+            )
+            await self._store.log.commit([entry])
+        elif was_held:
+            outcome = Outcome.WITHHELD if ruling.was_overtaken else None
+            await self._store.log.commit([outcome_entry(record, outcome, told=told)])
+        return None
+
+    async def _log_released(self, ruling: Ruling) -> None:
+        ctx, approval = ruling.decider.ctx, ruling.approval
+        ruling.is_logged = True
+        if ruling.is_asked and approval:
+            logged = outcome_entry(
+                ruling.record, Outcome.APPROVED, login=approval.login, words=approval.words
+            )
+            add_detail(logged, approved_by=approval.login, decision=approval.request)
+        else:
+            logged = ruling.record = ruling.decider.record(ruling.decision, approval)
+        if ctx.mode is Mode.OBSERVE:
+            return self.add(logged)
+        self._note_unsent(ruling)
+        await self._store.log.keep(logged)  # No call is released unlogged.
+        return self._notify(logged) if logged is ruling.record else None
+
+    def _note_unsent(self, ruling: Ruling) -> None:
+        request = ruling.approval.request if ruling.approval and self._can_give_back(ruling) else ""
+        ruling.decider.ctx.unsent.append((ruling.record, request))
+
+    def note_told(self, rulings: list[Ruling], told: str) -> None:
+        """The model gets the errors of these calls inside a longer text."""
+        for ruling in rulings:
+            if ruling.is_stopped and ruling.record.told != told:
+                self._store.log.add(outcome_entry(ruling.record, None, told=told))
+
+    async def take_back(self, ctx: RequestContext, told: str = "") -> None:
+        """For calls that are not released after all: logs that, and gives back their limits and approvals."""
+        unsent, ctx.unsent, waiting, ctx.left_waiting = ctx.unsent, [], ctx.left_waiting, []
+        for record, _ in unsent:
+            self._store.log.add(outcome_entry(record, Outcome.WITHHELD, told=told))
         with suppress(StoreUnavailable):
             while ctx.receipts:
                 await self._store.counters.refund(ctx.receipts.pop())
+            for request in filter(None, [request for _, request in unsent]):
+                await self._store.approvals.give_back(request)
+            if waiting:
+                await self._store.approvals.end_hold(waiting)
 
     async def check_offers(self, ctx: RequestContext, offers: list[Call]) -> None:
         """Refuses a request that offers a tool which the provider would run and policy does not allow."""
@@ -262,22 +363,3 @@ class Gate:
     def _notify(self, record: Record) -> None:
         for listener in self.listeners:
             listener(record)
-
-
-def _sureness(decision: Decision) -> tuple[bool, ...]:
-    return decision.verdict is not Verdict.DENY, decision.verdict is Verdict.ALLOW, not decision.charges
-
-
-async def _answer_or_new_decision(
-    answer: Awaitable[ApprovalResult | None], decider: CallDecider
-) -> ApprovalResult | Decision | None:
-    waiting = asyncio.ensure_future(answer)
-    try:
-        while True:
-            await asyncio.wait([waiting], timeout=POLL_SECONDS)
-            if waiting.done():
-                return waiting.result()
-            if decision := await decider.recheck():
-                return decision
-    finally:
-        waiting.cancel()

@@ -6,7 +6,7 @@ from policy.types import Json
 from proxy.dialects.history import CallResult, Entry, without_whitespace
 from proxy.dialects.reply import Reply
 from proxy.dialects.turn import PendingCall, TextBlock, Turn
-from proxy.judging import denial_text
+from proxy.judging import denial_text, note_text
 from proxy.ledger.restore import Ledger
 
 MAX_TURN_IDS = 16  # An entry is stored under its first 16 turn ids and its newest. Each new id rewrites it.
@@ -20,6 +20,7 @@ class HistoryRecorder(Struct, eq=False):
     _shown: str = ""  # The text of the hidden rounds that the agent was shown.
     _withheld: list[PendingCall] = []
     _saved_ids: int = 0
+    has_note: bool = False  # The agent was sent a note for the person, which is no part of the model's view.
 
     @property
     def showed_text(self) -> bool:
@@ -60,7 +61,7 @@ class HistoryRecorder(Struct, eq=False):
 
     async def save_finished(self, turn: Turn, notice: str) -> None:
         request = self._reply.request
-        if turn.multi_choice or not (self.hidden or turn.is_altered):
+        if turn.multi_choice or not (self.hidden or turn.is_altered or self.has_note):
             if request.resumed and request.resumed.owed:  # Records that the owed errors were delivered.
                 await self._ledger.save(None, (), self._reply.threads([]), [])
             return
@@ -84,8 +85,11 @@ class HistoryRecorder(Struct, eq=False):
         reply = self._reply
         self._saved_ids = len(reply.turn_ids)
         turn_ids = reply.turn_ids[:MAX_TURN_IDS] + reply.turn_ids[-1:]
-        await self._ledger.save(entry, turn_ids, reply.threads(owed), self._withheld)
+        threads = reply.threads(owed)
+        for thread in threads.values() if self.has_note else ():
+            thread.output = note_text.scrubbed(thread.output)  # Any program could retrieve the response.
+        await self._ledger.save(entry, turn_ids, threads, self._withheld)
 
 
 def _shown_text(text_blocks: list[TextBlock]) -> str:
-    return without_whitespace(text_block.shown_text for text_block in text_blocks)
+    return without_whitespace(note_text.without_notes(each.shown_text) for each in text_blocks)

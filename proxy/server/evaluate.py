@@ -16,12 +16,12 @@ from proxy.exchange.services import Services
 from proxy.identity.authenticator import Authenticator
 from proxy.identity.principal import Principal, are_names
 from proxy.judging.context import RequestContext
-from proxy.judging.gate import MAX_WAIT_SECONDS
 from proxy.judging.workspace import usable_workspace
 from proxy.ledger.encrypted import EncryptedStore
 from proxy.ledger.sessions import Session, shared_by_tools
 from proxy.ledger.transcript import Shown
 from proxy.processors.pipeline import Pipeline
+from proxy.store.approvals import MAX_WAIT_SECONDS
 
 MAX_BYTES = 16 << 20  # The same limit as on the calls of one model turn.
 MAX_COMPLETED = 1000

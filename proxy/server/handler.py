@@ -13,10 +13,12 @@ from proxy.common.sigv4 import SCHEME
 from proxy.dialects.dialect import RouteKind
 from proxy.exchange.failures import failure_from
 from proxy.exchange.loop import Exchange
+from proxy.exchange.replies import Replies
 from proxy.exchange.services import Services
 from proxy.identity.principal import Principal
 from proxy.intercept.traffic import Traffic
-from proxy.judging.context import session_in
+from proxy.judging import note_text
+from proxy.judging.context import RequestContext, is_subagent, session_in
 from proxy.server import health
 from proxy.server.evaluate import evaluate
 from proxy.server.identity_setup import Identity
@@ -151,12 +153,15 @@ class Server:
         body, decoded = await self._read_body(request, target)
         received = time.monotonic()
         parsed = route.dialect.request(decoded, route.name, route.query)
-        if isinstance(target, TenantTarget):
-            target.parsed = parsed
         # Without agent keys, `user` is mostly a session id. As a subject it would split a caller's ledger.
         if principal.secrets and parsed.user:
             principal = self.authenticator.acting_for(principal, parsed.user, principal.caller.subject.groups)
         ctx = self.services.request_context(principal.caller, session_in(request.headers), parsed)
+        ctx.is_subagent = ctx.shows_notes and is_subagent(request.headers)
+        if (ctx.shows_notes or self.services.operator) and note_text.may_be_in(decoded):
+            ctx, body = await self._without_notes(ctx, route, target, body)
+        if isinstance(target, TenantTarget):
+            target.parsed = ctx.request
         if route.kind is RouteKind.JUDGED:
             if target.signer and ctx.mode is Mode.ENFORCE:
                 await target.signer.credentials()  # Fails now, not at the first denial.
@@ -171,6 +176,19 @@ class Server:
                 return await StoredResponses(self.services.store, ctx, target).relay("POST", restored or body)
         return await relay(request, target, self._settings.provider_timeout, restored or body)
 
+    async def _without_notes(
+        self, ctx: RequestContext, route: Route, target: Target, body: bytes
+    ) -> tuple[RequestContext, bytes]:
+        """Takes the person's approvals. All that follows sees the request only as the model may."""
+        replies = Replies(self.services, ctx)
+        if (scrubbed := await replies.read(starts_turn=route.kind is RouteKind.JUDGED)) is None:
+            return ctx, body
+        target.headers.popall("Content-Encoding", None)
+        parsed = route.dialect.request(scrubbed, route.name, route.query)
+        fresh = self.services.request_context(ctx.caller, ctx.session, parsed)
+        fresh.is_subagent, fresh.notes, fresh.passed_up = ctx.is_subagent, ctx.notes, ctx.passed_up
+        return fresh, scrubbed
+
     async def _relay(
         self,
         request: web.BaseRequest,
@@ -181,6 +199,8 @@ class Server:
     ) -> web.StreamResponse:
         self.requests_passed += 1
         self.traffic.passed.add(target.host)
+        if self.services.operator and request.body_exists and "json" in request.content_type:
+            body = await self._without_codes(request, target, body)
         if not isinstance(target, TenantTarget):
             return await relay(request, target, self._settings.provider_timeout, body)
         if request.method == "GET" and target.is_filtered_list:
@@ -195,6 +215,16 @@ class Server:
                 self._usage.count(caller.team, caller.agent, tokens_in(tail))
 
         return await relay(request, target, self._settings.provider_timeout, body, count)
+
+    async def _without_codes(self, request: web.BaseRequest, target: Target, body: bytes | None) -> bytes:
+        """Side routes get parts of the conversation too: to embed, to moderate, to store or to report."""
+        body = await self.services.bodies.read(request) if body is None else body
+        encoding = target.headers.get(hdrs.CONTENT_ENCODING)
+        decoded = await self.services.bodies.decode(request, body, encoding) if encoding else body
+        if (masked := note_text.without_codes(decoded)) == decoded:
+            return body
+        target.headers.popall("Content-Encoding", None)
+        return masked
 
     async def _read_body(self, request: web.BaseRequest, target: Target) -> tuple[bytes, bytes]:
         """Returns the body to send upstream, and the same body without its Content-Encoding."""

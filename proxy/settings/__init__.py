@@ -87,7 +87,7 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     tracing: bool = False
     shutdown_seconds: Seconds = 120
     max_rounds: Annotated[int, Meta(ge=0, le=20)] = 3
-    stop_message: str = "I stopped here, because the next step was not permitted. [callgate:stopped {id}]"
+    stop_message: str = "I stopped here, because {why}. [callgate:stopped {id}]"
     hold_text: bool = False
     text_calls: Literal["judge", "log", "block"] = "judge"  # `block`, from 0.1.0's files, reads as `judge`.
     keepalive_seconds: Seconds = 10

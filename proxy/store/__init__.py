@@ -16,6 +16,7 @@ from pathlib import Path
 from proxy.settings.log import LogSettings
 from proxy.settings.paths import state_dir
 from proxy.store import approvals, chain, counters, ledger, rollups, upgrade, words
+from proxy.store.approval_codes import ApprovalCodes
 from proxy.store.approvals import CannotAnswer, fingerprint
 from proxy.store.database import Database, Schema, StoreLost, StoreUnavailable, Transaction
 from proxy.store.filters import Filter
@@ -56,6 +57,7 @@ class Store:
         self.search = Search(db)
         self.stats = Stats(db)
         self.approvals = approvals.Approvals(db, self.log, self.search)
+        self.approval_codes = ApprovalCodes(db)
         self.counters = counters.Counters(db)
         self.maintenance = Maintenance(db, self.ledger, self.log, settings)
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from proxy.store.approvals import ApprovalResult
 from proxy.store.database import Database, MissingTable, Schema, Transaction, parameters
 
 LISTED_SECONDS = 7 * 24 * 3600  # After a proxy was last heard.
@@ -94,20 +93,11 @@ async def owners(db: Database, ids: list[str]) -> dict[str, str]:
     return dict(await db.fetch("SELECT id, agent FROM log WHERE id = ANY($1)", ids))
 
 
-async def refusal(db: Database, decision: str, call: str) -> ApprovalResult | None:
-    rows = await db.fetch(
-        """SELECT request, login, words FROM approval_asks JOIN approvals ON approvals.id = request
-        WHERE approval_asks.id = $1 AND fingerprint = $2 AND state = 'refused'""",
-        *(decision, call),
-    )
-    return ApprovalResult(rows[0][0], False, rows[0][1], rows[0][2]) if rows else None
-
-
 async def close_request(db: Database, call: str, state: str, login: str, words: str = "") -> None:
-    """Ends the pending request for a call that was answered at the other end."""
+    """Ends the request for a call that was answered at the other end."""
     await db.execute(
         """UPDATE approvals SET state = $1, login = $2, words = $3, answered = $4
-        WHERE fingerprint = $5 AND state = 'pending'""",
+        WHERE fingerprint = $5 AND (state = 'pending' OR state = 'refused' AND $1 = 'spent')""",
         *(state, login, words, time.time(), call),
     )
 

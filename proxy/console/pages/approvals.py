@@ -15,9 +15,15 @@ routes = Routes()
 
 @routes("GET", "/approvals")
 async def approvals(ctx: ConsoleRequest) -> web.Response:
-    pending = await ctx.console.store.approvals.pending(ctx.login.teams(), MAX_SHOWN)
-    pending.sort(key=lambda ask: ask.seq)
-    return await ctx.page("approvals", pending=pending, most_characters=MAX_CHARACTERS)
+    store, teams = ctx.console.store, ctx.login.teams()
+    pending = await store.approvals.waiting(teams, MAX_SHOWN)
+    pending.sort(key=lambda request: (not request.seconds_held, request.seconds_held, request.ask.seq))
+    return await ctx.page(
+        "approvals",
+        pending=pending,
+        answered=await store.approvals.answered(teams, MAX_SHOWN),
+        most_characters=MAX_CHARACTERS,
+    )
 
 
 @routes("POST", "/decisions/{id}/{answer:approve|refuse}")
@@ -28,7 +34,7 @@ async def answer(ctx: ConsoleRequest) -> Outcome:
         raise Refusal(400, f"keep your words within {MAX_WORDS:,} characters")
     try:
         await ctx.console.store.approvals.answer(
-            ask.id, approves, ctx.login.name, words, despite=ctx.text("despite")
+            ask.id, approves, ctx.login.name, words, despite=ctx.text("despite"), via="console"
         )
     except RefusedBefore as refusal:
         advice = "Nothing was approved. To overrule that, use the call's own page"

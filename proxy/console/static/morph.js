@@ -1,3 +1,7 @@
+import { extend } from "./queue.js";
+
+export { settle } from "./queue.js";
+
 // Makes `node` look like `fresh` while keeping its elements, and with them focus, selection and typed text.
 export function morph(node, fresh) {
   if (node.isEqualNode(fresh)) return;
@@ -27,18 +31,4 @@ export function morph(node, fresh) {
     next = next.nextSibling;
     stale.remove();
   }
-}
-
-// In a queue nothing moves, so that a click never lands on another call's Approve.
-function extend(queue, fresh) {
-  const open = new Set([...fresh.children].map((child) => child.id));
-  for (const child of queue.children) {
-    if (!open.delete(child.id) && fresh.dataset.queue === "whole") settle(child);
-  }
-  queue.append(...[...fresh.children].filter((child) => open.has(child.id)));
-}
-
-export function settle(entry) {
-  entry.classList.add("settled");
-  for (const control of entry.querySelectorAll("button, input")) control.disabled = true;
 }

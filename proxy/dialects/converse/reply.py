@@ -126,6 +126,7 @@ class ConverseReply(BlockReply[ContentBlock]):
             return
         if kind == "text":
             block.text_block = self.new_text_block(len(self.sent))
+        yield from self.make_way(block)
         if self.open(block) and kind not in ("text", "reasoningContent") and "delta" not in fields:
             self.turn_ids += self.request.block_ids({kind: start})
             yield self.write({"contentBlockStart": {**fields, "start": {kind: start}, _INDEX: block.index}})

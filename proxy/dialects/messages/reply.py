@@ -129,6 +129,7 @@ class MessagesReply(BlockReply[ContentBlock]):
             return
         if block.kind == "text":
             block.text_block = self.new_text_block(len(self.sent))
+        yield from self.make_way(block)
         if self.open(block):
             self._note_id(block)
             opening = {**start, "text": ""} if block.text_block else start
@@ -187,7 +188,7 @@ class MessagesReply(BlockReply[ContentBlock]):
             yield Text(block.text_block, "", last=True)
         if event.get("incomplete") and self.hold and block.text_block:
             self.hold.unsent.pop(block.text_block, None)
-        if self.close(block):
+        if self.close(block, may_stay_open=not event.get("incomplete")):
             yield self.write({**event, "type": "content_block_stop", "index": block.index})
         if event.get("incomplete"):
             self._discard(block)

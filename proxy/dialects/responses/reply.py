@@ -128,6 +128,7 @@ class ResponsesReply(BlockReply[ItemBlock]):
                 text, known = string(member(part, "text")), block.text_blocks.get(at)
                 if text and not (known and known.text == text):
                     block.is_rewritten |= self.hold.may_hold(text)
+        block.is_rewritten |= self.keeps_text_open and self.is_live and block.is_message
         return block.is_message and (self.is_checked or block.is_rewritten)
 
     def _on_checked_message(self, block: ItemBlock, kind: str, event: Json) -> Iterator[Piece]:
@@ -143,7 +144,9 @@ class ResponsesReply(BlockReply[ItemBlock]):
                 **event,
                 "part": block.shown_part(at, part) if at in block.ended_parts else {**part, key: ""},
             }
-        if self.hold and kind.endswith(".done") and block.text_blocks.get(at) in self.hold.unsent:
+        text_block = block.text_blocks.get(at)
+        may_grow = text_block and (self.keeps_text_open or (self.hold and text_block in self.hold.unsent))
+        if may_grow and kind.endswith(".done"):
             block.owed_events.add((kind, at))
         elif block.index is not None:
             yield self._relayed(event, b"", block.index)
@@ -219,6 +222,7 @@ class ResponsesReply(BlockReply[ItemBlock]):
             return
         if block.state is State.HELD:  # Only its end shows that the provider ran it.
             block.state = State.WAITING
+        yield from self.make_way(block)
         is_announced = not self.open(block)
         if self.is_live:
             self.turn_ids += item_ids(item)
