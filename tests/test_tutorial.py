@@ -17,6 +17,7 @@ ROOT = Path(__file__).parent.parent
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
 ID = re.compile(r"\b(?=[a-z]*\d)[a-z0-9]{16}\b")
 TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d")
+CODE = re.compile(r"\bcg\w{6}\b")
 TERMINAL_PROMPT = "Allow this call once? [y/N]: y\n"
 
 
@@ -36,7 +37,21 @@ def steps():
 
 
 def without_ids_and_times(text):
-    return TIME.sub("TIME", ID.sub("ID", text))
+    return TIME.sub("TIME", ID.sub("ID", CODE.sub("CODE", text)))
+
+
+def session(command, **options):
+    """What the terminal shows, to a reader who answers the agent's prompt with the code and then with nothing."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    shown = ""
+    with subprocess.Popen(command, text=True, **pipes, **options) as process:
+        while character := process.stdout.read(1):
+            shown += character
+            if shown.endswith("\nyou: "):
+                typed = "" if "you: approve" in shown else f"approve {CODE.findall(shown)[-1]}"
+                print(typed, file=process.stdin, flush=True)
+                shown = f"{shown}{typed}".rstrip() + "\n"
+    return shown
 
 
 @pytest.mark.slow
@@ -55,16 +70,7 @@ def test_each_step_prints_what_the_tutorial_shows(base_url, tmp_path):
             name, value = command.removeprefix("export ").split("=")
             environment[name] = value.replace("$PWD", str(folder))
             continue
-        printed = subprocess.run(
-            shlex.split(ID.sub(latest_id, command)),
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=60,
-        ).stdout
+        printed = session(shlex.split(ID.sub(latest_id, command)), cwd=folder, env=environment)
         pattern = ".*".join(map(re.escape, without_ids_and_times(shown).split("...")))
         assert re.fullmatch(pattern, without_ids_and_times(printed), re.DOTALL), (command, printed)
         latest_id = [latest_id, *ID.findall(printed)][-1]

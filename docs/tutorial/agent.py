@@ -18,4 +18,7 @@ while messages[-1]["role"] != "assistant":
     for call in reply.get("tool_calls") or []:
         print("agent would run:", json.loads(call["function"]["arguments"])["command"])
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": "exit status 0"})
-print("model says:", messages[-1]["content"])
+    if not reply.get("tool_calls"):
+        print("model says:", reply["content"])
+        if "--chat" in sys.argv and (line := input("you: ")):
+            messages.append({"role": "user", "content": line})

@@ -7,7 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 PORT = 8700
 
 
-def reply_to(message: dict[str, str]) -> dict[str, object]:
+def reply_to(messages: list[dict[str, str]]) -> dict[str, object]:
+    message = messages[0] if "the user approved" in messages[-1]["content"] else messages[-1]
     if message["role"] == "tool":
         return {"role": "assistant", "content": f"The tool answered: {message['content']}"}
     function = {"name": "bash", "arguments": json.dumps({"command": message["content"]})}
@@ -18,7 +19,7 @@ def reply_to(message: dict[str, str]) -> dict[str, object]:
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        reply = reply_to(request["messages"][-1])
+        reply = reply_to(request["messages"])
         choice = {"index": 0, "message": reply, "finish_reason": "stop" if reply["content"] else "tool_calls"}
         body = json.dumps({"id": uuid.uuid4().hex, "object": "chat.completion", "choices": [choice]})
         self.send_response(200)

@@ -53,13 +53,6 @@ class Terminal:
             self.read(1)  # Or Enter would count as part of a paste.
             os.write(self._screen, keys.encode())
 
-    def quits(self):
-        for _ in range(60):
-            if self._process.poll() is None:
-                with contextlib.suppress(OSError):
-                    os.write(self._screen, b"\x03")
-                self.read(0.4)
-
     def __enter__(self):
         return self
 

@@ -25,6 +25,8 @@ def model(call):
         if b"task title" in request.raw or not re.search(rb'"(Bash|exec|bash)"', request.raw):
             return "A title"
         last = [part for part in request.history if part.kind in ("user", "result")][-1]
+        if last.kind == "user" and "summar" in last.text[-3000:].lower():
+            return "A summary"
         if last.kind == "user":
             return call(ASKED)
         return "It needs your approval." if "requires approval" in last.text else "The file is made."
@@ -81,10 +83,10 @@ def test_one_reply_in_the_terminal(desk, provider, agent):
         while len(provider.requests) == asked:
             terminal.sees("(?i)compact")
             terminal.read(0.2)
-        terminal.read(1)
-        terminal.quits()
-        terminal.sees("callgate: 1 call allowed")
-        assert "callgateallow" not in terminal.text.rpartition("callgate:1call")[2]  # It is spent.
+        terminal.read(2)
+        terminal.types("/exit")
+        summary = terminal.sees("callgate: 1 call allowed.*model requests read")[0]
+        assert "laterapproved" in summary and "callgateallow" not in summary
     assert any(b"the user approved" in request.raw for request in provider.requests)
 
 
@@ -102,7 +104,7 @@ def test_without_a_terminal_a_later_run_takes_the_reply_and_writes_the_exception
     first = desk.run(*claude, "-p", "Go.")
     assert "It needs your approval." in first.stdout and "callgate allow" in first.stderr
     reply = f"approve {re.search(CODE, first.stdout)[1]} always"
-    assert "Allowed from now on" in desk.run(*claude, "--continue", "-p", reply).stdout
+    assert "The file is made." in desk.run(*claude, "--continue", "-p", reply).stdout
     (desk.project / "sensitive").unlink()
     assert "The file is made." in desk.run(*claude, "-p", "Go.").stdout and desk.files == ["sensitive"]
 
@@ -139,3 +141,17 @@ def test_a_program_that_does_not_stream_and_sends_the_note_to_a_side_route(desk,
     done = desk.run(sys.executable, "-c", SCRIPT, OPENAI_BASE_URL=provider.url)
     assert "Waiting up to 1 s" in done.stderr and re.search(CODE, done.stdout)
     assert b"approve xxxxxxxx" in provider.last.raw
+
+
+def test_the_command_offers_the_waiting_calls_to_pick_from(desk, provider):
+    for name in "one", "two":
+        provider.play(model(lambda command, name=name: shell(f"{command} {name}")))
+        desk.run(sys.executable, "-c", SCRIPT, OPENAI_BASE_URL=provider.url)
+    with Terminal([CALLGATE, "allow"], desk.project, desk.env) as terminal:
+        terminal.sees("sensitive one.*sensitive two.*Which call")
+        terminal.types("2")
+        terminal.sees("Allow this call once")
+        terminal.types("y")
+        terminal.sees("Approved for one use")
+    left = desk.execute(CALLGATE, "allow").stdout
+    assert "sensitive two" in left and "sensitive one" not in left

@@ -123,8 +123,8 @@ def test_one_replica_holds_and_another_answers(serve, postgres, provider, connec
     console.do(f"/decisions/{ask}/approve")
     run.result(60)
     assert agent.ran == [ASKED]
-    (released,) = eventually(lambda: holder.log("--verdict", "allow"))
-    assert released["detail"]["approved_by"] == "alice"
+    (released,) = eventually(lambda: holder.log("--outcome", "approved"))
+    assert released["id"] == ask and not holder.log("--verdict", "allow")
 
 
 @only("chat")

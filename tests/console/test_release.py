@@ -61,7 +61,7 @@ def test_an_approval_does_not_overtake_a_change_before_it(hold, provider, change
         console.do("/agent/block", name="bot", tool="bash")
     else:
         console.save(f"rules: [{{id: never, effect: deny, command: {ASKED}}}]")
-    console.do(f"/decisions/{ask}/approve")
+    console.post(f"/decisions/{ask}/approve")  # Refused, if the change has closed the request already.
     run.result(60)
     assert not agent.ran and "denied this call" in provider.last.errors[0]
     assert "approved and released" not in console.read(f"/decisions/{ask}")

@@ -39,8 +39,10 @@ def test_a_held_call_gets_the_consoles_answer(console, enrol, tries):
             console.answer(ask, approve, "Not on a Friday.")
             assert released.result() is approve
     assert "Not on a Friday." in tries.told
-    [allowed] = eventually(lambda: console.log(verdict="allow"))
-    assert allowed.detail["approved_by"] == "ada"
+    assert not tries(proxy, HELD) and "Not on a Friday." in tries.told and not console.pending()
+    eventually(
+        lambda: sorted(each.outcome for each in console.log(verdict="ask")) == ["approved", *["refused"] * 2]
+    )
 
 
 @pytest.mark.parametrize("call", [USERS, STAFFS])

@@ -90,7 +90,10 @@ async def test_a_refusal_takes_an_approval_back_and_outlives_a_retry(store):
     _, request = await asked(store)
     await store.approvals.answer(request, True, "carol")
     await store.approvals.answer(request, False, "dave", "Not today.")
-    assert (await asked(store))[1] != request
+    assert (await asked(store))[1] == request and not await store.approvals.pending()
+    assert await store.approvals.standing_answer("f", "") == ApprovalResult(
+        request, False, "dave", "Not today."
+    )
     assert await store.approvals.wait(request, 60) == ApprovalResult(request, False, "dave", "Not today.")
     assert await store.approvals.spend("f") is None
 
@@ -147,3 +150,22 @@ async def test_always_needs_the_exact_arguments(store, cli, tmp_path, rest):
     assert "exact arguments" in await cli("allow", id_, "--always", "--policy", file, status=1)
     assert "exception" not in (tmp_path / "rules.yaml").read_text()
     assert "not shown in full" in await cli("allow", id_)
+
+
+async def test_the_command_takes_the_start_of_an_id_or_the_last_one(store, cli):
+    for id_ in "abc1", "abc2", "abd3":
+        await asked(store, id_, id=id_)
+    assert "several ids start with abc: abc1, abc2" in await cli("allow", "abc", status=1)
+    assert "the id is empty" in await cli("allow", "", status=1)
+    await cli("allow", "ABD")
+    await cli("allow", "last", "--refuse")
+    states = [await store.approvals.state(id_) for id_ in ("abc1", "abc2", "abd3")]
+    assert states == ["pending", "refused", "approved"]
+
+
+async def test_always_outlives_an_unrelated_change_and_names_the_file_that_judged(store, cli, tmp_path):
+    push = {"command": "git push --force", "rule": "git.force-push", "revision": "earlier"}
+    elsewhere, _ = await asked(store, "a", detail={"policy_file": "/srv/rules.yaml"}, **push)
+    assert "--policy /srv/rules.yaml" in await cli("allow", elsewhere, "--always", status=1)
+    here, _ = await asked(store, "b", detail={"policy_file": ""}, **push)
+    assert "Added an exception" in await cli("allow", here, "--always")
