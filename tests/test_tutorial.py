@@ -41,7 +41,7 @@ def without_ids_and_times(text):
 
 
 def session(command, **options):
-    """What the terminal shows, to a reader who answers the agent's prompt with the code and then with nothing."""
+    """What the terminal shows, to a reader who answers with the code and then with nothing."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     shown = ""
     with subprocess.Popen(command, text=True, **pipes, **options) as process:

@@ -25,7 +25,8 @@ _WHOLE = re.compile(rf"(?:(?:me|user|human): *)?[`\"']?{_WORDS}[`\"']?[.!]?", re
 # What agents add to the person's message, with all that it holds.
 _ADDED = re.compile(
     r"<(system[-_]reminder|reminder|environment_(?:context|details)|current_datetime|ide_\w+|user_instructions"
-    r"|turn_aborted|local-command-\w+|command-(?:name|message|args)|user-prompt-submit-hook|hook_context)(?: [^<>]*)?>"
+    r"|turn_aborted|local-command-\w+|command-(?:name|message|args)"
+    r"|user-prompt-submit-hook|hook_context)(?: [^<>]*)?>"
 )
 # What they put around it.
 _AROUND = re.compile(r"</?(?:user_(?:input|message|query|request)|userRequest|task)(?: [^<>]*)?>")

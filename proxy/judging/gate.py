@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -69,15 +70,17 @@ class Gate:
         if all_or_none:
             await self._decide_together(ctx, rulings)
         try:
-            while True:
-                await self._settle_each(ctx, rulings)
+            for waits in count():
+                await self._settle_each(ctx, rulings, has_waited=bool(waits))
                 if all_or_none and any(ruling.is_stopped for ruling in rulings):
                     await self._stop_the_rest(rulings)
                 if not await self._log_and_hold(rulings, on_hold):
-                    return rulings
+                    break
                 started = time.monotonic()
                 await next_change(rulings)
                 ctx.waited += time.monotonic() - started
+                await self._take_answers(rulings)
+            return rulings
         finally:
             for ruling in rulings:
                 if ruling.hold:  # The agent has left, or something failed.
@@ -97,7 +100,7 @@ class Gate:
                 if ruling.decision.verdict is not Verdict.DENY:
                     ruling.start(_WITH_ANOTHER)
 
-    async def _settle_each(self, ctx: RequestContext, rulings: list[Ruling]) -> None:
+    async def _settle_each(self, ctx: RequestContext, rulings: list[Ruling], *, has_waited: bool) -> None:
         """One pass in the calls' order. Each wait causes another, as the policy may have changed."""
         stopped_sequences: dict[str, str] = {}
         context = ctx.policy_context
@@ -105,8 +108,10 @@ class Gate:
             pending, stopped = ruling.pending, stopped_sequences.get(ruling.pending.sequence)
             if not ruling.is_decided:
                 ruling.start(await ruling.decider.decide(context, stopped))
-            elif ruling.is_settled and not ruling.is_stopped:
-                await self._update(ruling, context, stopped)
+            elif has_waited and not ruling.is_stopped:
+                decision = await ruling.decider.recheck(context, stopped) or ruling.newer
+                if decision:
+                    await self._revise(ruling, decision)
             if not ruling.is_settled:
                 await self._settle(ruling)
             if ruling.is_stopped and pending.sequence:
@@ -114,19 +119,15 @@ class Gate:
             elif not ruling.is_stopped and ruling is not rulings[-1]:
                 context = replace(context, turn=(*context.turn, pending.call))
 
-    async def _update(self, ruling: Ruling, context: Context, stopped: str | None) -> None:
-        """Takes in what has happened during a wait: an answer, the end of the wait, or a new decision."""
-        if ruling.hold and ruling.hold.answer.done():
-            hold, ruling.hold = ruling.hold, None
-            ruling.answer = hold.answer.result()
-            ruling.was_overtaken = not ruling.answer and time.monotonic() < hold.deadline
-            ruling.is_stopped = not ruling.approval
-            if ruling.is_stopped:
-                return
-            ruling.is_settled = False
-            await self._check_before_release(ruling)
-        if decision := await ruling.decider.recheck(context, stopped) or ruling.newer:
-            await self._revise(ruling, decision)
+    async def _take_answers(self, rulings: list[Ruling]) -> None:
+        """Before any call is judged again, so that all are judged by what came before an approval."""
+        for ruling in rulings:
+            if (hold := ruling.hold) and hold.answer.done():
+                ruling.hold, ruling.answer = None, hold.answer.result()
+                ruling.was_overtaken = not ruling.answer and time.monotonic() < hold.deadline
+                ruling.is_settled = ruling.is_stopped = not ruling.approval
+                if ruling.approval:
+                    await self._check_before_release(ruling)
 
     async def _settle(self, ruling: Ruling) -> None:
         """Applies what only the store knows: whether someone has answered, and whether a limit is used up."""
