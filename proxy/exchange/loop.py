@@ -53,9 +53,10 @@ class Exchange:
         self._ledger = Ledger(entries, request, ctx.ledger_secret, ctx.text_history)
         self._labels = LabelStore(entries, ctx, request)
         self._pipeline = Pipeline(services, ctx)
-        self._text_calls = ctx.text_history and TextCalls(
-            self._gate, ctx, ctx.text_history, self._pipeline, judges=settings.text_calls != "log"
-        )
+        self._text_calls: TextCalls | None = None
+        if history := ctx.text_history:
+            judges = settings.text_calls != "log"
+            self._text_calls = TextCalls(self._gate, ctx, history, self._pipeline, judges=judges)
         hold = self._text_calls.hold if self._text_calls else None
         self.rounds = Rounds(
             dialect, request, upstream, downstream, self._ledger, self._pipeline, self._delivery(), hold

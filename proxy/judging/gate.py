@@ -8,7 +8,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from policy.types import Call, Context, Decision, Mode, Verdict
+from policy.types import Call, Decision, Mode, Verdict
 from proxy.common.caller import Caller
 from proxy.common.errors import ProxyError
 from proxy.dialects.turn import PendingCall, Turn, tokens_of
