@@ -43,7 +43,7 @@ def as_step(record: Record) -> str:
 
 
 def _caller(record: Record) -> str:
-    agent = " for ".join(filter(None, (record.agent, record.subject)))
+    agent = " for ".join(filter(None, (record.agent or record.program, record.subject)))
     project = PurePath(record.workspace).name
     return f"{agent} in {project}".strip() if project else agent
 

@@ -97,6 +97,7 @@ async def _run(settings: Settings, plan: Plan) -> int:
     async with serving(settings, run_id=run_id, as_http_proxy=True) as server:
         gc.enable()
         server.services.operator = Operator(local_login(), lambda line: click.echo(line, err=True))
+        server.services.program = plan.agent
         for risk, mend in plan.warnings:
             _say(printable(f"{risk}. {mend}"))
         # Only once the agent has started, or it would inherit the limit.

@@ -47,6 +47,7 @@ class Services:
         self.gate = Gate(store, policies, str(Path(settings.policy).absolute()) if settings.policy else "")
         self.gate.listeners.append(metrics.on_record)
         self.run_id = run_id
+        self.program = ""  # The command that `callgate run` started.
         self.operator: Operator | None = None
         self._workspace = settings.workspace and str(Path(settings.workspace).expanduser().absolute())
         self._own_paths = own_paths(settings)
@@ -71,6 +72,7 @@ class Services:
         if request and (history := _text_history(request, policy, context)):
             context = replace(context, history=history)
         ctx = RequestContext(caller, policy, mode, context, request, session, self.run_id)
+        ctx.program = self.program
         if request and mode is Mode.ENFORCE:
             notes = policy.profile(context).notes
             ctx.shows_notes = bool(self.operator) if notes is None else notes

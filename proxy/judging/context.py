@@ -64,6 +64,7 @@ class RequestContext:
         self.text_history = context.history if isinstance(context.history, TextHistory) else None
         self.session = session
         self.run = run
+        self.program = ""
         self._response_id = ""  # The id of this request's first log record, which groups them all.
         self.round = 1  # Which of the model's turns in the response is being judged.
         self._depth = 0
@@ -104,6 +105,7 @@ class RequestContext:
             groups=caller.subject.groups,
             caller=caller.fingerprint,
             run=self.run,
+            program=self.program,
             conversation=self.conversation,
             response=self._response_id,
             depth=self._depth,

@@ -34,6 +34,7 @@ COLUMNS = (
         "detail",
         "workspace",
         "run",
+        "program",
         "conversation",
         "model",
         "mode",

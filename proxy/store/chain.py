@@ -92,6 +92,7 @@ class _Body(Struct, omit_defaults=True):
     cut: bool = False
     depth: int = 0
     round: int = 0
+    program: str = ""
 
 
 _body_of = attrgetter(*_Body.__struct_fields__)
@@ -120,6 +121,7 @@ def to_entry(record: Record) -> Entry:
         labels = tuple(map(label, labels))
     body = _Body(*_body_of(record))
     body.conversation, body.workspace = body.conversation[:MAX_NAME], body.workspace[:MAX_NAME]
+    body.program = body.program[:MAX_LABEL]
     # A record from a clock that runs ahead would hold up pruning.
     return Entry(round(max(0, min(time.time(), record.time)) * 1e6), labels, to_json(body))
 

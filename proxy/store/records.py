@@ -44,6 +44,7 @@ class Record(Struct, kw_only=True):
     caller: str = ""  # A fingerprint of the credential, never the credential.
     login: str = ""  # Who took an admin action. `tool` names the action.
     run: str = ""
+    program: str = ""  # The command that `callgate run` started. Only for showing: it proves no identity.
     conversation: str = ""
     response: str = ""  # Shared by the rounds of one response. In an `outcome`, its decision's id.
     depth: int = 0  # The request's messages and calls, where nothing but its opening names the conversation.

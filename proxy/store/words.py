@@ -50,7 +50,8 @@ def words_of(record: Record) -> list[str]:
     if record.kind == "outcome":
         return []
     names = record.id, record.tool, record.rule, record.agent, record.team, record.subject, record.login
-    texts = [*names, record.reason, *_texts(record.arguments), *_texts(list((record.detail or {}).values()))]
+    texts = [*names, record.program, record.reason]
+    texts += _texts([record.arguments, *(record.detail or {}).values()])
     words = list(dict.fromkeys(words_in(" ".join(texts))))
     return [_conversation_word(record.conversation), *words] if record.conversation else words
 

@@ -122,6 +122,9 @@ def test_the_current_folder_is_the_workspace(desk, provider):
     provider.play(Call("bash", {"command": "ls"}))
     desk.run(*AGENT)
     assert json.loads(desk.execute(CALLGATE, "log", "--json").stdout)["workspace"] == str(desk.project)
+    assert re.search(
+        rf"released  python\S* in {desk.project.name}  bash  ls", desk.execute(CALLGATE, "log").stdout
+    )
 
 
 def test_each_variable_keeps_its_own_upstream(desk, provider):
