@@ -13,7 +13,7 @@ from proxy.store import Store
 logger = logging.getLogger("callgate")
 
 
-async def loaded(settings: Settings, store: Store) -> PolicyManager:
+async def loaded(settings: Settings, store: Store, *, viewing: bool = False) -> PolicyManager:
     """The policies as the files and the store have them now, with no use of the network."""
     if settings.fleet.enrolled:
         from proxy.fleet.managed_policies import ManagedPolicies
@@ -21,7 +21,7 @@ async def loaded(settings: Settings, store: Store) -> PolicyManager:
         policies: PolicyManager = ManagedPolicies(settings, store)
     else:
         policies = PolicyManager(settings, store)
-    await policies.load()
+    await policies.load(viewing=viewing)
     return policies
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from policy.authoring.amend import as_yaml
+from policy.authoring.yaml_edits import as_yaml
 from policy.calls.steps import StepReader
 from policy.calls.toolnames import as_glob
 from policy.rules.ruleset import needs_listing

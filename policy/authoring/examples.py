@@ -1,6 +1,6 @@
 """Runs the examples that rules carry."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -9,6 +9,7 @@ from policy.engine import Policy
 from policy.rules.ruleset import RuleEntry
 from policy.schema.durations import instant
 from policy.schema.model import Example
+from policy.schema.yamlfile import ConfigError
 from policy.types import Call, Check, Context, Json, Part, Subject, Verdict
 
 SHELL = "bash"  # The tool that a bare command is given to.
@@ -44,15 +45,18 @@ class Sketch(Struct, frozen=True):
         return self.declared
 
 
-def run_examples(policy: Policy, rules: Sequence[RuleEntry]) -> Iterator[Outcome]:
-    """Judges each example by the whole policy. One that names its rule's own effect must match that rule."""
+def run_examples(policy_for: Callable[[Context], Policy], rules: Sequence[RuleEntry]) -> Iterator[Outcome]:
+    """Judges each example by its caller's whole policy. One with its rule's own effect must match that rule."""
     for entry in rules:
         for expected in Verdict:
             for at, written in enumerate(getattr(entry.spec.examples, expected.value)):
                 example = Example(command=written) if isinstance(written, str) else written
                 call, context = _situation(example)
                 line = entry.document.line((*entry.place, "examples", expected.value, at))
-                fault = _fault(policy, entry, expected, call, context)
+                try:
+                    fault = _fault(policy_for(context), entry, expected, call, context)
+                except ConfigError as error:
+                    fault = f"its team has no policy that loads: {error}"
                 yield Outcome(entry.spec.id, f"{entry.document.name}:{line}", call, fault)
 
 

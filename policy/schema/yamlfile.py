@@ -15,6 +15,8 @@ import msgspec
 import yaml
 from msgspec import inspect as kinds
 
+from policy.schema.yaml_slips import explain, joined_line
+
 T = TypeVar("T")
 Place = tuple[str | int, ...]  # Keys and list positions, from the top of a document.
 
@@ -141,29 +143,13 @@ def _compose(text: str, name: str) -> yaml.Node:
     try:
         root: yaml.Node | None = yaml.compose(text, _Loader) or yaml.compose("{}", _Loader)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        problem = ", ".join(filter(None, (error.context, error.problem)))
-        line = mark.line + 1 if mark else 0
-        raise ConfigError(f"not valid YAML: {problem}{_hint(text, line)}", name, line) from None
+        line, problem = explain(text, error)
+        raise ConfigError(f"not valid YAML: {problem}", name, line) from None
     except (yaml.YAMLError, UnicodeError, RecursionError) as error:
         problem = str(error).partition("\n")[0]
         raise ConfigError(f"not valid YAML: {problem}; save it as plain UTF-8 text", name) from None
     assert root is not None
     return root
-
-
-def _hint(text: str, line: int) -> str:
-    """The fix for the usual slips, which the parser's own words do not give."""
-    source = "".join(text.splitlines()[line - 1 : line])
-    if re.match(r" *\t", source):
-        return "; indent with spaces, not tabs"
-    if source.startswith("```"):
-        return "; remove the Markdown fence"
-    if space := text.count("\n", 0, text.find("\xa0") + 1) + ("\xa0" in text):
-        return f"; line {space} has a no-break space, which YAML does not take for a space"
-    if re.search(r":\s+([*!@%`\"']|\[\s*\*|.*: )|-\s+\*", source):
-        return "; put the whole value in single quotes"
-    return ""
 
 
 def _line(node: yaml.Node) -> int:
@@ -254,6 +240,8 @@ class _Reader:
         text: str = node.value if _is_quoted(node) else node.value.strip()  # Pasted no-break spaces.
         if not _is_quoted(node) and re.fullmatch("[“„‘][^“”]*[”“’]", text):
             raise self.fail(node, f'"{key}" is in curly quotes, which YAML keeps as text; use straight ones')
+        if not _is_quoted(node) and (joined := joined_line(self.document.text, node, key)):
+            raise ConfigError(joined[1], self.document.name, joined[0])
         word = text.strip().lower()
         present = {type(option) for option in options}
         choices = {str(choice).lower(): choice for option in options for choice in _choices(option)}

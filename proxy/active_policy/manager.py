@@ -1,12 +1,13 @@
 """The policy and mode for each caller. Requests read them from memory, and `watch` keeps them fresh."""
 
 import asyncio
+import copy
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -104,9 +105,13 @@ class PolicyManager:
             policy = self._blocking(policy, set_here.blocked_tools)
         return policy, set_here.mode or policy.profile(context).mode or self._settings.mode
 
-    def with_fleet_policy(self, local: Policy) -> Policy:
-        """What would judge calls if `local` were this machine's policy."""
-        return local
+    def with_draft(self, organisation: Policy, teams: Mapping[str, Policy] = {}) -> Self:
+        """A copy that answers as this would once the draft was in force. `teams` replace their files."""
+        draft = copy.copy(self)
+        policy_set = self._with_teams(PolicySet(organisation), self._policy_set)
+        draft._policy_set = replace(policy_set, teams={**policy_set.teams, **teams})
+        draft._blocking = lru_cache(maxsize=1024)(without_tools)
+        return draft
 
     def named(self, caller: Who) -> Who:
         """The caller with the agent and team that the fleet bundle assigns, if there is a bundle."""
@@ -125,8 +130,11 @@ class PolicyManager:
 
     async def change_controls(
         self, agent: str, change: Callable[[controls.Entry], controls.Entry], login: str, team: str = ""
-    ) -> None:
-        """Applies `change` to what the store has now, so that changes made at the same time all count."""
+    ) -> controls.Entry:
+        """Applies `change` to what the store has now, so that simultaneous changes all count.
+
+        Returns the entry as it was before.
+        """
         async with self._changing_controls:  # Only another process can then cause a retry.
             while True:
                 old = await controls.get(self._store.db, agent)
@@ -140,6 +148,7 @@ class PolicyManager:
                     await self._store.log.commit_with([action], partial(controls.put, agent=agent, entry=new))
                     break
         await self._fetch_controls()
+        return old
 
     async def load(self, *, viewing: bool = False) -> None:
         """Raises ConfigError for a faulty policy, unless `viewing`: the console must start, to fix it."""
@@ -223,13 +232,17 @@ class PolicyManager:
         return None
 
     def _recompiled(self, before: PolicySet) -> PolicySet:
-        organisation, is_fallback, teams, faults = before.organisation, before.is_fallback, {}, {}
+        organisation, is_fallback, faults = before.organisation, before.is_fallback, {}
         try:
             if (source := self._source()) != text_of(organisation):
                 organisation = self._compiled(source)
             is_fallback = False
         except ConfigError as error:
             faults[""] = error
+        return self._with_teams(PolicySet(organisation, {}, is_fallback, faults), before)
+
+    def _with_teams(self, alone: PolicySet, before: PolicySet) -> PolicySet:
+        organisation, teams, faults = alone.organisation, {}, dict(alone.faults)
         for name, path in self.team_files.items():
             last_good = before.teams.get(name)
             try:
@@ -238,7 +251,7 @@ class PolicyManager:
                 faults[name] = error
                 if last_good:
                     teams[name] = carried_over(last_good, organisation)
-        return PolicySet(organisation, teams, is_fallback, faults)
+        return replace(alone, teams=teams, faults=faults)
 
     async def _watch_files(self) -> None:
         while True:

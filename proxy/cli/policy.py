@@ -11,15 +11,16 @@ from policy.authoring.examples import run_examples
 from policy.authoring.lint import warnings
 from policy.reference import json_schema
 from proxy.cli._policy import above_option, load_policy, policy_option
+from proxy.cli._rules import rules
 from proxy.cli._signing import key, keygen, sign
 from proxy.cli._store import BadInput, exiting_on, printable
 from proxy.processors.loading import built_in_classes, processors_of
 from proxy.settings.paths import policy_file
 
 
-@click.group(commands=[sign, keygen, key])
+@click.group(commands=[rules, sign, keygen, key])
 def command() -> None:
-    """Check, test, sign and describe policy files."""
+    """List the rules, and check, test, sign and describe policy files."""
 
 
 @command.command()
@@ -50,8 +51,8 @@ def test(file: str | None, policy_path: str | None, above: Path | None) -> None:
     """
     policy = load_policy(file or policy_path, above)
     layer = policy.layers[-1]
-    rules = layer.rules if policy_file(file or policy_path) else layer.pack_rules
-    outcomes = list(run_examples(policy, rules))
+    entries = layer.rules if policy_file(file or policy_path) else layer.pack_rules
+    outcomes = list(run_examples(lambda _: policy, entries))
     failed = [outcome for outcome in outcomes if outcome.fault]
     for outcome in failed:
         click.echo(printable(f"{outcome.source}: {outcome.rule}: {outcome.fault}"))

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from policy import parse
+from proxy.policy_loader import loaded
 from proxy.replay import Replay
 from proxy.settings import Settings
 from proxy.store import Filter, Store
@@ -24,7 +25,8 @@ class Job(Struct):
 async def _run(job: Job) -> None:
     store = await Store.connect(job.settings.store)
     try:
-        replay = Replay(parse(job.text, "the policy"), job.settings)
+        policies = await loaded(job.settings, store, viewing=True)
+        replay = Replay(policies.with_draft(parse(job.text, "the policy")), policies, job.settings)
         async for report in replay.run(store, Filter(since=job.since)):
             sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
             sys.stdout.buffer.flush()

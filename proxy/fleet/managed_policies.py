@@ -64,10 +64,6 @@ class ManagedPolicies(PolicyManager):
             return policy, Mode.ENFORCE
         return policy, Mode.ENFORCE if local.profile(context).mode is Mode.ENFORCE else mode
 
-    def with_fleet_policy(self, local: Policy) -> Policy:
-        active = self._require_active()
-        return _combined(active.policy, local, active.bundle.controls.blocked_tools)
-
     def named(self, caller: Who) -> Who:
         bundle = self._require_active().bundle
         return replace(caller, agent=bundle.agent, team=bundle.team) if bundle.agent else caller

@@ -124,6 +124,8 @@ class Webhook:
 @asynccontextmanager
 async def delivering(settings: Settings, store: Store) -> AsyncIterator[Callable[[Record], None]]:
     """Yields the function to call with each new request. It never waits, and so never holds up a response."""
+    if settings.webhooks and not settings.console.url:
+        logger.warning("webhook messages will have no link to the console; set console.url to its address")
     upstreams = Upstreams(settings)  # For its outbound proxy and its CA bundle.
     async with upstreams.session:
         webhooks = [Webhook(each, upstreams) for each in settings.webhooks]

@@ -9,10 +9,10 @@ from typing import TypeVar
 from aiohttp import web
 from msgspec import Struct
 
-from policy.types import Mode
+from policy.types import Context, Mode
 from proxy.active_policy import agent_controls
 from proxy.active_policy.agent_controls import SetByOrganisation
-from proxy.console.context import ConsoleRequest, Outcome, Refusal, Routes
+from proxy.console.context import ConsoleRequest, Handler, Outcome, Refusal, Routes
 from proxy.store import Filter
 from proxy.store.controls import Controls, Entry
 from proxy.store.fleet import ProxyStatus
@@ -34,7 +34,7 @@ class Agent(Struct):
     name: str  # Empty for all callers without a key.
     team: str = ""  # The current team, whose admins manage the agent's controls.
     seen: float = 0
-    mode: str = ""  # Of its last decision.
+    last_mode: str = ""  # Of its last decision.
     tokens: int = 0
     without_usage: int = 0  # Requests whose tokens are unknown.
     keys: list[Key] = []
@@ -57,7 +57,7 @@ async def known_agents(ctx: ConsoleRequest, only: str | None = None) -> dict[str
                     yield agent, row
 
     for agent, decision in noted(reversed(last_decisions)):
-        agent.seen, agent.mode = decision.time, decision.mode
+        agent.seen, agent.last_mode = decision.time, decision.mode
     for agent, spend in noted(spends):
         agent.seen = max(agent.seen, spend.last_seen)
         agent.tokens += spend.input_tokens + spend.output_tokens
@@ -83,6 +83,14 @@ def _current_teams(
     return last_seen_in | {agent: current_team(own) for agent, own in by_agent.items()} | {"": ""}
 
 
+def _mode_of(ctx: ConsoleRequest, agent: Agent) -> str:
+    """The mode in which its next call would be judged, or "refused" if its team's file has never loaded."""
+    policies = ctx.console.policies
+    if policies.is_refused(agent.team):
+        return "refused"
+    return policies.of_caller(Context(agent=agent.name, team=agent.team))[1]
+
+
 async def _agent(ctx: ConsoleRequest, role: Role) -> Agent:
     name = ctx.fields.get("name", "")
     agent = (await known_agents(ctx, name)).get(name)
@@ -100,9 +108,11 @@ async def agents(ctx: ConsoleRequest) -> web.Response:
         for agent in (await known_agents(ctx)).values()
         if ctx.login.may(Role.viewer, agent.team) and word in f"{agent.name} {agent.team}".lower()
     ]
+    shown = nlargest(MAX_SHOWN, matches, key=lambda agent: agent.seen)
     return await ctx.page(
         "agents",
-        agents=nlargest(MAX_SHOWN, matches, key=lambda agent: agent.seen),
+        agents=shown,
+        modes={agent.name: _mode_of(ctx, agent) for agent in shown},
         total=len(matches),
         controls=console.policies.controls,
         suspensions=await console.keys.suspensions(),
@@ -117,6 +127,7 @@ async def agent(ctx: ConsoleRequest) -> web.Response:
     return await ctx.page(
         "agent",
         agent=agent,
+        mode=_mode_of(ctx, agent),
         controls=console.policies.controls.get(agent.name, Controls()),
         suspension=suspensions.get(("agent", agent.name)),
         team_suspension=suspensions.get(("team", agent.team)),
@@ -127,27 +138,64 @@ async def agent(ctx: ConsoleRequest) -> web.Response:
     )
 
 
-async def _change(ctx: ConsoleRequest, agent: Agent, change: Callable[..., Entry], value: object) -> None:
+class _Outdated(Exception):
+    """The form was made against another state. The message says what has changed since."""
+
+    def __init__(self, message: str, state: str) -> None:
+        super().__init__(message)
+        self.state = state
+
+
+def _expect(ctx: ConsoleRequest, state: str, message: str) -> None:
+    """A script that sends no `was` expects nothing."""
+    if ctx.fields.get("was", state) != state:
+        raise _Outdated(message, state)
+
+
+def _change_route(path: str) -> Callable[[Handler], Handler]:
+    def add(handler: Handler) -> Handler:
+        async def guarded(ctx: ConsoleRequest) -> web.StreamResponse | Outcome:
+            try:
+                return await handler(ctx)
+            except _Outdated as error:
+                return ctx.fragment("control_conflict", message=str(error), state=error.state).response(409)
+
+        return routes("POST", path)(guarded)
+
+    return add
+
+
+async def _change(ctx: ConsoleRequest, agent: Agent, change: Callable[..., Entry], value: object) -> Controls:
+    """Returns the controls as they were before."""
     by_team = not ctx.login.may(Role.admin)
     try:
-        await ctx.console.policies.change_controls(
+        before = await ctx.console.policies.change_controls(
             agent.name, lambda entry: change(entry, value, by_team=by_team), ctx.login.name, agent.team
         )
     except SetByOrganisation as error:
         raise Refusal(403, f"{error}, so undoing that takes the admin role in every team") from None
     except ValueError as error:
         raise Refusal(400, str(error)) from None
+    return before.controls
 
 
-@routes("POST", "/agent/mode")
+@_change_route("/agent/mode")
 async def set_mode(ctx: ConsoleRequest) -> Outcome:
     agent, mode = await _agent(ctx, Role.admin), ctx.text("mode")
     if mode not in ("", *Mode):
         raise Refusal(400, "the mode is enforce or observe")
     if mode == Mode.OBSERVE:
         ctx.require(Role.admin)  # It turns off the organisation's rules, which a team cannot lift.
-    await _change(ctx, agent, agent_controls.with_mode, Mode(mode) if mode else None)
-    return Outcome(go="", notice="The mode is set.")
+
+    def with_mode(entry: Entry, wanted: Mode | None, *, by_team: bool) -> Entry:
+        if (current := entry.controls.mode) is not wanted:
+            _expect(
+                ctx, current or "", f"Someone has set the mode to {current or 'follow the policy'} meanwhile."
+            )
+        return agent_controls.with_mode(entry, wanted, by_team=by_team)
+
+    await _change(ctx, agent, with_mode, Mode(mode) if mode else None)
+    return Outcome(go="", notice=f"Its calls are now judged in {_mode_of(ctx, agent)} mode.")
 
 
 @routes("POST", "/agent/block")
@@ -157,15 +205,20 @@ async def block(ctx: ConsoleRequest) -> Outcome:
         globs = agent_controls.globs_to_block(ctx.text("tool"))
     except ValueError as error:
         raise Refusal(400, str(error)) from None
-    await _change(ctx, agent, agent_controls.with_blocked, globs)
-    return Outcome(go="", notice=f"Blocked {', '.join(globs)}.")
+    before, names = await _change(ctx, agent, agent_controls.with_blocked, globs), ", ".join(globs)
+    if _mode_of(ctx, agent) == Mode.OBSERVE:
+        return Outcome(
+            go="", notice=f"Listed {names}, but nothing is stopped while the agent is in observe mode."
+        )
+    is_new = not set(globs) <= set(before.blocked_tools)
+    return Outcome(go="", notice=f"Blocked {names}." if is_new else f"Already blocked: {names}.")
 
 
 @routes("POST", "/agent/unblock")
 async def unblock(ctx: ConsoleRequest) -> Outcome:
     agent, tool = await _agent(ctx, Role.admin), ctx.text("tool")
-    await _change(ctx, agent, agent_controls.with_unblocked, tool)
-    return Outcome(go="", notice=f"Unblocked {tool}.")
+    was_blocked = tool in (await _change(ctx, agent, agent_controls.with_unblocked, tool)).blocked_tools
+    return Outcome(go="", notice=f"Unblocked {tool}." if was_blocked else f"Already unblocked: {tool}.")
 
 
 async def _agent_to_suspend(ctx: ConsoleRequest) -> Agent:
@@ -177,17 +230,20 @@ async def _agent_to_suspend(ctx: ConsoleRequest) -> Agent:
         if suspension.login not in of_teams:
             message = "the organisation has suspended this agent"
             raise Refusal(403, f"{message}, so changing that takes the admin role in every team")
+    if suspension:
+        reason = f': "{suspension.reason}"' if suspension.reason else ""
+        _expect(ctx, str(suspension.time), f"{suspension.login} has suspended this agent meanwhile{reason}.")
     return agent
 
 
-@routes("POST", "/agent/suspend")
+@_change_route("/agent/suspend")
 async def suspend(ctx: ConsoleRequest) -> Outcome:
     agent = await _agent_to_suspend(ctx)
     await ctx.console.keys.suspend("agent", agent.name, ctx.login.name, ctx.text("reason"), team=agent.team)
     return Outcome(go="", notice="Suspended.")
 
 
-@routes("POST", "/agent/resume")
+@_change_route("/agent/resume")
 async def resume(ctx: ConsoleRequest) -> Outcome:
     agent = await _agent_to_suspend(ctx)
     await ctx.console.keys.resume("agent", agent.name, ctx.login.name, team=agent.team)

@@ -1,26 +1,30 @@
-"""The policy: its text, a call tried against it, and its revisions.
+"""The policy: its text, its check and its revisions.
 
 The organisation's text takes a role in every team, since an exception in it quotes some team's call.
 """
 
 import asyncio
 import difflib
+from typing import Any
 
 from aiohttp import web
 
-from policy import Call, ConfigError, Context, Policy, Subject
-from policy.actions.json_values import parse_object
-from policy.authoring.examples import SHELL, run_examples
+from policy import ConfigError, Policy
+from policy.authoring.examples import run_examples
 from policy.authoring.lint import warnings
-from proxy.active_policy.editor import DRAFT
+from policy.authoring.merge import merge
+from proxy.active_policy.dry_run import workspace_for
+from proxy.active_policy.editor import DRAFT, Conflict
+from proxy.active_policy.manager import PolicyManager
 from proxy.console.context import ConsoleRequest, Outcome, Refusal, Routes
-from proxy.settings.paths import own_paths
+from proxy.console.rendering import sentence
 from proxy.store.logins import Role
 from proxy.store.revisions import Revision
 
 MAX_REMARKS = 20
 MAX_DIFF_LINES = 20_000  # Comparing takes quadratic time at worst. Past this, a revision is shown whole.
 PAGE = 50
+EXAMPLE_WORKSPACE = "/home/dev/project"  # Where a call is tried, unless another is given.
 
 routes = Routes()
 
@@ -30,19 +34,27 @@ def draft_of(ctx: ConsoleRequest) -> str:
     return ctx.fields.get("text", "").replace("\r\n", "\n")
 
 
+def teams_listed(ctx: ConsoleRequest) -> list[str]:
+    return list(ctx.login.teams() or ctx.console.policies.team_files)
+
+
+def team_shown(ctx: ConsoleRequest) -> str:
+    """The team that was asked for, or the login's first. Empty is the organisation."""
+    team = ctx.text("team") or next(iter(ctx.login.teams() or ()), "")
+    ctx.require(Role.viewer, team)
+    return team
+
+
 @routes("GET", "/policy")
 async def policy(ctx: ConsoleRequest) -> web.Response:
-    console, login, team = ctx.console, ctx.login, ctx.text("team")
-    teams = [name for name in console.policies.team_files if login.may(Role.viewer, name)]
-    if not team and login.may(Role.viewer):
-        source = await console.editor.read()
-        return await ctx.page("policy", team="", teams=teams, source=source, policies=console.policies)
-    own = login.teams() or []
-    team = team or next(iter(own), "")
-    ctx.require(Role.viewer, team)
-    path = console.policies.team_files.get(team)
-    text = console.policies.of_team(team).text if path and not console.policies.is_refused(team) else ""
-    return await ctx.page("team_policy", team=team, teams=own or teams, path=path, text=text)
+    console, policies, team = ctx.console, ctx.console.policies, team_shown(ctx)
+    shared: dict[str, Any] = {"team": team, "teams": teams_listed(ctx), "policies": policies}
+    shared["workspace"] = workspace_for(console.settings, EXAMPLE_WORKSPACE)
+    if not team:
+        return await ctx.page("policy", source=await console.editor.read(), **shared)
+    path = policies.team_files.get(team)
+    text = policies.of_team(team).text if path and not policies.is_refused(team) else ""
+    return await ctx.page("team_policy", path=path, text=text, fault=policies.fault_of(team), **shared)
 
 
 def _fault(ctx: ConsoleRequest, error: ConfigError, status: int) -> web.Response:
@@ -57,8 +69,8 @@ async def check(ctx: ConsoleRequest) -> web.Response | Outcome:
         draft = await ctx.console.editor.preview(draft_of(ctx))
     except ConfigError as error:
         return _fault(ctx, error, 200)
-    remarks = await _team_warnings(ctx, draft) + await asyncio.to_thread(_remarks, draft)
-    return ctx.fragment("policy_status", fault="", layer=draft.layers[-1], remarks=remarks[:MAX_REMARKS])
+    remarks = await _team_warnings(ctx, draft.own) + await asyncio.to_thread(_remarks, draft)
+    return ctx.fragment("policy_status", fault="", layer=draft.own.layers[-1], remarks=remarks[:MAX_REMARKS])
 
 
 async def _team_warnings(ctx: ConsoleRequest, draft: Policy) -> list[str]:
@@ -73,13 +85,14 @@ async def _warning(ctx: ConsoleRequest, text: str, action: str) -> web.Response 
     """The response to a save that would break a team's file, unless the admin has confirmed it."""
     if ctx.text("anyway"):
         return None
-    harm = await _team_warnings(ctx, await ctx.console.editor.preview(text))
+    harm = await _team_warnings(ctx, (await ctx.console.editor.preview(text)).own)
     return ctx.fragment("save_warning", harm=harm, action=action).response(409) if harm else None
 
 
-def _remarks(draft: Policy) -> list[str]:
-    layer = draft.layers[-1]
-    failed = [each for each in run_examples(draft, layer.rules) if each.fault]
+def _remarks(draft: PolicyManager) -> list[str]:
+    layer = draft.own.layers[-1]
+    outcomes = run_examples(lambda context: draft.of_caller(context)[0], layer.rules)
+    failed = [each for each in outcomes if each.fault]
     remarks = [
         *warnings(layer),
         *(f'{each.source}: an example of "{each.rule}": {each.fault}' for each in failed),
@@ -99,31 +112,25 @@ async def save(ctx: ConsoleRequest) -> web.Response | Outcome:
         revision = await editor.save(text, ctx.text("base"), ctx.login.name, ctx.text("note"))
     except ConfigError as error:
         return _fault(ctx, error, 400)
-    return Outcome(go="", notice=f"Revision {revision.number} is in force.")
+    except Conflict:
+        return await _merged(ctx)
+    outcome = ctx.fragment("policy_saved", revision=revision)
+    outcome.notice = f"Revision {revision.number} is in force."
+    return outcome
 
 
-@routes("POST", "/policy/try")
-async def try_call(ctx: ConsoleRequest) -> Outcome:
-    console, team, tool, given = ctx.console, ctx.text("team"), ctx.text("tool"), ctx.text("call")
-    ctx.require(Role.viewer, team)
-    if not (tool or given):
-        raise Refusal(400, "give a shell command, or a tool and its arguments")
-    try:
-        call = Call(tool, parse_object(given)) if tool else Call(SHELL, {"command": given})
-    except ValueError as error:
-        raise Refusal(400, f"with a tool named, give its arguments as a JSON object: {error}") from None
-    context = Context(
-        workspace=ctx.text("workspace") or console.settings.workspace,
-        agent=ctx.text("agent"),
-        team=team,
-        subject=Subject(ctx.text("subject"), tuple(ctx.text("groups").replace(",", " ").split())),
-        own_paths=own_paths(console.settings),
-    )
-    if "text" in ctx.fields:
-        policy = console.policies.with_fleet_policy(await console.editor.preview(draft_of(ctx), team))
-    else:
-        policy = console.policies.of_team(team)
-    return ctx.fragment("tried", explanation=await asyncio.to_thread(policy.explain, call, context))
+async def _merged(ctx: ConsoleRequest) -> web.Response:
+    """Shows the other change, and gives the editor a text with both. Its author reads that before it is saved."""
+    editor = ctx.console.editor
+    base = await editor.text_with(ctx.text("base"))
+    source, newest = await editor.read(), await editor.revisions(limit=1)
+    return ctx.fragment(
+        "policy_conflict",
+        source=source,
+        login=next((each.login for each in newest if each.digest == source.base), ""),
+        changes=await asyncio.to_thread(_diff, draft_of(ctx) if base is None else base, source.text),
+        merged=await asyncio.to_thread(merge, base, draft_of(ctx), source.text),
+    ).response(409)
 
 
 @routes("GET", "/policy/revisions")
@@ -175,5 +182,13 @@ async def roll_back(ctx: ConsoleRequest) -> web.Response | Outcome:
     number = (await _revision(ctx))[0].number
     if warning := await _warning(ctx, await ctx.console.editor.text_of(number) or "", "Roll back"):
         return warning
-    await ctx.console.editor.roll_back(number, ctx.text("base"), ctx.login.name)
+    try:
+        await ctx.console.editor.roll_back(number, ctx.text("base"), ctx.login.name)
+    except Conflict as conflict:
+        source, before = await ctx.console.editor.read(), await ctx.console.editor.text_with(ctx.text("base"))
+        changes = None if before is None else await asyncio.to_thread(_diff, before, source.text)
+        message = sentence(str(conflict))
+        return ctx.fragment("rollback_conflict", message=message, changes=changes, source=source).response(
+            409
+        )
     return Outcome(go="/policy/revisions", notice=f"Rolled back to revision {number}.")
