@@ -177,11 +177,12 @@ class _Rules:
         self.of_conversation |= {
             ("label", repr(each)) for layer in policy.layers for each in layer.file.labels
         }
-        # Of all that a conversation holds, only the user's own words, labels and results can let a call through.
+        # Of a conversation, only the user's own words, labels and results can let a call through.
         specs = [rule.spec for rule in reading]
         self._liftable = {spec.id for spec in specs if spec.user_named is not None or spec.unless_result}
         self._has_exceptions = any(
-            spec.effect is Verdict.ALLOW and (spec.after or spec.after_result or spec.user_named is not None) for spec in specs
+            spec.effect is Verdict.ALLOW and (spec.after or spec.after_result or spec.user_named is not None)
+            for spec in specs
         )
 
     def conversation_may_lift(self, rule: str) -> bool:

@@ -46,7 +46,7 @@ class Sketch(Struct, frozen=True):
 
 
 def run_examples(policy_for: Callable[[Context], Policy], rules: Sequence[RuleEntry]) -> Iterator[Outcome]:
-    """Judges each example by its caller's whole policy. One with its rule's own effect must match that rule."""
+    """Judges each example by its caller's whole policy. One with its rule's effect must match that rule."""
     for entry in rules:
         for expected in Verdict:
             for at, written in enumerate(getattr(entry.spec.examples, expected.value)):

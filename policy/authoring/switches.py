@@ -1,4 +1,4 @@
-"""Every rule that a policy has or could have, and the switch that enforces it, observes it or turns it off."""
+"""Every rule that a policy has or could have, and the switch between enforce, observe and off."""
 
 import json
 from collections.abc import Iterator

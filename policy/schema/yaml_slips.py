@@ -64,7 +64,7 @@ def joined_line(text: str, node: yaml.Node, key: str) -> tuple[int, str] | None:
         is_wrapped = width + 1 + len(words[0]) > WRAP_COLUMN and words[0] != "-"
         if not (is_wrapped or key in _PROSE or first.startswith("&")):
             return number, (
-                f'this line is indented too far, so it would become part of "{key}" on line {start.line + 1}. '
+                f'this line is indented too far, so it becomes part of "{key}" on line {start.line + 1}. '
                 "Indent it less, or put a value of several lines in quotes"
             )
         width = len(line)

@@ -12,7 +12,7 @@ from policy.authoring import exceptions, switches
 from policy.authoring.amend import add_exception, scope_of
 from policy.authoring.atomic_write import replace_file
 from policy.schema.yamlfile import MAX_BYTES
-from proxy.active_policy.compose import compiled, non_empty, team_policy, text_of
+from proxy.active_policy.compose import compiled, non_empty, text_of
 from proxy.active_policy.manager import OUTSIDE_NOTE, PolicyManager
 from proxy.active_policy.source import DEFAULT, Kind, Text
 from proxy.active_policy.watched_file import is_cut_short
@@ -130,7 +130,7 @@ class Editor:
         return scope_of(self._policies.own, stopped.as_context())
 
     def check_exception(self, stopped: Record) -> None:
-        """Raises ConfigError if `add_exception` cannot work, or NoChange if there is no need. Judges the call."""
+        """Raises ConfigError if `add_exception` cannot work, or NoChange if there is no need."""
         if not stopped.exact:
             raise ConfigError("an exception needs the exact arguments, and the log masked or cut these")
         if not self.may_write:

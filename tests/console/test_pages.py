@@ -206,7 +206,7 @@ def test_an_exception_is_narrow(alone):
     (denial,) = log(console, call("npm publish --dry-run", "deny", rule="no-publish", agent="ci"))
     user = by_link(console)
     user.save(NO_PUBLISH)
-    assert "overrides" in user.read(user.do(f"/decisions/{denial.id}/exception")["go"])
+    assert "Lifts no-publish" in user.read(user.do(f"/decisions/{denial.id}/exception")["go"])
     tries = [("npm publish --dry-run", "ci"), ("npm publish", "ci"), ("npm publish --dry-run", "other")]
     results = [words_of(user.do("/policy/try", call=text, agent=agent)["html"]) for text, agent in tries]
     assert [result.split()[0] for result in results] == ["allow", "deny", "deny"]

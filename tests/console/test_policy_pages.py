@@ -95,7 +95,12 @@ def test_typing_during_a_save_and_signing_out_lose_nothing(alone, browser):
 def test_replay_shows_what_the_draft_changes_and_reaches_every_call(alone, browser, tmp_path):
     team = write_yaml(tmp_path / "team.yaml", "rules: [")
     console = alone(config={"teams": {"broken": {"policy": str(team)}}})
-    log(console, *(call(f"npm publish {n}") for n in range(60)), call("ls", team="broken"), call("yarn publish"))
+    log(
+        console,
+        *(call(f"npm publish {n}") for n in range(60)),
+        call("ls", team="broken"),
+        call("yarn publish"),
+    )
     log(console, call("make deploy", "deny", rule="no-deploy"))
     kept = rule("no-yarn", "yarn publish") + rule("no-publish", "npm publish")
     by_name(console, "bob", "admin").save(f"{BASE}{kept}    mode: observe\n")
@@ -104,7 +109,11 @@ def test_replay_shows_what_the_draft_changes_and_reaches_every_call(alone, brows
     press(page, "Replay")
     expect(page.locator("#replay-totals")).to_have_text(re.compile(r"Changed\s*61\s*Same\s*1\s*Unknown\s*1"))
     expect(page.locator(".change header")).to_contain_text(
-        [re.compile(r"observed\s*no-publish\s*→\s*deny"), re.compile(r"deny\s*no-deploy\s*→\s*allow"), "does not load"]
+        [
+            re.compile(r"observed\s*no-publish\s*→\s*deny"),
+            re.compile(r"deny\s*no-deploy\s*→\s*allow"),
+            "does not load",
+        ]
     )
     press(page, "List all 60")
     expect(page.locator("#group-1 a")).to_have_count(50)
@@ -115,7 +124,11 @@ def test_replay_shows_what_the_draft_changes_and_reaches_every_call(alone, brows
 def test_replay_sees_a_profiles_mode_and_the_command_uses_the_policy_in_force(alone):
     console = alone()
     user, observing = by_link(console), f"{BASE}profiles: [{{agent: ci, mode: observe}}]\n"
-    log(console, call("make deploy", "deny", rule="no-deploy", agent="ci", mode="observe"), call("yarn publish"))
+    log(
+        console,
+        call("make deploy", "deny", rule="no-deploy", agent="ci", mode="observe"),
+        call("yarn publish"),
+    )
     user.save(observing.replace("rules:\n", f"rules:\n{rule('no-yarn', 'yarn publish')}"))
     draft = write_yaml(console.folder / "new.yaml", BASE + rule("no-yarn", "yarn publish"))
     assert console.cli("replay", "--policy", draft).stdout.splitlines()[:3] == [
@@ -133,13 +146,18 @@ def test_try_gives_the_verdict_of_the_real_call(serve, browser, tmp_path):
     user.do("/agent/block", name="till", tool="refund")
 
     def real(tool, arguments):
-        return request(proxy, "/v1/evaluate", key, {"tool_name": tool, "arguments": arguments}).json()["allow"]
+        return request(proxy, "/v1/evaluate", key, {"tool_name": tool, "arguments": arguments}).json()[
+            "allow"
+        ]
 
     eventually(lambda: not real("refund", {}))
     for tool, arguments in ("refund", {}), ("bash", {"command": "date"}), ("bash", {"command": "ls"}):
         said = tried(user, tool=tool, call=json.dumps(arguments), agent="till", text="version: 1")
         assert said.split()[0] == ("allow" if real(tool, arguments) else "deny")
-    assert by_name(proxy, "eve", "viewer", "bank").post("/policy/try", call="ls", agent="till").status_code == 403
+    assert (
+        by_name(proxy, "eve", "viewer", "bank").post("/policy/try", call="ls", agent="till").status_code
+        == 403
+    )
     example = rule("no-ls", "ls", "    examples: {allow: [{command: date, team: shop}]}\n")
     assert "got deny by no-date" in words_of(user.do("/policy/check", text=f"rules:\n{example}")["html"])
 
@@ -152,7 +170,9 @@ def test_try_gives_the_verdict_of_the_real_call(serve, browser, tmp_path):
     user.do("/agent/mode", name="till", mode="observe")
     press(page, "Judge it")
     expect(page.locator("#tried")).to_contain_text(re.compile(r"observed\s*no-date"))
-    expect(page.locator("#tried")).to_contain_text(f"in {page.get_attribute('[name=workspace]', 'placeholder')},")
+    expect(page.locator("#tried")).to_contain_text(
+        f"in {page.get_attribute('[name=workspace]', 'placeholder')},"
+    )
 
 
 def test_an_exception_has_a_reason_a_place_in_the_list_and_an_undo(alone, browser):
@@ -192,13 +212,18 @@ def test_a_rule_is_found_read_and_switched(alone, browser):
     console = alone()
     bob = by_name(console, "bob", "admin")
     bob.save(BASE)
-    log(console, *(call("git reset --hard", "deny", rule="git.discard", team=team) for team in ("shop", "bank")))
+    log(
+        console,
+        *(call("git reset --hard", "deny", rule="git.discard", team=team) for team in ("shop", "bank")),
+    )
     page, _ = opened(browser, console, "/rules?q=RESET+--hard")
     row = page.locator(".row.rule", has_text="git.discard")
     row.get_by_role("button", name="Observe").click()
     expect(row.get_by_role("button", name="Observe")).to_have_attribute("aria-pressed", "true")
     assert saved_text(console).startswith(BASE) and tried(bob, call="git reset --hard").startswith("observed")
-    assert "someone set" in bob.post("/rule/switch", id="git.discard", state="off", was="enforce").text.lower()
+    assert (
+        "someone set" in bob.post("/rule/switch", id="git.discard", state="off", was="enforce").text.lower()
+    )
     row.get_by_role("link", name="2 stopped").click()
     expect(page.locator("a.decision")).to_have_count(2)
 

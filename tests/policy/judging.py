@@ -4,7 +4,7 @@ import json
 from textwrap import dedent
 
 from policy import Call, Context, Part, parse
-from policy.authoring.amend import as_yaml
+from policy.authoring.yaml_edits import as_yaml
 
 WORKSPACE = "/home/dev/project"
 

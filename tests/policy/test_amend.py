@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from policy import Call, ConfigError, load, parse
-from policy.authoring.amend import add_exception, allow_always
+from policy import Call, ConfigError, parse
+from policy.authoring.amend import add_exception
 from tests.policy.judging import Past, call, context, sh, verdict
 
 RESET = sh("git reset --hard")
@@ -94,13 +94,3 @@ def test_a_models_text_stays_data(tool, arguments, agent):
 def test_what_no_rule_can_lift_is_refused():
     with pytest.raises(ConfigError, match=r"profile\.tools"):
         add_exception("profiles: [{agent: '*', block_tools: t}]", "p", call("t"), context())
-
-
-def test_the_file_is_created_and_then_keeps_its_mode_and_link(tmp_path):
-    path, link = tmp_path / "new" / "policy.yaml", tmp_path / "link.yaml"
-    allow_always(path, RESET, context())
-    path.chmod(0o640)
-    link.symlink_to(path)
-    allow_always(link, sh("git push --force"), context())
-    assert verdict(load(path), "git push --force") == verdict(load(path), RESET) == "allow"
-    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o640

@@ -154,7 +154,7 @@ def test_shipped_policies_pass_their_examples_and_the_schema(path):
 @pytest.mark.parametrize("name", pack_names())
 def test_every_pack_passes_its_examples(name):
     rules = load(None) if name in with_included(["default"]) else parse(f"packs: [{name}]", "p")
-    assert [outcome for outcome in run_examples(rules, pack(name).rules) if outcome.fault] == []
+    assert [outcome for outcome in run_examples(lambda _: rules, pack(name).rules) if outcome.fault] == []
 
 
 def test_the_page_of_rules_is_current():
@@ -180,4 +180,8 @@ def test_the_manuals_policies_load():
     assert blocks
     for block in blocks:
         rules = parse(block, "docs/policy.md")
-        assert [outcome for outcome in run_examples(rules, rules.layers[0].rules) if outcome.fault] == []
+        assert [
+            outcome
+            for outcome in run_examples(lambda _, rules=rules: rules, rules.layers[0].rules)
+            if outcome.fault
+        ] == []

@@ -11,7 +11,8 @@ from policy.authoring.merge import merge
 from policy.authoring.switches import listed_rules, switch
 from tests.policy.judging import context, sh, verdict
 
-OWN = "rules:\n  # Why\n  - id: own  # Its name\n    effect: deny\n    command: own\n    mode: observe  # For now\n"
+OWN = "rules:\n  # Why\n  - id: own  # Its name\n    effect: deny\n    command: own\n"
+OWN += "    mode: observe  # For now\n"
 LAYOUTS = [
     OWN,
     f"{OWN}disable: git.discard  # One\nobserve: own\n".replace("\n", "\r\n"),
@@ -39,9 +40,15 @@ def test_a_switch_changes_one_rule_and_keeps_the_comments(text):
 
 
 def test_a_switch_changes_the_verdict():
-    texts = [switch("disable: [default]", "p", "git.discard", state) for state in ("enforce", "observe", "off")]
+    texts = [
+        switch("disable: [default]", "p", "git.discard", state) for state in ("enforce", "observe", "off")
+    ]
     decisions = [parse(text, "p").judge(sh("git reset --hard"), context()) for text in texts]
-    assert [(each.verdict, each.observed) for each in decisions] == [("ask", ()), ("allow", ("git.discard",)), ("allow", ())]
+    assert [(each.verdict, each.observed) for each in decisions] == [
+        ("ask", ()),
+        ("allow", ("git.discard",)),
+        ("allow", ()),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +64,9 @@ def test_what_cannot_be_switched_is_refused(text, rule, words):
         switch(text, "p", rule, "off")
 
 
-@pytest.mark.parametrize("text", [*LAYOUTS[:1], f"{OWN}\n# About packs\npacks: [default]\n".replace("\n", "\r\n")])
+@pytest.mark.parametrize(
+    "text", [*LAYOUTS[:1], f"{OWN}\n# About packs\npacks: [default]\n".replace("\n", "\r\n")]
+)
 def test_removing_an_exception_gives_the_text_back(text):
     origin = Origin("ann", 1_800_000_000, "It is fine:\n  - id: x # \u2028effect: deny", "abc")
     amended = add_exception(text, "p", sh("git reset --hard"), context(agent='a"b', team="t"), origin=origin)
@@ -67,7 +76,10 @@ def test_removing_an_exception_gives_the_text_back(text):
     assert remove_exception(amended, "p", found.spec.id) == text
 
 
-@pytest.mark.parametrize("text", ["", "rules: []  # None yet\ndefault: allow", '{"rules": [{"id": "a", "effect": "deny", "tool": "t"}]}'])
+@pytest.mark.parametrize(
+    "text",
+    ["", "rules: []  # None yet\ndefault: allow", '{"rules": [{"id": "a", "effect": "deny", "tool": "t"}]}'],
+)
 def test_each_exception_can_be_removed_in_any_layout(text):
     calls = sh("git reset --hard"), sh("git reset --hard HEAD~1")
     for each in calls:
@@ -94,7 +106,7 @@ def test_an_overlap_keeps_both_versions_and_cannot_be_saved(base):
     mine, theirs = (f"rules:\n{rule('a')}".replace("deny", effect) for effect in ("ask", "allow"))
     merged = merge(base, mine, theirs)
     assert merged.overlaps == 1 and "effect: ask" in merged.text and "effect: allow" in merged.text
-    with pytest.raises(ConfigError, match="p:3: .*keep one"):
+    with pytest.raises(ConfigError, match=r"p:3: .*keep one"):
         parse(merged.text, "p")
 
 
@@ -123,9 +135,18 @@ def test_changes_to_different_lines_all_survive(fates):
         ("    effect: deny\n      command: x\n", ":4: .*indented too far; line it up with the key on line 3"),
         ("    effect: deny\n   command: x\n", ":4: .*does not line up"),
         ("    effect: deny\n    command: 'x\n    message: y\n", ":4: .*quote that opens on this line"),
-        ("    effect: deny\n    command: [x, y\n    message: y\n    mode: observe\n", r":4: .*\[ that opens on this line"),
-        ("    effect: deny\n    command: npm publish\n      message Use CI\n", ':5: .*part of "command" on line 4'),
-        ("    effect: deny\n    command:\n      - npm publish\n        - yarn publish\n", ':6: .*part of "command"'),
+        (
+            "    effect: deny\n    command: [x, y\n    message: y\n    mode: observe\n",
+            r":4: .*\[ that opens on this line",
+        ),
+        (
+            "    effect: deny\n    command: npm publish\n      message Use CI\n",
+            ':5: .*part of "command" on line 4',
+        ),
+        (
+            "    effect: deny\n    command:\n      - npm publish\n        - yarn publish\n",
+            ':6: .*part of "command"',
+        ),
     ],
 )
 def test_a_slip_names_its_own_line_in_plain_words(lines, error):

@@ -120,7 +120,7 @@ async def save(ctx: ConsoleRequest) -> web.Response | Outcome:
 
 
 async def _merged(ctx: ConsoleRequest) -> web.Response:
-    """Shows the other change, and gives the editor a text with both. Its author reads that before it is saved."""
+    """Shows the other change, and gives the editor a text with both. It is read before it is saved."""
     editor = ctx.console.editor
     base = await editor.text_with(ctx.text("base"))
     source, newest = await editor.read(), await editor.revisions(limit=1)
