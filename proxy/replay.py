@@ -173,7 +173,7 @@ class _Rules:
         self.enforced = {rule.spec.id for rule in rules if rule.state == "enforce"}
         self.has_limits = any(layer.limits or any(layer.profile_limits) for layer in policy.layers)
         reading = [rule for rule in rules if _reads_conversation(rule.spec)]
-        self.of_conversation = {(rule.state, repr(rule.spec)) for rule in reading}
+        self.of_conversation: set[tuple[str, str]] = {(rule.state, repr(rule.spec)) for rule in reading}
         self.of_conversation |= {
             ("label", repr(each)) for layer in policy.layers for each in layer.file.labels
         }
@@ -265,7 +265,7 @@ class Replay:
         if any(each and each.is_refused(record.team) for each in (self._draft, self._in_force)):
             return unknown(TEAM_REFUSED)
         after = self._judge(self._draft, self._draft_limits, record)
-        before = self._in_force and self._judge(self._in_force, self._limits_in_force, record, after)
+        before = self._judge(self._in_force, self._limits_in_force, record, after) if self._in_force else None
         if before:
             was = before.effect
             if (before.policy.revision, before.mode) == (after.policy.revision, after.mode):

@@ -100,7 +100,7 @@ async def _delays(lab: Lab, console: Console, proxy: Server) -> list[Row]:
             delays.append(time.monotonic() - start)
         return max(delays)
 
-    def control(mode: Mode | None = None, blocked_tools: tuple[str, ...] = ()) -> Awaitable[None]:
+    def control(mode: Mode | None = None, blocked_tools: tuple[str, ...] = ()) -> Awaitable[object]:
         new = Controls(mode, blocked_tools)
         return policies.change_controls("bench", lambda entry: replace(entry, controls=new), "bench")
 

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from typing import Any
 
 from aiohttp import web
 
@@ -44,7 +45,7 @@ def _recent(team: str, *outcomes: str, rule: str | None = None) -> Filter:
     return Filter(outcome=outcomes, rule=rule, team=team or None, since=time.time() - AGES[PERIOD])
 
 
-async def _page(ctx: ConsoleRequest, template: str, team: str, **values: object) -> web.Response:
+async def _page(ctx: ConsoleRequest, template: str, team: str, **values: Any) -> web.Response:
     counts = await ctx.console.store.stats.count(_recent(team, *STOPPED, CallOutcome.OBSERVED), by="rule")
     own = _switchable(ctx, team)
     return await ctx.page(
