@@ -10,7 +10,19 @@ from aiohttp import web
 from proxy.active_policy.editor import Editor
 from proxy.console import auth
 from proxy.console.context import CONSOLE, ConsoleRequest, ConsoleState, Refusal
-from proxy.console.pages import agents, approvals, decisions, keys, listing, overview, policy, replay
+from proxy.console.pages import (
+    agents,
+    approvals,
+    decisions,
+    exceptions,
+    keys,
+    listing,
+    overview,
+    policy,
+    replay,
+    rules,
+    try_call,
+)
 from proxy.fleet.api import running_fleet_api
 from proxy.policy_loader import in_force
 from proxy.reporting.webhook import delivering
@@ -22,7 +34,7 @@ from proxy.store.usage import Usage
 from proxy.transport.tls import server_context
 
 STOP_SECONDS = 1.0  # For open requests. A replay is cut off.
-PAGES = (overview, listing, decisions, approvals, agents, keys, policy, replay)
+PAGES = (overview, listing, decisions, approvals, agents, keys, policy, try_call, replay, rules, exceptions)
 
 
 @asynccontextmanager

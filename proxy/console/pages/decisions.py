@@ -6,9 +6,9 @@ from aiohttp import web
 
 from policy.explanation import Explanation
 from proxy.console.context import ConsoleRequest, Outcome, Refusal, Routes
+from proxy.console.pages import exceptions
 from proxy.console.pages.listing import exported
 from proxy.judging.denial_text import UNJUDGEABLE
-from proxy.replay import OWN_RULES
 from proxy.settings.paths import own_paths
 from proxy.store import Record, conversations
 from proxy.store.logins import Role
@@ -39,11 +39,9 @@ async def decision(ctx: ConsoleRequest) -> web.Response:
         explanation=await _explained(ctx, record),
         state=await console.store.approvals.state(record.id) if record.verdict == "ask" else None,
         refuser=await console.store.approvals.refuser(record.id),
-        scope=console.editor.exception_scope(record),
         history=await search.history(record.id),
         following=nearby.after(record)[:MAX_FOLLOWING] if nearby else [],
-        is_by_rule=_is_stopped_by_rule(record),
-        source=console.policies.home.kind,
+        offer=await exceptions.offer_for(ctx, record),
     )
 
 
@@ -56,12 +54,6 @@ async def conversation(ctx: ConsoleRequest) -> web.StreamResponse:
         return await exported(ctx, await conversations.filter_for(search, record), "conversation")
     found = await conversations.around(search, record, CONVERSATION_REACH)
     return await ctx.page("conversation", record=record, conversation=found)
-
-
-def _is_stopped_by_rule(record: Record) -> bool:
-    """Whether a policy rule stopped the call. The `callgate.*` rules cannot be lifted with a click."""
-    is_call = record.kind in ("call", "hosted")
-    return is_call and record.verdict in ("deny", "ask") and not record.rule.startswith(OWN_RULES)
 
 
 async def _explained(ctx: ConsoleRequest, record: Record) -> Explanation | None:
@@ -77,9 +69,4 @@ async def _explained(ctx: ConsoleRequest, record: Record) -> Explanation | None:
 
 @routes("POST", "/decisions/{id}/exception")
 async def add_exception(ctx: ConsoleRequest) -> Outcome:
-    record = await record_of(ctx)
-    ctx.require(Role.admin)
-    if not _is_stopped_by_rule(record):
-        raise Refusal(409, "no rule stopped this call, so an exception would change nothing")
-    revision = await ctx.console.editor.add_exception(record, ctx.login.name)
-    return Outcome(go=f"/policy/revisions/{revision.number}", notice="The exception is in force.")
+    return await exceptions.add(ctx, await record_of(ctx))

@@ -1,6 +1,7 @@
 // Fetches the server's pages and sends its forms. Every request carries the session's key, which lives in
 // localStorage: unlike a cookie, that is not shared with the other ports of this host. See guard.py.
 import { setUpEditor } from "./editor.js";
+import { rememberDestination, takeDestination } from "./forms.js";
 import { morph, settle } from "./morph.js";
 import { addressOf, isReading, rememberPlace, restorePlace } from "./place.js";
 
@@ -60,6 +61,7 @@ async function show(url, { history: how = "push", keepFocus = false, place = nul
   one("#page").replaceWith(one("#page", page));
   document.title = page.title;
   editor = setUpEditor(submit);
+  if (one("#sign-in [name=link]")) rememberDestination(url);
   if (keepFocus) return document.getElementById(focused)?.focus();
   if (place) return restorePlace(place);
   if (!isFirst) scrollTo(0, 0);
@@ -186,6 +188,7 @@ async function submit(form, button) {
     const entry = form.closest("[data-queue] > *");
     if (entry && response.ok) settle(entry);
     for await (const outcome of outcomes(response)) await apply(outcome, target);
+    if (!response.ok && button?.hasAttribute("data-refresh")) await refresh(); // Shows what got in the way.
   } catch (error) {
     if (error.name !== "AbortError") await apply({ error: "The console did not answer. Try again." }, target);
   } finally {
@@ -203,7 +206,7 @@ async function apply({ html, error, key, notice, go, refresh: isStale }, target)
     fresh.append(...content.childNodes);
     morph(target, fresh);
   }
-  editor?.markFault();
+  editor?.update();
   if (key === "") localStorage.removeItem("key");
   if (key) localStorage.setItem("key", key);
   if (go !== undefined) await show(go || here().replace(/^\/login$/, "/"));
@@ -291,7 +294,7 @@ async function start() {
     const response = await request("/login", { method: "POST", body: new URLSearchParams({ link: secret }) });
     const { key, error } = await response.json();
     if (key) localStorage.setItem("key", key);
-    await show("/", { history: "keep" });
+    await show(key ? takeDestination() : "/", { history: "replace" });
     if (error && one("#sign-in")) await apply({ error }, one("#sign-in .result"));
   } catch (error) {
     unreachable(error);
