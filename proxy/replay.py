@@ -273,7 +273,7 @@ class Replay:
         if after.read_claims or (before and before.read_claims):
             return unknown(NEEDS_CLAIMS)
         if logged.verdict in _STOPS and self._stop_is_unseen(record, before or after):
-            if record.rule.startswith(OWN_RULES) and record.rule not in self._rules(after.policy).enforced:
+            if record.rule.startswith(OWN_RULES):
                 return unknown(NOT_BY_POLICY)
             if (
                 record.rule in self._rules(after.policy).enforced

@@ -5,7 +5,7 @@ document.addEventListener(
   "click",
   (event) => {
     // The first click may be answered before the second comes, so a busy button is no guard.
-    if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+    if (event.detail > 1 && event.target.closest("form[method=post] button:not([name=calls])")) event.preventDefault();
   },
   true,
 );
