@@ -175,7 +175,7 @@ class Editor:
             return amended
 
         revision = await self._change(edit, action)
-        await self._store.approvals.close(stopped.id)
+        await self._store.approvals.close_by_exception(stopped, login, note)
         return revision
 
     async def remove_exception(self, rule: str, digest: str | None, login: str) -> Revision:

@@ -208,7 +208,10 @@ def test_an_exception_is_narrow(alone):
     user.save(NO_PUBLISH)
     assert "Lifts no-publish" in user.read(user.do(f"/decisions/{denial.id}/exception")["go"])
     tries = [("npm publish --dry-run", "ci"), ("npm publish", "ci"), ("npm publish --dry-run", "other")]
-    results = [words_of(user.do("/policy/try", call=text, agent=agent)["html"]) for text, agent in tries]
+    results = [
+        words_of(user.do("/policy/try", call=text, agent=agent, workspace="none")["html"])
+        for text, agent in tries
+    ]
     assert [result.split()[0] for result in results] == ["allow", "deny", "deny"]
 
 

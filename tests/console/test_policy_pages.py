@@ -208,6 +208,17 @@ def test_an_exception_has_a_reason_a_place_in_the_list_and_an_undo(alone, browse
     assert "by bob Why By hand" in bob.read("/exceptions")
 
 
+def test_the_command_adds_an_exception_to_a_named_file_which_keeps_its_mode_and_link(alone, tmp_path):
+    console, link = alone(), tmp_path / "link.yaml"
+    path = write_yaml(tmp_path / "real.yaml", BASE.replace("deny", "ask"))
+    link.symlink_to(path)
+    link.chmod(0o640)
+    (ask,) = log(console, call("make deploy", "ask", rule="no-deploy"))
+    console.cli("allow", ask.id, "--always", "--policy", link, "-m", "Only staging")
+    assert link.is_symlink() and link.stat().st_mode & 0o777 == 0o640 and "Only staging" in link.read_text()
+    assert console.cli("check", "make deploy", "--policy", link).stdout.startswith("allow")
+
+
 def test_a_rule_is_found_read_and_switched(alone, browser):
     console = alone()
     bob = by_name(console, "bob", "admin")
