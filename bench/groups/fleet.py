@@ -90,7 +90,7 @@ async def _delays(lab: Lab, console: Console, proxy: Server) -> list[Row]:
                     return
             await asyncio.sleep(0.02)
 
-    async def worst(change: Callable[[bool], Awaitable[None]]) -> float:
+    async def worst(change: Callable[[bool], Awaitable[object]]) -> float:
         delays = []
         for stop in (True, False) * lab.options.scaled(CHANGES // 2):
             await asyncio.sleep(random.random())
