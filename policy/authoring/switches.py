@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from policy.authoring.yaml_edits import append_name, remove_item, replace_node
+from policy.authoring.yaml_edits import append_names, remove_item, replace_node
 from policy.engine import Policy, parse
 from policy.rules.layer import Layer, pack, pack_names, with_included
 from policy.schema.model import DEFAULT_DENY, Example, Rule
@@ -87,7 +87,7 @@ def switch(text: str, name: str, rule_id: str, state: State) -> str:
     if rule.state == "off":
         text = _without_names(Document(text, name), "disable", rule)
         if rule.pack and find_rule(parse(text, name), rule_id).state == "off":
-            text = append_name(Document(text, name), "packs", rule.pack)
+            text = append_names(Document(text, name), "packs", [rule.pack])
     if state == "enforce":
         text = _without_names(Document(text, name), "observe", rule)
         if rule.spec.mode is Mode.OBSERVE and not rule.pack:
@@ -95,8 +95,8 @@ def switch(text: str, name: str, rule_id: str, state: State) -> str:
             text = replace_node(document, document.node((*rule.place, "mode")), "enforce")
     # A glob or a pack that had to go also stood for other rules, which are now named one by one.
     for key, names in _names_to_add(_states(parse(text, name)), wanted).items():
-        for each in names:
-            text = append_name(Document(text, name), key, each)
+        if names:
+            text = append_names(Document(text, name), key, names)
     if _states(parse(text, name)) != wanted:
         raise ConfigError(f'"{rule_id}" cannot be set to {state} alone; change the policy by hand')
     return text

@@ -1,7 +1,7 @@
 """Changes the top-level lists of a YAML text in place, so that its comments and layout stay."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import yaml
@@ -30,11 +30,12 @@ def as_yaml(value: Any) -> str:
     return listed.strip()[1:-1]
 
 
-def append_name(document: Document, key: str, name: str) -> str:
-    node, item = document.node((key,)), as_yaml(name)
+def append_names(document: Document, key: str, names: Sequence[str]) -> str:
+    node, items = document.node((key,)), [as_yaml(name) for name in names]
+    inline = ", ".join(items)
     if isinstance(node, yaml.ScalarNode) and node.value:  # A single value stands for a list of one.
-        return replace_node(document, node, f"[{as_yaml(node.value)}, {item}]")
-    return _append(document, key, item, lambda indent: item)
+        return replace_node(document, node, f"[{as_yaml(node.value)}, {inline}]")
+    return _append(document, key, inline, lambda indent: f"\n{' ' * indent}- ".join(items))
 
 
 def append_mapping(document: Document, key: str, fields: Fields, comment: str = "") -> str:
