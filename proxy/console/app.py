@@ -10,6 +10,7 @@ from aiohttp import web
 from proxy.active_policy.editor import Editor
 from proxy.console import auth
 from proxy.console.context import CONSOLE, ConsoleRequest, ConsoleState, Refusal
+from proxy.console.oidc import oidc_sign_in
 from proxy.console.pages import (
     agents,
     approvals,
@@ -58,6 +59,7 @@ async def serving(
             policies,
             Editor(policies, store),
             await enter(running_fleet_api(settings, store, policies, on_ask=notify)),
+            await enter(oidc_sign_in(settings, store)),
             proxy_origin,
         )
         if settings.teams:
@@ -79,6 +81,7 @@ def _application(console: ConsoleState) -> web.Application:
     app.add_routes(console.fleet_api.routes)
     app.router.add_static("/static", Path(__file__).with_name("static"))
     app.router.add_post("/login", auth.sign_in)
+    app.router.add_post("/login/oidc", auth.begin_oidc)
     app.router.add_post("/logout", auth.signed_in(auth.sign_out))
     for module in PAGES:
         for method, path, handler in module.routes:

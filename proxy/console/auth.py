@@ -22,13 +22,13 @@ from proxy.console.rendering import sentence
 from proxy.settings import Settings
 from proxy.store import CannotAnswer, StoreUnavailable
 from proxy.store.keys import KeysError
-from proxy.store.logins import LOCAL, LOCAL_SESSION_SECONDS, SESSION_SECONDS, LoginError
+from proxy.store.logins import LOCAL, LOCAL_SESSION_SECONDS, SESSION_SECONDS, Login, LoginError
 from proxy.transport.origin_check import host_is_expected
 
 KEY_HEADER = "X-Callgate-Key"
 FLEET = "/fleet/"  # For enrolled proxies. These routes take agent keys, and know nothing of sessions.
 MAX_FORM_BYTES = 3 * MAX_BYTES + 2**20  # The largest policy, percent-encoded, and a call to try.
-MAX_SIGN_IN_BYTES = 4096
+MAX_SIGN_IN_BYTES = 16 << 10  # Some providers' authorization codes have several thousand characters.
 MAX_FIELDS = 32
 
 HEADERS = {
@@ -117,18 +117,27 @@ async def _fields(request: web.Request, limit: int) -> Mapping[str, str]:
     return dict(fields)
 
 
+async def _login_of(request: web.Request) -> Login | None:
+    console, session = request.app[CONSOLE], _session(request)
+    login = await console.logins.of_session(session, console.instance)
+    if console.oidc and (login is None or login.name == LOCAL):
+        return await console.oidc.login_of(session)
+    return login
+
+
 def signed_in(handler: Handler) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
     async def admit(request: web.Request) -> web.StreamResponse:
         console = request.app[CONSOLE]
         if KEY_HEADER not in request.headers:
             may_have_session = _cookie_name(request) in request.cookies or request.path == "/login"
             return html_response("frame", 200 if may_have_session else 401)
-        login = await console.logins.of_session(_session(request), console.instance)
+        login = await _login_of(request)
         if login is None and request.method == "POST":
             raise Refusal(401, "your session has ended. Sign in again, from another tab to keep this page")
         if login is None:
             by_name, origin = await console.logins.any_named(), origin_of(request)
-            return html_response("sign_in", 401, ctx=None, by_name=by_name, origin=origin)
+            issuer = console.oidc and urlsplit(console.oidc.settings.issuer).hostname
+            return html_response("sign_in", 401, ctx=None, by_name=by_name, origin=origin, issuer=issuer)
         fields = await _fields(request, MAX_FORM_BYTES)
         ctx = ConsoleRequest(request, console, login, fields, await console.store.search.last_seq())
         try:
@@ -143,17 +152,36 @@ def signed_in(handler: Handler) -> Callable[[web.Request], Awaitable[web.StreamR
     return admit
 
 
-async def sign_in(request: web.Request) -> web.Response:
-    console, form = request.app[CONSOLE], await _fields(request, MAX_SIGN_IN_BYTES)
+async def begin_oidc(request: web.Request) -> web.Response:
+    if not (oidc := request.app[CONSOLE].oidc):
+        raise Refusal(404, "this console has no identity provider")
+    url, verifier = await oidc.begin(origin_of(request))
+    return Outcome(oidc={"url": url, "verifier": verifier}).response()
+
+
+async def _begin_session(request: web.Request, form: Mapping[str, str], session: str) -> float:
+    """By the identity provider's answer, a link or a password. Returns the session's length in seconds."""
+    console, address = request.app[CONSOLE], request.remote or ""
+    if console.oidc and "state" in form:
+        await console.oidc.finish(form, origin_of(request), session, address)
+        return console.oidc.sessions.seconds
     name = LOCAL if "link" in form else form.get("name", "").strip().lower()
+    if console.oidc and name == LOCAL:
+        raise LoginError("Links do not work here. Sign in with the identity provider.")
     secret = form.get("link", form.get("password", "")).strip().rpartition("#")[2]
+    await console.logins.sign_in(name, secret, session, console.instance, address)
+    return LOCAL_SESSION_SECONDS if name == LOCAL else SESSION_SECONDS
+
+
+async def sign_in(request: web.Request) -> web.Response:
+    form = await _fields(request, MAX_SIGN_IN_BYTES)
     cookie, key = secrets.token_hex(24), secrets.token_hex(24)
-    await console.logins.sign_in(name, secret, f"{cookie} {key}", console.instance, request.remote or "")
+    seconds = await _begin_session(request, form, f"{cookie} {key}")
     response = Outcome(key=key, go="").response()
     response.set_cookie(
         _cookie_name(request),
         cookie,
-        max_age=LOCAL_SESSION_SECONDS if name == LOCAL else SESSION_SECONDS,
+        max_age=int(seconds),
         httponly=True,
         samesite="Strict",
         secure=request.secure or request.headers.get("Origin", "").startswith("https:"),
@@ -162,6 +190,8 @@ async def sign_in(request: web.Request) -> web.Response:
 
 
 async def sign_out(ctx: ConsoleRequest) -> web.Response:
+    if ctx.console.oidc:
+        await ctx.console.oidc.sessions.end(_session(ctx.request))
     await ctx.console.logins.sign_out(ctx.login.name, _session(ctx.request), ctx.console.instance)
     response = Outcome(key="", go="/").response()
     response.del_cookie(_cookie_name(ctx.request))

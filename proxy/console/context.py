@@ -13,6 +13,7 @@ from msgspec import Struct
 from proxy.active_policy.editor import Editor
 from proxy.active_policy.manager import PolicyManager
 from proxy.common.jsontext import to_json
+from proxy.console.oidc import OidcSignIn
 from proxy.console.periods import ZONE_HEADER, zone_named
 from proxy.console.rendering import render
 from proxy.fleet.api import FleetApi
@@ -38,6 +39,7 @@ class ConsoleState:
     policies: PolicyManager
     editor: Editor
     fleet_api: FleetApi
+    oidc: OidcSignIn | None
     proxy_origin: str  # Where the proxy listens. Empty if the console runs alone.
     replays: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_REPLAYS))
 
@@ -62,6 +64,7 @@ class Outcome(Struct, omit_defaults=True):
     go: str | None = None  # The page to show next. Empty is the present one.
     refresh: bool = False  # Brings the page's live parts up to date.
     key: str | None = None  # The session's key from now on. Empty is none.
+    oidc: dict[str, str] | None = None  # The identity provider's page to leave for, and the verifier to keep.
 
     def line(self) -> bytes:
         return to_json(msgspec.to_builtins(self)) + b"\n"

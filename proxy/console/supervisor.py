@@ -61,7 +61,7 @@ def address(settings: Settings, listener: socket.socket) -> str:
 async def announced(settings: Settings, store: Store, listener: socket.socket) -> AsyncIterator[str]:
     """Yields the start-up line. On a laptop it holds the link that signs in, which no file does."""
     logins, origin = await Logins.open(store), address(settings, listener)
-    if await logins.any_named():
+    if settings.console.oidc or await logins.any_named():
         yield f"console at {origin}"
     elif settings.console.url or not is_loopback(listener.getsockname()[0]):  # Others read a server's output.
         yield f"console at {origin} (it has no logins yet: `callgate logins add NAME --role admin`)"

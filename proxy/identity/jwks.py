@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import ssl
 import time
 from collections.abc import Callable
@@ -22,6 +23,8 @@ FETCH_SECONDS = 5
 MIN_PAUSE = 1.0  # Seconds between fetches, however many tokens name a key that is not known.
 MAX_STALE = 24 * 3600  # Seconds for which keys hold while the issuer is out of reach.
 MAX_BYTES = 1 << 20
+FETCH_ERRORS = (aiohttp.ClientError, OSError, ValueError)
+_OAUTH_ERROR = re.compile(rb'"error" *: *"(\w{1,64})"')
 
 logger = logging.getLogger("callgate")
 
@@ -75,7 +78,7 @@ class KeySet:
             published = member(await self._read(), "keys")
             if not isinstance(published, list):
                 raise ValueError("it is not a JSON Web Key Set")
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except FETCH_ERRORS as error:
             if not self._failing:
                 logger.error("the keys of the issuer %s cannot be fetched: %r", self._issuer.name, error)
             self._failing = True
@@ -100,24 +103,30 @@ class KeySet:
         if issuer.jwks_file:
             return loads(Path(issuer.jwks_file).read_text("utf-8-sig"))
         if not (url := issuer.jwks_url):
-            discovered = await self._get(f"{issuer.url.rstrip('/')}/.well-known/openid-configuration", {})
-            url = check_key_source(string(member(discovered, "jwks_uri")))
+            url = check_key_source(string(member(await self.discover(), "jwks_uri")))
         token = Path(issuer.token_file).read_text().strip() if issuer.token_file else ""
-        return await self._get(url, {"Authorization": f"Bearer {token}"} if token else {})
+        return await self.fetch_json(url, {"Authorization": f"Bearer {token}"} if token else {})
 
-    async def _get(self, url: str, headers: dict[str, str]) -> Any:
-        async with self._upstreams.session.get(
+    async def discover(self) -> Any:
+        return await self.fetch_json(f"{self._issuer.url.rstrip('/')}/.well-known/openid-configuration", {})
+
+    async def fetch_json(self, url: str, headers: dict[str, str], form: dict[str, str] | None = None) -> Any:
+        """From one of the issuer's endpoints. A `form` is posted. Raises one of FETCH_ERRORS."""
+        async with self._upstreams.session.request(
+            "POST" if form else "GET",
             url,
+            data=form,
             headers={"Accept": "application/json, */*", "User-Agent": "callgate", **headers},
             proxy=self._upstreams.proxy_for(URL(url)),
             ssl=self._tls,
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=FETCH_SECONDS),
         ) as response:
-            if response.status != 200:
-                raise ValueError(f"{url} answers with status {response.status}")
             body = b""
             async for chunk in response.content.iter_any():
                 if len(body := body + chunk) > MAX_BYTES:
                     raise ValueError(f"{url} answers with over {MAX_BYTES} bytes")
-            return loads(body)
+        if response.status != 200:
+            code = f" ({found[1].decode()})" if (found := _OAUTH_ERROR.search(body)) else ""
+            raise ValueError(f"{url} answers with status {response.status}{code}")
+        return loads(body)

@@ -54,23 +54,25 @@ class Issuers:
         refusals = []
         for issuer, keys in self._claimed_by(token):
             try:
-                return self._principal_of(issuer, await _verified_claims(token, issuer, keys))
+                return self._principal_of(issuer, await verified_claims(token, issuer, keys))
             except ProxyError as refusal:
                 refusals.append(refusal)
         raise max(refusals, key=lambda refusal: refusal.status)
 
     def _principal_of(self, issuer: IssuerSettings, claims: Json) -> Principal:
         for name, globs in issuer.require.items():
-            if not any(fnmatchcase(value, glob) for value in _texts(_claim(claims, name)) for glob in globs):
+            if not any(
+                fnmatchcase(value, glob) for value in texts_of(claim_at(claims, name)) for glob in globs
+            ):
                 raise unauthorized(f'the token\'s claim "{name}" is not one that is required')
         if issuer.kind == "kubernetes":
             agent, team = self._workload(issuer, string(claims.get("sub")))
         else:
-            agent = string(_claim(claims, issuer.agent_claim))
+            agent = string(claim_at(claims, issuer.agent_claim))
             team = _one_name(claims, issuer.team_claim) or issuer.team
         subject = Subject()
         if name := _one_name(claims, issuer.subject_claim):
-            subject = Subject(name, _texts(_claim(claims, issuer.groups_claim)), verified=True)
+            subject = Subject(name, texts_of(claim_at(claims, issuer.groups_claim)), verified=True)
         if not agent or (issuer.team_claim and not team):
             raise unauthorized(
                 f'the token has no text in "{issuer.team_claim if agent else issuer.agent_claim}"'
@@ -99,7 +101,7 @@ class Issuers:
         return f"{namespace}/{account[2]}", team
 
 
-async def _verified_claims(token: str, issuer: IssuerSettings, keys: KeySet) -> Json:
+async def verified_claims(token: str, issuer: IssuerSettings, keys: KeySet) -> Json:
     problem = "no key of its issuer has signed it"
     for key in await keys.find(jwt.get_unverified_header(token).get("kid")):
         try:
@@ -122,7 +124,7 @@ async def _verified_claims(token: str, issuer: IssuerSettings, keys: KeySet) -> 
     raise unauthorized(f"the token is refused: {problem}")
 
 
-def _claim(claims: Json, name: str | None) -> Any:
+def claim_at(claims: Json, name: str | None) -> Any:
     """Looks a claim up by its name, or else by a dotted path such as `act.sub`."""
     if not name or name in claims:
         return claims.get(name or "")
@@ -134,14 +136,14 @@ def _claim(claims: Json, name: str | None) -> Any:
 
 def _one_name(claims: Json, name: str | None) -> str:
     """ "" if the claim is absent. A malformed claim is refused, or it would escape its team's rules."""
-    if (value := _claim(claims, name)) in (None, []):
+    if (value := claim_at(claims, name)) in (None, []):
         return ""
-    if len(texts := _texts(value)) != 1:
+    if len(texts := texts_of(value)) != 1:
         raise unauthorized(f'the token\'s claim "{name}" must hold one name')
     return texts[0]
 
 
-def _texts(value: Any) -> tuple[str, ...]:
+def texts_of(value: Any) -> tuple[str, ...]:
     values = value if isinstance(value, list) else [value]
     return tuple(
         str(v).lower() if isinstance(v, bool) else str(v) for v in values if isinstance(v, str | int)

@@ -31,7 +31,7 @@ Filled = Annotated[str, Meta(min_length=1)]  # A template left blank must not qu
 _PATH_SETTINGS = (
     *("policy", "workspace", "ca_bundle", "store", "log.signing_key", "fleet.signing_key", "fleet.bundle"),
     *("provider_keys.file", "teams.provider_keys.file", "teams.policy", "tls.certificate", "tls.key"),
-    *("ca.certificate", "ca.key"),
+    *("ca.certificate", "ca.key", "console.oidc.client_secret_file", "console.oidc.ca_bundle"),
     *("identity.issuers.jwks_file", "identity.issuers.ca_bundle", "identity.issuers.token_file"),
 )
 

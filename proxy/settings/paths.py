@@ -37,6 +37,10 @@ def own_paths(settings: "Settings") -> tuple[str, ...]:
         *(str(state_dir()), settings.policy, settings.config, settings.log.signing_key, _log_file()),
         *(store + ending for ending in ("", "-wal", "-shm", ".key", ".journal") if store),
         *(settings.fleet.signing_key, settings.fleet.bundle, settings.tls and settings.tls.key),
+        *(
+            settings.ca and settings.ca.key,
+            settings.console.oidc and settings.console.oidc.client_secret_file,
+        ),
         *(team.policy for team in settings.teams.values()),
         *(issuer.jwks_file for issuer in settings.identity.issuers),
         *(source.file for source in key_sources(settings).values()),

@@ -3,6 +3,7 @@
 import { setUpEditor } from "./editor.js";
 import { rememberDestination, takeDestination } from "./forms.js";
 import { morph, settle } from "./morph.js";
+import { leaveFor, providersAnswer } from "./oidc.js";
 import { addressOf, isReading, rememberPlace, restorePlace } from "./place.js";
 
 const PULSE_MS = 1000;
@@ -197,7 +198,8 @@ async function submit(form, button) {
   }
 }
 
-async function apply({ html, error, key, notice, go, refresh: isStale }, target) {
+async function apply({ html, error, key, oidc, notice, go, refresh: isStale }, target) {
+  if (oidc) return leaveFor(oidc);
   if (error && !target) return notify(error);
   const content = parse(html ?? "").body;
   if (error) content.append(alertOf(error));
@@ -288,10 +290,11 @@ document.addEventListener("keydown", (event) => {
 
 async function start() {
   const secret = location.pathname === "/login" && location.hash.slice(1);
-  if (!secret) return show(here(), { history: "replace", place: history.state });
+  const body = secret ? new URLSearchParams({ link: secret }) : providersAnswer();
+  if (!body) return show(here(), { history: "replace", place: history.state });
   history.replaceState(null, "", "/");
   try {
-    const response = await request("/login", { method: "POST", body: new URLSearchParams({ link: secret }) });
+    const response = await request("/login", { method: "POST", body });
     const { key, error } = await response.json();
     if (key) localStorage.setItem("key", key);
     await show(key ? takeDestination() : "/", { history: "replace" });
