@@ -62,7 +62,7 @@ async function show(url, { history: how = "push", keepFocus = false, place = nul
   one("#page").replaceWith(one("#page", page));
   document.title = page.title;
   editor = setUpEditor(submit);
-  if (one("#sign-in [name=link]")) rememberDestination(url);
+  if (one("#sign-in")) rememberDestination(url);
   if (keepFocus) return document.getElementById(focused)?.focus();
   if (place) return restorePlace(place);
   if (!isFirst) scrollTo(0, 0);
