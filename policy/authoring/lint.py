@@ -10,6 +10,7 @@ from policy.types import Call, Context
 
 
 def warnings(layer: Layer) -> Iterator[str]:
+    yield from map(str, layer.document.slips.values())
     if layer.file.packs == () and not layer.file.disable and not layer.above:
         where = f"{layer.document.name}:{layer.document.line(('packs',))}"
         yield f'{where}: "packs: []" changes nothing; to turn the default rules off, write disable: [default]'

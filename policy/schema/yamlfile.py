@@ -91,6 +91,8 @@ class Document:
     def __init__(self, text: str, name: str) -> None:
         self.text, self.name = text.removeprefix("\ufeff"), name
         self.root = _compose(self.text, name)
+        # By line: valid YAML that `convert` took for a mistake. A stored file that has one still loads.
+        self.slips: dict[int, ConfigError] = {}
 
     @classmethod
     def read(cls, path: Path) -> "Document":
@@ -241,7 +243,7 @@ class _Reader:
         if not _is_quoted(node) and re.fullmatch("[“„‘][^“”]*[”“’]", text):
             raise self.fail(node, f'"{key}" is in curly quotes, which YAML keeps as text; use straight ones')
         if not _is_quoted(node) and (joined := joined_line(self.document.text, node, key)):
-            raise ConfigError(joined[1], self.document.name, joined[0])
+            self.document.slips[joined[0]] = ConfigError(joined[1], self.document.name, joined[0])
         word = text.strip().lower()
         present = {type(option) for option in options}
         choices = {str(choice).lower(): choice for option in options for choice in _choices(option)}

@@ -293,3 +293,10 @@ def test_a_sign_in_link_leads_to_the_shared_address_and_a_double_click_mints_one
 def test_a_webhook_without_the_consoles_address_is_warned_of(alone, shared_provider):
     console = alone(config={"webhooks": [{"url": shared_provider.url}]})
     eventually(lambda: "set console.url" in console.stderr)
+
+
+def test_the_editor_does_not_save_a_line_that_joins_the_value_above(alone):
+    client = by_link(alone())
+    text = "rules:\n  - id: a\n    effect: deny\n    command: npm publish\n      message Use CI\n"
+    response = client.post("/policy", text=text, base=client.base())
+    assert response.status_code == 400 and "indented too far" in response.text

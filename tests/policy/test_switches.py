@@ -1,5 +1,7 @@
 """Edits of a policy's text: switching a rule, removing an exception, and joining two people's changes."""
 
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from policy import ConfigError, parse
 from policy.authoring.amend import add_exception
 from policy.authoring.exceptions import Origin, exceptions_in, remove_exception
+from policy.authoring.lint import warnings
 from policy.authoring.merge import merge
 from policy.authoring.switches import listed_rules, switch
 from tests.policy.judging import context, sh, verdict
@@ -139,14 +142,6 @@ def test_changes_to_different_lines_all_survive(fates):
             "    effect: deny\n    command: [x, y\n    message: y\n    mode: observe\n",
             r":4: .*\[ that opens on this line",
         ),
-        (
-            "    effect: deny\n    command: npm publish\n      message Use CI\n",
-            ':5: .*part of "command" on line 4',
-        ),
-        (
-            "    effect: deny\n    command:\n      - npm publish\n        - yarn publish\n",
-            ':6: .*part of "command"',
-        ),
     ],
 )
 def test_a_slip_names_its_own_line_in_plain_words(lines, error):
@@ -154,7 +149,20 @@ def test_a_slip_names_its_own_line_in_plain_words(lines, error):
         parse(f"rules:\n  - id: a\n{lines}", "p")
 
 
+@pytest.mark.parametrize(
+    ("lines", "warning"),
+    [
+        ("command: npm publish\n      message Use CI\n", ':5: .*part of "command" on line 4'),
+        ("command:\n      - npm publish\n        - yarn publish\n", ':6: .*part of "command"'),
+    ],
+)
+def test_a_stored_file_with_a_joined_line_loads_with_a_warning(lines, warning):
+    [found] = warnings(parse(f"rules:\n  - id: a\n    effect: deny\n    {lines}", "p").layers[0])
+    assert re.search(warning, found)
+
+
 def test_text_that_is_wrapped_on_purpose_still_loads():
     words = "    message: Ask first\n      when in doubt\n"
     text = f"rules:\n  - id: a\n    effect: deny\n{words}    command: make {'target ' * 9}\n      last\n"
-    assert parse(text, "p").layers[0].file.rules[0].message == "Ask first when in doubt"
+    layer = parse(text, "p").layers[0]
+    assert layer.file.rules[0].message == "Ask first when in doubt" and not list(warnings(layer))

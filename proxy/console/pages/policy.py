@@ -63,10 +63,18 @@ def _fault(ctx: ConsoleRequest, error: ConfigError, status: int) -> web.Response
     return ctx.fragment("policy_status", fault=message, line=line).response(status)
 
 
+async def _without_slips(ctx: ConsoleRequest, text: str) -> PolicyManager:
+    """In text that someone is editing, a line that is indented too far is an error, not only a warning."""
+    draft = await ctx.console.editor.preview(text)
+    for slip in draft.own.layers[-1].document.slips.values():
+        raise slip
+    return draft
+
+
 @routes("POST", "/policy/check")
 async def check(ctx: ConsoleRequest) -> web.Response | Outcome:
     try:
-        draft = await ctx.console.editor.preview(draft_of(ctx))
+        draft = await _without_slips(ctx, draft_of(ctx))
     except ConfigError as error:
         return _fault(ctx, error, 200)
     remarks = await _team_warnings(ctx, draft.own) + await asyncio.to_thread(_remarks, draft)
@@ -81,11 +89,11 @@ async def _team_warnings(ctx: ConsoleRequest, draft: Policy) -> list[str]:
     ]
 
 
-async def _warning(ctx: ConsoleRequest, text: str, action: str) -> web.Response | None:
+async def _warning(ctx: ConsoleRequest, draft: PolicyManager, action: str) -> web.Response | None:
     """The response to a save that would break a team's file, unless the admin has confirmed it."""
     if ctx.text("anyway"):
         return None
-    harm = await _team_warnings(ctx, (await ctx.console.editor.preview(text)).own)
+    harm = await _team_warnings(ctx, draft.own)
     return ctx.fragment("save_warning", harm=harm, action=action).response(409) if harm else None
 
 
@@ -107,7 +115,7 @@ async def save(ctx: ConsoleRequest) -> web.Response | Outcome:
     if "\r\n" in (await editor.read()).text:
         text = text.replace("\n", "\r\n")
     try:
-        if warning := await _warning(ctx, text, "Save"):
+        if warning := await _warning(ctx, await _without_slips(ctx, text), "Save"):
             return warning
         revision = await editor.save(text, ctx.text("base"), ctx.login.name, ctx.text("note"))
     except ConfigError as error:
@@ -180,7 +188,8 @@ def _diff(old: str, new: str) -> list[str] | None:
 async def roll_back(ctx: ConsoleRequest) -> web.Response | Outcome:
     ctx.require(Role.admin)
     number = (await _revision(ctx))[0].number
-    if warning := await _warning(ctx, await ctx.console.editor.text_of(number) or "", "Roll back"):
+    draft = await ctx.console.editor.preview(await ctx.console.editor.text_of(number) or "")
+    if warning := await _warning(ctx, draft, "Roll back"):
         return warning
     try:
         await ctx.console.editor.roll_back(number, ctx.text("base"), ctx.login.name)
