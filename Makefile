@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n auto --dist loadfile
 # Without cached bytecode, every worker would compile the vendors' SDKs on every run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-all test-agents test-live lint bench pins
+.PHONY: run test test-slow test-all test-agents test-live test-deploy lint bench pins
 
 run: .venv/runtime
 	$(BIN)/callgate serve $(ARGS)
@@ -29,6 +29,11 @@ test-agents: .venv/dev
 test-live: .venv/dev
 	sh tests/live/install.sh
 	$(BIN)/pytest -s tests/live $(ARGS)
+
+# Not part of CI. It builds the image and starts a Kubernetes API server, as root on Debian.
+test-deploy: .venv/dev
+	sh tests/real_cluster/install.sh
+	$(BIN)/pytest tests/real_cluster $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
