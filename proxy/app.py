@@ -4,6 +4,7 @@ import gc
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
+from proxy.common.background import running
 from proxy.common.errors import StartupError
 from proxy.console.supervisor import attached
 from proxy.exchange.services import Services
@@ -16,6 +17,7 @@ from proxy.server.listener import accepting, allow_many_sockets, listen
 from proxy.server.workers import WorkerContext
 from proxy.settings import Settings
 from proxy.store import Store
+from proxy.team_reloader import TeamReloader
 from proxy.transport.upstream import Upstreams
 
 
@@ -39,10 +41,11 @@ async def serving(
         stack.enter_context(listener)
         store = await Store.open(settings.store, settings.log)
         stack.push_async_callback(store.close)
+        teams = TeamReloader(settings) if worker_context else None
         policies = await enter(in_force(settings, store))
         upstreams = Upstreams(settings)
         stack.push_async_callback(upstreams.session.close)
-        metrics = Metrics(worker_context.metrics_folder if worker_context else None)
+        metrics = Metrics(worker_context.metrics_folder if worker_context else None, settings.teams)
         services = Services(settings, policies, store, upstreams, metrics, run_id)
         stack.push_async_callback(services.stop_background)
         server = Server(services, await enter(identifying(services, is_private=not worker_context)))
@@ -51,7 +54,16 @@ async def serving(
             "policy_problems": lambda: len(policies.problems),
             "store_problems": lambda: int(store.db.is_lost or bool(store.log.failure)),
             "log_records_dropped": lambda: store.log.dropped,
+            "feed_lines_dropped": lambda: store.log.lines.dropped if store.log.lines else 0,
+            "team_refused": lambda: {team: int(policies.is_refused(team)) for team in policies.team_files},
+            "provider_down": upstreams.health.down,
+            "provider_failures": lambda: upstreams.health.failures,
         }
+        stack.callback(server.refusals.close)
+        if teams:
+            metrics.readings["restart_needed"] = lambda: int(bool(teams.needs_restart))
+            await enter(running(teams.watch(policies)))
+            await enter(running(teams.keep_logging(store)))
         for task in server.exchanges.run_clock(), server.exchanges.recheck_callers(), metrics.keep_sharing():
             services.in_background(task)
         if settings.webhooks:

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -55,6 +55,9 @@ class PolicyManager:
         self.controls: dict[str, Controls] = {}
         self.changes = 0  # Grows whenever what `of_caller` answers may have changed.
         self.files = PolicyFiles(self.home, self.team_files.values(), store.db)
+        self.team_listeners: list[Callable[[], object]] = []  # Called when `settings.teams` has changed.
+        self.teams_fault: ConfigError | None = None  # Why the newest `teams` are not in force.
+        self._removed: dict[str, Policy] = {}  # The last policies of teams that are no longer listed.
         self._policy_set: PolicySet
         self._controls_change = 0
         self._stored: Revision | None = None
@@ -93,7 +96,7 @@ class PolicyManager:
         """Raises ConfigError for a team that `is_refused`."""
         if self.is_refused(name):
             raise self._policy_set.faults[name].with_traceback(None)
-        return self._policy_set.teams.get(name, self._policy_set.organisation)
+        return self._policy_set.teams.get(name) or self._removed.get(name, self._policy_set.organisation)
 
     def can_issue(self, team: str) -> bool:
         """Whether `of_team` may be sent to enrolled proxies. A fallback for a broken policy may not."""
@@ -108,7 +111,7 @@ class PolicyManager:
     def with_draft(self, organisation: Policy, teams: Mapping[str, Policy] = {}) -> Self:
         """A copy that answers as this would once the draft was in force. `teams` replace their files."""
         draft = copy.copy(self)
-        policy_set = self._with_teams(PolicySet(organisation), self._policy_set)
+        policy_set = self._with_teams(PolicySet(organisation), self._policy_set, self.team_files)
         draft._policy_set = replace(policy_set, teams={**policy_set.teams, **teams})
         draft._blocking = lru_cache(maxsize=1024)(without_tools)
         return draft
@@ -120,6 +123,8 @@ class PolicyManager:
     def admit(self, caller: Caller) -> Caller:
         """Like `named`, but raises ProxyError if the fleet suspends the caller or its team has no policy."""
         caller = self.named(caller)
+        if caller.team in self._removed and not self.enrolled:  # It was still listed when it authenticated.
+            raise ProxyError(403, "unknown_team", f'the team "{caller.team}" is no longer under `teams`')
         if self.is_refused(caller.team):
             message = f'the policy file of the team "{caller.team}" is faulty. The console says where'
             raise ProxyError(503, "team_policy_faulty", message)
@@ -163,7 +168,8 @@ class PolicyManager:
             start = self._last_good(self.home.path)
         if start is None and not viewing:
             start = self._compiled(self._source())
-        policy_set = self._recompiled(PolicySet(start or compiled(DEFAULT), is_fallback=start is None))
+        policy_set = PolicySet(start or compiled(DEFAULT), is_fallback=start is None)
+        policy_set = self._recompiled(policy_set, self.team_files)
         if viewing and self.files.last_good:  # To show, and hand out, what running proxies still enforce.
             kept = {
                 name: policy
@@ -189,6 +195,24 @@ class PolicyManager:
             await self._reload([])
             self._tried_text = text  # Only now, as a console request can be cancelled at any point.
 
+    async def change_teams(
+        self, files: dict[str, Path], removed: Collection[str], listed: Collection[str]
+    ) -> None:
+        """A team whose new file does not load keeps its last policy, or is refused if it had none."""
+        async with self._loading:
+            before = self._policy_set
+            self.files.watch(files.values())
+            after = await asyncio.to_thread(self._recompiled, before, files)
+            # A call that waits for approval is judged again, and must not meet a weaker policy then.
+            last = self._removed | {name: before.teams.get(name, before.organisation) for name in removed}
+            self._removed = {name: policy for name, policy in last.items() if name not in listed}
+            self.team_files = files
+            self._install(after)
+            announce_faults(
+                {team: before.faults[team] for team in before.faults.keys() & {"", *files}}, after
+            )
+            announce_changes(before, after)
+
     async def catch_up(self) -> None:
         """Returns when every change that was made before is in force. Raises StoreUnavailable."""
         await self._fetch_controls()
@@ -204,7 +228,7 @@ class PolicyManager:
         async with self._loading:
             before = self._policy_set
             self.files.forget(changed)
-            self._install(await asyncio.to_thread(self._recompiled, before))
+            self._install(await asyncio.to_thread(self._recompiled, before, self.team_files))
             announce_faults(before.faults, self._policy_set)
             announce_changes(before, self._policy_set)
 
@@ -231,7 +255,7 @@ class PolicyManager:
             return compiled(Text(self.files.last_good[path], str(path)), above)
         return None
 
-    def _recompiled(self, before: PolicySet) -> PolicySet:
+    def _recompiled(self, before: PolicySet, team_files: Mapping[str, Path]) -> PolicySet:
         organisation, is_fallback, faults = before.organisation, before.is_fallback, {}
         try:
             if (source := self._source()) != text_of(organisation):
@@ -239,11 +263,11 @@ class PolicyManager:
             is_fallback = False
         except ConfigError as error:
             faults[""] = error
-        return self._with_teams(PolicySet(organisation, {}, is_fallback, faults), before)
+        return self._with_teams(PolicySet(organisation, {}, is_fallback, faults), before, team_files)
 
-    def _with_teams(self, alone: PolicySet, before: PolicySet) -> PolicySet:
+    def _with_teams(self, alone: PolicySet, before: PolicySet, team_files: Mapping[str, Path]) -> PolicySet:
         organisation, teams, faults = alone.organisation, {}, dict(alone.faults)
-        for name, path in self.team_files.items():
+        for name, path in team_files.items():
             last_good = before.teams.get(name)
             try:
                 teams[name] = team_policy(organisation, self.files.text(path), last_good)

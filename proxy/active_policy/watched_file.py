@@ -44,6 +44,12 @@ def is_cut_short(text: str, whole: str) -> bool:
     return whole.endswith("\n") or (rest[0] not in "\r\n" and "\n" in rest)
 
 
+def refuse_if_cut_short(text: str, whole: str, name: str) -> None:
+    if text and is_cut_short(text, whole):
+        message = "looks cut off; if it is meant to be shorter, end it with a line break"
+        raise ConfigError(message, name, text.count("\n") + 1)
+
+
 class PolicyFiles:
     """The texts of the organisation's file and the teams', and what each held when it was last good.
 
@@ -65,6 +71,12 @@ class PolicyFiles:
         self._kept = {path: kept[name] for path, name in names.items() if name in kept}
         self.last_good = dict(self._kept)
 
+    def watch(self, team_files: Iterable[Path]) -> None:
+        """From now on these are the teams' files."""
+        known, paths = {file.path: file for file in self._watched}, {self._home.path, *team_files}
+        self._watched = [known.get(path) or WatchedFile(path) for path in paths]
+        self.forget(paths - known.keys())
+
     def changed(self) -> list[Path]:
         return [file.path for file in self._watched if file.has_changed()]
 
@@ -83,9 +95,7 @@ class PolicyFiles:
         source, whole = self._texts[path], self.last_good.get(path)
         if whole and source is DEFAULT:
             raise ConfigError('has been deleted; for the default packs, write "version: 1" there', str(path))
-        if whole and source.text and is_cut_short(source.text, whole):
-            message = "looks cut off; if it is meant to be shorter, end it with a line break"
-            raise ConfigError(message, str(path), source.text.count("\n") + 1)
+        refuse_if_cut_short(source.text, whole or "", str(path))
         return source
 
     def note(self, in_force: Mapping[Path, str], at_fault: Iterable[Path]) -> None:

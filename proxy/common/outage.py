@@ -11,31 +11,26 @@ logger = logging.getLogger("callgate")
 
 
 class Outage:
-    def __init__(self, what: str, *, after_failures: int = 1) -> None:
-        """`what` is printed, so it must hold no credential. `after_failures` in a row begin an outage."""
-        self._what, self._after_failures = what, after_failures
-        self.failures = 0  # In a row.
+    def __init__(self, what: str) -> None:
+        """`what` is printed, so it must hold no credential."""
+        self._what = what
+        self.is_on = False
         self._since = 0.0
         self._is_printed = False
         self._printed_at: deque[float] = deque(maxlen=MAX_PRINTED)
 
-    @property
-    def is_on(self) -> bool:
-        return self.failures >= self._after_failures
-
     def failed(self, cause: object) -> None:
         now, printed_at = time.monotonic(), self._printed_at
-        if not self.failures:
-            self._since = now
-        self.failures += 1
+        if not self.is_on:
+            self.is_on, self._since = True, now
         may_print = len(printed_at) < MAX_PRINTED or now - printed_at[0] > WINDOW_SECONDS
-        if self.is_on and may_print and not self._is_printed:
+        if may_print and not self._is_printed:
             self._is_printed = True
             printed_at.append(now)
             logger.error("%s is down: %s", self._what, cause)
 
     def worked(self) -> None:
-        self.failures = 0
+        self.is_on = False
         if self._is_printed:
             self._is_printed = False
             logger.warning("%s is back after %.0f s", self._what, time.monotonic() - self._since)

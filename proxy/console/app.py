@@ -8,6 +8,7 @@ from pathlib import Path
 from aiohttp import web
 
 from proxy.active_policy.editor import Editor
+from proxy.common.background import running
 from proxy.console import auth
 from proxy.console.context import CONSOLE, ConsoleRequest, ConsoleState, Refusal
 from proxy.console.oidc import oidc_sign_in
@@ -24,6 +25,7 @@ from proxy.console.pages import (
     rules,
     try_call,
 )
+from proxy.console.refusals import REFUSALS
 from proxy.fleet.api import running_fleet_api
 from proxy.policy_loader import in_force
 from proxy.reporting.webhook import delivering
@@ -31,7 +33,9 @@ from proxy.settings import Settings
 from proxy.store import Store
 from proxy.store.keys import Keys
 from proxy.store.logins import Logins
+from proxy.store.refusal_log import RefusalLog
 from proxy.store.usage import Usage
+from proxy.team_reloader import TeamReloader
 from proxy.transport.tls import server_context
 
 STOP_SECONDS = 1.0  # For open requests. A replay is cut off.
@@ -47,7 +51,9 @@ async def serving(
         store = await Store.open(settings.store, settings.log)
         stack.push_async_callback(store.close)
         store.maintenance.serves_agents = False
+        teams = TeamReloader(settings, viewing=True)
         policies = await enter(in_force(settings, store, viewing=True))
+        await enter(running(teams.watch(policies)))
         notify = await enter(delivering(settings, store))
         console = ConsoleState(
             settings,
@@ -64,9 +70,9 @@ async def serving(
         )
         if settings.teams:
             await console.keys.list_teams(settings.teams)
-        runner = web.AppRunner(
-            _application(console), access_log=None, handler_cancellation=True, shutdown_timeout=STOP_SECONDS
-        )
+        app = _application(console)
+        stack.callback(app[REFUSALS].close)
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=STOP_SECONDS)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         stack.callback(console.fleet_api.release)
@@ -76,7 +82,7 @@ async def serving(
 
 def _application(console: ConsoleState) -> web.Application:
     app = web.Application(middlewares=[auth.guard])
-    app[CONSOLE] = console
+    app[CONSOLE], app[REFUSALS] = console, RefusalLog(console.store.log.add)
     app.on_response_prepare.append(auth.add_headers)
     app.add_routes(console.fleet_api.routes)
     app.router.add_static("/static", Path(__file__).with_name("static"))

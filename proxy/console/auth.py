@@ -18,6 +18,7 @@ from policy import ConfigError
 from policy.schema.yamlfile import MAX_BYTES
 from proxy.active_policy.editor import Conflict
 from proxy.console.context import CONSOLE, ConsoleRequest, Handler, Outcome, Refusal, html_response, origin_of
+from proxy.console.refusals import LOGIN, note_refusal
 from proxy.console.rendering import sentence
 from proxy.settings import Settings
 from proxy.store import CannotAnswer, StoreUnavailable
@@ -59,13 +60,19 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
 @web.middleware
 async def guard(request: web.Request, handler: RequestHandler) -> web.StreamResponse:
     if request.path.startswith(FLEET) and not request.match_info.http_exception:
-        return await handler(request)
+        response = await handler(request)
+        note_refusal(
+            request, response.status, "the agent key is unknown, revoked or expired", "fleet_key_refused"
+        )
+        return response
     if problem := _cross_site_problem(request, request.app[CONSOLE].settings):
+        note_refusal(request, 403, problem, "console_cross_site")
         return web.Response(status=403, text=f"callgate: {problem}\n")
     try:
         return await handler(request)
     except _EXPECTED as error:
         status, message = _explained(error)
+        note_refusal(request, status, message, "sign_in_failed" if isinstance(error, LoginError) else "")
         if request.method == "POST":
             return Outcome(error=message).response(status)
         return html_response("refusal", status, ctx=None, message=message, code=status)
@@ -135,9 +142,12 @@ def signed_in(handler: Handler) -> Callable[[web.Request], Awaitable[web.StreamR
         if login is None and request.method == "POST":
             raise Refusal(401, "your session has ended. Sign in again, from another tab to keep this page")
         if login is None:
+            if request.headers[KEY_HEADER]:  # Without a key, this is only a visit to the sign-in page.
+                note_refusal(request, 401, "the session is unknown or has ended")
             by_name, origin = await console.logins.any_named(), origin_of(request)
             issuer = console.oidc and urlsplit(console.oidc.settings.issuer).hostname
             return html_response("sign_in", 401, ctx=None, by_name=by_name, origin=origin, issuer=issuer)
+        request[LOGIN] = login.name
         fields = await _fields(request, MAX_FORM_BYTES)
         ctx = ConsoleRequest(request, console, login, fields, await console.store.search.last_seq())
         try:
@@ -146,6 +156,7 @@ def signed_in(handler: Handler) -> Callable[[web.Request], Awaitable[web.StreamR
             if request.method == "POST":
                 raise
             status, message = _explained(refusal)
+            note_refusal(request, status, message)
             return await ctx.page("refusal", status, message=message, code=status)
         return answer.response() if isinstance(answer, Outcome) else answer
 
@@ -169,6 +180,8 @@ async def _begin_session(request: web.Request, form: Mapping[str, str], session:
     if console.oidc and name == LOCAL:
         raise LoginError("Links do not work here. Sign in with the identity provider.")
     secret = form.get("link", form.get("password", "")).strip().rpartition("#")[2]
+    if await console.logins.exists(name):  # Any other name may be a password, typed in the wrong field.
+        request[LOGIN] = name
     await console.logins.sign_in(name, secret, session, console.instance, address)
     return LOCAL_SESSION_SECONDS if name == LOCAL else SESSION_SECONDS
 

@@ -113,6 +113,8 @@ class ConsoleRequest:
         policies, teams = self.console.policies, self.login.teams()
         faults = [policies.fault_of(team) for team in teams or () if team]
         problems = policies.problems if teams is None else [str(fault) for fault in faults if fault]
+        if policies.teams_fault and teams is None:
+            problems.append(str(policies.teams_fault))
         refused = filter(policies.is_refused, policies.team_files if teams is None else teams)
         return [
             *(f"A broken text is not in force: {problem}" for problem in problems),

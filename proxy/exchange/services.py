@@ -51,7 +51,11 @@ class Services:
         self.operator: Operator | None = None
         self._workspace = settings.workspace and str(Path(settings.workspace).expanduser().absolute())
         self._own_paths = own_paths(settings)
+        policies.team_listeners.append(self._protect_team_files)
         self._tasks: set[asyncio.Task[None]] = set()
+
+    def _protect_team_files(self) -> None:
+        self._own_paths = own_paths(self.settings)
 
     def request_context(
         self, caller: Caller, session: str, request: Request | None = None, workspace: str | None = None

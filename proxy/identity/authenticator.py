@@ -19,7 +19,7 @@ from proxy.common.caller import (
 )
 from proxy.common.errors import ProxyError
 from proxy.identity.key_cache import KeyCache
-from proxy.identity.principal import MAX_GROUPS, MAX_NAME, Principal, are_names, unauthorized
+from proxy.identity.principal import MAX_GROUPS, MAX_NAME, CallerRefused, Principal, are_names, unauthorized
 from proxy.settings.identity import IdentitySettings
 from proxy.store.keys import PREFIX, unlisted
 from proxy.store.usage import Usage
@@ -49,13 +49,13 @@ class Authenticator:
         self._is_private = is_private  # The proxy of one `callgate run`, whose agent needs no key.
         self._principals: dict[str, Principal] = {}
         self.is_guarded = False
-        self.changes = 0  # Incremented when keys or suspensions change, so open exchanges are rechecked.
+        self.changes = 0  # Incremented when keys, suspensions or teams change. See `recheck`.
         self.refuse_if_suspended = key_cache.refuse_if_suspended
-        key_cache.listeners.append(self._invalidate)
+        key_cache.listeners.append(self.invalidate)
         if issuers:
-            issuers.listeners.append(self._invalidate)
+            issuers.listeners.append(self.invalidate)
 
-    def _invalidate(self) -> None:
+    def invalidate(self) -> None:
         set_up = bool(self._settings.required or self._issuers or self._key_cache.has_keys)
         self.is_guarded = set_up and not self._is_private
         self._principals = {}  # Not `clear()`: a look-up in flight must write to the old dict.
@@ -76,7 +76,8 @@ class Authenticator:
             principal = _with_key_in_url(request, principal)
         if SUBJECT_HEADER in headers or GROUPS_HEADER in headers:
             if not principal.names_subjects:
-                raise ProxyError(403, "subject_not_permitted", f"this caller may not send {SUBJECT_HEADER}")
+                message = f"this caller may not send {SUBJECT_HEADER}"
+                raise CallerRefused(403, "subject_not_permitted", message, principal.caller)
             groups = filter(None, map(str.strip, ",".join(headers.getall(GROUPS_HEADER, ())).split(",")))
             return self.acting_for(principal, headers.get(SUBJECT_HEADER, ""), tuple(groups))
         self.refuse_if_suspended(principal.caller)
@@ -96,6 +97,7 @@ class Authenticator:
     async def recheck(self, principal: Principal) -> None:
         """Raises ProxyError if the key is revoked or the caller suspended. Token expiry is not checked."""
         self.refuse_if_suspended(principal.caller)
+        self._refuse_if_unlisted(principal.caller)
         key = principal.secrets[0] if principal.secrets else ""
         if key.startswith(PREFIX) and key not in self._principals:
             await self._key_cache.principal(key)
@@ -124,11 +126,13 @@ class Authenticator:
             principal = await issuers.principal(tokens[0])
         else:
             return None
-        team = principal.caller.team
-        if unlisted(team, self._teams):  # Its message is not used, because it names other teams.
-            message = f'the team "{team}" is not under `teams` in the proxy\'s config'
-            raise ProxyError(403, "unknown_team", message)
+        self._refuse_if_unlisted(principal.caller)
         return replace(principal, secrets=(*keys, *tokens))
+
+    def _refuse_if_unlisted(self, caller: Caller) -> None:
+        if unlisted(caller.team, self._teams):  # Its message is not used, because it names other teams.
+            message = f'the team "{caller.team}" is not under `teams` in the proxy\'s config'
+            raise CallerRefused(403, "unknown_team", message, caller)
 
     def _without_key(self, request: web.BaseRequest, credentials: str) -> Principal:
         headers = request.headers

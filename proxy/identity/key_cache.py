@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from proxy.common.caller import Caller
 from proxy.common.errors import ProxyError
-from proxy.identity.principal import Principal, identified, unauthorized
+from proxy.identity.principal import CallerRefused, Principal, identified, unauthorized
 from proxy.store import StoreUnavailable
 from proxy.store.database import TIMEOUT_SECONDS
 from proxy.store.keys import Keys, Scope, Suspension
@@ -62,10 +62,11 @@ class KeyCache:
         key = await self._keys.find(secret)
         if key is None:
             raise unauthorized("this agent key is not known here")
+        caller = identified(key.agent, key.team)
         if key.state != "active":
-            raise unauthorized(f"the agent key {key.id} is {key.state}")
+            raise CallerRefused(401, "invalid_api_key", f"the agent key {key.id} is {key.state}", caller)
         return Principal(
-            identified(key.agent, key.team),
+            caller,
             expires=math.inf if key.expires is None else key.expires,
             names_subjects=bool(key.names_subjects),
             may_observe=bool(key.may_observe),
@@ -81,4 +82,4 @@ class KeyCache:
             for entry in ("agent", caller.agent), ("team", caller.team), ("subject", caller.subject.id):
                 if found := suspensions.get(entry):
                     message = f'the {found.scope} "{found.name}" is suspended. {found.reason}'
-                    raise ProxyError(403, "suspended", message.strip())
+                    raise CallerRefused(403, "suspended", message.strip(), caller)

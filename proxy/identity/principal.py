@@ -24,6 +24,14 @@ class Principal(Struct, frozen=True):
         return f"Principal({self.caller!r})"
 
 
+class CallerRefused(ProxyError):
+    """Authentication has failed, but the log can still say whose key or token it was."""
+
+    def __init__(self, status: int, code: str, message: str, caller: Caller) -> None:
+        super().__init__(status, code, message)
+        self.caller = caller
+
+
 def identified(agent: str, team: str, subject: Subject = Subject()) -> Caller:  # noqa: B008 - it is frozen
     """The name stands in for the credential, so that the ledger follows an agent to its next key or token."""
     return Caller(f"\0agent {agent}", agent, team, subject)

@@ -7,7 +7,7 @@ import asyncio
 import os
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
@@ -21,18 +21,22 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 SHARE_SECONDS = 0.1
+MAX_TEAMS = 100  # That get a label of their own while `teams` lists none. Tokens can name any number.
+OTHER_TEAMS = "(other)"
 # The upper bounds of the histograms' buckets, in seconds.
 BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)
 
 COUNTERS = {
-    "requests": ("Responses to agents.", "api", "status"),
-    "refusals": ("Requests that the proxy refused or could not serve.", "code"),
+    "requests": ("Responses to agents.", "api", "status", "team"),
+    "refusals": ("Requests that the proxy refused or could not serve.", "code", "team"),
     "verdicts": ("Decisions, by the rule that made them.", "kind", "verdict", "rule", "mode", "team"),
     "tokens": ("Tokens that providers reported, in all rounds.", "direction", "team"),
     "rounds_without_usage": ("Rounds whose tokens the provider did not report.", "team"),
     "extra_rounds": ("Rounds asked for after a denial.", "team"),
     "extra_round_tokens": ("Tokens of those rounds.", "direction", "team"),
     "log_records_dropped": ("Log records lost while the store was out of reach.",),
+    "feed_lines_dropped": ("Lines left out of standard output, because it was not read.",),
+    "provider_failures": ("Requests that a provider failed: no connection, a timeout or a 5xx.", "provider"),
 }
 HISTOGRAMS = {
     "hold_seconds": "From the first held piece of a call to the end of its response.",
@@ -40,35 +44,55 @@ HISTOGRAMS = {
     "byte to the end of the response, without waits for approval.",
 }
 GAUGES = {
-    "open_requests": "Requests being served.",
-    "policy_problems": "Policy files whose newest text is not in force, in the worker with the most.",
-    "store_problems": "Workers whose store is lost, or refused the last write to the log.",
-    "workers": "Processes that are running.",
+    "open_requests": ("Requests being served.",),
+    "policy_problems": ("Policy files whose newest text is not in force.",),
+    "config_problems": ("Files of teams or provider keys whose newest text is not in force.",),
+    "restart_needed": ("1 if the config file has changes that take a restart.",),
+    "team_refused": (
+        "1 if all of a team's requests are refused, as its policy file has never loaded.",
+        "team",
+    ),
+    "provider_down": ("1 from a provider's failure until its next good answer.", "provider"),
+    "store_problems": ("Workers whose store is down or lost, or refused the last write to the log.",),
+    "workers": ("Processes that are running.",),
 }
+_ADDED_UP = frozenset({"open_requests", "store_problems", "workers"})  # Of other gauges, the highest counts.
 
-Counts = dict[tuple[str | int, ...], float]  # By name and labels. A histogram's label is its bucket.
+Counts = dict[tuple[str | int, ...], float]  # By name and labels. A histogram's are its team and its bucket.
+Reading = Callable[[], float | Mapping[str, float]]  # A mapping is by the value of the metric's one label.
 
 
 class Metrics:
-    def __init__(self, shared_folder: Path | None) -> None:
-        self._folder = shared_folder
+    def __init__(self, shared_folder: Path | None, teams: Collection[str] = ()) -> None:
+        self._folder, self._listed_teams = shared_folder, teams
         self._counts: Counts = defaultdict(float)
         self._shared = b""
-        self.readings: dict[str, Callable[[], float]] = {"workers": lambda: 1}  # Gauges, read on demand.
+        self._teams = {""}  # That have a label.
+        self.readings: dict[str, Reading] = {"workers": lambda: 1}  # Read on demand.
+
+    def team(self, name: str) -> str:
+        """The value of the label `team`."""
+        if name not in self._teams:
+            if not (name in self._listed_teams if self._listed_teams else len(self._teams) <= MAX_TEAMS):
+                return OTHER_TEAMS
+            self._teams.add(name)
+        return name
 
     def count(self, *name_and_labels: str | int) -> None:
         self._counts[name_and_labels] += 1
 
-    def time(self, name: str, seconds: float) -> None:
-        self._counts[name, bisect_left(BOUNDS, seconds)] += 1
-        self._counts[name, "sum"] += seconds
+    def time(self, name: str, team: str, seconds: float) -> None:
+        team = self.team(team)
+        self._counts[name, team, bisect_left(BOUNDS, seconds)] += 1
+        self._counts[name, team, "sum"] += seconds
 
     def on_record(self, record: Record) -> None:
         if record.verdict:
-            self._counts["verdicts", record.kind, record.verdict, record.rule, record.mode, record.team] += 1
+            team = self.team(record.team)
+            self._counts["verdicts", record.kind, record.verdict, record.rule, record.mode, team] += 1
 
     def spend(self, team: str, turns: list[Turn]) -> None:
-        counts = self._counts
+        counts, team = self._counts, self.team(team)
         for turn in turns:
             counts["tokens", "input", team] += turn.input_tokens
             counts["tokens", "output", team] += turn.output_tokens
@@ -80,7 +104,13 @@ class Metrics:
                 counts["extra_round_tokens", "output", team] += turn.output_tokens
 
     def _own(self) -> Counts:
-        return {**self._counts, **{(name,): read() for name, read in self.readings.items()}}
+        own = dict(self._counts)
+        for name, read in self.readings.items():
+            if isinstance(reading := read(), Mapping):
+                own.update(((name, label), value) for label, value in reading.items())
+            else:
+                own[name,] = reading
+        return own
 
     def share(self) -> None:
         if self._folder and (text := dumps(list(self._own().items()))) != self._shared:
@@ -110,10 +140,10 @@ def _summed(folder: Path) -> Counts:
     for file in folder.glob("*.json"):
         is_alive = _is_running(int(file.stem))
         for (name, *labels), value in loads(file.read_bytes()):
-            if is_alive and name == "policy_problems":
-                sums[name,] = max(sums[name,], value)
-            elif is_alive or name not in GAUGES:
+            if name not in GAUGES or (is_alive and name in _ADDED_UP):
                 sums[name, *labels] += value
+            elif is_alive:
+                sums[name, *labels] = max(sums[name, *labels], value)
     return sums
 
 
@@ -133,15 +163,18 @@ class _Families:
         from prometheus_client import core
 
         counts = self._counts
-        for name, (text, *labels) in COUNTERS.items():
-            family = core.CounterMetricFamily(f"callgate_{name}", text, labels=labels)
-            for key, value in counts.items():
-                if key[0] == name:
-                    family.add_metric([str(label) for label in key[1:]], value)
-            yield family
+        for kind, table in (core.CounterMetricFamily, COUNTERS), (core.GaugeMetricFamily, GAUGES):
+            for name, (text, *labels) in table.items():
+                family = kind(f"callgate_{name}", text, labels=labels)
+                keys = [key for key in counts if key[0] == name] if labels else [(name,)]
+                for key in keys:
+                    family.add_metric([str(label) for label in key[1:]], counts.get(key, 0))
+                yield family
+        bounds = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
         for name, text in HISTOGRAMS.items():
-            totals = accumulate(counts.get((name, bucket), 0) for bucket in range(len(BOUNDS) + 1))
-            buckets = list(zip([*(str(float(bound)) for bound in BOUNDS), "+Inf"], totals, strict=True))
-            yield core.HistogramMetricFamily(f"callgate_{name}", text, buckets, counts.get((name, "sum"), 0))
-        for name, text in GAUGES.items():
-            yield core.GaugeMetricFamily(f"callgate_{name}", text, counts.get((name,), 0))
+            histogram = core.HistogramMetricFamily(f"callgate_{name}", text, labels=["team"])
+            for team in sorted({"", *(str(key[1]) for key in counts if key[0] == name)}):
+                totals = accumulate(counts.get((name, team, bucket), 0) for bucket in range(len(bounds)))
+                buckets = list(zip(bounds, totals, strict=True))
+                histogram.add_metric([team], buckets, counts.get((name, team, "sum"), 0))
+            yield histogram

@@ -25,7 +25,7 @@ from proxy.server.identity_setup import Identity
 from proxy.server.listings import own_entries
 from proxy.server.open_exchanges import OpenExchanges
 from proxy.server.passthrough import relay, tokens_in
-from proxy.server.refusals import Refusals
+from proxy.server.refusals import TEAM, Refusals
 from proxy.server.stored_responses import StoredResponses
 from proxy.tenancy.target import TenantTarget
 from proxy.tenancy.tenant import calls_a_model
@@ -63,6 +63,7 @@ class Server:
             try:
                 return await health.answer(request, route.name, self.services, self.is_draining)
             except ProxyError as failure:
+                self.refusals.note(failure, request=request)
                 return error_response(route, failure)
         self.requests_open += 1
         try:
@@ -71,7 +72,8 @@ class Server:
             self.requests_open -= 1
             self.services.bodies.release(request)
         api = "evaluate" if route.name == "evaluate" else route.api
-        self.services.metrics.count("requests", api, response.status)
+        metrics = self.services.metrics
+        metrics.count("requests", api, response.status, metrics.team(request.get(TEAM, "")))
         if self.is_draining:
             response.force_close()
         return response
@@ -82,6 +84,7 @@ class Server:
             if not route.destination:
                 refuse_web_pages(request.headers, self._settings)
             principal = await self.authenticator.authenticate(request, login)
+            request[TEAM] = principal.caller.team
             if route.name == "evaluate" and route.may_be_own:
                 return await evaluate(request, principal, self.authenticator, self.services)
             return await self._proxy(request, route, principal)
@@ -91,7 +94,7 @@ class Server:
             return web.Response(status=499)
         except Exception as error:  # noqa: BLE001 - the agent gets its API's error, whatever the cause
             failure = failure_from(error)
-            self.refusals.note(failure, route, principal.caller if principal else None)
+            self.refusals.note(failure, route, principal.caller if principal else None, request)
             if request.writer.output_size and request.transport:
                 request.transport.close()  # A response has begun, and must not look whole.
             return error_response(route, failure)

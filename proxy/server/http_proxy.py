@@ -147,7 +147,7 @@ class HttpProxy:
         except ProxyError as failure:
             route = self._router.find(request.method, "/", request.headers)
             if failure.code not in ("unreachable", "proxy_login"):  # Neither says anything about the agent.
-                self._server.refusals.note(failure, route)
+                self._server.refusals.note(failure, route, request=request)
             response = error_response(route, failure)
             if request.method == hdrs.METH_CONNECT:  # Clients show no body of such an answer.
                 response.set_status(failure.status, ascii(str(failure))[1:-1])

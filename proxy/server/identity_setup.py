@@ -49,6 +49,9 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
         await keys.list_teams(settings.teams)
     if settings.teams:
         services.in_background(_report_unlisted_teams(settings, keys))
+    services.policies.team_listeners.append(
+        lambda: services.in_background(_report_unlisted_teams(settings, keys))
+    )
     services.gate.before_release.append(key_cache.check_afresh)
     teams = settings.teams
     authenticator = Authenticator(settings.identity, teams, key_cache, issuers, usage, is_private=is_private)
@@ -63,6 +66,10 @@ async def identifying(services: Services, *, is_private: bool) -> AsyncIterator[
     owners = await Owners.open(store)
     access = Access(
         teams, provider_keys, owners, services.upstreams, services.in_background, is_private=is_private
+    )
+    services.policies.team_listeners += provider_keys.follow_teams, authenticator.invalidate
+    services.metrics.readings["config_problems"] = lambda: (
+        provider_keys.problems + bool(services.policies.teams_fault)
     )
     for task in key_cache.watch(), provider_keys.watch(), _keep_flushing(usage):
         services.in_background(task)

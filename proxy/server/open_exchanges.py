@@ -74,9 +74,10 @@ class OpenExchanges:
         self.judged += 1
         self.judged_with_tools += bool(ctx.text_history)  # Tools are offered, or a text format is taught.
         if time_to_send:
-            metrics.time("added_latency_seconds", time_to_send + max(now - rounds.read_until - ctx.waited, 0))
+            added = time_to_send + max(now - rounds.read_until - ctx.waited, 0)
+            metrics.time("added_latency_seconds", caller.team, added)
         if rounds.held_since:
-            metrics.time("hold_seconds", now - rounds.held_since)
+            metrics.time("hold_seconds", caller.team, now - rounds.held_since)
         metrics.spend(caller.team, turns)
         if caller.agent:
             self._usage.count(caller.team, caller.agent, tokens_of(turns))

@@ -27,11 +27,12 @@ Port = Annotated[int, Meta(ge=0, le=65535)]
 Seconds = Annotated[float, Meta(gt=0)]
 Filled = Annotated[str, Meta(min_length=1)]  # A template left blank must not quietly mean the default.
 
-# A relative path in one of these settings is relative to the config file.
+# A relative path in one of these settings is relative to the file that holds it.
 _PATH_SETTINGS = (
     *("policy", "workspace", "ca_bundle", "store", "log.signing_key", "fleet.signing_key", "fleet.bundle"),
     *("provider_keys.file", "teams.provider_keys.file", "teams.policy", "tls.certificate", "tls.key"),
     *("ca.certificate", "ca.key", "console.oidc.client_secret_file", "console.oidc.ca_bundle"),
+    "teams_file",
     *("identity.issuers.jwks_file", "identity.issuers.ca_bundle", "identity.issuers.token_file"),
 )
 
@@ -80,7 +81,8 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     fleet: FleetSettings = FleetSettings()
     identity: IdentitySettings = IdentitySettings()
     provider_keys: dict[str, ProviderKeySettings] = {}
-    teams: dict[str, TeamSettings] = {}
+    teams: dict[str, TeamSettings] = {}  # Changed in place by `TeamReloader`, so keep no copy.
+    teams_file: Filled | None = None  # A file that holds `teams` instead.
     tls: TlsSettings | None = None
     ca: TlsSettings | None = None  # With which `serve` answers in model hosts' names.
     model_hosts: tuple[str, ...] = ()
@@ -112,6 +114,10 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
         return {name: Path(team.policy) for name, team in self.teams.items() if team.policy}
 
 
+class _TeamsFile(Struct, forbid_unknown_fields=True):
+    teams: Annotated[dict[str, TeamSettings], Meta(min_length=1)]
+
+
 def load(config: Path | None, **options: Any) -> Settings:
     """`options` are settings by their dotted names. None and () stand for one that was not given."""
     settings = _read(config) if config else Settings()
@@ -135,14 +141,25 @@ def _read(config: Path) -> Settings:
     except ValueError as error:
         raise document.error(("upstream",), str(error)) from None
 
-    def beside_config(path: str | None) -> str | None:
+    settings = _beside(config, settings)
+    if settings.teams_file:
+        if "teams" in document.keys(()):
+            raise document.error(("teams",), 'give "teams" or "teams_file", not both')
+        file = Path(settings.teams_file)
+        listed = Settings(teams=yamlfile.Document.read(file).convert(_TeamsFile).teams)
+        settings = replace(settings, teams=_beside(file, listed).teams)
+    return replace(settings, config=str(config.absolute()), mode_is_given="mode" in document.keys(()))
+
+
+def _beside(file: Path, settings: Settings) -> Settings:
+    def absolute(path: str | None) -> str | None:
         if not path or "://" in path:
             return path
-        return str(config.absolute().parent / os.path.expanduser(path))
+        return str(file.absolute().parent / os.path.expanduser(path))
 
     for name in _PATH_SETTINGS:
-        settings = _updated(settings, name.split("."), beside_config)
-    return replace(settings, config=str(config.absolute()), mode_is_given="mode" in document.keys(()))
+        settings = _updated(settings, name.split("."), absolute)
+    return settings
 
 
 def _updated(value: Any, names: list[str], change: Callable[[Any], Any]) -> Any:

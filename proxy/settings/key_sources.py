@@ -2,6 +2,7 @@
 
 import os
 
+from proxy.common.errors import StartupError
 from proxy.dialects.registry import VENDORS
 from proxy.settings import Settings
 from proxy.settings.identity import ProviderKeySettings
@@ -21,6 +22,19 @@ def key_sources(settings: Settings) -> dict[tuple[str, str], ProviderKeySettings
     for team, own in settings.teams.items():
         sources |= {(team, name): source for name, source in own.provider_keys.items()}
     return {(team, upstream_name(name)): source for (team, name), source in sources.items()}
+
+
+def check_upstream_names(settings: Settings) -> None:
+    """Raises StartupError for a key that no upstream would get."""
+    upstreams = {*VENDORS, *([SHARED] if settings.upstream else [])}
+    for entry in settings.upstreams:
+        upstreams.add(upstream_name(f"/{entry.prefix}") if entry.prefix else entry.api or SHARED)
+    for _, name in key_sources(settings):
+        if name not in upstreams:
+            known = ", ".join(sorted(upstreams))
+            raise StartupError(
+                f'a provider key is given for the upstream "{name}", but there are only {known}'
+            )
 
 
 def upstream_name(name: str) -> str:

@@ -41,6 +41,7 @@ def own_paths(settings: "Settings") -> tuple[str, ...]:
             settings.ca and settings.ca.key,
             settings.console.oidc and settings.console.oidc.client_secret_file,
         ),
+        settings.teams_file,
         *(team.policy for team in settings.teams.values()),
         *(issuer.jwks_file for issuer in settings.identity.issuers),
         *(source.file for source in key_sources(settings).values()),

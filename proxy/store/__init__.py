@@ -16,6 +16,7 @@ from pathlib import Path
 from proxy.settings.log import LogSettings
 from proxy.settings.paths import state_dir
 from proxy.store import approvals, chain, counters, ledger, rollups, upgrade, words
+from proxy.store.admin_feed import AdminFeed
 from proxy.store.approval_codes import ApprovalCodes
 from proxy.store.approvals import CannotAnswer, fingerprint
 from proxy.store.database import Database, Schema, StoreLost, StoreUnavailable, Transaction
@@ -60,6 +61,7 @@ class Store:
         self.approval_codes = ApprovalCodes(db)
         self.counters = counters.Counters(db)
         self.maintenance = Maintenance(db, self.ledger, self.log, settings)
+        self._feed = AdminFeed(db, self.log)
 
     @classmethod
     async def open(cls, url: str | None = None, settings: LogSettings = DEFAULTS) -> "Store":
@@ -68,6 +70,7 @@ class Store:
         store = cls(db, settings, Journal(db.journal_folder))
         try:
             await store.maintenance.start()
+            await store._feed.start()
         except BaseException:
             await store.close()
             raise
@@ -92,6 +95,7 @@ class Store:
         """Stores what is queued. Call it when nothing else uses the store any more."""
         await self.log.flush()
         await self.maintenance.stop(store_is_up=not self.log.failure)
+        await self._feed.stop(store_is_up=not self.log.failure)
         await self.log.close()
         await self.db.close()
 

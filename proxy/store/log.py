@@ -113,7 +113,7 @@ class Log:
             await asyncio.to_thread(self.lines.close)
 
     def _print(self, record: Record) -> None:
-        if self.lines:
+        if self.lines and record.kind != "admin":  # `AdminFeed` prints those.
             self.lines.write(self.redacted(record, "stdout"))
 
     def _enqueue(self, record: Record, limit: int) -> bool:

@@ -114,6 +114,9 @@ class Logins:
     async def any_named(self) -> bool:
         return bool(await self._db.fetch("SELECT 1 FROM logins LIMIT 1"))
 
+    async def exists(self, name: str) -> bool:
+        return bool(await self._db.fetch("SELECT 1 FROM logins WHERE name = $1", name))
+
     async def add(self, name: str, roles: Mapping[str, Role], by: str) -> str:
         """Returns the password. From now on everyone signs in by name."""
         if not _NAME.fullmatch(name) or name in (LOCAL, "cli"):

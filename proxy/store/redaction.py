@@ -158,7 +158,7 @@ def redact(record: Record, rules: Sequence[ArgumentRule], destination: Destinati
     found: list[str] = []
     for rule in rules:
         applies = not rule.to or destination in rule.to
-        if applies and record.kind != "admin" and _names_tool(rule, record.tool):
+        if applies and record.kind not in ("admin", "refusal") and _names_tool(rule, record.tool):
             names += [glob.lower() for glob in rule.mask]
             observed = (record.detail or {}).get("observed")  # Only ids of rules.
             kept.told, kept.detail = "", observed and {"observed": observed}  # Both may quote the arguments.

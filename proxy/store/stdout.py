@@ -1,5 +1,6 @@
 """JSON lines on standard output, for log collectors."""
 
+import asyncio
 import logging
 import queue
 import sys
@@ -15,6 +16,7 @@ if sys.platform != "win32":
     import fcntl
 
 MAX_WAITING_BYTES = 16 * 1024 * 1024  # Held for a collector that has stopped reading.
+PAUSE_SECONDS = 0.1  # Between writes.
 
 logger = logging.getLogger("callgate")
 
@@ -26,12 +28,14 @@ class JsonLines:
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._dropping = False
+        self.dropped = 0  # Lines.
         self._given = self._written = 0  # Bytes. Each is counted by one thread.
         self._thread = threading.Thread(target=self._run, name="store-lines", daemon=True)
         self._thread.start()
 
-    def write(self, value: Any) -> None:
-        full = self._given - self._written > MAX_WAITING_BYTES
+    def write(self, value: Any) -> bool:
+        """False if the line is dropped."""
+        full = self._given - self._written > MAX_WAITING_BYTES or not self._thread.is_alive()
         if not full:
             line = to_json(value) + b"\n"
             self._given += len(line)
@@ -39,6 +43,15 @@ class JsonLines:
         elif not self._dropping:
             logger.error("standard output is not being read, so log lines are dropped; the store has them")
         self._dropping = full
+        self.dropped += full
+        return not full
+
+    async def drained(self) -> bool:
+        """Waits until the lines given so far are written. False if they never will be."""
+        given = self._given
+        while self._written < given and self._thread.is_alive():
+            await asyncio.sleep(PAUSE_SECONDS / 2)
+        return self._thread.is_alive()
 
     def close(self) -> None:
         self._closing.set()
@@ -48,7 +61,7 @@ class JsonLines:
         try:
             # Not `sys.stdout` itself: Python cannot exit while a thread is stuck on that.
             with open(sys.stdout.fileno(), "wb", closefd=False) as output:
-                while not self._closing.wait(0.1):
+                while not self._closing.wait(PAUSE_SECONDS):
                     self._drain(output)
                 self._drain(output)
         except OSError as error:

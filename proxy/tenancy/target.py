@@ -44,7 +44,7 @@ class TenantTarget(Target):
         key: ProviderKey | None,
         in_background: Spawn,
     ) -> None:
-        super().__init__(plain.session, plain.url, plain.proxy, plain.headers)
+        super().__init__(plain.session, plain.url, plain.proxy, plain.headers, plain.health)
         self.holds_key = key is not None
         self.route, self.tenant = route, tenant
         self._secrets, self._key, self._in_background = secrets, key, in_background

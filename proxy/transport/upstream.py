@@ -21,6 +21,7 @@ from proxy.dialects.dialect import RouteKind
 from proxy.settings import Settings
 from proxy.settings.key_sources import SHARED
 from proxy.transport.outbound_proxy import OutboundProxy
+from proxy.transport.provider_health import ProviderHealth
 from proxy.transport.read_hook import ReadHook
 from proxy.transport.routes import Route
 
@@ -100,9 +101,15 @@ class Target:
     _response: aiohttp.ClientResponse | None = None
 
     def __init__(
-        self, session: aiohttp.ClientSession, url: URL, proxy: str | None, headers: CIMultiDict[str]
+        self,
+        session: aiohttp.ClientSession,
+        url: URL,
+        proxy: str | None,
+        headers: CIMultiDict[str],
+        health: ProviderHealth,
     ) -> None:
         self.session, self.url, self.proxy, self.headers = session, url, proxy, headers
+        self.health = health
 
     @property
     def host(self) -> str:
@@ -133,12 +140,16 @@ class Target:
                 f"the certificate of {error.host} is refused ({cause}), so nothing was sent. "
                 "If a private CA signed it, name that CA in the setting ca_bundle"
             )
+            self.health.failed(self.host, f"its certificate is refused ({cause})", is_unreachable=True)
             raise ProxyError(502, "upstream_certificate", message, retry=False) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             # aiohttp's own messages can quote the URL, and so a key in it.
             cause = getattr(error, "os_error", None) or getattr(error, "message", "") or "no answer"
             message = f"cannot reach the provider at {self.url.origin()}: {type(error).__name__}: {cause}"
+            is_unreachable = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+            self.health.failed(self.host, f"{type(error).__name__}: {cause}", is_unreachable=is_unreachable)
             raise ProxyError(502, "upstream_unreachable", message) from None
+        self.health.answered(self.host, self._response.status)
         return self._response
 
     def read_hook(self) -> ReadHook | None:
@@ -161,6 +172,7 @@ class Upstreams:
         self._settings = settings
         self.proxy_for = OutboundProxy().for_url
         self.tls = _tls(settings)
+        self.health = ProviderHealth(settings)
         self.selection = lru_cache(maxsize=1024)(self._select)
         self._locate = lru_cache(maxsize=1024)(self._locate_uncached)
         self.session = aiohttp.ClientSession(
@@ -185,7 +197,7 @@ class Upstreams:
                 message = "no upstream is named, and the request names no region. Name one with --upstream"
                 raise ProxyError(400, "upstream_not_named", message)
         url, proxy = self._locate(route, default_url)
-        return Target(self.session, url, proxy, outgoing)
+        return Target(self.session, url, proxy, outgoing, self.health)
 
     def check_credentials(self, route: Route, target: Target, *, has_body: bool) -> None:
         """With no upstream named the vendor is a guess, so only a credential of that vendor is sent."""

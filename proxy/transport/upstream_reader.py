@@ -233,6 +233,7 @@ class UpstreamReader:
     def _raise_if_timed_out(self) -> None:
         if self._timed_out and self._task and not self._task.uncancel():
             self.broke = True
+            self._target.health.failed(self._target.host, f"it sent nothing for {self._idle_seconds:.0f} s")
             raise _timed_out(self._idle_seconds) from None
 
     def done(self) -> None:
