@@ -39,7 +39,7 @@ identity:
       team_claim: department
       subject_claim: email    # The end user, with the groups in groups_claim.
 
-teams:
+teams: # Reloaded when this file changes. `teams_file: PATH` keeps them in a file of their own.
   payments:
     namespaces: [payments, "payments-*"]
     models: ["gpt-5*", "claude-sonnet-*"]

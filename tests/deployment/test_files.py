@@ -101,8 +101,10 @@ def test_the_pod_starts_on_its_volumes_and_answers_its_probes(serve, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["cluster.yaml", "compose.config.yaml", "kubernetes/proxy/config.yaml"])
-def test_a_config_loads_and_asks_for_keys(name):
-    identity = settings.load(CONFIG / name).identity
+def test_a_config_loads_and_asks_for_keys(name, tmp_path):
+    shutil.copytree(CONFIG / "kubernetes/proxy/policies", tmp_path / "policies")  # As the pod mounts it.
+    (tmp_path / "config").mkdir()
+    identity = settings.load(Path(shutil.copy(CONFIG / name, tmp_path / "config"))).identity
     assert (identity.required or identity.issuers) and not identity.admit_unknown
 
 

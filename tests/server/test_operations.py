@@ -32,21 +32,21 @@ def test_metrics_count_verdicts_rounds_tokens_and_time(connect, serve, provider)
     connect(proxy, key=mint(proxy, "builder", "--team", "blue")).run()
     eventually(lambda: call(proxy, "/v1/models").status_code == 401)
     expected = {
-        ("requests_total", "anthropic", "200"): 2,
-        ("refusals_total", "invalid_api_key"): 1,
+        ("requests_total", "anthropic", "200", "blue"): 2,
+        ("refusals_total", "invalid_api_key", ""): 1,
         ("verdicts_total", "call", "enforce", RULE, "blue", "deny"): 1,
         ("verdicts_total", "call", "enforce", "", "blue", "allow"): 1,
         ("tokens_total", "input", "blue"): 221,
         ("extra_rounds_total", "blue"): 1,
         ("extra_round_tokens_total", "input", "blue"): 120,
         ("extra_round_tokens_total", "output", "blue"): 3,
-        ("hold_seconds_count",): 1,
-        ("added_latency_seconds_bucket", "+Inf"): 2,
+        ("hold_seconds_count", "blue"): 1,
+        ("added_latency_seconds_bucket", "+Inf", "blue"): 2,
         ("open_requests",): 0,
     }
     found = metrics(proxy)
     assert {key: found[f"callgate_{key[0]}", *key[1:]] for key in expected} == expected
-    assert found["callgate_hold_seconds_sum",] > 0 and found["callgate_added_latency_seconds_sum",] > 0
+    assert found["callgate_hold_seconds_sum", "blue"] > 0 < found["callgate_added_latency_seconds_sum", "blue"]
 
 
 @streamed

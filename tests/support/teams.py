@@ -78,7 +78,7 @@ def heard(provider):
 
 
 def metrics(proxy):
-    """By name and sorted labels, such as `("callgate_requests_total", "chat", "200")`."""
+    """By name and sorted labels, such as `("callgate_requests_total", "chat", "200", "blue")`."""
     from prometheus_client.parser import text_string_to_metric_families
 
     families = text_string_to_metric_families(call(proxy, "/metrics").text)

@@ -20,10 +20,7 @@ identity:
       ca_bundle: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
       token_file: /var/run/secrets/kubernetes.io/serviceaccount/token
 
-teams:
-  payments:
-    namespaces: [payments]
-    policy: ../policies/payments.yaml
+teams_file: ../policies/teams.yaml # A change of that file restarts no pod. A change of this one does.
 
 log:
   stdout: true

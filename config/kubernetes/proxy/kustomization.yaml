@@ -19,5 +19,6 @@ configMapGenerator:
     options:
       disableNameSuffixHash: true
     files:
+      - policies/teams.yaml
       - policies/organisation.yaml
       - policies/payments.yaml
