@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n auto --dist loadfile
 # Without cached bytecode, every worker would compile the vendors' SDKs on every run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-all test-agents test-live test-deploy lint bench pins
+.PHONY: run test test-slow test-all test-agents test-live test-deploy test-alerts lint bench pins
 
 run: .venv/runtime
 	$(BIN)/callgate serve $(ARGS)
@@ -34,6 +34,11 @@ test-live: .venv/dev
 test-deploy: .venv/dev
 	sh tests/real_cluster/install.sh
 	$(BIN)/pytest tests/real_cluster $(ARGS)
+
+# Not part of CI. promtool comes with Prometheus.
+test-alerts:
+	promtool check rules config/monitoring/alerts.yaml
+	promtool test rules tests/reporting/alerts.test.yaml
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -31,13 +31,18 @@ def rig(shared_provider, tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     origin, folder = f"http://127.0.0.1:{port}", tmp_path_factory.mktemp("gateway")
-    first = Proxy(tmp_path_factory.mktemp("first"), f"{origin}/v1", env={"CALLGATE_PROVIDER_KEY": GATEWAY_KEY})
-    last = Proxy(tmp_path_factory.mktemp("last"), shared_provider.url, env={"CALLGATE_PROVIDER_KEY": "sk-held"})
+    first = Proxy(
+        tmp_path_factory.mktemp("first"), f"{origin}/v1", env={"CALLGATE_PROVIDER_KEY": GATEWAY_KEY}
+    )
+    last = Proxy(
+        tmp_path_factory.mktemp("last"), shared_provider.url, env={"CALLGATE_PROVIDER_KEY": "sk-held"}
+    )
     keys = mint(first.start(), "builder"), mint(last.start(), "gateway", "--names-subjects")
     models = {"scripted": (shared_provider.url, "sk-dummy"), "guarded": (f"{last.origin}/v1", keys[1])}
+    entry = {"model": "openai/scripted", "allowed_openai_params": ["user"]}
     config = {
         "model_list": [
-            {"model_name": name, "litellm_params": {"model": "openai/scripted", "api_base": url, "api_key": key}}
+            {"model_name": name, "litellm_params": entry | {"api_base": url, "api_key": key}}
             for name, (url, key) in models.items()
         ],
         "general_settings": {"master_key": GATEWAY_KEY},

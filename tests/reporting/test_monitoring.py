@@ -51,8 +51,12 @@ def test_queries_fit_the_metrics_of_a_proxy_at_work(connect, serve, provider, tm
         grouped = set(re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query))))
         for name, matchers in SELECTOR.findall(query):
             found = [sample.labels for sample in samples if sample.name == name]
-            for label, operator, value in re.findall(r'(\w+)(=~|!=|=)"(.*?)"', matchers.replace("$team", "blue")):
-                found = [each for each in found if bool(re.fullmatch(value, each[label])) == (operator != "!=")]
+            for label, operator, value in re.findall(
+                r'(\w+)(=~|!=|=)"(.*?)"', matchers.replace("$team", "blue")
+            ):
+                found = [
+                    each for each in found if bool(re.fullmatch(value, each[label])) == (operator != "!=")
+                ]
             assert found and grouped <= found[0].keys(), query
         assert set(re.findall(r"\{\{ ?(?:\$labels\.)?(\w+)", shown)) <= (grouped or {"instance"}), query
     manual = (ROOT / "docs/monitoring.md").read_text()

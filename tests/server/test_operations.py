@@ -46,7 +46,9 @@ def test_metrics_count_verdicts_rounds_tokens_and_time(connect, serve, provider)
     }
     found = metrics(proxy)
     assert {key: found[f"callgate_{key[0]}", *key[1:]] for key in expected} == expected
-    assert found["callgate_hold_seconds_sum", "blue"] > 0 < found["callgate_added_latency_seconds_sum", "blue"]
+    assert (
+        found["callgate_hold_seconds_sum", "blue"] > 0 < found["callgate_added_latency_seconds_sum", "blue"]
+    )
 
 
 @streamed

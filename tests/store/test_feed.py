@@ -28,7 +28,9 @@ def test_commands_sign_ins_and_refusals_reach_the_feed_once(serve):
         assert console.post("/login", name=name, password="wrong").status_code == 401
     assert console.sign_in(name="vera", password=password).post("/keys", agent="mine").status_code == 403
     assert console.http.get("/", headers={"Origin": "https://other.example"}).status_code == 403
-    assert console.http.post("/fleet/v1/bundle", headers={"Authorization": f"Bearer {key}x"}).status_code == 401
+    assert (
+        console.http.post("/fleet/v1/bundle", headers={"Authorization": f"Bearer {key}x"}).status_code == 401
+    )
     eventually(lambda: len(feed(proxy, "admin")) >= 4)
     for _ in range(4 * BURST):
         assert call(proxy, "/v1/models", "sk-guess").status_code == 401
@@ -62,14 +64,18 @@ async def test_replicas_print_each_action_once_and_take_over_from_a_dead_one(ope
 
     async def lines(count):
         async with asyncio.timeout(30):
-            while len(printed) < count or await command.db.fetch("SELECT 1 FROM feed_cursor WHERE leased > 0"):
+            while len(printed) < count or await command.db.fetch(
+                "SELECT 1 FROM feed_cursor WHERE leased > 0"
+            ):
                 await asyncio.sleep(0.05)
                 printed.extend(json.loads(line)["seq"] for line in capfd.readouterr().out.splitlines())
         return printed
 
     await replicas[0].log.commit([Record(kind="admin")])
     assert await lines(451) == list(range(1, 452))
-    await command.db.execute("UPDATE feed_cursor SET leased = $1", time.time() - admin_feed.LEASE_SECONDS + 0.2)
+    await command.db.execute(
+        "UPDATE feed_cursor SET leased = $1", time.time() - admin_feed.LEASE_SECONDS + 0.2
+    )
     await command.log.commit([Record(kind="admin")])
     assert await lines(452) == list(range(1, 453))
 

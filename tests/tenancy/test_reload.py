@@ -62,7 +62,11 @@ def test_teams_are_added_changed_and_removed(connect, serve, provider, tmp_path)
     volume.set(teams={"teams": teams}, red=NO_LS, key=RED_KEY)
     eventually(lambda: status(proxy, red_key) == 200)
     assert provider.last.headers["Authorization"] == f"Bearer {RED_KEY}"
-    steal = {"tool_name": "bash", "arguments": {"command": f"echo x > {tmp_path / 'red'}"}, "workspace": str(tmp_path)}
+    steal = {
+        "tool_name": "bash",
+        "arguments": {"command": f"echo x > {tmp_path / 'red'}"},
+        "workspace": str(tmp_path),
+    }
     assert not call(proxy, "/v1/evaluate", blue_key, steal).json()["allow"]
 
     pause = Pause()
@@ -86,7 +90,7 @@ def test_a_broken_config_changes_nothing_and_a_new_worker_has_the_newest_teams(s
     file.write_text(good)
     eventually(lambda: proxy.stderr.count("the teams are reloaded") == 2)
     for broken, told in [
-        ("teams: [", "config.yaml:1"),
+        ("teams: [", "not valid YAML"),
         ("", "lists no team any more"),
         (good[:-3], "looks cut off"),
         ("teams: {blue: {provider_keys: {opnai: {env: PATH}}}}", '"opnai"'),
