@@ -90,7 +90,7 @@ def test_a_proxy_with_a_provider_key_listens_widely_only_once_callers_are_checke
     unset=({"openai": {"env": "NO_SUCH_KEY"}}, "$NO_SUCH_KEY must hold one provider key"),
     key_for_a_name=({"openai": {"env": ORG_KEY}}, 'the variable that "env" names'),
     no_file=({"openai": {"file": "missing"}}, "missing cannot be read"),
-    no_upstream=({"opneai": {"env": "PATH"}}, "there are only anthropic, default, openai"),
+    no_upstream=({"opneai": {"env": "PATH"}}, "there are only anthropic, bedrock, "),
     both=({"openai": {"env": "PATH", "file": "key"}}, 'config.yaml:1: "provider_keys": give either'),
 )
 def test_a_faulty_source_stops_the_start(serve, source, message):
