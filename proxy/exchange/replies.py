@@ -187,4 +187,4 @@ class Replies:
 
 
 def _may_hold(text: str) -> bool:
-    return note_text.MARK in text or "cg" in text.lower()
+    return note_text.MARK in text or note_text.may_have_code(text)

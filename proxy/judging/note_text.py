@@ -25,7 +25,7 @@ MISTYPED = "cg[0-9][a-z0-9]{2,8}"
 _CODE = rf"(?:(?<![\w+/-])|(?<=\\[nrt])){_SHAPE}(?![\w+/-])|(?<=approve ){MISTYPED}"
 CODE = re.compile(_CODE, re.IGNORECASE | re.ASCII)
 _CODE_BYTES = re.compile(_CODE.encode(), re.IGNORECASE)
-_SHAPE_BYTES = re.compile(_SHAPE.encode())
+_SHAPE_TEXT, _SHAPE_BYTES = re.compile(_SHAPE), re.compile(_SHAPE.encode())
 
 _BREAK = r"(?:\n\n|\\n\\n)?"
 _NOTE = re.compile(
@@ -133,6 +133,12 @@ def may_be_in(body: bytes) -> bool:
     return b"[callgate] " in lowered or b"approve cg" in lowered or bool(_SHAPE_BYTES.search(lowered))
 
 
+def may_have_code(text: str) -> bool:
+    """Many times faster than `CODE`."""
+    lowered = text.lower()
+    return "approve cg" in lowered or bool(_SHAPE_TEXT.search(lowered))
+
+
 def asks_in(text: str) -> list[str]:
     """The ids of the decisions that the notes in a text put up for approval."""
     return [found["decision"] for found in _NOTE.finditer(text) if found["ask"] and found["decision"]]
@@ -152,7 +158,7 @@ def scrubbed(value: Any, is_models: bool = False) -> Any:
     if isinstance(value, str):
         if MARK in value:
             value = _NOTE.sub("" if is_models else f" {LEFT_OUT} ", value)
-        return CODE.sub(MASK, value) if "cg" in value.lower() else value
+        return CODE.sub(MASK, value) if may_have_code(value) else value
     if isinstance(value, list):
         pairs = ((each, scrubbed(each, is_models)) for each in value)
         return [after for before, after in pairs if not _was_only_a_note(before, after)]

@@ -200,6 +200,15 @@ class Approvals:
 
     async def close(self, decision: str, *, withheld: bool = False) -> None:
         """Closes a pending or approved request. With `withheld` (the call was denied), a spent one too."""
+        # Earlier tries can no longer be approved. Those that are held get a decision of their own.
+        unanswered = await self._db.fetch(
+            f"""SELECT {COLUMNS} FROM log WHERE id <> $1 AND id IN (SELECT approval_asks.id
+            FROM approval_asks JOIN approvals ON approvals.id = request WHERE state = 'pending'
+            AND held_until < $2 AND request = (SELECT request FROM approval_asks WHERE id = $1))""",
+            *(decision, time.time()),
+        )
+        for row in unanswered:
+            self._log.add(outcome_entry(to_record(row), Outcome.WITHHELD))
         await self._db.execute(
             """UPDATE approvals SET state = 'closed' WHERE state IN ('pending', 'approved', $2)
             AND id = (SELECT request FROM approval_asks WHERE id = $1)""",

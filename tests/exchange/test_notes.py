@@ -314,3 +314,16 @@ def test_a_model_that_never_gives_up_ends_with_the_rule_and_one_code(agent, prov
     assert 'my bash call needs approval under the rule "ask-sensitive"' in text and "callgate allow" in text
     [code] = codes_in(text)
     assert runs_after(agent, provider, f"approve {code}")
+
+
+@streamed
+@only("chat", "responses", "anthropic", "gemini", "converse")
+@cases(
+    "options",
+    held_text={"policy": NOTES, "config": {"hold_text": True}},
+    checked_text={"policy": NOTES | {"processors": [{"regex": {"patterns": "Project X", "on": "output"}}]}},
+)
+def test_with_text_that_is_held_or_checked(connect, shared, provider, options):
+    agent = connect(shared(**options))
+    assert runs_after(agent, provider, f"approve {stopped(agent, provider)}")
+    assert "text: I need approval." in provider.last.story

@@ -169,3 +169,12 @@ async def test_always_outlives_an_unrelated_change_and_names_the_file_that_judge
     assert "--policy /srv/rules.yaml" in await cli("allow", elsewhere, "--always", status=1)
     here, _ = await asked(store, "b", detail={"policy_file": ""}, **push)
     assert "Added an exception" in await cli("allow", here, "--always")
+
+
+async def test_closing_a_request_ends_the_wait_of_earlier_tries(store):
+    earlier, _ = await asked(store)
+    held, _ = await asked(store, detail={"held_seconds": 60})
+    closing, _ = await asked(store, detail={"held_seconds": 60})
+    await store.approvals.close(closing)
+    await store.log.flush()
+    assert [(await store.search.get(id_)).outcome for id_ in (earlier, held)] == ["withheld", "waiting"]
