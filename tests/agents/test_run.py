@@ -46,7 +46,8 @@ def test_the_summary_shows_what_was_denied(desk, provider):
     done = desk.run(*AGENT)
     assert "1 call allowed" in done.stderr and "1 call denied" in done.stderr
     assert DENIED in done.stderr and RULE in done.stderr and "\x1b" not in done.stderr
-    assert "forbidden" not in done.stdout
+    message = json.loads(done.stdout)["choices"][0]["message"]
+    assert "forbidden" not in str(message["tool_calls"]) and "[callgate] Denied" in message["content"]
 
 
 def test_the_summary_is_of_this_run_alone_though_the_store_is_shared(desk, provider):
@@ -69,7 +70,9 @@ def test_the_summary_says_how_to_approve(desk, provider, tmp_path):
 
 def test_the_summary_shows_calls_left_in_text(desk, provider):
     provider.play('<tool_call>{"name": "bash", "arguments": {"command": "ls here"}}</tool_call>')
-    assert re.search(r"1 call not judged.*\n.*ls here", desk.run(*AGENT).stderr)
+    desk.write(desk.project.parent / "policy.yaml", 'profiles: [{agent: "*", text_formats: markup}]')
+    options = ["--config", str(desk.write(desk.home / "config.yaml", "text_calls: log"))]
+    assert re.search(r"1 call not judged.*\n.*ls here", desk.run(*AGENT, options=options).stderr)
 
 
 def test_the_summary_tells_observed_from_stopped(desk, provider):
