@@ -142,7 +142,7 @@ def test_bad_input_is_named_and_never_a_crash(alone, store):
         (user.post("/agent/block", name="ci", tool=""), 400, "visible characters"),
         (user.post("/policy/try", tool="t", call="[1]"), 400, "JSON object"),
         (user.post("/policy/replay", text="rules: 3"), 400, ":1: "),
-        (user.post("/login", password="x" * 5000), 413, "larger than"),
+        (user.post("/login", password="x" * 20_000), 413, "larger than"),
         (user.http.post("/policy", content=b"text=%ff"), 400, "cannot be read"),
     ]:
         assert (response.status_code, words in response.text) == (status, True), response.text
