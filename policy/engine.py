@@ -14,6 +14,7 @@ from policy.actions import Step
 from policy.actions.json_values import Unjudgeable
 from policy.calls.steps import StepReader
 from policy.explanation import Explanation, Review, describe
+from policy.rules.budgets import Budgets
 from policy.rules.flow import Labeller
 from policy.rules.layer import Layer
 from policy.rules.limits import Limits
@@ -110,6 +111,7 @@ class Policy:
         self.needs_conversation = self.needs_labels or counts_conversations or bool(self.checked_tools)
 
         self.text_formats = Catalog(layer.file for layer in layers)
+        self.budgets = Budgets(layers)
 
         self._allowed = Decision(Verdict.ALLOW, revision=self.revision)
         self._reader = cache(self._make_reader)

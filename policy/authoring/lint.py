@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from policy.actions.json_values import Unjudgeable
 from policy.calls.steps import bare_step
+from policy.rules.budgets import Budgets
 from policy.rules.layer import Layer
 from policy.rules.ruleset import RuleEntry
 from policy.types import Call, Context
@@ -23,6 +24,13 @@ def warnings(layer: Layer) -> Iterator[str]:
             reads_arguments = entry.condition and "args" in entry.condition.variables
             what, name = ("argument", "args") if reads_arguments else ("claim", "claims")
             yield f'{start} denies every call that lacks its {what}; add "tool" or has({name}.NAME)'
+    budgets = Budgets((*layer.above, layer)).all
+    for budget in Budgets((layer,)).all:
+        if budget.spec.per == "subject" and not any(other.bounds(budget) for other in budgets):
+            yield (
+                f'{layer.document.name}: limit "{budget.spec.id}" counts an agent\'s subjects as one, unless '
+                f"a token names them; to count each, also limit {budget.spec.count} per agent or team"
+            )
 
 
 def _denies_unrelated_calls(entry: RuleEntry) -> bool:

@@ -213,6 +213,7 @@ class Layer:
                 amount=_expression(self.document, (*place, at, "sum"), limit.sum, Expression),
             )
             for at, limit in enumerate(limits)
+            if not limit.is_budget
         ]
 
 

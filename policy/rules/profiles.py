@@ -17,10 +17,12 @@ def applies(
         (profile.subject, [subject.id]),
         (profile.group, subject.groups),
     )
-    return all(
-        not globs or any(fnmatchcase(fold(name), fold(glob)) for glob in globs for name in names)
-        for globs, names in facts
-    )
+    return all(names_any(globs, names, fold) for globs, names in facts)
+
+
+def names_any(globs: Sequence[str], names: Sequence[str], fold: Callable[[str], str] = str.lower) -> bool:
+    """A key of a profile that is left out names everyone."""
+    return not globs or any(fnmatchcase(fold(name), fold(glob)) for glob in globs for name in names)
 
 
 def combine(by_layer: Sequence[Sequence[CallerProfile]], agent: str, team: str, subject: Subject) -> Profile:

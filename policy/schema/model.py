@@ -17,6 +17,7 @@ Wait = Annotated[float, Meta(ge=0, le=120)]  # Seconds. Agents give up on a resp
 DEFAULT_DENY = "default.deny"  # The rule id of `default: deny`.
 _ID = re.compile(r"\w[\w.:/-]{0,99}")
 MAX_WINDOW = 31 * 86400
+MAX_BUDGET = 10**15
 
 
 class Section(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -157,12 +158,16 @@ class Rule(Selector, kw_only=True, frozen=True):
 
 
 class Limit(Selector, kw_only=True, frozen=True):
-    """A cap on the matching calls within a window: on their number, on identical ones, or on a sum."""
+    """A cap on the matching calls within a window: on their number, on identical ones, or on a sum.
+
+    With another `count` it is a budget: a cap on requests to a model, or on their tokens.
+    """
 
     id: str
     max: Annotated[float, Meta(ge=0)]
-    window: str
+    window: str = ""
     per: Literal["conversation", "subject", "agent", "team"]
+    count: Literal["calls", "requests", "open_requests", "tokens"] = "calls"
     sum: str = ""
     identical: bool = False
     effect: Literal["deny", "ask"] = "deny"
@@ -174,6 +179,12 @@ class Limit(Selector, kw_only=True, frozen=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_id(self.id)
+        if self.is_budget and (fault := self._budget_fault()):
+            raise ValueError(f'limit "{self.id}" counts {self.count}, so {fault}')
+        if self.count == "open_requests":
+            return
+        if not self.window:
+            raise ValueError(f'limit "{self.id}" needs a "window", such as 30s, 10m, 24h or 7d')
         if not 0 < self.seconds <= MAX_WINDOW:
             raise ValueError(
                 f'"window" takes a time such as 30s, 10m, 24h or 7d, up to 31d, not "{self.window}"'
@@ -182,6 +193,21 @@ class Limit(Selector, kw_only=True, frozen=True):
     @property
     def seconds(self) -> float:
         return seconds_in(self.window) or 0
+
+    @property
+    def is_budget(self) -> bool:
+        return self.count != "calls"
+
+    def _budget_fault(self) -> str:
+        if self.selects or self.sum or self.identical:
+            return "it takes no key that picks or adds up calls; to choose its callers, put it in a profile"
+        if self.effect == "ask" or self.wait or self.approver == "staff":
+            return 'it can only refuse; remove "effect", "approver" and "wait"'
+        if self.per == "conversation":
+            return '"per" is agent, team or subject: a caller can always start another conversation'
+        if not (self.max <= MAX_BUDGET and self.max == int(self.max)):
+            return f'"max" is a whole number up to {MAX_BUDGET:,}'
+        return 'it takes no "window"' if self.count == "open_requests" and self.window else ""
 
 
 class Labelling(Selector, kw_only=True, frozen=True):

@@ -1,4 +1,4 @@
-"""`callgate keys`: agent keys, suspensions, and who has been calling."""
+"""`callgate keys`: agent keys, suspensions, who has been calling, and use against budget."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import click
 from msgspec.structs import asdict
 
+from policy import ConfigError
 from policy.schema.durations import seconds_in
-from proxy.cli._policy import configured_teams
-from proxy.cli._store import exiting_on, local_login, printable, store_option, with_store
+from proxy.cli._policy import configured_teams, policy_option, settings_of
+from proxy.cli._store import BadInput, exiting_on, local_login, printable, store_option, with_store
 from proxy.common.jsontext import to_json
 from proxy.store import Store
 from proxy.store.clock import DAY
@@ -43,7 +44,7 @@ def moment(text: str) -> float:
 
 @click.group()
 def command() -> None:
-    """Manage agent keys and suspensions, and see who calls."""
+    """Manage agent keys and suspensions, and see who calls and how much."""
 
 
 @command.command()
@@ -187,6 +188,51 @@ def usage(days: int, agents: bool, as_json: bool, store_url: str | None) -> None
     names = ("team", "agent") if agents else ("team",)
     columns = (*names, "requests", "input_tokens", "output_tokens", "without_usage", "last_seen")
     _show(with_store(store_url, work), columns, as_json, "No agent with a key or token has called.")
+
+
+@command.command()
+@click.argument("name", required=False)
+@policy_option
+@json_option
+@store_option
+def budgets(name: str | None, policy_path: str | None, as_json: bool, store_url: str | None) -> None:
+    """Show use against each budget, the fullest first. NAME picks a budget, team, agent or subject.
+
+    Give the --config or --policy that the proxy has.
+    """
+    from proxy.active_policy.budget_use import standings
+    from proxy.policy_loader import loaded
+
+    settings = settings_of(policy_path, store_url)
+
+    async def work(store: Store) -> list[dict[str, Any]]:
+        policies = await loaded(settings, store)
+        return [
+            {
+                "budget": (spec := each.budget.spec).id,
+                "team": each.team,
+                "agent": each.agent,
+                "subject": each.subject,
+                "used": each.used,
+                "max": int(spec.max),
+                "percent": int(100 * each.share),
+                "count": spec.count,
+                "per": spec.per,
+                "window": spec.window,
+                "mode": each.mode.value,
+            }
+            for each in await standings(policies, store)
+        ]
+
+    with exiting_on(ConfigError, kind=BadInput):
+        listed = with_store(store_url, work)
+    names = ("budget", "team", "agent", "subject")
+    chosen = [entry for entry in listed if name is None or name in map(entry.get, names)]
+    if_none = "This policy has no budgets. If the proxy has another, give its --config or --policy."
+    columns = (*names, "used", "max", "percent", "count", "per", "window", "mode")
+    _show(
+        chosen, columns, as_json, printable(f'No budget has any use under "{name}".') if listed else if_none
+    )
 
 
 def _with_keys(url: str | None, job: Callable[[Keys], Awaitable[T]], *, create: bool = False) -> T:

@@ -8,6 +8,8 @@ _RETRYABLE = frozenset({408, 429, 500, 502, 503, 504, 529})
 class ProxyError(Exception):
     """A request that callgate refuses or cannot finish. `message` names the cause, and never a credential."""
 
+    retry_after = 0  # Seconds until another try can succeed, where that is known.
+
     def __init__(self, status: int, code: str, message: str, *, retry: bool | None = None) -> None:
         super().__init__(f"callgate: {message}")
         self.status = status

@@ -15,6 +15,7 @@ from proxy.console.oidc import oidc_sign_in
 from proxy.console.pages import (
     agents,
     approvals,
+    budgets,
     decisions,
     exceptions,
     keys,
@@ -39,7 +40,20 @@ from proxy.team_reloader import TeamReloader
 from proxy.transport.tls import server_context
 
 STOP_SECONDS = 1.0  # For open requests. A replay is cut off.
-PAGES = (overview, listing, decisions, approvals, agents, keys, policy, try_call, replay, rules, exceptions)
+PAGES = (
+    overview,
+    listing,
+    decisions,
+    approvals,
+    agents,
+    keys,
+    budgets,
+    policy,
+    try_call,
+    replay,
+    rules,
+    exceptions,
+)
 
 
 @asynccontextmanager

@@ -134,6 +134,10 @@ class Reply(ABC):
     def end(self, *, aborted: bool = False) -> Turn:
         """`aborted` means that the proxy stopped reading, so the round may break off anywhere."""
 
+    def tokens_so_far(self) -> tuple[int, int]:
+        """The input and output tokens of a round that broke off, where the API reports them early."""
+        return 0, 0
+
     def count_part(self) -> None:
         self._parts += 1
         if self._parts > MAX_PARTS:

@@ -52,6 +52,9 @@ class Request(ABC):
     has_references = False  # Some of the history is only the ids of such items.
     can_be_cancelled = True  # False if we could not tell whether a round that we hung up on was kept.
     unsupported: str = ""  # Why the calls of this request could not be judged.
+    lacks_usage = False  # The reply will have no token counts, unless they are asked for: see `with_usage`.
+
+    hides_usage = False  # Set if the proxy asked for them, and the agent did not.
 
     def __init__(self, body: bytes, path: str = "", query: str = "") -> None:
         self.body, self.path, self.query = body, path, query
@@ -257,6 +260,10 @@ class Request(ABC):
         """This request again after the `hidden` rounds, of which `latest` is the last one's errors."""
         document = self.outgoing()
         return to_json({**document, self.history_key: self.items_of(document) + hidden})
+
+    def with_usage(self, body: bytes) -> bytes:
+        """A round's `body`, asking for token counts too."""
+        return body
 
     def system_parts(self) -> Iterator[Part]:
         """The system prompt, where it stands outside the history."""

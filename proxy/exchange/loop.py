@@ -216,6 +216,8 @@ class Exchange:
         return reply.finish_with(note, turn, ending)
 
     async def _release(self, turn: Turn) -> web.StreamResponse:
+        if self.rounds.meter:
+            await self.rounds.meter.settle()
         reply, recorder = self.rounds.reply, self.rounds.recorder
         for text_block in turn.refused_texts:
             reply.replace_text(text_block, self._notice(turn))
@@ -255,6 +257,8 @@ class Exchange:
         return held
 
     async def _end_refused(self, turn: Turn, ending: Ending, held: bytes) -> web.StreamResponse:
+        if self.rounds.meter:
+            await self.rounds.meter.settle()
         rest = held + await self._finish(turn, ending)
         await self.rounds.recorder.save_stopped(ending.notice)
         await self._labels.keep(self.turns, self.rounds.reply)

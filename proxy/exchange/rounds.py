@@ -16,6 +16,8 @@ from proxy.dialects.reply import Delivery, Piece, Reply
 from proxy.dialects.request import Request
 from proxy.dialects.text_calls import TextHold
 from proxy.dialects.turn import Text, Turn
+from proxy.exchange.meter import Meter
+from proxy.exchange.usage_asker import UsageAsker
 from proxy.ledger.recorder import HistoryRecorder
 from proxy.ledger.restore import Ledger
 from proxy.processors.pipeline import Pipeline
@@ -33,6 +35,10 @@ class Rounds:
     reply: Reply  # These two exist from the first answer on, which decides whether the response streams.
     recorder: HistoryRecorder
     _events: Reader  # Of the stream that is being read.
+    meter: Meter | None = None  # Set if a budget applies.
+    usage_asker: UsageAsker | None = (
+        None  # Set if the proxy needs token counts that the agent did not ask for.
+    )
 
     def __init__(
         self,
@@ -50,15 +56,37 @@ class Rounds:
         self._upstream, self._downstream = upstream, downstream
         self._delivery, self._copies = delivery, delivery is Delivery.COPIED
         self._hold = hold
-        self._is_saving = self._is_at_end = False
-        self._received = 0
+        self._is_saving = self._is_at_end = self._is_skipped = False
+        self._received = self._event_count = 0
         self.is_note_due = False
         self.turns: list[Turn] = []
         self.held_since = self.read_until = 0.0  # By `time.monotonic`, for the metrics.
 
     async def read(self, body: bytes | None) -> Turn:
         """Sends `body`, or else the agent's own bytes, and reads the answer until it ends or is aborted."""
-        chunk = await self._upstream.send(body, redirects_pass=self._copies)
+        if not (self.meter and self.meter.counts_tokens):
+            return await self._read(body)
+        sent, self._event_count = body or self._request.body, 0
+        try:
+            turn = await self._read(body)
+        except ProviderRefusal:
+            raise
+        except BaseException as error:
+            self.meter.add_cut_round(error, sent, self.reply if self.is_cut else None, self._event_count)
+            raise
+        self.meter.add_round(turn, sent, self.reply, self._event_count)
+        return turn
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether an answer has begun, and was not read to its end."""
+        return hasattr(self, "reply") and self.reply.rounds > len(self.turns) and not self._is_skipped
+
+    async def _read(self, body: bytes | None) -> Turn:
+        if self.usage_asker:
+            chunk = await self.usage_asker.send(self._upstream, self._request, body or self._request.body)
+        else:
+            chunk = await self._upstream.send(body, redirects_pass=self._copies)
         is_stream = not self._request.framing.is_document(chunk)
         self._begin_round(self._upstream.headers(), is_stream=is_stream)
         try:
@@ -79,6 +107,7 @@ class Rounds:
 
     async def skip(self) -> Turn:
         """A round in which the provider is not asked, and says nothing."""
+        self._is_skipped = True
         self._begin_round(CIMultiDict(), is_stream=self._request.wants_stream)
         await self._pass_on(self.reply.empty_response())
         return self.reply.end(aborted=True)
@@ -156,6 +185,7 @@ class Rounds:
             self._downstream.queued.append(chunk)
         self._is_at_end = not chunk
         payloads = self._events.feed(chunk) if chunk else self._events.close()
+        self._event_count += len(payloads)
         if reply.is_checked or is_queued or not chunk:
             return self._pieces(payloads, len(chunk), held_before)
         ready: list[bytes] = []

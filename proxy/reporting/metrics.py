@@ -29,6 +29,7 @@ BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25,
 COUNTERS = {
     "requests": ("Responses to agents.", "api", "status", "team"),
     "refusals": ("Requests that the proxy refused or could not serve.", "code", "team"),
+    "over_budget": ("Requests that came past a budget.", "budget", "mode", "team"),
     "verdicts": ("Decisions, by the rule that made them.", "kind", "verdict", "rule", "mode", "team"),
     "tokens": ("Tokens that providers reported, in all rounds.", "direction", "team"),
     "rounds_without_usage": ("Rounds whose tokens the provider did not report.", "team"),

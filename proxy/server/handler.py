@@ -20,15 +20,17 @@ from proxy.intercept.traffic import Traffic
 from proxy.judging import note_text
 from proxy.judging.context import RequestContext, is_subagent, session_in
 from proxy.server import health
+from proxy.server.budgets import Budgets
 from proxy.server.evaluate import evaluate
 from proxy.server.identity_setup import Identity
 from proxy.server.listings import own_entries
+from proxy.server.model_relay import ModelRelay
 from proxy.server.open_exchanges import OpenExchanges
-from proxy.server.passthrough import relay, tokens_in
+from proxy.server.passthrough import relay
 from proxy.server.refusals import TEAM, Refusals
+from proxy.server.side_usage import runs_a_model, user_in
 from proxy.server.stored_responses import StoredResponses
 from proxy.tenancy.target import TenantTarget
-from proxy.tenancy.tenant import calls_a_model
 from proxy.transport.downstream_writer import DownstreamWriter
 from proxy.transport.origin_check import refuse_web_origins, refuse_web_pages
 from proxy.transport.routes import Route
@@ -45,7 +47,9 @@ _BULK_UPLOAD = re.compile(r"files|uploads/[^/]+/parts|skills(/[^/]+/versions)?")
 class Server:
     def __init__(self, services: Services, identity: Identity) -> None:
         self.services, self.policies, self._settings = services, services.policies, services.settings
-        self.authenticator, self._access, self._usage = identity
+        self.authenticator, self._access, usage = identity
+        self._budgets = Budgets(services)
+        self._model_relay = ModelRelay(services, self._budgets, usage)
         self.traffic = Traffic()
         self.exchanges = OpenExchanges(services, identity, self.traffic)
         self.serve_agent: Handler = self._serve_agent  # Tracing wraps it.
@@ -168,15 +172,18 @@ class Server:
         if route.kind is RouteKind.JUDGED:
             if target.signer and ctx.mode is Mode.ENFORCE:
                 await target.signer.credentials()  # Fails now, not at the first denial.
-            return await self.exchanges.run(request, route.dialect, ctx, principal, target, body, received)
+            turn = request, route.dialect, ctx, principal, target, body, received
+            if not ctx.policy.budgets.all:
+                return await self.exchanges.run(*turn, None)
+            async with self._budgets.admitted(ctx) as meter:
+                return await self.exchanges.run(*turn, meter)
         # The route takes a history but gives no turn, as when counting tokens.
         upstream, downstream = UpstreamReader(target, body), DownstreamWriter(request)
         exchange = Exchange(self.services, ctx, route.dialect, upstream, downstream)
         if (restored := await exchange.prepare()) is not None:
             target.headers.popall("Content-Encoding", None)
-        if route.kind is RouteKind.COMPACTION and ctx.mode is Mode.ENFORCE:
-            async with idle_timeout(self._settings.provider_timeout):
-                return await StoredResponses(self.services.store, ctx, target).relay("POST", restored or body)
+        if route.kind is RouteKind.COMPACTION:
+            return await self._model_relay.run(request, route, ctx, target, restored or body)
         return await relay(request, target, self._settings.provider_timeout, restored or body)
 
     async def _without_notes(
@@ -204,20 +211,21 @@ class Server:
         self.traffic.passed.add(target.host)
         if self.services.operator and request.body_exists and "json" in request.content_type:
             body = await self._without_codes(request, target, body)
-        if not isinstance(target, TenantTarget):
+        if isinstance(target, TenantTarget):
+            if request.method == "GET" and target.is_filtered_list:
+                async with idle_timeout(self._settings.provider_timeout):
+                    return await own_entries(target)
+            if body is None and (target.signer or not _BULK_UPLOAD.fullmatch(route.name)):
+                body, _ = await self._read_body(request, target)
+        if not runs_a_model(request.method, route):
             return await relay(request, target, self._settings.provider_timeout, body)
-        if request.method == "GET" and target.is_filtered_list:
-            async with idle_timeout(self._settings.provider_timeout):
-                return await own_entries(target)
-        if body is None and (target.signer or not _BULK_UPLOAD.fullmatch(route.name)):
-            body, _ = await self._read_body(request, target)
-        caller = principal.caller
-
-        def count(tail: bytes) -> None:
-            if caller.agent and calls_a_model(route):
-                self._usage.count(caller.team, caller.agent, tokens_in(tail))
-
-        return await relay(request, target, self._settings.provider_timeout, body, count)
+        ctx = self.services.request_context(principal.caller, "")
+        if not (ctx.policy.budgets.all or isinstance(target, TenantTarget)):
+            return await relay(request, target, self._settings.provider_timeout, body)
+        if ctx.policy.budgets.all and principal.secrets and body and (user := user_in(body)):
+            principal = self.authenticator.acting_for(principal, user, principal.caller.subject.groups)
+            ctx = self.services.request_context(principal.caller, "")
+        return await self._model_relay.run(request, route, ctx, target, body)
 
     async def _without_codes(self, request: web.BaseRequest, target: Target, body: bytes | None) -> bytes:
         """Side routes get parts of the conversation too: to embed, to moderate, to store or to report."""
@@ -250,6 +258,8 @@ def _refusal(request: web.BaseRequest, route: Route, why: str) -> ProxyError:
 
 def error_response(route: Route, failure: ProxyError) -> web.Response:
     headers = {"Content-Type": "application/json", "X-Should-Retry": str(failure.retry).lower()}
+    if failure.retry_after:
+        headers["Retry-After"] = str(failure.retry_after)
     if failure.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     elif failure.status == 407:

@@ -7,11 +7,14 @@ from collections.abc import Callable
 from aiohttp import web
 from msgspec import Struct
 
+from policy.types import Mode
 from proxy.common.errors import ProxyError
 from proxy.dialects.dialect import Dialect
-from proxy.dialects.turn import Turn, tokens_of
+from proxy.dialects.turn import Turn
 from proxy.exchange.loop import Exchange
+from proxy.exchange.meter import Meter
 from proxy.exchange.services import Services
+from proxy.exchange.usage_asker import UsageAsker
 from proxy.identity.principal import Principal
 from proxy.intercept.traffic import Traffic
 from proxy.judging.context import RequestContext
@@ -37,6 +40,7 @@ class OpenExchanges:
         self._traffic = traffic
         self._services, self._metrics = services, services.metrics
         self._authenticator, self._usage = identity.authenticator, identity.usage
+        self._usage_asker = UsageAsker()
         self._open: set[_OpenExchange] = set()
         self.judged = self.judged_with_tools = 0  # Requests whose reply was read.
         self.listeners: list[Callable[[RequestContext, list[Turn]], None]] = []  # Called as an exchange ends.
@@ -50,10 +54,15 @@ class OpenExchanges:
         target: Target,
         body: bytes,
         received: float,
+        meter: Meter | None,
     ) -> web.StreamResponse:
         upstream, downstream = UpstreamReader(target, body), DownstreamWriter(request)
         entry = _OpenExchange(downstream, upstream, principal, asyncio.current_task())
         exchange = Exchange(self._services, ctx, dialect, upstream, downstream)
+        exchange.rounds.meter = meter
+        needs_tokens = target.holds_key or (meter and meter.counts_tokens)
+        if needs_tokens and exchange.request.lacks_usage and ctx.mode is Mode.ENFORCE:
+            exchange.rounds.usage_asker = self._usage_asker
         self._open.add(entry)
         try:
             return await exchange.run()
@@ -64,6 +73,8 @@ class OpenExchanges:
             return await exchange.fail(entry.failure)
         finally:
             self._open.discard(entry)
+            if ctx.caller.agent and ((is_cut := exchange.rounds.is_cut) or exchange.turns):
+                self._usage.count_rounds(ctx.caller.team, ctx.caller.agent, exchange.turns, is_cut=is_cut)
             if exchange.turns:
                 self._traffic.note_judged(target.host, exchange.turns)
                 self._count(exchange, ctx, target.first_sent and target.first_sent - received)
@@ -79,8 +90,6 @@ class OpenExchanges:
         if rounds.held_since:
             metrics.time("hold_seconds", caller.team, now - rounds.held_since)
         metrics.spend(caller.team, turns)
-        if caller.agent:
-            self._usage.count(caller.team, caller.agent, tokens_of(turns))
         for listener in self.listeners:
             listener(ctx, turns)
 

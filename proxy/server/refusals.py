@@ -14,7 +14,7 @@ from proxy.transport.routes import Route
 
 TEAM = web.RequestKey("team", str)  # Of a request's caller, once that is known.
 MAX_CREDENTIAL = 4096  # Characters that count towards a refused credential's fingerprint.
-_LOGGED_ELSEWHERE = frozenset({"hosted_tool_denied", "callgate_stopped", "callgate_blocked"})
+_LOGGED_ELSEWHERE = frozenset({"hosted_tool_denied", "callgate_stopped", "callgate_blocked", "over_budget"})
 
 
 class Refusals:

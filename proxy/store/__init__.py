@@ -15,7 +15,7 @@ from pathlib import Path
 
 from proxy.settings.log import LogSettings
 from proxy.settings.paths import state_dir
-from proxy.store import approvals, chain, counters, ledger, rollups, upgrade, words
+from proxy.store import approvals, budgets, chain, counters, ledger, rollups, upgrade, words
 from proxy.store.admin_feed import AdminFeed
 from proxy.store.approval_codes import ApprovalCodes
 from proxy.store.approvals import CannotAnswer, fingerprint
@@ -46,7 +46,15 @@ __all__ = [
     "outcome_entry",
 ]
 
-SCHEMAS = ledger.SCHEMA, chain.SCHEMA, rollups.SCHEMA, approvals.SCHEMA, counters.SCHEMA, upgrade.SCHEMA
+SCHEMAS = (
+    ledger.SCHEMA,
+    chain.SCHEMA,
+    rollups.SCHEMA,
+    approvals.SCHEMA,
+    counters.SCHEMA,
+    budgets.SCHEMA,
+    upgrade.SCHEMA,
+)
 DEFAULTS = LogSettings()
 
 
@@ -60,6 +68,7 @@ class Store:
         self.approvals = approvals.Approvals(db, self.log, self.search)
         self.approval_codes = ApprovalCodes(db)
         self.counters = counters.Counters(db)
+        self.budgets = budgets.BudgetCounters(db)
         self.maintenance = Maintenance(db, self.ledger, self.log, settings)
         self._feed = AdminFeed(db, self.log)
 
@@ -93,6 +102,7 @@ class Store:
 
     async def close(self) -> None:
         """Stores what is queued. Call it when nothing else uses the store any more."""
+        await self.budgets.close()
         await self.log.flush()
         await self.maintenance.stop(store_is_up=not self.log.failure)
         await self._feed.stop(store_is_up=not self.log.failure)

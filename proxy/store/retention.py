@@ -4,7 +4,7 @@ import time
 from functools import partial
 from itertools import takewhile
 
-from proxy.store import chain, clock, rollups, words
+from proxy.store import budgets, chain, clock, rollups, words
 from proxy.store.database import DELETE_BATCH, Database, Transaction
 from proxy.store.records import Record
 
@@ -73,6 +73,7 @@ async def erase(db: Database, subject: str, login: str) -> int:
         erased += count
     if erased:
         await words.forget(db)
+    await budgets.erase_subject(db, subject)
     await db.purge()
     return erased
 

@@ -6,6 +6,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from proxy.dialects.turn import Turn
 from proxy.store import Schema, Store, StoreUnavailable, Transaction
 from proxy.store.clock import DAY
 from proxy.store.database import storable
@@ -48,7 +49,7 @@ class Spend(Struct):
     input_tokens: int
     output_tokens: int
     last_seen: float
-    without_usage: int  # Requests whose tokens are unknown, and so not in the sums.
+    without_usage: int  # Requests of which some tokens are unknown, and so not in the sums.
 
 
 class UnknownCaller(Struct):
@@ -75,6 +76,15 @@ class Usage:
     def count(self, team: str, agent: str, tokens: tuple[int, int] | None) -> None:
         """One request, with its input and output tokens if the provider reported them."""
         self._add_spend(Spend(team, agent, 1, *(tokens or (0, 0)), time.time(), int(tokens is None)))
+
+    def count_rounds(self, team: str, agent: str, turns: list[Turn], *, is_cut: bool) -> None:
+        """One request, with the tokens of those rounds for which the provider reported them."""
+        read, written, is_partial = 0, 0, is_cut
+        for turn in turns:
+            read += turn.input_tokens
+            written += turn.output_tokens
+            is_partial |= not turn.has_usage
+        self._add_spend(Spend(team, agent, 1, read, written, time.time(), int(is_partial)))
 
     def note_unknown(self, caller: str, address: str, client: str) -> None:
         self._add_unknown(UnknownCaller(caller, address, client[:MAX_TEXT], 1, time.time()))

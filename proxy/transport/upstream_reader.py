@@ -43,6 +43,9 @@ class ProviderRefusal(Exception):
             if (amended := _amended(self._error)) is not self._error:
                 self._error, self._body = amended, dumps({**document, "error": amended})
 
+    def mentions(self, word: bytes) -> bool:
+        return word in self._body
+
     def response(self) -> web.Response:
         return web.Response(status=self.status, headers=self._headers, body=self._body)
 
@@ -104,6 +107,10 @@ class UpstreamReader:
         self._timed_out = self._is_bulk = False
         self._read_available: Callable[[], None] | None = None  # The `ReadHook` listener, while one is set.
         self.broke = False  # The response cannot be read to its end.
+
+    @property
+    def address(self) -> str:
+        return self._target.host + self._target.url.raw_path
 
     async def send(self, body: bytes | None = None, *, redirects_pass: bool = False) -> bytes:
         """Sends `body`, or else the agent's own bytes. Returns the response's first non-blank chunk."""

@@ -212,7 +212,9 @@ class ChatReply(Reply):
             turn.truncated |= cut
         turn.has_usage = bool(self._usage)
         turn.input_tokens = token_count(self._usage, "prompt_tokens")
-        turn.output_tokens = token_count(self._usage, "completion_tokens")
+        # Some servers count reasoning only in the total.
+        beyond_input = token_count(self._usage, "total_tokens") - turn.input_tokens
+        turn.output_tokens = max(token_count(self._usage, "completion_tokens"), beyond_input)
         return turn
 
     def hide(self, turn: Turn) -> None:
@@ -247,7 +249,7 @@ class ChatReply(Reply):
             elif "usage" in chunk:
                 chunk["usage"] = None
             frames.append(self._write(chunk))
-        if self._usage_chunk:
+        if self._usage_chunk and not self.request.hides_usage:
             frames.append(self._write({**self._usage_chunk, **identity, "choices": [], "usage": usage}))
         return b"".join(frames) + b"data: [DONE]\n\n"
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from policy.types import Call, Json, Part, Role
-from proxy.common.jsontext import member, objects, string, to_json
+from proxy.common.jsontext import loads, member, objects, string, to_json
 from proxy.dialects.chat.splicing import ChatSplicer, text_part
 from proxy.dialects.openai_shared import forces_call
 from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items, texts_in
@@ -53,6 +53,9 @@ class _Outline(Struct, gc=False):
     user: str | None = None
     safety_identifier: str | None = None
     audio: Raw = ABSENT
+    stream: Any = None
+    stream_options: Any = msgspec.UNSET
+    usage: Any = None  # OpenRouter's way to ask for it.
 
 
 _OUTLINE = msgspec.json.Decoder(_Outline)
@@ -69,6 +72,9 @@ class ChatRequest(Request):
         self.offers_tools = holds_items(outline.tools) or holds_items(outline.functions)
         self.wants_json = bool(outline.response_format and outline.response_format.type.startswith("json"))
         self.wants_call = forces_call(outline.tool_choice) or isinstance(outline.function_call, dict)
+        if outline.stream:
+            is_asked = member(outline.stream_options, "include_usage") or member(outline.usage, "include")
+            self.lacks_usage = not is_asked
         for at, message in enumerate(outline.messages):
             if message.role == "assistant":
                 if calls := message.tool_calls:
@@ -80,6 +86,12 @@ class ChatRequest(Request):
                     self.raw_calls.append(message.function_call)
             elif (side := _SIDES.get(message.role, "user")) != "result":
                 self._add_to_preamble(_ROLES[side], message.content)
+
+    def with_usage(self, body: bytes) -> bytes:
+        if (options := self._outline.stream_options) is msgspec.UNSET:
+            return body[: body.rindex(b"}")] + b',"stream_options":{"include_usage":true}}'
+        options = {**(options if isinstance(options, dict) else {}), "include_usage": True}
+        return to_json({**loads(body), "stream_options": options})
 
     def is_only_text(self) -> bool:
         others = [m for m in self._outline.messages if m.audio or memoryview(m.content)[0] in b"[{"]

@@ -24,4 +24,8 @@ def error_body(failure: ProxyError) -> Json:
         "reason": failure.code,
         "domain": "callgate",
     }
-    return {"error": {**error, "details": [cause]}}
+    details = [cause]
+    if failure.retry_after:  # Google's clients read the delay here, and not in the header.
+        delay = f"{failure.retry_after}s"
+        details.append({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay})
+    return {"error": {**error, "details": details}}

@@ -222,13 +222,14 @@ class GeminiReply(Reply):
             turn.hosted += candidate.hosted_calls()
             turn.truncated |= candidate.is_cut
             turn.reordered |= candidate.is_reordered
-        usage = self._fields.get("usageMetadata")
-        turn.has_usage = bool(member(usage, "totalTokenCount"))
-        turn.input_tokens = token_count(usage, "promptTokenCount")
-        turn.output_tokens = token_count(usage, "candidatesTokenCount") + token_count(
-            usage, "thoughtsTokenCount"
-        )
+        turn.has_usage = bool(member(self._fields.get("usageMetadata"), "totalTokenCount"))
+        turn.input_tokens, turn.output_tokens = self.tokens_so_far()
         return turn
+
+    def tokens_so_far(self) -> tuple[int, int]:
+        usage = self._fields.get("usageMetadata")
+        read = token_count(usage, "promptTokenCount") + token_count(usage, "toolUsePromptTokenCount")
+        return read, token_count(usage, "candidatesTokenCount") + token_count(usage, "thoughtsTokenCount")
 
     def model_turn(self, turn: Turn) -> list[Json]:
         parts = [part for candidate in self._candidates.values() for part in candidate.model_parts()]

@@ -221,9 +221,12 @@ class MessagesReply(BlockReply[ContentBlock]):
         if container_id := member(self._reported("container"), "id"):
             self.carried = {"container": container_id}  # Code that made a call is waiting in there.
         turn.has_usage = bool(self._usage)
-        turn.input_tokens = sum(token_count(self._usage, key) for key in _INPUT_TOKENS)
-        turn.output_tokens = token_count(self._usage, "output_tokens")
+        turn.input_tokens, turn.output_tokens = self.tokens_so_far()
         return turn
+
+    def tokens_so_far(self) -> tuple[int, int]:
+        usage = self._usage
+        return sum(token_count(usage, key) for key in _INPUT_TOKENS), token_count(usage, "output_tokens")
 
     def model_turn(self, turn: Turn) -> list[Json]:
         content = []
