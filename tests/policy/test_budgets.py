@@ -31,7 +31,7 @@ def key(policy, agent="bot", team="red", subject="", verified=False):
         ({"effect": "ask"}, "can only refuse"),
         ({"per": "conversation"}, "agent, team or subject"),
         ({"max": 1.5}, "whole number"),
-        ({"max": float("inf")}, "whole number"),
+        ({"max": 10**16}, "whole number"),
         ({"window": ""}, 'needs a "window"'),
         ({"window": "32d"}, "up to 31d"),
         ({"count": "open_requests"}, 'no "window"'),

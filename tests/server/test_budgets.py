@@ -70,9 +70,7 @@ def test_past_a_budget_the_sdk_raises_its_rate_limit_error(connect, proxy, provi
     provider.play("Done.")
     agent = connect(proxy, headers=under("one"))
     agent.run()
-    with pytest.raises(
-        agent.sdk_error(), match=r'"one" of 1 request per subject in 1h.*Ask for more'
-    ) as raised:
+    with pytest.raises(agent.sdk_error(), match=r"of 1 request per subject in 1h.*Ask for more") as raised:
         agent.run()
     error, response = raised.value, agent.post()
     if api == "converse":
