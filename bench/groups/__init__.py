@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from bench.groups import (
+    budgets,
     cluster,
     console,
     fleet,
@@ -25,6 +26,7 @@ GROUPS: dict[str, Callable[[Lab], Awaitable[Table]]] = {
     "peers": peers.run,
     "processors": processors.run,
     "cluster": cluster.run,
+    "budgets": budgets.run,
     "interception": interception.run,
     "scaling": scaling.run,
     "streams": streams.run,
