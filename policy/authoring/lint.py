@@ -24,13 +24,19 @@ def warnings(layer: Layer) -> Iterator[str]:
             reads_arguments = entry.condition and "args" in entry.condition.variables
             what, name = ("argument", "args") if reads_arguments else ("claim", "claims")
             yield f'{start} denies every call that lacks its {what}; add "tool" or has({name}.NAME)'
+    yield from _unbounded_claims(layer)
+
+
+def _unbounded_claims(layer: Layer) -> Iterator[str]:
     budgets = Budgets((*layer.above, layer)).all
     for budget in Budgets((layer,)).all:
-        if budget.spec.per == "subject" and not any(other.bounds(budget) for other in budgets):
-            yield (
-                f'{layer.document.name}: limit "{budget.spec.id}" counts an agent\'s subjects as one, unless '
-                f"a token names them; to count each, also limit {budget.spec.count} per agent or team"
-            )
+        if not (budget.ignores_subject or any(other.bounds(budget) for other in budgets)):
+            start = f'{layer.document.name}: limit "{budget.spec.id}"'
+            advice = f"unless a token names the subject; also limit {budget.spec.count} per agent or team"
+            if budget.spec.per == "subject":
+                yield f"{start} counts an agent's subjects as one, {advice}"
+            if budget.is_for_some_subjects:
+                yield f"{start} does not hold for a caller that claims another subject or group, {advice}"
 
 
 def _denies_unrelated_calls(entry: RuleEntry) -> bool:

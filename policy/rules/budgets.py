@@ -28,10 +28,13 @@ class Budget(Struct, frozen=True, eq=False):
         return f"{int(spec.max):,} {unit} per {spec.per}" + (f" in {spec.window}" if spec.window else "")
 
     @property
+    def is_for_some_subjects(self) -> bool:
+        return bool(self.profile and (self.profile.subject or self.profile.group))
+
+    @property
     def ignores_subject(self) -> bool:
         """Whether it holds in the same way whichever subject and groups a caller names."""
-        is_chosen = self.profile and (self.profile.subject or self.profile.group)
-        return self.spec.per != "subject" and not is_chosen
+        return self.spec.per != "subject" and not self.is_for_some_subjects
 
     def bounds(self, other: "Budget") -> bool:
         """Whether it caps what a caller gains by naming more subjects under `other`."""

@@ -32,7 +32,7 @@ def gist(record: Record, limit: int = 200) -> str:
     """A one-line summary of a record, for lists."""
     if record.erased:
         return "(erased)"
-    is_decision = record.kind in ("call", "processor")  # Its `detail` is about the verdict.
+    is_decision = record.kind in ("call", "processor", "refusal")  # Its `detail` is about the verdict.
     fields = record.arguments or (None if is_decision else record.detail) or {}
     main = next((fields[name] for name in _MAIN_ARGUMENTS if isinstance(fields.get(name), str)), None)
     pairs = (f"{name}: {as_text(value)[:limit]}" for name, value in fields.items() if value not in (None, ""))

@@ -79,8 +79,10 @@ def test_a_claim_never_uses_another_callers_counter():
     assert len({real, *claimed, key(policy)}) == 5
 
 
-def test_lint_says_when_subjects_are_counted_as_one():
+def test_lint_names_budgets_that_rest_on_claims_alone():
     assert "as one" in "".join(warnings(policy_of(PER_SUBJECT).layers[0]))
+    for_guests = policy_of(profiles=[{"group": "guests", "limits": [PER_TEAM]}])
+    assert "claims another" in "".join(warnings(for_guests.layers[0]))
     assert not list(warnings(load(Path(__file__).parents[2] / "config/budgets.policy.yaml").layers[0]))
 
 

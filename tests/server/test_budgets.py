@@ -253,6 +253,11 @@ def test_two_replicas_under_load_keep_to_their_budgets(connect, cluster, postgre
     assert served("rate") == 50
     assert 40 <= (count := served("spend")) < 40 + callers
     assert len(provider.requests) == 50 + count
+    unlimited = connect(replicas, key=mint(replicas, "free")).say("Go.")
+    assert (
+        "_tokens" not in unlimited.post().text
+    )  # Under a held key, usage is asked for without a budget too.
+    assert provider.last.body["stream_options"] == {"include_usage": True}
     lines = replicas.cli("keys", "budgets", "--policy", "policy.yaml", "--json").stdout.splitlines()
     shown = {each["budget"]: (each["team"], each["used"], each["max"]) for each in map(json.loads, lines)}
     assert shown == {"rate": ("rate", 50, 50), "spend": ("spend", count * tokens, 40 * tokens)}
