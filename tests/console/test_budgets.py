@@ -17,11 +17,12 @@ def test_each_login_sees_its_own_teams_use(serve):
         for _ in range(requests):
             call(proxy, "/v1/embeddings", key, {"model": "m", "input": "Hi.", "user": MARKUP})
     admin = by_link(proxy)
-    everything, own = admin.read("/budgets"), by_name(proxy, "bea", "viewer", "blue").read("/budgets")
+    everything = admin.read("/budgets")
     assert "hourly used up 2 requests per team in 1h Team red 2 of 2 100%" in everything
     assert (
         f"{MARKUP} red-bot Team red 2 of 10" in everything and "<img src=x" not in admin.get("/budgets").text
     )
     assert "at-once 5 open requests per agent No use 0 of 5" in everything
-    assert "Team blue 1 of 2 50%" in own and "red" not in own.replace("-", " ").split()
     assert "blue" not in admin.read("/budgets", q="RED")
+    own = by_name(proxy, "bea", "viewer", "blue").read("/budgets")
+    assert "Team blue 1 of 2 50%" in own and "red" not in own.replace("-", " ").split()
