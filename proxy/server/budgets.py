@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -15,18 +14,15 @@ from proxy.exchange.services import Services
 from proxy.judging.context import RequestContext
 from proxy.store import StoreUnavailable
 from proxy.store.budgets import Claim, Excess
+from proxy.store.refusal_log import RefusalLog
 
 # Some SDKs sleep for as long as Retry-After says, even for days. Past this they are told not to retry.
 MAX_AUTOMATIC_WAIT = 60
-MAX_UNLOGGED = 10_000  # Callers whose repeats are counted for their next record.
 
 
 class Budgets:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._minute = 0
-        self._logged: set[tuple[str, ...]] = set()  # During `_minute`: each budget, team and agent once.
-        self._unlogged: Counter[tuple[str, ...]] = Counter()
+    def __init__(self, services: Services, log: RefusalLog) -> None:
+        self._services, self._log = services, log
 
     @asynccontextmanager
     async def admitted(self, ctx: RequestContext) -> AsyncIterator[Meter | None]:
@@ -55,29 +51,14 @@ class Budgets:
         excesses = [] if found.exception() else found.result()
         refusing = [excess for excess in excesses if excess.account in claim.enforced]
         mode = Mode.ENFORCE if refusing else Mode.OBSERVE
+        metrics = self._services.metrics
         for excess in refusing or excesses:
-            budget_id, caller = excess.account.budget.spec.id, ctx.caller
-            self._services.metrics.count("over_budget", budget_id, mode, caller.team)
-            if self._is_due(key := (budget_id, caller.team, caller.agent)):
-                reason = _reason(excess)
-                reason = reason if refusing else f"only observed, so the request went on: {reason}"
-                record = ctx.record(kind="refusal", rule=budget_id, reason=reason)
-                record.mode = mode
-                if unlogged := self._unlogged.pop(key, 0):
-                    record.detail = {"earlier_refusals_not_logged": unlogged}
-                self._services.gate.add(record)
-
-    def _is_due(self, key: tuple[str, ...]) -> bool:
-        """A flood can neither fill the log nor hide another caller's record."""
-        if (minute := int(time.monotonic() // 60)) != self._minute:
-            self._minute, self._logged = minute, set()
-            if len(self._unlogged) > MAX_UNLOGGED:
-                self._unlogged.clear()
-        if key in self._logged:
-            self._unlogged[key] += 1
-            return False
-        self._logged.add(key)
-        return True
+            budget_id, reason = excess.account.budget.spec.id, _reason(excess)
+            metrics.count("over_budget", budget_id, mode, metrics.team(ctx.caller.team))
+            reason = reason if refusing else f"only observed, so the request went on: {reason}"
+            record = ctx.record(kind="refusal", rule=budget_id, reason=reason)
+            record.mode = mode
+            self._log.note(record, None)
 
 
 async def _wait_for_room(claim: Claim) -> None:

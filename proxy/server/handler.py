@@ -48,7 +48,8 @@ class Server:
     def __init__(self, services: Services, identity: Identity) -> None:
         self.services, self.policies, self._settings = services, services.policies, services.settings
         self.authenticator, self._access, usage = identity
-        self._budgets = Budgets(services)
+        self.refusals = Refusals(services)
+        self._budgets = Budgets(services, self.refusals.log)
         self._model_relay = ModelRelay(services, self._budgets, usage)
         self.traffic = Traffic()
         self.exchanges = OpenExchanges(services, identity, self.traffic)
@@ -56,7 +57,6 @@ class Server:
         self.origin = self.console = ""
         self.proxy_url = self.ca_pem = ""  # For an agent's HTTPS_PROXY, and for it to trust.
         self.port = 0
-        self.refusals = Refusals(services)
         self.requests_passed = self.requests_open = 0
         self.is_draining = False
         self.is_hurried = False  # A second Ctrl-C: shut down without waiting for open requests.

@@ -19,10 +19,10 @@ _LOGGED_ELSEWHERE = frozenset({"hosted_tool_denied", "callgate_stopped", "callga
 
 class Refusals:
     def __init__(self, services: Services) -> None:
-        self._services, self._log = services, RefusalLog(services.gate.add)
+        self._services, self.log = services, RefusalLog(services.gate.add)
         self.counts: Counter[str] = Counter()  # By error code.
         self.reasons: dict[str, str] = {}  # The newest for each code.
-        self.close = self._log.close
+        self.close = self.log.close
 
     def note(
         self,
@@ -47,7 +47,7 @@ class Refusals:
         if caller := caller or _claimed_by(request):
             record.agent, record.team, record.subject = caller.agent, caller.team, caller.subject.id
             record.caller = caller.fingerprint
-        self._log.note(record, None if request is None else request.remote)
+        self.log.note(record, None if request is None else request.remote)
 
 
 def _claimed_by(request: web.BaseRequest | None) -> Caller | None:
