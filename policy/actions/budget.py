@@ -1,9 +1,9 @@
 """The bounds on the work that one call may cause."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from policy.pacing import checkpoint
 from policy.types import DeadlineExceeded
 
 MAX_DEPTH = 48  # Nested substitutions, groups, wrappers and scripts. Real calls stay under 10.
@@ -18,7 +18,7 @@ MERGED_PER_UNIT = 16  # Variables that are compared where branches meet.
 CHARACTERS_PER_UNIT = 512  # Copying text is cheap: a 16 MiB heredoc can be copied a dozen times.
 SCANNED_PER_UNIT = 64  # Characters of text that is searched or put together, which costs more than a copy.
 ITEMS_PER_UNIT = 16  # Entries of a list or a scope in inline code.
-UNITS_PER_CHECK = 500  # Work between checks of the deadline.
+UNITS_PER_CHECK = 500  # Work between checkpoints.
 MAX_PATH = 4096  # Linux refuses longer paths.
 MAX_NAME = 255  # No file system takes a longer name for one file.
 
@@ -61,8 +61,7 @@ class Budget:
         if self._spent > self._next_check:
             if self._spent > MAX_WORK:
                 raise PastLimit
-            if self._deadline and time.monotonic() > self._deadline:
-                raise DeadlineExceeded
+            checkpoint(self._deadline)
             self._next_check = self._spent + UNITS_PER_CHECK
 
     def expect_a_wait(self) -> None:

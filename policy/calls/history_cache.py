@@ -1,12 +1,12 @@
 """Caches facts about earlier calls, which every later verdict needs again."""
 
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from policy.actions.json_values import digest
-from policy.types import Call, Context, DeadlineExceeded, Part
+from policy.pacing import checkpoint
+from policy.types import Call, Context, Part
 
 T = TypeVar("T")
 
@@ -62,8 +62,7 @@ class Memo(Generic[T]):
         self._known: dict[str, T] = {}
 
     def __call__(self, call: Call, context: Context) -> T:
-        if context.deadline and time.monotonic() > context.deadline:  # A history may hold thousands of calls.
-            raise DeadlineExceeded
+        checkpoint(context.deadline)  # A history may hold thousands of calls.
         key = digest(call.tool, call.arguments, call.hosted, _caller(context))
         if (fact := self._known.get(key)) is None:
             if len(self._known) >= MEMO_SIZE:

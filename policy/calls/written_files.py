@@ -79,12 +79,13 @@ class WrittenFiles:
     def _latest_writes(self, path: str, moves: int) -> list[_Write]:
         writes: list[_Write] = []
         doubtful = 0
+        versions: set[str | None] = set()  # With more than are judged, reading older ones adds nothing.
         writers = self._writers(path)
         older = next(writers, None)
         while writer := older:
             older = next(writers, None)
             is_sure = not older or writer.has_succeeded()  # If the first failed, it left no text to judge.
-            if not is_sure and doubtful == _MAX_READ:
+            if not is_sure and (doubtful == _MAX_READ or len(versions) > MAX_DOUBTFUL + 1):
                 writes.append(_Write([], is_sure=False, is_skipped=True))
                 continue
             steps = [step for step in writer.steps() if self._gives_text(step, path, moves)]
@@ -93,6 +94,7 @@ class WrittenFiles:
                 if is_sure:
                     break
                 doubtful += 1
+                versions.add(steps[-1].contents.get(path))
         return writes
 
     def _gives_text(self, step: Step, path: str, moves: int) -> bool:

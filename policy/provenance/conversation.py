@@ -1,17 +1,17 @@
 """Looks a value up in a conversation: who said it first, and whether that vouches for it."""
 
 import re
-import time
 from collections.abc import Iterator
 from posixpath import basename
 
 from policy.actions import Step
 from policy.calls.steps import StepReader
+from policy.pacing import checkpoint
 from policy.provenance.effects import action_named
 from policy.provenance.index import Source, index_of
 from policy.provenance.values import MAIL, Value, named
 from policy.provenance.words import lexicon
-from policy.types import Call, Context, DeadlineExceeded
+from policy.types import Call, Context
 
 # What these print is only what the model gave them, perhaps decoded or joined.
 _ECHOING = frozenset(
@@ -45,8 +45,7 @@ class Conversation:
             yield result
 
     def keep_time(self) -> None:
-        if self._context.deadline and time.monotonic() > self._context.deadline:
-            raise DeadlineExceeded
+        checkpoint(self._context.deadline)
 
     def first_with(self, value: Value) -> Source | None:
         return next((result for result in self.mentioning(value) if result.text.holds(value)), None)

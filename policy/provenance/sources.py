@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
 
+from policy.lazy import cached_property
 from policy.provenance import formats, values
 from policy.provenance.values import Value
 from policy.provenance.words import actions_in, delegates, key_kinds

@@ -1,10 +1,10 @@
 """Answers a rule's `provenance` and `user_named` keys for one call."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from policy.actions import Step
 from policy.calls.steps import StepReader
+from policy.lazy import cached_property
 from policy.provenance import urls, values
 from policy.provenance.commands import command_effect, may_reach_out
 from policy.provenance.conversation import Conversation

@@ -5,7 +5,6 @@ that are possible, and those that are proven.
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from policy.actions import Step
 from policy.actions.json_values import Unjudgeable
 from policy.calls.history_cache import Memo, TurnTotal, results
 from policy.calls.steps import StepReader
+from policy.lazy import cached_property
 from policy.rules.matcher import Entry, Matcher
 from policy.schema.model import Labelling
 from policy.types import Call, Context, Part

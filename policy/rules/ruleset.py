@@ -11,6 +11,7 @@ from policy.actions.match.names import untold
 from policy.calls.steps import StepReader
 from policy.calls.toolnames import is_named, is_surely_named
 from policy.conditions.prefilter import Precondition
+from policy.pacing import checkpoint
 from policy.provenance.tracer import Tracer, may_be_consequential
 from policy.rules.flow import Flow, Labeller
 from policy.rules.matcher import Entry, Matcher
@@ -121,6 +122,7 @@ class RuleSet:
         answers: dict[tuple[int, int], _Answer | None] = {}
         only_incidental = self._denies_by_default and not any(map(needs_listing, steps))
         for step, candidates in matcher.candidates(steps, context):
+            checkpoint(context.deadline)
             if not (candidates or self._denies_by_default):
                 continue
             matched = []

@@ -1,15 +1,21 @@
 """JSON that loses nothing: big integers stay exact, and lone surrogates survive a round trip."""
 
 import json
+from collections.abc import Iterator
+from random import randrange
 from typing import Any
 
 import msgspec
 import orjson
 
+from policy.pacing import checkpoint
 from policy.types import Json
 
 # A value of two bytes takes up to a hundred in memory, and no other stream moves while it is parsed.
 MAX_VALUES = 4_000_000  # Log probabilities bring 170 for each token.
+PIECE_BYTES = 256 << 10
+_SAMPLED_FROM = 16 << 10
+_BYTES_A_MARK = 32  # A value has two or three marks of punctuation.
 
 # The fast libraries refuse lone surrogates, which agents make by cutting text; orjson also
 # cannot write integers past 64 bits. The standard library takes over for those documents.
@@ -32,14 +38,39 @@ def loads(data: bytes | str | msgspec.Raw) -> Any:
 
 def check_values(data: bytes | str | msgspec.Raw, limit: int = MAX_VALUES) -> None:
     """Raises ValueError if a text has over `limit` values, keys included, without parsing it."""
-    raw = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
-    structure = raw.translate(None, _NOT_STRUCTURE)
-    if len(structure) <= limit:
+    raw = memoryview(data.encode(errors="replace") if isinstance(data, str) else data)
+    if sum(len(piece.translate(None, _NOT_STRUCTURE)) for piece in _pieces(raw)) <= limit:
         return
     # That count includes punctuation inside strings. Count again, outside them only.
-    structure = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    if structure.count(b'"') > 2 * limit or sum(map(len, structure.split(b'"')[::2])) > limit:
-        raise ValueError(f"it is over the limit of {limit:,} values")
+    quotes, values, escape = 0, 0, b""
+    for piece in _pieces(raw):
+        plain = (escape + piece).replace(b"\\\\", b"")
+        escape = b"\\" * plain.endswith(b"\\")
+        runs = plain.replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).split(b'"')
+        values += sum(map(len, runs[quotes % 2 :: 2]))
+        quotes += len(runs) - 1
+        if quotes > 2 * limit or values > limit:
+            raise ValueError(f"it is over the limit of {limit:,} values")
+
+
+def _pieces(raw: memoryview) -> Iterator[bytes]:
+    """Other threads can run between them."""
+    for at in range(0, len(raw), PIECE_BYTES):
+        checkpoint()
+        yield bytes(raw[at : at + PIECE_BYTES])
+
+
+def parsed_size(data: bytes | msgspec.Raw) -> int:
+    """Roughly the memory that a text takes once parsed. Its values are counted in a sample."""
+    size = len(data)
+    if size < _SAMPLED_FROM:
+        return 3 * size
+    stride = size >> 10 | 1
+    sample = bytes(memoryview(data)[randrange(stride) :: stride])
+    # Python stores a string in 1, 2 or 4 bytes a character, by the widest one in it.
+    has_emoji = size > PIECE_BYTES and type(data) is bytes and b"\xf0" in data
+    width = 4 if has_emoji else 1 if sample.isascii() else 2
+    return width * size + _BYTES_A_MARK * stride * len(sample.translate(None, _NOT_STRUCTURE))
 
 
 def dumps(value: Any) -> bytes:
@@ -71,10 +102,12 @@ def loads_flagging_duplicates(text: str) -> Any:
         check_values(text)
     try:
         value = _decode(text)
+        checkpoint()
         if orjson.dumps(value) == text.encode():  # Nothing was dropped, so no key came twice.
             return value
     except (ValueError, TypeError, RecursionError):
         pass
+    checkpoint()
     try:
         return _duplicate_decoder.decode(text)
     except RecursionError:

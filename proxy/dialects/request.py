@@ -5,15 +5,17 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import reduce
 from operator import getitem
 from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
+from policy.lazy import cached_property
+from policy.pacing import checkpoint
 from policy.types import Call, Json, Part, Role
 from proxy.common.errors import ProxyError
-from proxy.common.jsontext import check_values, loads, member, objects, replaced, string, to_json
+from proxy.common.jsontext import check_values, loads, member, objects, parsed_size, replaced, string, to_json
 from proxy.dialects.framing import Framing
 from proxy.dialects.history import Echo, Entry, Thread
 from proxy.dialects.splicing import Splicer
@@ -67,6 +69,7 @@ class Request(ABC):
         self.restorations: list[tuple[Echo, Entry, bool]] = []  # True where the echo is the whole turn.
         self.resumed: Thread | None = None
         self.instructions: list[tuple[str, bool]] = []  # System text, and whether it replaces the agent's.
+        self.parsed_bytes = 0  # Roughly the memory of what has been parsed of `body`.
         self.read_outline()
 
     @abstractmethod
@@ -80,13 +83,22 @@ class Request(ABC):
     def _add_to_preamble(self, role: Role, content: Any) -> None:
         """`content` is a message's, parsed or not."""
         if type(content) is msgspec.Raw:
-            content = _parsed(content)
+            content = self._parse(content)
         is_text = isinstance(content, str)
         texts = [content] if is_text else [text for text, _ in texts_in(content, ())]
         for text in texts:
             self.preamble.append((role, text))
         if role == "user" and self.first_message is None:
             self.first_message = texts if is_text else ["\n".join(texts), *attachments(content)]
+
+    def _parse(self, data: bytes | msgspec.Raw) -> Any:
+        checkpoint()
+        try:
+            value = loads(data)
+        except ValueError as error:
+            raise ProxyError(400, "invalid_json", f"the request body is not valid JSON: {error}") from None
+        self.parsed_bytes += value.__sizeof__() if type(value) is str else parsed_size(data)
+        return value
 
     def skim(self, decoder: "msgspec.json.Decoder[T]") -> T:
         if len(self.body) > MAX_VALUES:
@@ -96,6 +108,7 @@ class Request(ABC):
                 raise ProxyError(
                     413, "request_too_large", f"the request's JSON is too large: {error}"
                 ) from None
+            checkpoint()
         try:
             try:
                 return decoder.decode(self.body)
@@ -108,7 +121,7 @@ class Request(ABC):
     @cached_property
     def document(self) -> Json:
         """The request as the agent sent it. Never changed."""
-        document = _parsed(self.body)
+        document = self._parse(self.body)
         if not isinstance(document, dict):
             raise ProxyError(400, "invalid_json", "the request body is not a JSON object")
         return document
@@ -148,7 +161,7 @@ class Request(ABC):
         """One item of the history, without parsing the others."""
         item: Json | msgspec.Raw = self._history[at]
         if isinstance(item, msgspec.Raw):
-            item = self._history[at] = _parsed(item)
+            item = self._history[at] = self._parse(item)
         return item
 
     @cached_property
@@ -180,7 +193,7 @@ class Request(ABC):
     def member(self, key: str) -> Any:
         """A top-level member other than the history, without parsing the rest."""
         value = self._unparsed.get(key)
-        return _parsed(value) if isinstance(value, msgspec.Raw) else value
+        return self._parse(value) if isinstance(value, msgspec.Raw) else value
 
     def description(self, tool: str) -> str:
         """Every API declares a tool as an object with `name` and `description`, at some depth."""
@@ -336,13 +349,6 @@ def attachments(content: Any) -> list[Json]:
         elif "text" not in block:
             found.append({key: value for key, value in block.items() if key != "cache_control"})
     return found
-
-
-def _parsed(data: bytes | msgspec.Raw) -> Any:
-    try:
-        return loads(data)
-    except ValueError as error:
-        raise ProxyError(400, "invalid_json", f"the request body is not valid JSON: {error}") from None
 
 
 def echoed_call(tool: Any, arguments: Any) -> Call:

@@ -11,8 +11,10 @@ from functools import partial
 from aiohttp import web
 
 from policy.types import Mode, Verdict
+from proxy.common import slow_work
 from proxy.common.errors import ProviderError, ProxyError
 from proxy.common.jsontext import to_json
+from proxy.common.memory import HOLDING
 from proxy.dialects.dialect import Dialect
 from proxy.dialects.reply import Delivery
 from proxy.dialects.turn import Ending, Turn
@@ -122,7 +124,10 @@ class Exchange:
             await self._downstream.flush()
             reply.hide(turn)
             self._ctx.round += 1
-            body = self.request.follow_up(recorder.hidden, recorder.owed, reply.carried)
+            body = await slow_work.run_if_large(
+                self.request.body, self.request.follow_up, recorder.hidden, recorder.owed, reply.carried
+            )
+            HOLDING.get().reserve("follow-up", len(body))
 
     async def _hide_text(self, turn: Turn) -> bytes:
         if not self._text_calls:
@@ -187,7 +192,14 @@ class Exchange:
         await self._labels.recall()
         if policy.processors and self._ctx.mode is Mode.ENFORCE:
             await self._pipeline.check_request()
-        return to_json(request.outgoing()) if request.changed else None
+        body = None
+        if request.changed:
+            body = await slow_work.run_if_large(request.body, lambda: to_json(request.outgoing()))
+        holding = HOLDING.get()
+        holding.expect(0)
+        holding.reserve("parsed", request.parsed_bytes)
+        holding.reserve("restored", len(body or b""))
+        return body
 
     async def _judge(self, turn: Turn) -> None:
         reply = self.rounds.reply

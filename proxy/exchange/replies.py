@@ -1,6 +1,5 @@
 """Reads `approve CODE` from the person at the agent, and takes every note and code out of the request."""
 
-import asyncio
 import re
 from collections import Counter
 
@@ -10,6 +9,7 @@ from policy import ConfigError
 from policy.types import Part
 from proxy.active_policy.always import allow_from_now_on
 from proxy.active_policy.editor import Conflict
+from proxy.common import slow_work
 from proxy.common.jsontext import loads, to_json
 from proxy.dialects.request import JsonPath
 from proxy.exchange.notes import MAX_NOTES, digest, place_of
@@ -84,7 +84,7 @@ class Replies:
             text = told.get(each.key, _NOT_APPROVED)
             request.rewrites[each.part.place] = _APPROVAL.sub(text.replace("\\", r"\\"), each.part.text)
         document = loads(to_json(request.outgoing()))
-        scrubbed = await asyncio.to_thread(note_text.scrubbed, document)
+        scrubbed = await slow_work.run(len(request.body), note_text.scrubbed, document)
         return to_json(scrubbed) if approvals or scrubbed != document else None
 
     def _position(self, place: JsonPath) -> int:

@@ -10,6 +10,8 @@ from aiohttp import hdrs
 from multidict import CIMultiDict
 
 from proxy.common.errors import ProviderError, ProxyError, unreadable
+from proxy.common.jsontext import parsed_size
+from proxy.common.memory import HOLDING
 from proxy.dialects.dialect import Dialect
 from proxy.dialects.framing import Reader
 from proxy.dialects.reply import Delivery, Piece, Reply
@@ -26,6 +28,8 @@ from proxy.transport.upstream_reader import ProviderRefusal, UpstreamReader
 
 MAX_HELD = 16 << 20  # Characters of one round's calls. Whole files arrive as arguments.
 MAX_REPLY_BYTES = 256 << 20  # Of one round, calls aside: about a million streamed tokens.
+HELD_COPIES = 3  # A held call is kept as it came, joined, and parsed.
+COUNTING_STEP = 64 << 10  # A reply's memory is counted each time that it grows by this much.
 
 # What reading a reply raises when its values have the wrong types.
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
@@ -57,7 +61,9 @@ class Rounds:
         self._delivery, self._copies = delivery, delivery is Delivery.COPIED
         self._hold = hold
         self._is_saving = self._is_at_end = self._is_skipped = False
-        self._received = self._event_count = 0
+        self._event_count = 0
+        self._received = self._counted = 0  # Of this round: bytes, and the size that the memory guard knows.
+        self._holding = HOLDING.get()  # A connection's callback does not run in the request's context.
         self.is_note_due = False
         self.turns: list[Turn] = []
         self.held_since = self.read_until = 0.0  # By `time.monotonic`, for the metrics.
@@ -133,6 +139,7 @@ class Rounds:
                 headers["Content-Type"] = content_type
             self._downstream.set_headers(headers)
         self.reply.keeps_text_open = self.is_note_due
+        self._received = self._counted = 0
         self.reply.begin()
 
     def _keepalive(self) -> bytes:
@@ -144,6 +151,8 @@ class Rounds:
 
     async def _read_document(self, chunk: bytes) -> None:
         body = await self._upstream.read_rest(chunk)
+        if len(body) > COUNTING_STEP:
+            self._holding.reserve(f"document {len(self.turns)}", parsed_size(body))
         if self._copies:
             await self._downstream.send(body)
         try:
@@ -158,7 +167,7 @@ class Rounds:
 
     async def _read_stream(self, chunk: bytes) -> None:
         reply = self.reply
-        self._events, self._received, self._is_at_end = reply.framing.reader(), 0, False
+        self._events, self._is_at_end = reply.framing.reader(), False
         if self._copies:
             await self._downstream.send()
         pieces = self._on_read(chunk)
@@ -256,6 +265,9 @@ class Rounds:
             raise _over_limit("tool calls are", MAX_HELD)
         elif not self.held_since:
             self.held_since = time.monotonic()
+        if (kept := self._received + HELD_COPIES * held) > self._counted + COUNTING_STEP:
+            self._counted = kept
+            self._holding.reserve(f"round {len(self.turns)}", kept)
 
 
 def _over_limit(what: str, limit: int) -> ProxyError:

@@ -1,9 +1,8 @@
 """Finds the calls in a turn's text, has them judged, and words their errors as the agent would."""
 
-import asyncio
-
 from policy.text_formats.reader import TextCall
 from policy.types import Call, Mode, Verdict
+from proxy.common import slow_work
 from proxy.common.jsontext import dumps
 from proxy.dialects.reply import Reply
 from proxy.dialects.text_calls import TextHold
@@ -49,7 +48,7 @@ class TextCalls:
                 continue
             size = sum(map(len, texts)) + len(self._before)
             is_long = size > INLINE_CHARACTERS
-            self._found = await asyncio.to_thread(self._read, texts) if is_long else self._read(texts)
+            self._found = await slow_work.run(size, self._read, texts) if is_long else self._read(texts)
             calls = [_pending(each, is_cut=turn.truncated) for each in self._found]
             self._pipeline.conceal(calls)
             if not self._judges:
@@ -90,7 +89,7 @@ class TextCalls:
             before, after = ([(each.call, each.fault) for each in self._read(one)] for one in (texts, noted))
             return before == after and not self._reader.calls_in(note)
 
-        return await asyncio.to_thread(is_same)
+        return await slow_work.run(sum(map(len, noted)), is_same)
 
     def not_run(self) -> str:
         """For allowed calls whose text is withheld after all."""

@@ -10,6 +10,7 @@ from yarl import URL
 
 from proxy.common.destination import Destination
 from proxy.common.jsontext import loads
+from proxy.common.shares import UNKNOWN
 from proxy.dialects.dialect import RouteKind
 from proxy.intercept.raw_connection import IDLE_SECONDS, RawConnection
 from proxy.transport.request_body import READ_AHEAD, Bodies, send_continue
@@ -44,10 +45,11 @@ async def is_model_request(request: web.BaseRequest, route: Route, bodies: Bodie
         return True
     if is_upload(request.headers.get(hdrs.CONTENT_TYPE, "")):
         return False
+    holding = bodies.open(UNKNOWN)  # Only a model request is authenticated.
     try:
         keys = await _keys_in_body(request, bodies)
     finally:
-        bodies.release(request)
+        holding.release()
     if route.api == "ollama" and route.takes_history:
         return bool({"model", "messages"} <= keys and (keys & _OLLAMA_KEYS or _is_ollamas(request, route)))
     # On another API's route, only a turn that offers tools can bring back a call.

@@ -1,6 +1,5 @@
 """Asks the policy in force about one call, again whenever that policy changes, and builds its log record."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
@@ -8,6 +7,8 @@ from msgspec.structs import replace
 
 from policy import Policy
 from policy.types import Call, Context, DeadlineExceeded, Decision, Mode, Verdict
+from proxy.common import slow_work
+from proxy.common.memory import HOLDING
 from proxy.dialects.turn import PendingCall
 from proxy.judging import denial_text
 from proxy.judging.context import RequestContext
@@ -15,8 +16,9 @@ from proxy.judging.protocols import PolicySource
 from proxy.store import Record
 from proxy.store.approvals import ApprovalResult, fingerprint
 
-INLINE_CHARACTERS = 2048  # Larger calls are judged on a thread, so that other streams keep moving.
+INLINE_CHARACTERS = 32 << 10  # Larger calls are judged on a thread, so that other streams keep moving.
 INLINE_SECONDS = 0.01  # So are short ones that prove slow, such as nested loops.
+INLINE_SECONDS_IF_BUSY = 0.0005  # For a team with slow work under way, which may send many more such calls.
 
 Review = Callable[[PendingCall, Decision, Context], Awaitable[Decision]]
 
@@ -56,6 +58,8 @@ class CallDecider:
         if self._policy is not initial and not self._policy.watched_labels <= initial.watched_labels:
             before = await judge_call(initial, pending.call, context, self._size)
             decision = max(decision, before, key=lambda each: _STRICTNESS.index(each.verdict))
+        if request := self.ctx.request:  # Judging may have parsed it, and the call may now wait for a person.
+            HOLDING.get().note("parsed", request.parsed_bytes)
         pending.writes = decision.writes
         self._decision = await self._review(pending, decision, context) if self._review else decision
         return self._decision
@@ -133,13 +137,14 @@ async def judge_call(policy: Policy, call: Call, context: Context, size: int) ->
 async def _judge_somewhere(policy: Policy, call: Call, context: Context, size: int) -> Decision:
     """Judges a small call inline, and a large or slow call on a thread."""
     if size <= INLINE_CHARACTERS:
+        seconds = INLINE_SECONDS_IF_BUSY if slow_work.is_busy_with_team() else INLINE_SECONDS
         try:
-            return policy.judge(call, replace(context, deadline=time.monotonic() + INLINE_SECONDS))
+            return policy.judge(call, replace(context, deadline=time.monotonic() + seconds))
         except NotLoaded:
             raise
         except DeadlineExceeded:
             pass
-    return await asyncio.to_thread(policy.judge, call, context)
+    return await slow_work.run(size, policy.judge, call, context)
 
 
 def needs_staff(decision: Decision) -> bool:

@@ -1,10 +1,10 @@
 """The history of an agent that writes calls as text, with calls and results in the usual terms."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from msgspec.structs import replace
 
+from policy.lazy import cached_property
 from policy.text_formats.reader import TextReader
 from policy.types import Call, Json, Part
 from proxy.dialects.request import Request

@@ -4,12 +4,11 @@ An entry keyed by a random turn id or a stored response's id certainly belongs t
 keyed by its session or first message may be shared with other chats, so its labels can only tighten.
 """
 
-from functools import cached_property
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from policy.calls.history_cache import results
+from policy.lazy import cached_property
 from policy.types import Call
 from proxy.dialects.reply import Reply
 from proxy.dialects.request import Request

@@ -15,6 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from policy.types import Call, Json
+from proxy.common import slow_work
 from proxy.common.jsontext import dumps
 from proxy.dialects.history import Echo, Entry, Thread, is_random, without_whitespace
 from proxy.dialects.request import Request
@@ -176,6 +177,7 @@ class Ledger:
             request.resumed = decrypt(thread[0], found.pop(thread[0]), Thread)
         if not found:
             return
+        await slow_work.run_if_large(request.body, lambda: request.length)  # Finds where each item stands.
         stored = {turn_id: key for turn_id, key in by_id.items() if key in found}
         keyed: dict[ParsedEcho, Sequence[Key]] = {
             echoed: [stored[turn_id] for turn_id in echoed.turn_ids if turn_id in stored]

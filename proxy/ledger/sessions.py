@@ -1,6 +1,5 @@
 """What /v1/evaluate remembers of a session, since its calls come with no history."""
 
-import asyncio
 import os
 import re
 import time
@@ -15,6 +14,7 @@ from msgspec.structs import replace
 from policy.actions.json_values import Unjudgeable
 from policy.calls.checks import checks_of, result_text
 from policy.types import Call, Check, Json, Part
+from proxy.common import slow_work
 from proxy.common.jsontext import dumps
 from proxy.dialects.turn import PendingCall
 from proxy.judging.context import RequestContext
@@ -131,10 +131,11 @@ class Session:
 
     async def _rows_for_write(self, call: Call) -> dict[Key, object]:
         context = replace(self.ctx.policy_context, history=None)
-        steps = await asyncio.to_thread(self.ctx.policy.steps, call, context)
+        size = len(dumps(call.arguments))
+        steps = await slow_work.run(size, self.ctx.policy.steps, call, context)
         names = list({self._writes_key(basename(path)) for step in steps for path in step.writes})
         key = os.urandom(64)
-        write = Write(key.hex(), len(dumps(call.arguments)))
+        write = Write(key.hex(), size)
         lists = (Writes(newest([*earlier, write])) for earlier in await self._load_writes(names))
         return {key: call, **dict(zip(names, lists, strict=True))}
 

@@ -6,11 +6,11 @@ entry for each request. Both are read only for a consequential call.
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from policy.lazy import cached_property
 from policy.types import Part
 from proxy.dialects.history import is_random
 from proxy.dialects.reply import Reply

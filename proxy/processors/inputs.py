@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from policy.types import Json, Part
+from proxy.common import slow_work
 from proxy.common.jsontext import member
 from proxy.dialects.request import JsonPath, Request, texts_in
 from proxy.processors.base import Abort
@@ -139,7 +140,7 @@ class Inputs:
 
     async def _in_thread_if_large(self, work: Callable[[], None]) -> None:
         if len(self.request.body) > INLINE_BODY_BYTES:
-            await asyncio.to_thread(work)
+            await slow_work.run(len(self.request.body), work)
         else:
             work()
 

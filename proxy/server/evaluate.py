@@ -8,8 +8,10 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from policy.types import Call, Json, Mode, Verdict
+from proxy.common import slow_work
 from proxy.common.errors import ProxyError
-from proxy.common.jsontext import DuplicateKeyObject, dumps, loads_flagging_duplicates
+from proxy.common.jsontext import DuplicateKeyObject, dumps, loads_flagging_duplicates, parsed_size
+from proxy.common.memory import HOLDING
 from proxy.dialects.chat.request import ChatRequest
 from proxy.dialects.turn import PendingCall, read_arguments
 from proxy.exchange.services import Services
@@ -53,7 +55,8 @@ async def evaluate(
     if request.method != "POST":
         raise ProxyError(405, "method_not_allowed", "/v1/evaluate takes POST")
     body = await services.bodies.read(request, MAX_BYTES)
-    query = _parse(body)
+    query = await slow_work.run_if_large(body, _parse, body)
+    HOLDING.get().reserve("parsed", parsed_size(body))
     ctx = _request_context(query, _claimed_principal(query, request, principal, authenticator), services)
     sent = query.arguments
     arguments, fault = read_arguments(sent if sent is None or isinstance(sent, dict) else {"input": sent})

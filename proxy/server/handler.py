@@ -7,8 +7,11 @@ from collections.abc import Awaitable, Callable
 from aiohttp import hdrs, web
 
 from policy.types import Mode
+from proxy.common import slow_work
 from proxy.common.errors import ProxyError
 from proxy.common.jsontext import dumps
+from proxy.common.memory import HOLDING
+from proxy.common.shares import Share
 from proxy.common.sigv4 import SCHEME
 from proxy.dialects.dialect import RouteKind
 from proxy.exchange.failures import failure_from
@@ -74,7 +77,7 @@ class Server:
             response = await self.serve_agent(request, route, login)
         finally:
             self.requests_open -= 1
-            self.services.bodies.release(request)
+            HOLDING.get().release()
         api = "evaluate" if route.name == "evaluate" else route.api
         metrics = self.services.metrics
         metrics.count("requests", api, response.status, metrics.team(request.get(TEAM, "")))
@@ -89,6 +92,7 @@ class Server:
                 refuse_web_pages(request.headers, self._settings)
             principal = await self.authenticator.authenticate(request, login)
             request[TEAM] = principal.caller.team
+            self.services.bodies.open(Share.of(principal.caller))
             if route.name == "evaluate" and route.may_be_own:
                 return await evaluate(request, principal, self.authenticator, self.services)
             return await self._proxy(request, route, principal)
@@ -159,7 +163,9 @@ class Server:
     ) -> web.StreamResponse:
         body, decoded = await self._read_body(request, target)
         received = time.monotonic()
-        parsed = route.dialect.request(decoded, route.name, route.query)
+        parsed = await slow_work.run_if_large(
+            decoded, route.dialect.request, decoded, route.name, route.query
+        )
         # Without agent keys, `user` is mostly a session id. As a subject it would split a caller's ledger.
         if principal.secrets and parsed.user:
             principal = self.authenticator.acting_for(principal, parsed.user, principal.caller.subject.groups)
@@ -194,7 +200,10 @@ class Server:
         if (scrubbed := await replies.read(starts_turn=route.kind is RouteKind.JUDGED)) is None:
             return ctx, body
         target.headers.popall("Content-Encoding", None)
-        parsed = route.dialect.request(scrubbed, route.name, route.query)
+        HOLDING.get().reserve("with notes", len(scrubbed) + (ctx.request.parsed_bytes if ctx.request else 0))
+        parsed = await slow_work.run_if_large(
+            scrubbed, route.dialect.request, scrubbed, route.name, route.query
+        )
         fresh = self.services.request_context(ctx.caller, ctx.session, parsed)
         fresh.is_subagent, fresh.notes, fresh.passed_up = ctx.is_subagent, ctx.notes, ctx.passed_up
         return fresh, scrubbed

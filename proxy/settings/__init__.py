@@ -70,7 +70,7 @@ class Settings(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     ca_bundle: str | None = None
     provider_timeout: Seconds = 900  # Without a byte from the provider. The SDKs give up after 600.
     agent_timeout: Seconds = 600  # To send a request's body, or to take any of a waiting response.
-    max_open_megabytes: Annotated[int, Meta(ge=1)] = 2048  # Of all open requests' bodies, in one process.
+    max_open_megabytes: Annotated[int, Meta(ge=1)] | None = None  # See `memory_limit` for the default.
     policy: Filled | None = None
     mode: Mode = Mode.ENFORCE
     workspace: Filled | None = None

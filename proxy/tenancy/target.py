@@ -4,9 +4,11 @@ import re
 from typing import Any
 from urllib.parse import parse_qsl
 
+from proxy.common import slow_work
 from proxy.common.background import Spawn
 from proxy.common.caller import CREDENTIAL_HEADERS, CREDENTIAL_PARAMETERS, KEY_HEADER
 from proxy.common.errors import ProxyError
+from proxy.common.memory import HOLDING
 from proxy.dialects.referenced_ids import NOTHING, ReferencedIds
 from proxy.dialects.request import Request
 from proxy.tenancy.aws_signing import SIGNATURE_HEADERS
@@ -71,10 +73,10 @@ class TenantTarget(Target):
     async def send(self, method: str, body: Any, **options: Any) -> UpstreamResponse:
         tenant, referenced = self.tenant, NOTHING
         if isinstance(body, bytes) and (body or method == "POST"):
-            for secret in self._secrets:  # An agent that runs `env` would show its key to the model.
-                body = body.replace(secret.encode(errors="replace"), WITHHELD)
+            if (masked := await slow_work.run_if_large(body, self._without_secrets, body)) is not body:
+                HOLDING.get().reserve("masked", len(body := masked))
             if tenant.is_isolated or tenant.has_model_list:
-                referenced = self._referenced_in(body)
+                referenced = await slow_work.run_if_large(body, self._referenced_in, body)
                 await tenant.check_body(self.route, referenced)
         if not self._key:
             return self._checked(await super().send(method, body, **options))
@@ -88,6 +90,12 @@ class TenantTarget(Target):
         may_create = tenant.is_isolated and response.status < 300
         ownership = recorder_for(method, self.route, referenced, tenant) if may_create else None
         return KeyMaskingResponse(response, key, ownership, self._in_background)
+
+    def _without_secrets(self, body: bytes) -> bytes:
+        """An agent that runs `env` would show its key to the model."""
+        for secret in self._secrets:
+            body = body.replace(secret.encode(errors="replace"), WITHHELD)
+        return body
 
     def _referenced_in(self, body: bytes) -> ReferencedIds:
         if (parsed := self.parsed) and not self.tenant.has_model_list and parsed.is_only_text():

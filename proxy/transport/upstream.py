@@ -5,7 +5,7 @@ import re
 import secrets
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -17,6 +17,8 @@ from yarl import URL
 from proxy.common.caller import CREDENTIAL_PARAMETERS, GROUPS_HEADER, SUBJECT_HEADER, credential_in
 from proxy.common.destination import Destination
 from proxy.common.errors import ProxyError, StartupError
+from proxy.common.jsontext import PIECE_BYTES
+from proxy.common.slow_work import LARGE_BODY, wait_to_transfer
 from proxy.dialects.dialect import RouteKind
 from proxy.settings import Settings
 from proxy.settings.key_sources import SHARED
@@ -123,6 +125,10 @@ class Target:
         if self.url.raw_password and "Authorization" in headers:
             message = "the upstream's URL has a password, which leaves no room for an Authorization header"
             raise ProxyError(400, "two_credentials", message)
+        if type(body) is bytes and len(body) > LARGE_BODY:
+            headers = headers.copy()
+            headers[hdrs.CONTENT_LENGTH] = str(len(body))
+            body = _in_pieces(body)
         try:
             # A redirect is never followed: aiohttp would take `x-api-key` and the body along.
             self._response = await self.session.request(
@@ -165,6 +171,13 @@ class Target:
             error = response.connection.protocol.exception()
             if isinstance(error, aiohttp.http.HttpProcessingError):
                 response.content.set_exception(error)
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    """Written whole, it would be copied, and perhaps encrypted, while every other stream waits."""
+    for at in range(0, len(body), PIECE_BYTES):
+        await wait_to_transfer()
+        yield body[at : at + PIECE_BYTES]
 
 
 class Upstreams:

@@ -11,6 +11,7 @@ from multidict import CIMultiDict
 
 from proxy.common.errors import ProviderError, ProxyError, too_large, unreadable
 from proxy.common.jsontext import dumps, loads, member, string
+from proxy.common.memory import HOLDING
 from proxy.dialects.openai_shared import without_failed_call
 from proxy.transport.read_hook import ReadHook
 from proxy.transport.upstream import Target, UpstreamResponse, end_to_end
@@ -217,6 +218,7 @@ class UpstreamReader:
         while not self._response.content.at_eof() and (chunk := await self.read()):
             chunks.append(chunk)
             self._check_size(size := size + len(chunk))
+            HOLDING.get().reserve("reply", size)
         return b"".join(chunks)
 
     def _check_size(self, size: int) -> None:

@@ -23,6 +23,7 @@ ROWS = {
     "peers": ("agent turn", 2),
     "processors": ("agent turn", 11),
     "cluster": ("denial", 2),
+    "fairness": ("60 MB", 1),
     "interception": ("agent turn", 2),
     "scaling": ("200 KB", 4),
     "streams": ("", 2),

@@ -130,7 +130,7 @@ def test_punctuation_in_text_does_not_count_as_values(connect, capped, provider)
 @only("chat")
 @pytest.mark.parametrize("packed", [False, True])
 def test_open_requests_share_one_limit_and_give_it_back(connect, capped, provider, packed):
-    proxy = capped(config={"max_open_megabytes": 3})
+    proxy = capped(config={"max_open_megabytes": 8})
     provider.play(Turn("Hello.", pause := Pause()), "Hello.")
     body = json.dumps((agent := connect(proxy)).say("x" * 2**21).body()).encode()
     options = (gzip.compress(body), None, {"content-encoding": "gzip"}) if packed else (body,)

@@ -3,7 +3,7 @@
 from functools import partial
 
 import tree_sitter_javascript
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node, Parser, Point
 
 from policy.actions import unknowns
 from policy.actions.budget import ITEMS_PER_UNIT, SCANNED_PER_UNIT
@@ -12,7 +12,10 @@ from policy.actions.code.javascript_flow import ControlFlow, children_of, text_o
 from policy.actions.code.library import Library
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
 from policy.actions.shell.escapes import unescape
+from policy.pacing import checkpoint
 
+_READ_WHOLE = 32 << 10  # Bytes, which take about 6 ms.
+_PIECE_BYTES = 2048
 _LANGUAGE = Language(tree_sitter_javascript.language())
 _FUNCTIONS = frozenset({"arrow_function", "function_expression", "function_declaration", "method_definition"})
 _STATEMENTS = frozenset({"expression_statement", "variable_declarator", "return_statement"})
@@ -24,7 +27,13 @@ _CONSTANTS["this"] = Name("globalThis")
 def follow(library: Library, code: str) -> bool:
     """False if the code has errors. What could be read of it has been followed all the same."""
     source = code.encode(errors="replace")
-    root = Parser(_LANGUAGE).parse(source).root_node
+
+    def read(at: int, _: Point) -> bytes:
+        checkpoint()  # No other thread runs while the parser does, except here.
+        return source[at : at + _PIECE_BYTES]
+
+    parser = Parser(_LANGUAGE)
+    root = (parser.parse(read) if len(source) > _READ_WHOLE else parser.parse(source)).root_node
     _Reader(library).program(root)
     return not root.has_error
 

@@ -10,6 +10,7 @@ from policy.actions.branches import distinct
 from policy.actions.budget import ITEMS_PER_UNIT
 from policy.actions.code import inner_calls
 from policy.actions.code.library import FUNCTIONS, Library
+from policy.actions.code.python_parsing import parse
 from policy.actions.code.scope import Scope, State
 from policy.actions.code.values import Closure, Name, Value, added, as_text, items_of, unknown
 
@@ -50,7 +51,7 @@ def follow(library: Library, code: str) -> bool:
     ):
         return True
     try:
-        tree = ast.parse(code.strip(), "<inline>")
+        tree = parse(code.strip())
     except (SyntaxError, ValueError, MemoryError, RecursionError):
         return False
     _Reader(library).module(tree)
