@@ -52,7 +52,7 @@ async def serving(
         metrics.readings |= {
             "open_requests": lambda: server.requests_open,
             "policy_problems": lambda: len(policies.problems),
-            "store_problems": lambda: int(store.db.is_lost or bool(store.log.failure)),
+            "store_problems": lambda: int(store.has_problem),
             "log_records_dropped": lambda: store.log.dropped,
             "feed_lines_dropped": lambda: store.log.lines.dropped if store.log.lines else 0,
             "team_refused": lambda: {team: int(policies.is_refused(team)) for team in policies.team_files},

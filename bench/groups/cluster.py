@@ -19,7 +19,9 @@ async def run(lab: Lab) -> Table:
     servers = {"default": await lab.callgate(), "agent key": await _with_agent_key(lab)}
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if initdb:
-        servers["PostgreSQL"] = await lab.callgate("--store", await _postgres(lab, Path(initdb).resolve()))
+        servers["PostgreSQL"] = await lab.callgate(
+            "--store", await start_postgres(lab, Path(initdb).resolve())
+        )
     else:
         table.note = "PostgreSQL is not installed."
     for workload in (SMALL, AGENT_TURN, DENIAL):
@@ -38,7 +40,7 @@ async def _with_agent_key(lab: Lab) -> Server:
     return replace(server, key=key)
 
 
-async def _postgres(lab: Lab, initdb: Path) -> str:
+async def start_postgres(lab: Lab, initdb: Path) -> str:
     """Starts a server with its default durability, and returns its URL."""
     home = Path(lab.stack.enter_context(tempfile.TemporaryDirectory(prefix="callgate-bench-")))
     port, user = free_port(), "nobody" if os.geteuid() == 0 else None  # It will not run as root.

@@ -9,9 +9,10 @@ from aiohttp import hdrs, web
 from policy.types import Mode
 from proxy.common import slow_work
 from proxy.common.errors import ProxyError
+from proxy.common.fair_slots import Pacer
 from proxy.common.jsontext import dumps
 from proxy.common.memory import HOLDING
-from proxy.common.shares import Share
+from proxy.common.shares import CURRENT, Share
 from proxy.common.sigv4 import SCHEME
 from proxy.dialects.dialect import RouteKind
 from proxy.exchange.failures import failure_from
@@ -45,6 +46,8 @@ Handler = Callable[[web.BaseRequest, Route, str], Awaitable[web.StreamResponse]]
 
 # These bodies refer to no model and no stored id, so they stream through without a tenant's checks.
 _BULK_UPLOAD = re.compile(r"files|uploads/[^/]+/parts|skills(/[^/]+/versions)?")
+# A share of its own, so that a flood of bad keys cannot take the connections of the log.
+_UNAUTHENTICATED = Share("\0unauthenticated", "")
 
 
 class Server:
@@ -55,6 +58,7 @@ class Server:
         self._budgets = Budgets(services, self.refusals.log)
         self._model_relay = ModelRelay(services, self._budgets, usage)
         self.traffic = Traffic()
+        self._pacer = Pacer()
         self.exchanges = OpenExchanges(services, identity, self.traffic)
         self.serve_agent: Handler = self._serve_agent  # Tracing wraps it.
         self.origin = self.console = ""
@@ -90,9 +94,11 @@ class Server:
         try:
             if not route.destination:
                 refuse_web_pages(request.headers, self._settings)
+            CURRENT.set(_UNAUTHENTICATED)
             principal = await self.authenticator.authenticate(request, login)
             request[TEAM] = principal.caller.team
             self.services.bodies.open(Share.of(principal.caller))
+            await self._pacer.wait(CURRENT.get().team)
             if route.name == "evaluate" and route.may_be_own:
                 return await evaluate(request, principal, self.authenticator, self.services)
             return await self._proxy(request, route, principal)

@@ -93,6 +93,10 @@ class Store:
             await store.log.recover()
         return store
 
+    @property
+    def has_problem(self) -> bool:
+        return self.db.is_lost or self.maintenance.outage.is_on or bool(self.log.failure)
+
     async def ping(self) -> None:
         """Raises StoreUnavailable if the store cannot be read, or the log's last write failed."""
         await self.db.check()

@@ -80,8 +80,8 @@ class Transaction(ABC):
         """Runs one statement on values that are already `storable`."""
 
     @abstractmethod
-    async def lock(self, name: str) -> None:
-        """Keeps out every other transaction that locks `name`, in any process, until this one ends."""
+    async def lock(self, *names: str) -> None:
+        """Takes the locks in order. They keep out other transactions of any process until this one ends."""
 
     async def run_each(self, sql: str, value_lists: Sequence[Sequence[Any]]) -> None:
         for values in value_lists:
@@ -98,14 +98,16 @@ class Transaction(ABC):
         for count in self.ROWS_PER_INSERT:
             starts = range(done, len(rows) - count + 1, count)
             if groups := [list(chain.from_iterable(rows[start : start + count])) for start in starts]:
-                await self.run_each(_insert_statement(into, len(rows[0]), count, conflict), groups)
+                await self.run_each(_cached_insert(into, len(rows[0]), count, conflict), groups)
                 done += count * len(groups)
 
 
-@lru_cache(256)
-def _insert_statement(into: str, width: int, count: int, conflict: str) -> str:
+def insert_statement(into: str, width: int, count: int, conflict: str) -> str:
     rows = (", ".join(f"${row * width + column + 1}" for column in range(width)) for row in range(count))
     return f"INSERT INTO {into} VALUES ({'), ('.join(rows)}) {conflict}"
+
+
+_cached_insert = lru_cache(256)(insert_statement)
 
 
 class Database(ABC):
@@ -141,11 +143,19 @@ class Database(ABC):
         """Raises StoreUnavailable if this database cannot hold a store."""
 
     @abstractmethod
+    async def probe(self) -> None:
+        """Raises StoreUnavailable if the database is out of reach. Cheap enough to call every second."""
+
+    @abstractmethod
     async def purge(self) -> None:
         """Drops the copies of deleted data that the database keeps, as far as it can."""
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    @abstractmethod
+    async def _check_unused(self, transaction: Transaction) -> None:
+        """Raises StoreUnavailable if an older release is seen to use the tables that are about to change."""
 
     async def execute(self, sql: str, *values: Any) -> list[Row]:
         """One writing statement in a transaction of its own."""
@@ -169,6 +179,8 @@ class Database(ABC):
             "CREATE TABLE IF NOT EXISTS schema_versions (area TEXT PRIMARY KEY, version BIGINT NOT NULL)"
         )
         versions = dict(await transaction.fetch("SELECT area, version FROM schema_versions"))
+        if any(0 < versions.get(schema.area, 0) < len(schema.migrations) for schema in schemas):
+            await self._check_unused(transaction)
         for schema in schemas:
             found, known = versions.get(schema.area, 0), len(schema.migrations)
             if found > known:

@@ -141,8 +141,6 @@ class Log:
                 await self._write_queue()
                 self.failure = ""
             except Exception as error:  # noqa: BLE001 - whatever happens, waiters must hear of it
-                if not self.failure:
-                    logger.error("log records wait for the store: %s", error)
                 self.failure = str(error) or repr(error)
             for waiter in waiters:
                 if waiter.done():

@@ -1,4 +1,4 @@
-"""Background jobs of a running proxy: refreshing the ledger; signing, indexing and pruning the log."""
+"""Background jobs of a running proxy: probing the store, refreshing the ledger, and the log's upkeep."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from proxy.common.outage import Outage
 from proxy.settings.log import LogSettings
 from proxy.store import clock, expiry, retention, words
 from proxy.store.database import Database, StoreLost, StoreUnavailable
@@ -14,6 +15,7 @@ from proxy.store.log import Log
 from proxy.store.sqlite import Sqlite
 
 REFRESH_INTERVAL = 1  # Seconds.
+PROBE_INTERVAL = 1
 SIGN_INTERVAL = 60
 RECOVER_INTERVAL = 10  # Periodic, because a killed process may never be restarted.
 PRUNE_INTERVAL = 3600
@@ -30,25 +32,11 @@ def own_key_file(db: Database) -> Path | None:
     return db.path.with_name(f"{db.path.name}.key") if isinstance(db, Sqlite) else None
 
 
-async def _attempt(job: Callable[[], Awaitable[None]]) -> None:
-    try:
-        await job()
-    except StoreLost:
-        pass  # `Sqlite` has logged the error already.
-    except StoreUnavailable as error:
-        logger.warning("the store's upkeep is put off: %s", error)
-
-
-async def _repeat(job: Callable[[], Awaitable[None]], delay: float, interval: float) -> None:
-    await asyncio.sleep(delay)
-    while True:
-        await _attempt(job)
-        await asyncio.sleep(interval)
-
-
 class Maintenance:
     def __init__(self, db: Database, ledger: LedgerTable, log: Log, settings: LogSettings) -> None:
         self._db, self._ledger, self._log, self._settings = db, ledger, log, settings
+        self.outage = Outage(f"the store {db.name}")
+        self._put_off: dict[str, str] = {}  # By job, why it last failed.
         self._key_file = Path(settings.signing_key) if settings.signing_key else own_key_file(db)
         self._tasks: list[asyncio.Task[None]] = []
         self._last_seq = 0
@@ -62,14 +50,15 @@ class Maintenance:
         if self._settings.retention_days:
             await retention.set_days(self._db, self._settings.retention_days)
         await self._db.migrate(clock.SCHEMA)
-        await _attempt(self._log.recover)
+        await self._attempt(self._log.recover)
         self._tasks = [
-            asyncio.create_task(_repeat(self._log.recover, RECOVER_INTERVAL, RECOVER_INTERVAL)),
-            asyncio.create_task(_repeat(self._ledger.refresh, REFRESH_INTERVAL, REFRESH_INTERVAL)),
-            asyncio.create_task(_repeat(self.sign, SIGN_INTERVAL, SIGN_INTERVAL)),
-            asyncio.create_task(_repeat(self.prune, FIRST_PRUNE, PRUNE_INTERVAL)),
-            asyncio.create_task(_repeat(self.expire, FIRST_PRUNE, EXPIRE_INTERVAL)),
-            asyncio.create_task(_repeat(self.index, FIRST_PRUNE, INDEX_INTERVAL)),
+            asyncio.create_task(self._repeat(self.probe, PROBE_INTERVAL, PROBE_INTERVAL)),
+            asyncio.create_task(self._repeat(self._log.recover, RECOVER_INTERVAL, RECOVER_INTERVAL)),
+            asyncio.create_task(self._repeat(self._ledger.refresh, REFRESH_INTERVAL, REFRESH_INTERVAL)),
+            asyncio.create_task(self._repeat(self.sign, SIGN_INTERVAL, SIGN_INTERVAL)),
+            asyncio.create_task(self._repeat(self.prune, FIRST_PRUNE, PRUNE_INTERVAL)),
+            asyncio.create_task(self._repeat(self.expire, FIRST_PRUNE, EXPIRE_INTERVAL)),
+            asyncio.create_task(self._repeat(self.index, FIRST_PRUNE, INDEX_INTERVAL)),
         ]
 
     async def stop(self, store_is_up: bool) -> None:
@@ -78,8 +67,40 @@ class Maintenance:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         if tasks and store_is_up:
-            await _attempt(self._ledger.refresh)
-            await _attempt(self.sign)
+            await self._attempt(self._ledger.refresh)
+            await self._attempt(self.sign)
+
+    async def _attempt(self, job: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await job()
+            self._put_off.pop(job.__name__, None)
+        except StoreLost:
+            pass  # `Sqlite` has logged the error already.
+        except StoreUnavailable as error:
+            if self._tasks and not self.outage.is_on:
+                await self.probe()
+            if not self.outage.is_on and self._put_off.get(job.__name__) != str(error):
+                self._put_off[job.__name__] = str(error)
+                logger.warning("the store's upkeep is put off: %s", error)
+
+    async def _repeat(self, job: Callable[[], Awaitable[None]], delay: float, interval: float) -> None:
+        await asyncio.sleep(delay)
+        while True:
+            await self._attempt(job)
+            await asyncio.sleep(interval)
+
+    async def probe(self) -> None:
+        try:
+            await self._db.probe()
+            cause = self._log.failure  # A full or read-only store still answers.
+        except StoreLost:
+            return
+        except StoreUnavailable as error:
+            cause = str(error)
+        if cause:
+            self.outage.failed(cause.removeprefix(f"the store {self._db.name} cannot be used: "))
+        else:
+            self.outage.worked()
 
     async def prune(self) -> None:
         now = await clock.believed_time(self._db)

@@ -101,7 +101,7 @@ class _Transaction(Transaction):
     async def run(self, sql: str, values: Sequence[Any]) -> list[Row]:
         return _run(self._connection, sql, values)
 
-    async def lock(self, name: str) -> None:
+    async def lock(self, *names: str) -> None:
         """SQLite admits one writer at a time anyway."""
 
 
@@ -165,6 +165,9 @@ class Sqlite(Database):
     async def check(self) -> None:
         self._check_files()
 
+    async def probe(self) -> None:
+        self._check_files()
+
     async def purge(self) -> None:
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while not await self._submit(self._writer, _empty_wal):
@@ -179,6 +182,9 @@ class Sqlite(Database):
         await asyncio.to_thread(shut)
         for connection in self._connections:
             connection.close()
+
+    async def _check_unused(self, transaction: Transaction) -> None:
+        """SQLite does not say who else has the file open."""
 
     def _check_files(self) -> None:
         """SQLite would go on using a deleted file, whose rows no other process sees and no restart finds."""

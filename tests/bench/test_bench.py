@@ -24,6 +24,7 @@ ROWS = {
     "processors": ("agent turn", 11),
     "cluster": ("denial", 2),
     "fairness": ("60 MB", 1),
+    "database": ("agent turn", 1),
     "interception": ("agent turn", 2),
     "scaling": ("200 KB", 4),
     "streams": ("", 2),

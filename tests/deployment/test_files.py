@@ -154,7 +154,7 @@ def test_the_dockerfiles_steps_give_a_proxy_that_serves(serve, tmp_path, monkeyp
     console = re.search(r"console at (http://[\d.:]+)", proxy.stderr)[1]
     assert call(SimpleNamespace(origin=console), "/login").status_code == 200
     subprocess.run(
-        [Path(installed).with_name("python"), "-c", "import asyncpg, proxy.server.tracing"],
+        [Path(installed).with_name("python"), "-c", "import psycopg, proxy.server.tracing"],
         cwd=tmp_path,
         check=True,
     )

@@ -57,9 +57,13 @@ def test_a_withheld_call_keeps_its_key():
 def test_an_entry_with_a_name_that_is_not_known_is_refused():
     key, stored = os.urandom(64), msgspec.to_builtins(history.Entry([], 0, None, [], "", [], False, []))
     assert (
-        encrypted.decrypt(key, encrypted.encrypt(key, msgspec.json.encode(stored)), history.Entry).hidden
+        encrypted.decrypt(
+            key, encrypted.Sealed(encrypted.encrypt(key, msgspec.json.encode(stored))), history.Entry
+        ).hidden
         == []
     )
     stored["denied_rounds"] = stored.pop("hidden")
     with pytest.raises(ProxyError, match="ledger entry"):
-        encrypted.decrypt(key, encrypted.encrypt(key, msgspec.json.encode(stored)), history.Entry)
+        encrypted.decrypt(
+            key, encrypted.Sealed(encrypted.encrypt(key, msgspec.json.encode(stored))), history.Entry
+        )

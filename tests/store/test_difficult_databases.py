@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-import asyncpg
+import psycopg
 import pytest
 
 from proxy.store import Filter, Record, Store, StoreUnavailable
@@ -47,7 +47,7 @@ async def test_a_database_that_refuses_every_row_loses_none(store, url):
 
 async def database_in(encoding, url):
     name = f"{url.rpartition('/')[2]}_{encoding.lower()}"
-    connection = await asyncpg.connect(url)
+    connection = await psycopg.AsyncConnection.connect(url, autocommit=True)
     await connection.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
     await connection.close()
     return f"{url.rpartition('/')[0]}/{name}"

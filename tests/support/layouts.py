@@ -1,12 +1,12 @@
-"""Fixtures for the two layouts: one proxy on SQLite, and two replicas on PostgreSQL."""
+"""Fixtures for the two layouts: one proxy on SQLite, and two replicas on PostgreSQL behind PgBouncer."""
 
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 import pytest
 
-from tests.support.postgres import Postgres
+from tests.support.postgres import PgBouncer, Postgres, through
 from tests.support.program import Replicas
 
 
@@ -17,8 +17,14 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
-def shared_database(postgres, running_proxies):
-    url = postgres.database()
+def pgbouncer(postgres):
+    with PgBouncer(postgres) as pooler:
+        yield pooler
+
+
+@pytest.fixture(scope="session")
+def shared_database(postgres, pgbouncer, running_proxies):
+    url = through(postgres.database(), pgbouncer)
     yield url
     for proxy in running_proxies.values():
         if proxy.env.get("CALLGATE_STORE") == url:
@@ -50,16 +56,17 @@ def private_postgres():
 @pytest.fixture
 def cluster(serve):
     """Starts two replicas on a new database of a PostgreSQL server."""
-    started = []
+    started, poolers = [], ExitStack()
 
     def start(server, **options):
-        store = server.database()
+        store = through(server.database(), poolers.enter_context(PgBouncer(server)))
         started.extend(serve(store=store, **options) for _ in range(2))
         return Replicas(*started[-2:])
 
     yield start
     for replica in started:
         replica.kill()  # Its database may be gone by now, and it would wait for that to come back.
+    poolers.close()
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,25 +25,50 @@ def find_programs():
     return found[-1].parent
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def through(url, *servers):
+    """`url` with other hosts."""
+    hosts = ",".join(f"127.0.0.1:{server.port}" for server in servers)
+    return f"{url.partition('@')[0]}@{hosts}/{url.rpartition('/')[2]}"
+
+
 class Postgres:
     """Use it as `with Postgres() as server: url = server.database()`."""
 
-    def __init__(self):
+    def __init__(self, standby_of=None):
+        self.primary = standby_of
         self.programs = find_programs()
         self.owner = "nobody" if os.geteuid() == 0 else None  # The server refuses to run as root.
         self.folder = Path(tempfile.mkdtemp(prefix="callgate-postgres-"))
         self.running = False
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
 
     def __enter__(self):
         if self.owner:
             shutil.chown(self.folder, self.owner)
         (self.folder / "password").write_text(PASSWORD)
         (self.folder / "password").chmod(0o644)
-        self._run("initdb", "-U", USER, "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-sync")
+        if self.primary:
+            source = "-h", "127.0.0.1", "-p", str(self.primary.port), "-U", USER
+            self._run("pg_basebackup", *source, "-D", "data", "-R", "--checkpoint=fast", "--no-sync")
+        else:
+            login = "-U", USER, "--pwfile=password", "-A", "scram-sha-256"
+            self._run("initdb", *login, "-E", "UTF8", "--no-sync")
         self.start()
+        if self.primary:  # From now on, it has every commit that the primary acknowledges.
+            self.primary.sql("ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()")
         return self
+
+    def sql(self, *statements):
+        commands = [f"--command={statement}" for statement in statements]
+        self._run("psql", "-X", "-h", "127.0.0.1", "-p", str(self.port), "-U", USER, *commands, "postgres")
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
 
     def __exit__(self, *exception):
         if self.running:
@@ -103,3 +129,45 @@ class Postgres:
             text=True,
         )
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+class PgBouncer:
+    """In transaction mode. It hands out its sessions in turn, so no state in one can be relied on."""
+
+    def __init__(self, server):
+        self.program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        need(self.program, "PgBouncer is not installed (apt-get install pgbouncer)")
+        self.server, self.port = server, free_port()
+
+    def __enter__(self):
+        folder, name = self.server.folder, f"pgbouncer-{self.port}"
+        settings = f"""
+            [databases]
+            * = host=127.0.0.1 port={self.server.port}
+            [pgbouncer]
+            listen_addr = 127.0.0.1
+            listen_port = {self.port}
+            unix_socket_dir =
+            auth_type = scram-sha-256
+            auth_file = {name}.users
+            pool_mode = transaction
+            default_pool_size = 5
+            server_round_robin = 1
+            server_login_retry = 0
+            max_client_conn = 500
+        """
+        files = {"ini": "\n".join(map(str.strip, settings.splitlines())), "users": f'"{USER}" "{PASSWORD}"\n'}
+        for ending, text in files.items():
+            (folder / f"{name}.{ending}").write_text(text)
+            (folder / f"{name}.{ending}").chmod(0o644)
+        command = [self.program, "--quiet", f"{name}.ini"]
+        self.process = subprocess.Popen(command, cwd=folder, user=self.server.owner, env={})
+        while True:
+            assert self.process.poll() is None, "PgBouncer did not start"
+            with suppress(ConnectionError), socket.create_connection(("127.0.0.1", self.port)):
+                return self
+            time.sleep(0.02)
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        self.process.wait()
