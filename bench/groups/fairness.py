@@ -19,6 +19,7 @@ from bench.servers import CALLGATE, Server, output_of
 from bench.workloads import AFTER_DENIAL, AGENT_TURN, conversation
 
 SECONDS = 6
+LARGE_SECONDS = 20  # Long enough for those requests to arrive, pile up and be sent again.
 TURN_GAP = 0.02  # A turn starts this often, whether or not the last has ended, so no stall goes unseen.
 RETRY_SECONDS = 1
 OPEN_SECONDS = 2  # For which the busy team keeps a stream open.
@@ -33,18 +34,18 @@ async def run(lab: Lab) -> Table:
     columns = ("Turns", "Added ms", "Added p99", "Added most", "Its answers", "Its 503s", "Peak MB")
     table = Table("One team beside another", ("One team keeps open", "The other sends", *columns))
     idle = await lab.callgate()  # Gets the same turns at the same time, and nothing else.
-    for name, at_once, prepare, workload in (
-        ("8 scripts of 250 KB", 8, _scripts, TURN),
-        ("8 scripts of 250 KB", 8, _scripts, WRITE),
-        ("20 short, slow commands", 20, _loops, TURN),
-        ("12 requests of 60 MB, each after a denial", 12, _large_requests, TURN),
+    for name, at_once, prepare, workload, duration in (
+        ("8 scripts of 250 KB", 8, _scripts, TURN, SECONDS),
+        ("8 scripts of 250 KB", 8, _scripts, WRITE, SECONDS),
+        ("20 short, slow commands", 20, _loops, TURN, SECONDS),
+        ("12 requests of 60 MB, each after a denial", 12, _large_requests, TURN, LARGE_SECONDS),
     ):
         if lab.options.wants(f"{name} {workload.name}"):
             busy_lab = copy(lab)  # With a provider of its own, so that the other team's is not delayed.
             busy_lab.provider = await lab.start_module("provider")
             busy, other = await _two_teams(lab, busy_lab.provider)
             lanes = [await conversation(lab, server, workload) for server in (other, idle)]
-            ask, seconds = await prepare(busy_lab, busy), SECONDS * lab.options.effort
+            ask, seconds = await prepare(busy_lab, busy), duration * lab.options.effort
             for lane in lanes:
                 lane.check(await lane.ask())
             async with _repeating(ask, lab.options.scaled(at_once)) as statuses:

@@ -2,6 +2,8 @@
 
 import time
 
+from proxy.common import slow_work
+from proxy.common.memory import HOLDING
 from proxy.dialects.request import Request
 from proxy.transport.upstream_reader import ProviderRefusal, UpstreamReader
 
@@ -23,7 +25,7 @@ class UsageAsker:
         if not request.hides_usage:
             return await upstream.send(body)
         try:
-            chunk, until = await upstream.send(request.with_usage(body)), 0
+            chunk, until = await _send_with_usage(upstream, request, body), 0
         except ProviderRefusal as refusal:
             # Not every server says what it dislikes. One that has taken the option before would have to.
             if refusal.status not in _INVALID or (until == 0 and not refusal.mentions(b"stream_options")):
@@ -34,3 +36,12 @@ class UsageAsker:
             self._refuses_until.clear()
         self._refuses_until[server] = until
         return chunk
+
+
+async def _send_with_usage(upstream: UpstreamReader, request: Request, body: bytes) -> bytes:
+    holding = HOLDING.get()
+    holding.reserve("with usage", len(body))
+    try:
+        return await upstream.send(await slow_work.run_if_large(body, request.with_usage, body))
+    finally:
+        holding.reserve("with usage", 0)
