@@ -154,12 +154,12 @@ class _Scheduler:
         self._started -= Counter((job.is_large, (job.share.team, job.is_large)))
         self._remove(job)
         error = outcome.exception()
-        if job.result.done():
-            return
-        if error:
-            job.result.set_exception(error)
-        else:
-            job.result.set_result(outcome.result())
+        if not job.result.done():
+            if error:
+                job.result.set_exception(error)
+            else:
+                job.result.set_result(outcome.result())
+        del job.result  # An error's traceback holds the job, and a cycle would keep its input in memory.
 
     def _remove(self, job: _Job) -> None:
         team, agent = job.share
@@ -202,8 +202,6 @@ async def run(size: int, work: Callable[..., T], *arguments: Any) -> T:
     except asyncio.CancelledError:
         scheduler.abandon(job)
         raise
-    finally:
-        del job  # An error's traceback would keep it, and so the work's input, in a reference cycle.
 
 
 async def run_if_large(body: bytes, work: Callable[..., T], *arguments: Any) -> T:

@@ -1,6 +1,7 @@
 """Turns whatever stopped a request into the error that its agent gets."""
 
 import logging
+import traceback
 
 from proxy.common.errors import ProxyError
 from proxy.store import StoreUnavailable
@@ -8,7 +9,16 @@ from proxy.store import StoreUnavailable
 logger = logging.getLogger("callgate")
 
 
+def free_frames(error: BaseException) -> None:
+    """Frees what the ended work held. A traceback's reference cycles would keep whole bodies in memory."""
+    cause: BaseException | None = error
+    while cause:
+        traceback.clear_frames(cause.__traceback__)
+        cause = cause.__context__
+
+
 def failure_from(error: Exception) -> ProxyError:
+    free_frames(error)
     if isinstance(error, ProxyError):
         return error
     if isinstance(error, StoreUnavailable):

@@ -1,5 +1,6 @@
 """Authenticates a request, finds its route, and hands it to the code for that kind of route."""
 
+import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -15,7 +16,7 @@ from proxy.common.memory import HOLDING
 from proxy.common.shares import CURRENT, Share
 from proxy.common.sigv4 import SCHEME
 from proxy.dialects.dialect import RouteKind
-from proxy.exchange.failures import failure_from
+from proxy.exchange.failures import failure_from, free_frames
 from proxy.exchange.loop import Exchange
 from proxy.exchange.replies import Replies
 from proxy.exchange.services import Services
@@ -79,6 +80,9 @@ class Server:
         self.requests_open += 1
         try:
             response = await self.serve_agent(request, route, login)
+        except asyncio.CancelledError as cancellation:  # The agent has left.
+            free_frames(cancellation)
+            raise
         finally:
             self.requests_open -= 1
             HOLDING.get().release()
@@ -104,14 +108,15 @@ class Server:
             return await self._proxy(request, route, principal)
         except ProviderRefusal as refusal:
             return refusal.response()
-        except ConnectionError:  # The agent has left.
+        except ConnectionError as error:  # The agent has left.
+            free_frames(error)
             return web.Response(status=499)
         except Exception as error:  # noqa: BLE001 - the agent gets its API's error, whatever the cause
             failure = failure_from(error)
             self.refusals.note(failure, route, principal.caller if principal else None, request)
             if request.writer.output_size and request.transport:
                 request.transport.close()  # A response has begun, and must not look whole.
-            return error_response(route, failure)
+            return error_response(route, failure.with_traceback(None))  # Or it would keep this frame alive.
 
     async def _proxy(
         self, request: web.BaseRequest, route: Route, principal: Principal

@@ -73,6 +73,7 @@ class OpenExchanges:
             return await exchange.fail(entry.failure)
         finally:
             self._open.discard(entry)
+            downstream.keepalive = None  # It refers back to the exchange, which would outlive its request.
             if ctx.caller.agent and ((is_cut := exchange.rounds.is_cut) or exchange.turns):
                 self._usage.count_rounds(ctx.caller.team, ctx.caller.agent, exchange.turns, is_cut=is_cut)
             if exchange.turns:

@@ -29,7 +29,7 @@ else:
 
 MAX_REQUEST_BYTES = 64 << 20  # Also after decompression. Providers stop at 32 to 50 MB.
 DECODING_SECONDS = 2  # Of CPU. The largest real body takes 0.4 s, but a body of empty frames takes a minute.
-EXPECTED_COPIES = 2  # Of a large body: one that is parsed, and one with its turns restored.
+EXPECTED_COPIES = 3  # Of a large body: one with its turns restored, and a parsed one of twice the size.
 REQUEST_BYTES = 32 << 10  # What an open request holds besides its body: two connections and its state.
 USUAL_COMPRESSION = 4
 

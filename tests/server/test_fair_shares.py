@@ -2,12 +2,19 @@
 
 import ast
 import asyncio
+import gc
 import json
 import random
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import urlopen
 
+import psutil
 import pytest
 
 import policy
@@ -21,7 +28,7 @@ from proxy.common.shares import CURRENT, Share
 from proxy.judging.decider import judge_call
 from proxy.settings.memory_limit import default_megabytes
 from tests.support.marks import only, streamed, whole
-from tests.support.program import DENIED
+from tests.support.program import DENIED, eventually
 from tests.support.script import Pause, Turn, shell
 
 MIB = 1 << 20
@@ -92,6 +99,30 @@ async def test_an_error_reaches_the_caller_and_frees_its_place():
     for _ in range(slow_work.MAX_STARTED_BY_TEAM[False] + 1):
         with pytest.raises(ValueError, match="invalid literal"):
             await slow_work.run(1, int, "x")
+
+
+async def test_a_failed_job_lets_go_of_its_input_without_the_garbage_collector():
+    held = weakref.ref(body := {1})
+    gc.disable()
+    try:
+        with suppress(TypeError):
+            await slow_work.run(1, int, body)
+        del body
+        await slow_work.run(1, int, "1")
+        assert held() is None
+    finally:
+        gc.enable()
+
+
+@whole
+@only("chat")
+def test_refused_requests_leave_no_memory_behind(connect, shared):
+    proxy = shared(config={"max_open_megabytes": 8})
+    agent, sizes = connect(proxy).say("x" * 4 * MIB), []
+    for _ in range(16):
+        assert agent.post().status_code == 413
+        sizes.append(psutil.Process(proxy.process.pid).memory_info().rss)
+    assert sizes[-1] - sizes[3] < 32 * MIB
 
 
 SCRIPTS = {
@@ -217,3 +248,19 @@ def test_a_large_body_is_restored_and_sent_whole_in_every_round(connect, shared,
     assert agent.say("é" * (slow_work.LARGE_BODY // 2) + " The end.").ask().text == "Done again."
     assert json.dumps(provider.requests[-1].body).count("The end.") == 1
     assert json.dumps(provider.requests[-1].body).count(DENIED) == 2
+
+
+@streamed
+@only("chat")
+def test_abandoned_streams_leave_no_memory_behind(connect, shared, provider):
+    proxy, sizes = shared(), []
+    body = json.dumps(connect(proxy).say("x" * 4 * MIB).body() | {"stream": True})
+    for _ in range(12):
+        provider.play(Turn("Hello.", pause := Pause()))
+        with closing(HTTPConnection(urlsplit(proxy.origin).netloc)) as connection:
+            connection.request("POST", "/v1/chat/completions", body, {"Authorization": "Bearer sk-test"})
+            assert connection.getresponse().read1()
+        eventually(lambda: "callgate_open_requests 0" in urlopen(f"{proxy.origin}/metrics").read().decode())
+        pause.resume()
+        sizes.append(psutil.Process(proxy.process.pid).memory_info().rss)
+    assert sizes[-1] - sizes[2] < 32 * MIB
