@@ -137,6 +137,7 @@ class Request(ABC):
         if "document" not in vars(self):
             with suppress(msgspec.DecodeError):  # Lone surrogates, or a history that is no list.
                 members: Json = RAW_MEMBERS.decode(self.body)
+                checkpoint()
                 return members | {self.history_key: _RAW_ITEMS.decode(members.get(self.history_key, NULL))}
         return self.document
 
