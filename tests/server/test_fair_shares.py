@@ -108,8 +108,7 @@ async def test_a_failed_job_lets_go_of_its_input_without_the_garbage_collector()
         with suppress(TypeError):
             await slow_work.run(1, int, body)
         del body
-        await slow_work.run(1, int, "1")
-        assert held() is None
+        await asyncio.to_thread(eventually, lambda: held() is None)
     finally:
         gc.enable()
 
