@@ -1,12 +1,13 @@
 """Fixtures for the two layouts: one proxy on SQLite, and two replicas on PostgreSQL behind PgBouncer."""
 
+import os
 import sqlite3
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 import pytest
 
-from tests.support.postgres import PgBouncer, Postgres, through
+from tests.support.postgres import FailingHosts, PgBouncer, Postgres, through
 from tests.support.program import Replicas
 
 
@@ -24,7 +25,8 @@ def pgbouncer(postgres):
 
 @pytest.fixture(scope="session")
 def shared_database(postgres, pgbouncer, running_proxies):
-    url = through(postgres.database(), pgbouncer)
+    hosts = FailingHosts(pgbouncer).hosts if os.environ.get("FAILOVERS") else [pgbouncer]
+    url = through(postgres.database(), *hosts)
     yield url
     for proxy in running_proxies.values():
         if proxy.env.get("CALLGATE_STORE") == url:

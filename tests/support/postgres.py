@@ -1,14 +1,18 @@
 """A private PostgreSQL server on a free loopback port, from the programs that Debian's package installs."""
 
+import asyncio
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 import uuid
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
@@ -171,3 +175,36 @@ class PgBouncer:
     def __exit__(self, *exception):
         self.process.kill()
         self.process.wait()
+
+
+class FailingHosts:
+    """Two addresses of one server. One of them is silent, and they swap every few seconds."""
+
+    SECONDS = 12
+
+    def __init__(self, server):
+        self._port, self._started = server.port, time.monotonic()
+        self.hosts = [SimpleNamespace(port=free_port()) for _ in range(2)]
+        self._loop = asyncio.new_event_loop()
+        for number, host in enumerate(self.hosts):
+            listening = asyncio.start_server(partial(self._relay, number), "127.0.0.1", host.port)
+            host.listener = self._loop.run_until_complete(listening)
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def _period(self):
+        return int((time.monotonic() - self._started) / self.SECONDS)
+
+    async def _relay(self, number, reader, writer):
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", self._port)
+
+        async def copy(source, sink):
+            with suppress(ConnectionError):
+                while data := await source.read(1 << 20):
+                    if self._period() % 2 == number:
+                        sink.write(data)
+                    else:
+                        to_server.transport.pause_reading()  # The client hears nothing, not even the end.
+                        to_server.write_eof()  # A server that has failed holds no lock.
+            sink.close()
+
+        await asyncio.gather(copy(reader, to_server), copy(from_server, writer), return_exceptions=True)
