@@ -56,20 +56,25 @@ async def _measure(lab: Lab, lane: Lane, busy: Server) -> list[float]:
     count, statuses = max(2, lab.options.scaled(TURNS) // ROUNDS), Counter[int]()
     alone: list[float] = []
     beside: list[float] = []
+    await _turns_beside_flood(lane, count // 2, busy, statuses)  # Warms up: opens the proxy's connections.
     for _ in range(lab.options.scaled(ROUNDS)):
         alone += await _turns(lane, count)
-        done = asyncio.Event()
-        flood = asyncio.create_task(_flood(busy, done, statuses))
-        try:
-            beside += await _turns(lane, count)
-        finally:
-            done.set()
-            await flood
+        beside += await _turns_beside_flood(lane, count, busy, statuses)
     if not statuses[200]:
         raise BenchError(f"no call of the flood was answered: {statuses}")
     p99_alone, p99_beside = (quantiles(each, n=100, method="inclusive")[-1] for each in (alone, beside))
     added = median(beside) - median(alone), p99_beside - p99_alone
     return [median(alone), p99_alone, *added, statuses.total(), statuses.total() - statuses[200]]
+
+
+async def _turns_beside_flood(lane: Lane, count: int, busy: Server, statuses: Counter[int]) -> list[float]:
+    done = asyncio.Event()
+    flood = asyncio.create_task(_flood(busy, done, statuses))
+    try:
+        return await _turns(lane, count)
+    finally:
+        done.set()
+        await flood
 
 
 async def _turns(lane: Lane, count: int) -> list[float]:
