@@ -181,8 +181,10 @@ async def test_erasure_leaves_no_trace_and_a_whole_chain(store, cli, key, url):
     await store.approvals.answer(ask.id, False, "carol", "not for alice")
     await store.maintenance.sign()
 
-    assert "erased: 1202" in await cli("audit", "erase", "user:alice")
-    assert "erased: 1202" in await cli("audit", "verify", "--key", key)
+    kinds = await store.db.fetch("SELECT kind FROM log WHERE subject = 'user:alice' AND kind <> 'call'")
+    assert sorted(kind for (kind,) in kinds) == ["admin", "outcome"]  # The answer, and what came of it.
+    assert "erased: 1203" in await cli("audit", "erase", "user:alice")
+    assert "erased: 1203" in await cli("audit", "verify", "--key", key)
     assert "alice" not in await cli("log", "--json")
     assert len((await store.search.page(Filter(subject="bob"))).records) == 10
     assert (await store.search.page(Filter(kind="admin"))).records[-1].login == "carol"

@@ -80,7 +80,7 @@ class Converse(ProviderSide):
             return [Part("call", json.dumps(value["input"]), value["toolUseId"], value["name"])]
         if kind == "toolResult" and role == "user":
             if value["toolUseId"] not in owed:
-                raise Refused("The number of toolResult blocks exceeds the number of toolUse blocks.")
+                raise Refused(f"The toolResult blocks exceed the toolUse blocks: {value['toolUseId']}")
             if "status" in value and not re.search("anthropic|nova", request.path):
                 raise Refused("This model doesn't support the status field.")
             owed.remove(value["toolUseId"])
