@@ -39,7 +39,12 @@ def loads(data: bytes | str | msgspec.Raw) -> Any:
 def check_values(data: bytes | str | msgspec.Raw, limit: int = MAX_VALUES) -> None:
     """Raises ValueError if a text has over `limit` values, keys included, without parsing it."""
     raw = memoryview(data.encode(errors="replace") if isinstance(data, str) else data)
-    if sum(len(piece.translate(None, _NOT_STRUCTURE)) for piece in _pieces(raw)) <= limit:
+    marks, unread = 0, len(raw)
+    for piece in _pieces(raw):
+        if marks + unread // 2 < limit:  # A value takes at least two bytes.
+            return
+        marks, unread = marks + len(piece.translate(None, _NOT_STRUCTURE)), unread - len(piece)
+    if marks <= limit:
         return
     # That count includes punctuation inside strings. Count again, outside them only.
     quotes, values, escape = 0, 0, b""

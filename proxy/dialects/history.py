@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from policy.types import Json
 
@@ -52,6 +52,13 @@ class Echo(Struct):
     start: int
     results_start: int
     end: int
+
+
+class Spliced(Struct, frozen=True):
+    """The model's view of an echo, as the bytes of each item."""
+
+    echo: Echo
+    items: list[Raw]
 
 
 def is_random(turn_id: str) -> bool:

@@ -4,20 +4,21 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import reduce
 from operator import getitem
 from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
+from policy.actions.json_values import Unjudgeable
 from policy.lazy import cached_property
 from policy.pacing import checkpoint
 from policy.types import Call, Json, Part, Role
 from proxy.common.errors import ProxyError
 from proxy.common.jsontext import check_values, loads, member, objects, parsed_size, replaced, string, to_json
 from proxy.dialects.framing import Framing
-from proxy.dialects.history import Echo, Entry, Thread
+from proxy.dialects.history import Echo, Entry, Spliced, Thread
+from proxy.dialects.raw_history import BodyStart, split
 from proxy.dialects.splicing import Splicer
 from proxy.dialects.turn import PendingCall
 
@@ -27,11 +28,16 @@ T = TypeVar("T")
 MAX_VALUES = 1_000_000  # A history that fills a context of a million tokens has about a tenth of that.
 NULL = msgspec.Raw(b"null")
 ABSENT = msgspec.Raw()
-RAW_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _TOOL_LISTS = ("tools", "functions", "toolConfig", "request")
 _TOOL_HOLDERS = {"tools", "function", "custom", "toolSpec", "functionDeclarations", "function_declarations"}
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
+
+
+class InvalidJson(ProxyError, Unjudgeable):
+    """Most of a body is parsed only when needed, so a rule may be the first to find it too deep."""
+
+    def __init__(self, cause: ValueError) -> None:
+        super().__init__(400, "invalid_json", f"the request body is not valid JSON: {cause}")
 
 
 class Request(ABC):
@@ -67,9 +73,12 @@ class Request(ABC):
         self.first_message: list[Any] | None = None  # The user's: its text, then its pictures and files.
         self.rewrites: dict[JsonPath, Any] = {}  # New values by `Part.place`.
         self.restorations: list[tuple[Echo, Entry, bool]] = []  # True where the echo is the whole turn.
+        self.spliced: list[Spliced] = []  # Restored turns before those. Nothing can rewrite them.
         self.resumed: Thread | None = None
         self.instructions: list[tuple[str, bool]] = []  # System text, and whether it replaces the agent's.
         self.parsed_bytes = 0  # Roughly the memory of what has been parsed of `body`.
+        self._raw_items: list[msgspec.Raw] = []  # The history as it stands in `body`, once that is split.
+        self._known_start: BodyStart | None = None
         self.read_outline()
 
     @abstractmethod
@@ -96,7 +105,7 @@ class Request(ABC):
         try:
             value = loads(data)
         except ValueError as error:
-            raise ProxyError(400, "invalid_json", f"the request body is not valid JSON: {error}") from None
+            raise InvalidJson(error) from None
         self.parsed_bytes += value.__sizeof__() if type(value) is str else parsed_size(data)
         return value
 
@@ -134,12 +143,21 @@ class Request(ABC):
     @cached_property
     def _unparsed(self) -> Json:
         """`document`, but its members and the items of its history may be unparsed."""
-        if "document" not in vars(self):
-            with suppress(msgspec.DecodeError):  # Lone surrogates, or a history that is no list.
-                members: Json = RAW_MEMBERS.decode(self.body)
-                checkpoint()
-                return members | {self.history_key: _RAW_ITEMS.decode(members.get(self.history_key, NULL))}
-        return self.document
+        if "document" in vars(self) or not (members := split(self.body, self.history_key)):
+            return self.document
+        self._raw_items = list(members[self.history_key])
+        return members
+
+    def begins_with(self, start: BodyStart) -> bool:
+        """If it does, that much of the body is not read again to find the items."""
+        if members := start.split(self.body, self.history_key):
+            self._raw_items, self._known_start = list(members[self.history_key]), start
+            vars(self).setdefault("_unparsed", members)
+        return bool(members)
+
+    def start_before(self, end: int) -> BodyStart | None:
+        """The body up to that item of its history. None if the body was parsed whole."""
+        return BodyStart.of(self.body, self._raw_items[:end], self._known_start) if self._raw_items else None
 
     @cached_property
     def _history(self) -> list[Any]:
@@ -211,13 +229,13 @@ class Request(ABC):
     def calls_mentioning(self, word: str) -> Sequence[Call]:
         if not _may_hold(b"".join(self.raw_calls), word):
             return []
-        return [
-            part.call
-            for at in dict(self.echoed)
-            if _may_hold(to_json(self._history[at]), word)
-            for part in self.parts_of(self.item(at), at)
-            if part.call
-        ]
+        return [part.call for part in self.models_parts_mentioning(word) if part.call]
+
+    def models_parts_mentioning(self, word: str) -> Iterator[Part]:
+        """The parts of each of the model's items that may hold the word. Other items stay unparsed."""
+        for at in dict(self.echoed):
+            if _may_hold(to_json(self._history[at]), word):
+                yield from self.parts_of(self.item(at), at)
 
     def echo_at(self, at: int) -> Echo:
         """The turn that the model's item at that position belongs to."""
@@ -233,7 +251,7 @@ class Request(ABC):
 
     @property
     def changed(self) -> bool:
-        return bool(self.rewrites or self.restorations or self.resumed or self.instructions)
+        return bool(self.rewrites or self.spliced or self.restorations or self.resumed or self.instructions)
 
     def outgoing(self) -> Json:
         """The model's view of this request, for `to_json`."""
@@ -247,7 +265,7 @@ class Request(ABC):
             in_history = place[0] == self.history_key and len(place) > 1
             holder, (key, *rest) = (history, place[1:]) if in_history else (document, place)
             holder[key] = replaced(holder[key], tuple(rest), text)  # type: ignore[index]
-        if self.restorations:
+        if self.spliced or self.restorations:
             document[self.history_key] = self._restored_items(self.items_of(document))
         for text, replace in self.instructions:
             self.instruct(document, text, replace)
@@ -255,20 +273,32 @@ class Request(ABC):
 
     def _restored_items(self, echoed: list[Json]) -> list[Json]:
         """Finding an echo has parsed its items. The others are copied, parsed or not."""
+        turns: list[tuple[Echo, list[Any]]] = [(turn.echo, turn.items) for turn in self.spliced]
+        turns += [(each[0], self._models_view(echoed, *each)) for each in self.restorations]
         items: list[Json] = []
         at = 0
-        for echo, entry, is_whole in self.restorations:
-            turn: list[Json] = []
-            results: list[Json] = []
-            for position in range(echo.start, echo.end):
-                (turn if self.side_at(position) == "model" else results).append(echoed[position])
+        for echo, restored in turns:
             items += echoed[at : echo.start]
-            if is_whole:
-                items += self.splicer.restored(turn, results, entry)
-            else:
-                items += self.splicer.continued(turn, entry) + results
+            items += restored
             at = echo.end
         return items + echoed[at:]
+
+    def _models_view(self, echoed: list[Json], echo: Echo, entry: Entry, is_whole: bool) -> list[Json]:
+        turn: list[Json] = []
+        results: list[Json] = []
+        for at in range(echo.start, echo.end):
+            (turn if self.side_at(at) == "model" else results).append(echoed[at])
+        if is_whole:
+            return self.splicer.restored(turn, results, entry)
+        return self.splicer.continued(turn, entry) + results
+
+    def splice_before(self, end: int) -> None:
+        """Turns the `restorations` before that position into `spliced` bytes."""
+        early = [each for each in self.restorations if each[0].start < end]
+        for each in early:
+            items = self._models_view(self._history, *each)
+            self.spliced.append(Spliced(each[0], [msgspec.Raw(to_json(item)) for item in items]))
+        del self.restorations[: len(early)]
 
     def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
         """This request again after the `hidden` rounds, of which `latest` is the last one's errors."""

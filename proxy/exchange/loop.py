@@ -188,7 +188,7 @@ class Exchange:
             raise ProxyError(400, "unsupported_request", request.unsupported)
         if policy.judges_hosted:
             await self._gate.check_offers(self._ctx, request.hosted_offers())
-        await self._ledger.restore()
+        await self._ledger.restore(may_be_rewritten=bool(policy.processors))
         await self._labels.recall()
         if policy.processors and self._ctx.mode is Mode.ENFORCE:
             await self._pipeline.check_request()

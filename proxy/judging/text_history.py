@@ -32,7 +32,7 @@ class TextHistory:
         if not self.applies:
             return self._request.calls_mentioning(word)
         calls: list[Call] = []
-        for part in self._request.parts():
+        for part in self._request.models_parts_mentioning(word):
             if part.call:
                 calls.append(part.call)
             elif _is_models_text(part) and (word in part.text or "\\u00" in part.text):

@@ -7,6 +7,7 @@ that the agent sends back is an *echo*. A *turn id* is any id or signature by wh
   agent gets any turn id that depends on it.
 - `restore.Ledger` finds the entry for each echo and adds it to `Request.restorations`, which
   `proxy.dialects.splicing` writes into the history.
+- `settled.SETTLED` remembers the restored start of a history, for the request that follows.
 - `encrypted.EncryptedStore` derives each entry's key, and encrypts the entry.
 - `labels` and `written_files` keep what rules know of a conversation. `sessions` does so for /v1/evaluate.
 

@@ -5,6 +5,8 @@ conversation. That costs more, so it is tried only if a flag entry says that the
 """
 
 import json
+import time
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -21,7 +23,9 @@ from proxy.dialects.history import Echo, Entry, Thread, is_random, without_white
 from proxy.dialects.request import Request
 from proxy.dialects.turn import PendingCall
 from proxy.judging.text_history import TextHistory
-from proxy.ledger.encrypted import EncryptedStore, Key, decrypt
+from proxy.ledger.encrypted import EncryptedStore, Key, Sealed, decrypt
+from proxy.ledger.read_start import UNSETTLED_TURNS
+from proxy.ledger.settled import MAX_BODY_BYTES, SETTLED, Settled
 
 Calls = list[tuple[str, str, Json]]
 
@@ -102,7 +106,11 @@ class PositionKeys:
     ) -> None:
         self._entries, self._request, self._conversation = entries, request, conversation
         self._history = history
-        self._seen: Counter[tuple[str, ...]] = Counter()
+        self.seen: Counter[tuple[str, ...]] = Counter()
+        self._counted: list[tuple[int, tuple[str, ...]]] = []
+
+    def seen_before(self, end: int) -> Counter[tuple[str, ...]]:
+        return self.seen - Counter(material for start, material in self._counted if start >= end)
 
     def keys(self, start: int, text: str, calls: Calls, *, count: bool = True) -> tuple[Key, Key]:
         request = self._request
@@ -112,11 +120,12 @@ class PositionKeys:
         before = _fingerprint(request, request.item(at), self._history) if at >= 0 else ""
         content = _digest(json.dumps([text, calls], sort_keys=True).encode())
         exact, position = (
-            self._entries.key("turn", self._conversation, material, self._seen[material])
+            self._entries.key("turn", self._conversation, material, self.seen[material])
             for material in ((before, content), (before,))
         )
         if count:
-            self._seen.update([(before, content), (before,)])
+            self.seen.update([(before, content), (before,)])
+            self._counted += [(start, (before, content)), (start, (before,))]
         return exact, position
 
 
@@ -140,6 +149,9 @@ class Ledger:
     ) -> None:
         self._entries, self._request, self._conversation = entries, request, conversation
         self._history = history
+        self._settled: Settled | None = None
+        self._echoed = request.echoed  # Those that follow `_settled`.
+        self._read_to = 0  # The end of the latest echo that was looked at.
 
     def _echoes_at(self, positions: Iterable[int]) -> Iterator[ParsedEcho]:
         """The echoes with an item at one of the ascending `positions`. Other items stay unparsed."""
@@ -147,26 +159,69 @@ class Ledger:
         for at in positions:
             if at >= end and request.side_at(at) == "model":
                 echo = request.echo_at(at)
+                self._read_to = end = echo.end
                 yield ParsedEcho(request, echo)
-                end = echo.end
 
     @cached_property
     def _position_keys(self) -> tuple[PositionKeys, dict[ParsedEcho, tuple[Key, Key]]]:
         position_keys = PositionKeys(self._entries, self._request, self._conversation, self._history)
-        candidates = self._echoes_at(_maybe_without_ids(self._request))
+        if self._settled:
+            position_keys.seen.update(self._settled.seen)
+        candidates = self._echoes_at(_maybe_without_ids(self._echoed, self._request.itemized))
         without_ids = [each.read() for each in candidates if not each.turn_ids]
         by_echo = {each: position_keys.keys(each.echo.start, each.text, each.calls) for each in without_ids}
         return position_keys, by_echo
 
-    async def restore(self) -> None:
-        request, entries = self._request, self._entries
+    async def restore(self, *, may_be_rewritten: bool) -> None:
+        request = self._request
         if not (request.echoed or request.thread):
             return
-        turn_ids = request.turn_ids
+        flag_key = self._entries.key("flag", self._conversation)
+        may_settle = not may_be_rewritten and self._may_settle()
+        if may_settle and (earlier := SETTLED.find((flag_key, type(request)))):
+            fits: bool = await slow_work.run_if_large(request.body, request.begins_with, earlier.start)
+            self._follow(earlier if fits and self._starts_turn(earlier.length) else None)
+        stored, found = await self._look_up(flag_key)
+        if self._settled and self._settled.flag != found.get(flag_key):
+            self._follow(None)
+            stored, found = await self._look_up(flag_key)
+        if not found:
+            return
+        await slow_work.run_if_large(request.body, lambda: request.length)  # Finds where each item stands.
+        undivided = await self._add_restorations(stored, found, by_position=flag_key in found)
+        end = self._settled_end(undivided) if may_settle and flag_key in found else 0
+        if end and (
+            settled := await slow_work.run_if_large(request.body, self._settle, end, found[flag_key])
+        ):
+            SETTLED.add((flag_key, type(request)), settled)
+
+    async def _add_restorations(
+        self, stored: dict[str, Key], found: dict[Key, Sealed], *, by_position: bool
+    ) -> set[int]:
+        """Returns the positions of the items that bear on how an earlier one is restored."""
+        keyed: dict[ParsedEcho, Sequence[Key]] = {
+            echoed: [stored[turn_id] for turn_id in echoed.turn_ids if turn_id in stored]
+            for echoed in self._echoes_at([at for at, turn_id in self._echoed if turn_id in stored])
+        }
+        if by_position:
+            _, without_ids = self._position_keys
+            keyed |= without_ids
+            found = found | await self._entries.get(key for keys in without_ids.values() for key in keys)
+        undivided: set[int] = set()
+        for echoed in sorted(keyed, key=lambda each: each.echo.start):
+            if keys := [key for key in keyed[echoed] if key in found]:
+                self._read_to = echoed.echo.end
+                self._add_restoration(echoed, (decrypt(key, found[key], Entry) for key in keys))
+                undivided.update(range(echoed.echo.start + 1, self._read_to))
+        return undivided
+
+    async def _look_up(self, flag_key: Key) -> tuple[dict[str, Key], dict[Key, Sealed]]:
+        """The key of each echoed id that has an entry, and those entries with the flag."""
+        request, entries = self._request, self._entries
+        turn_ids = [turn_id for _, turn_id in self._echoed if turn_id]
         hashed = zip(turn_ids, _miss_hashes(entries, turn_ids), strict=True)
         ids = [turn_id for turn_id, miss_hash in hashed if miss_hash not in _known_misses]
         by_id = entries.id_keys("turn", ids)
-        flag_key = entries.key("flag", self._conversation)
         thread = [thread_key(entries, request.thread)] if request.thread else []
         found = await entries.get([*by_id.values(), flag_key, *thread])
         if len(_known_misses) > MAX_KNOWN_MISSES:
@@ -175,21 +230,37 @@ class Ledger:
         _known_misses.update(_miss_hashes(entries, misses))
         if thread and thread[0] in found:
             request.resumed = decrypt(thread[0], found.pop(thread[0]), Thread)
-        if not found:
-            return
-        await slow_work.run_if_large(request.body, lambda: request.length)  # Finds where each item stands.
-        stored = {turn_id: key for turn_id, key in by_id.items() if key in found}
-        keyed: dict[ParsedEcho, Sequence[Key]] = {
-            echoed: [stored[turn_id] for turn_id in echoed.turn_ids if turn_id in stored]
-            for echoed in self._echoes_at([at for at, turn_id in request.echoed if turn_id in stored])
-        }
-        if flag_key in found:
-            _, by_position = self._position_keys
-            keyed |= by_position
-            found |= await entries.get(key for keys in by_position.values() for key in keys)
-        for echoed in sorted(keyed, key=lambda each: each.echo.start):
-            if keys := [key for key in keyed[echoed] if key in found]:
-                self._add_restoration(echoed, (decrypt(key, found[key], Entry) for key in keys))
+        return {turn_id: key for turn_id, key in by_id.items() if key in found}, found
+
+    def _may_settle(self) -> bool:
+        """How a turn with calls in its text is restored also depends on the tools on offer."""
+        is_taught = self._history and self._history.reader.taught
+        return not (is_taught or self._request.thread or len(self._request.body) > MAX_BODY_BYTES)
+
+    def _follow(self, settled: Settled | None) -> None:
+        """Takes the start of the history as restored, or none of it."""
+        request, self._settled = self._request, settled
+        request.spliced = list(settled.spliced) if settled else []
+        self._echoed = request.echoed[bisect_left(request.echoed, (settled.length if settled else 0, "")) :]
+
+    def _starts_turn(self, at: int) -> bool:
+        return self._request.side_at(at) == "model" and self._request.side_at(at - 1) != "model"
+
+    def _settled_end(self, undivided: set[int]) -> int:
+        """Where the settled start of this history ends, or 0 if it has not grown."""
+        known = self._settled.length if self._settled else 0
+        positions = dict(self._echoed)
+        turns = [at for at in positions if at - 1 not in positions]
+        ends = reversed(turns[: len(turns) + 1 - UNSETTLED_TURNS])
+        return next((at for at in ends if at > known and at not in undivided and self._starts_turn(at)), 0)
+
+    def _settle(self, end: int, flag: Sealed) -> Settled | None:
+        request, known = self._request, self._settled
+        if not (start := request.start_before(end)):
+            return None
+        request.splice_before(end)
+        seen = self._position_keys[0].seen_before(end)
+        return Settled(start, list(request.spliced), seen, flag, known.since if known else time.monotonic())
 
     def _add_restoration(self, echoed: ParsedEcho, candidates: Iterator[Entry]) -> None:
         restorations = self._request.restorations
@@ -277,12 +348,15 @@ def _miss_hashes(entries: EncryptedStore, ids: list[str]) -> Iterator[int]:
     return map(hash, zip(repeat(entries.scope), ids))
 
 
-def _maybe_without_ids(request: Request) -> list[int]:
+def _maybe_without_ids(echoed: list[tuple[int, str]], itemized: bool) -> list[int]:
     """The positions of the model's items, except in turns that are already known to have a random id."""
     starts: dict[int, int] = {}
-    for at, _ in request.echoed:
-        starts[at] = starts.get(at - 1, at) if request.itemized else at
-    identified = {starts[at] for at, turn_id in request.echoed if is_random(turn_id)}
+    for at, _ in echoed:
+        starts[at] = starts.get(at - 1, at) if itemized else at
+    identified: set[int] = set()
+    for at, turn_id in echoed:
+        if starts[at] not in identified and is_random(turn_id):
+            identified.add(starts[at])
     return [at for at, start in starts.items() if start not in identified]
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from hashlib import blake2b
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ from proxy.dialects.request import ABSENT, NULL, JsonPath, Request, Side, echoed
 from proxy.dialects.turn import PendingCall
 
 _TAKES_STATUS = re.compile(r"anthropic\.|amazon\.nova")  # Other models refuse a result's `status`.
+_LEADING_ROLE = re.compile(rb'\{\s*"role":\s*"(\w+)"')
 # Bedrock refuses a history with calls unless some tool is on offer.
 _NO_TOOLS = {
     "name": "no_tools",
@@ -184,31 +186,50 @@ class ConverseRequest(Request):
 
     def outgoing(self) -> Json:
         document = super().outgoing()
-        document = _acceptable(document) if self.restorations else document
+        document = _acceptable(document, self._untouched()) if self.spliced or self.restorations else document
         return {"input": {"converse": document}} if self._counts_tokens else document
 
     def follow_up(self, hidden: list[Json], latest: list[Json], carried: Json) -> bytes:
         document = self.outgoing()
-        return to_json(_acceptable({**document, "messages": self.items_of(document) + hidden}))
+        document = {**document, "messages": self.items_of(document) + hidden}
+        return to_json(_acceptable(document, self._untouched()))
+
+    def _untouched(self) -> set[int]:
+        """The identities of the agent's messages outside the restored turns."""
+        untouched = set(map(id, self._history))
+        for echo, _, _ in self.restorations:
+            untouched.difference_update(map(id, self._history[echo.start : echo.end]))
+        return untouched
 
     def instruct(self, document: Json, text: str, replace: bool) -> None:
         document["system"] = [*([] if replace else objects(document.get("system"))), {"text": text}]
 
 
-def _acceptable(document: Json) -> Json:
+def _acceptable(document: Json, untouched: set[int]) -> Json:
     """With callgate's additions, a history must still alternate roles, and offer a tool if it has calls."""
     messages: list[Any] = []
-    for message in document["messages"]:  # Those that are still unparsed are the agent's own.
-        if messages and (role := member(message, "role")) and role == member(messages[-1], "role"):
-            message = {
-                **message,
-                "content": objects(messages.pop().get("content")) + objects(message.get("content")),
-            }
-        messages.append(message)
-    blocks = (block for message in messages for block in objects(member(message, "content")))
-    if "toolConfig" not in document and any("toolUse" in block for block in blocks):
+    for _, group in groupby(document["messages"], _role):
+        same_role = list(group)
+        if len(same_role) > 1 and not untouched.issuperset(map(id, same_role)):
+            same_role = [{**_parsed(same_role[-1]), "content": _blocks_of(same_role)}]
+        messages += same_role
+    if "toolConfig" not in document and any("toolUse" in block for block in _blocks_of(messages)):
         document = {**document, "toolConfig": {"tools": [{"toolSpec": _NO_TOOLS}]}}
     return {**document, "messages": messages}
+
+
+def _role(message: Json | Raw) -> Any:
+    leading = isinstance(message, Raw) and _LEADING_ROLE.match(message)
+    return leading[1].decode() if leading else _parsed(message).get("role")
+
+
+def _blocks_of(messages: list[Json | Raw]) -> list[Json]:
+    return [block for message in messages for block in objects(_parsed(message).get("content"))]
+
+
+def _parsed(message: Json | Raw) -> Json:
+    parsed: Json = loads(message) if isinstance(message, Raw) else message
+    return parsed
 
 
 def _texts(value: Any, place: JsonPath, *, is_data: bool = False) -> Iterator[tuple[str, JsonPath]]:

@@ -15,7 +15,8 @@ from proxy.dialects.gemini.spelling import as_json_schema, camel, canonical, sna
 from proxy.dialects.gemini.splicing import GeminiSplicer, signature_id
 from proxy.dialects.json_framing import JsonArray
 from proxy.dialects.pairing import Label, paired
-from proxy.dialects.request import ABSENT, NULL, RAW_MEMBERS, Request, Side, echoed_call, holds_items
+from proxy.dialects.raw_history import RAW_MEMBERS
+from proxy.dialects.request import ABSENT, NULL, Request, Side, echoed_call, holds_items
 from proxy.dialects.turn import PendingCall
 
 MODEL = r"(?:models/|(?=tunedModels/|endpoints/))((?:\w+/)?[^/]+):\w+$"

@@ -15,7 +15,7 @@ _ENCODED_STAND_INS = {b64encode(each).decode().rstrip("=") for each in _STAND_IN
 
 def signature_id(signature: str) -> str:
     """The same for each way that clients write base64."""
-    plain = signature.replace("-", "").replace("_", "").replace("+", "").replace("/", "").rstrip("=")
+    plain = signature.encode(errors="replace").translate(None, b"-_+/").rstrip(b"=").decode()
     return "" if plain in _ENCODED_STAND_INS else plain
 
 
