@@ -95,6 +95,18 @@ def test_a_growing_and_edited_history_restores_as_without_memory(bench, reused, 
     assert max(reused) > 2
 
 
+def test_a_turn_that_is_echoed_call_by_call_is_not_settled_in_part(bench, reused):
+    request, history = conversation("chat", "call by call")
+    message, result = bench.turn("chat", request, [shell(DENIED)], [shell("ls"), shell("pwd"), shell("id")])
+    for call in message["tool_calls"]:
+        history += [message | {"tool_calls": [call]}, result | {"tool_call_id": call["id"]}]
+        assert bench.sent_up("chat", request) == without_memory(bench, "chat", request)
+    for _ in range(3):
+        history += bench.turn("chat", request, [shell("ls")])
+        assert bench.sent_up("chat", request) == without_memory(bench, "chat", request)
+    assert max(reused) == 1
+
+
 def test_a_turn_stored_since_is_restored_though_its_place_was_settled(bench, reused):
     request = with_denial(bench, "chat", "again")
     earlier = request | {"messages": request["messages"][:4]}
