@@ -97,7 +97,8 @@ def test_a_growing_and_edited_history_restores_as_without_memory(bench, reused, 
 
 def test_a_turn_that_is_echoed_call_by_call_is_not_settled_in_part(bench, reused):
     request, history = conversation("chat", "call by call")
-    message, result = bench.turn("chat", request, [shell(DENIED)], [shell("ls"), shell("pwd"), shell("id")])
+    calls = [shell(f"ls {name}") for name in "abcd"]
+    message, result = bench.turn("chat", request, [shell(DENIED)], calls)
     for call in message["tool_calls"]:
         history += [message | {"tool_calls": [call]}, result | {"tool_call_id": call["id"]}]
         assert bench.sent_up("chat", request) == without_memory(bench, "chat", request)
