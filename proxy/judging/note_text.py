@@ -25,7 +25,9 @@ MISTYPED = "cg[0-9][a-z0-9]{2,8}"
 _CODE = rf"(?:(?<![\w+/-])|(?<=\\[nrt])){_SHAPE}(?![\w+/-])|(?<=approve ){MISTYPED}"
 CODE = re.compile(_CODE, re.IGNORECASE | re.ASCII)
 _CODE_BYTES = re.compile(_CODE.encode(), re.IGNORECASE)
-_SHAPE_TEXT, _SHAPE_BYTES = re.compile(_SHAPE), re.compile(_SHAPE.encode())
+_SHAPE_TEXT = re.compile(_SHAPE)
+# `MARK`, `_SHAPE` or "approve cg". Each has a g, and one search for that letter is twice as fast as three.
+_ANY_SIGN = re.compile(rf"g(?:ate\] (?<=\[callgate\] )|(?<=cg){_SHAPE[2:]}|(?<=approve cg))".encode())
 
 _BREAK = r"(?:\n\n|\\n\\n)?"
 _NOTE = re.compile(
@@ -129,8 +131,7 @@ def _one_line(text: str) -> str:
 
 def may_be_in(body: bytes) -> bool:
     """A quick look for a note or a code."""
-    lowered = body.lower()
-    return b"[callgate] " in lowered or b"approve cg" in lowered or bool(_SHAPE_BYTES.search(lowered))
+    return bool(_ANY_SIGN.search(body.lower()))
 
 
 def may_have_code(text: str) -> bool:
