@@ -8,7 +8,8 @@ from proxy.common.errors import too_large, unreadable
 MAX_EVENT_BYTES = 64 << 20  # A closing event repeats the whole reply, images included.
 MAX_LINES = 4_000_000  # Over a million streamed tokens. Each costs time, however short it is.
 MAX_BYTES = 1 << 30  # Some servers repeat all of a call's arguments with every token.
-_lone_event = re.compile(rb"(?:event: (?!error).*+\n)?+data: (.++)\n\n").fullmatch
+# The data of each event in the usual form. Whatever else comes ends the list with an empty entry.
+_usual_events = re.compile(rb"(?:event: (?!error)[\w.]*+\n)?+data: (.++)\n\n|(?s:.++)").findall
 _bare_error = re.compile(rb'\s*+\{\s*+"error"').match
 _CR, _LF = b"\r\n"  # `in` finds a number several times faster than a string.
 
@@ -60,10 +61,11 @@ class EventReader:
         self._lines += chunk.count(_LF)
         if self._lines > MAX_LINES or self._bytes > MAX_BYTES:
             raise too_large(f"{MAX_LINES:,} lines" if self._bytes <= MAX_BYTES else f"{MAX_BYTES >> 30} GiB")
-        if not self._unfinished and (lone := _lone_event(chunk)):  # As a model that is writing sends a token.
-            return [lone[1]]
         if self._unfinished or not chunk.endswith(b"\n\n"):
             chunk = self._whole_events(chunk)
+        payloads: list[bytes] = _usual_events(chunk)
+        if not payloads or payloads[-1]:
+            return payloads
         return [payload for event in chunk.split(b"\n\n") if event and (payload := _payload(event))]
 
     def close(self) -> list[bytes]:

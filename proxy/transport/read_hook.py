@@ -1,15 +1,24 @@
 """Calls back as a provider's bytes arrive. Waking a task for each token costs more than reading the token."""
 
 import asyncio
+import socket
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
+
+CAN_PAUSE = sys.platform == "linux"  # It wakes a reader as soon as the low-water mark is lowered again.
+PAUSE_BYTES = 16 << 10  # This much ends a pause early, so a pause never slows the provider.
 
 
 class ReadHook(asyncio.Protocol):
     """Stands between a connection and aiohttp's protocol, which still gets and parses everything."""
 
-    def __init__(self, protocol: asyncio.Protocol) -> None:
-        self._protocol = protocol
+    def __init__(self, transport: asyncio.BaseTransport) -> None:
+        self._protocol = cast(asyncio.Protocol, transport.get_protocol())
+        self._transport = transport
+        self._descriptor = transport.get_extra_info("socket").fileno()
+        self._pause_timer: asyncio.TimerHandle | None = None
         self.listener: Callable[[], None] | None = None  # Called after new data, and on disconnect.
 
     @classmethod
@@ -18,10 +27,37 @@ class ReadHook(asyncio.Protocol):
         protocol = transport.get_protocol()
         if isinstance(protocol, ReadHook):
             return protocol
-        transport.set_protocol(read_hook := cls(cast(asyncio.Protocol, protocol)))
+        transport.set_protocol(read_hook := cls(transport))
         return read_hook
 
+    def pause(self, seconds: float) -> None:
+        """Lets bytes gather in the kernel. A disconnect, or any read, ends the pause.
+
+        `pause_reading` would not do: aiohttp undoes it at each read, and under TLS the socket is still read.
+        """
+        if CAN_PAUSE and not self._pause_timer:
+            self._pause_timer = asyncio.get_running_loop().call_later(seconds, self.resume)
+            self._set_low_water_mark(PAUSE_BYTES)
+
+    def resume(self) -> None:
+        if self._pause_timer:
+            self._pause_timer.cancel()
+            self._pause_timer = None
+            self._set_low_water_mark(1)
+
+    def _set_low_water_mark(self, size: int) -> None:
+        if self._transport.is_closing():  # Its descriptor may be another connection's by now.
+            return
+        # The transport's own `setsockopt` builds a full socket object each time, at thrice the cost.
+        borrowed = socket.SocketType(socket.AF_INET, socket.SOCK_STREAM, 0, self._descriptor)
+        try:
+            borrowed.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
+        finally:
+            borrowed.detach()
+
     def data_received(self, data: bytes) -> None:
+        if self._pause_timer:  # First, since these bytes may end the response and return the connection to the pool.
+            self.resume()
         self._protocol.data_received(data)
         if self.listener:
             self.listener()

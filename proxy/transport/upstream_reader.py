@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 MAX_BODY_BYTES = 64 << 20  # Of a reply that is not streamed.
 LARGE_READ = 64 << 10  # Bytes. Yield after a read this large: a compressed body may never block.
-BULK_READ = 8 << 10  # Bytes. After a read this large aiohttp may hold more, which no callback would announce.
 LINGER_SECONDS = 1  # For the end of a body after its end marker, which keeps the connection usable.
 
 _DECODED_ENCODINGS = ("", "identity", "gzip", "deflate", "br", "zstd")  # By aiohttp.
@@ -98,6 +97,19 @@ def _timed_out(seconds: float) -> ProxyError:
     return ProxyError(504, "upstream_timeout", message)
 
 
+def _has_unread(body: aiohttp.StreamReader) -> bool:
+    """A read lets aiohttp parse what it had put off, and no callback announces that."""
+    return bool(body.total_bytes and body._buffer)
+
+
+def _join_unread(body: aiohttp.StreamReader) -> None:
+    """aiohttp runs its flow control for each HTTP chunk that it hands over, and each event is a chunk."""
+    if body.total_bytes and len(chunks := body._buffer) > 1:
+        joined = b"".join(chunks)
+        chunks.clear()
+        chunks.append(joined)
+
+
 class UpstreamReader:
     def __init__(self, target: Target, body: bytes, *, method: str = "POST") -> None:
         self._target, self._body, self._method = target, body, method
@@ -105,7 +117,7 @@ class UpstreamReader:
         self._task: asyncio.Task[object] | None = None  # Reads the round, and is cancelled on a timeout.
         self._is_waiting = False  # For the provider, rather than for a processor or the agent.
         self._idle_seconds = 0.0  # Seconds spent waiting since the provider was last heard.
-        self._timed_out = self._is_bulk = False
+        self._timed_out = False
         self._read_available: Callable[[], None] | None = None  # The `ReadHook` listener, while one is set.
         self.broke = False  # The response cannot be read to its end.
 
@@ -152,6 +164,7 @@ class UpstreamReader:
         """The next chunk of the response, or empty bytes at its end."""
         assert self._response
         self._is_waiting = True
+        _join_unread(self._response.content)
         try:
             chunk = await self._response.content.readany()
         except _CONNECTION_ERRORS as error:
@@ -163,15 +176,17 @@ class UpstreamReader:
             raise
         finally:
             self._is_waiting = False
-        self._idle_seconds, self._is_bulk = 0.0, len(chunk) >= BULK_READ
+        self._idle_seconds = 0.0
         if len(chunk) >= LARGE_READ:
             await asyncio.sleep(0)
         return chunk
 
     async def follow(self, on_read: Callable[[bytes], T | None]) -> T:
         """Calls `on_read` with each chunk (empty at the end). Returns its first result that is not None."""
+        assert self._response
+        body = self._response.content
         while True:
-            read_hook = None if self._is_bulk else self._target.read_hook()
+            read_hook = None if _has_unread(body) else self._target.read_hook()
             if read_hook and (result := await self._follow_with_hook(read_hook, on_read)) is not None:
                 return result
             if (result := on_read(await self.read())) is not None:
@@ -187,16 +202,17 @@ class UpstreamReader:
             if outcome.done():
                 return
             chunk = result = None
+            _join_unread(body)
             try:
                 if chunk := body.read_nowait():
-                    self._idle_seconds, self._is_bulk = 0.0, len(chunk) >= BULK_READ
+                    self._idle_seconds = 0.0
                     result = on_read(chunk)
             except Exception as error:  # noqa: BLE001 - the task raises it
                 is_left_to_read = chunk is None and isinstance(error, (*_CONNECTION_ERRORS, BlockingIOError))
                 if not is_left_to_read:
                     outcome.set_exception(error)
                     return
-            if chunk is None or result is not None or self._is_bulk or body.is_eof():
+            if chunk is None or result is not None or _has_unread(body) or body.is_eof():
                 outcome.set_result(result)
 
         read_hook.listener = self._read_available = read_available
@@ -211,6 +227,13 @@ class UpstreamReader:
             self._read_available, self._is_waiting = None, False
             if read_hook.listener is read_available:  # Else the connection already serves another request.
                 read_hook.listener = None
+
+    def pause(self, seconds: float) -> None:
+        """Reads nothing for up to `seconds`, unless the provider writes much or hangs up."""
+        assert self._response
+        # With nothing unread only new bytes can end the response, and those end the pause first.
+        if not _has_unread(self._response.content) and (read_hook := self._target.read_hook()):
+            read_hook.pause(seconds)
 
     async def read_rest(self, start: bytes) -> bytes:
         assert self._response
