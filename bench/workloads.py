@@ -44,6 +44,7 @@ SMALL = Workload("1 KB, whole", Script(streamed=False))
 AGENT_TURN = Workload("200 KB agent turn", Script(agent=True, tokens=40), kilobytes=200)
 PACED = Workload("paced text", Script(tokens=200, gap=0.002))
 FILE = Workload("21 KB call", Script(file_lines=400), kilobytes=8)
+PACED_CALL = Workload("paced call", Script(file_lines=100, gap=0.01), kilobytes=8)
 DENIAL = AGENT_TURN.but("200 KB, a denial", denied=True)
 
 
