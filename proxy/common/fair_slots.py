@@ -54,21 +54,27 @@ class Pacer:
     PER_TURN = 4
 
     def __init__(self) -> None:
-        self._slots: dict[str, asyncio.Semaphore] = {}
-        self._tasks: Counter[str] = Counter()
+        self._passed: dict[str, int] = {}  # In this turn. While it has entries, `_next_turn` is due.
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
 
     async def wait(self, team: str) -> None:
-        if team not in self._slots:
-            self._slots[team] = asyncio.Semaphore(self.PER_TURN)
-        self._tasks[team] += 1
-        loop, slots = asyncio.get_running_loop(), self._slots[team]
-        try:
-            await slots.acquire()
-            loop.call_soon(slots.release)
-        finally:
-            loop.call_soon(self._forget, team)
+        if not self._passed:
+            asyncio.get_running_loop().call_soon(self._next_turn)
+        if (passed := self._passed.get(team, 0)) < self.PER_TURN:
+            self._passed[team] = passed + 1
+        else:
+            turn = asyncio.get_running_loop().create_future()
+            self._waiting.setdefault(team, deque()).append(turn)
+            await turn
 
-    def _forget(self, team: str) -> None:
-        self._tasks[team] -= 1
-        if not self._tasks[team]:
-            del self._tasks[team], self._slots[team]
+    def _next_turn(self) -> None:
+        self._passed = {}
+        if not self._waiting:
+            return
+        for team, turns in self._waiting.items():
+            self._passed[team] = count = min(len(turns), self.PER_TURN)
+            for _ in range(count):
+                if not (turn := turns.popleft()).cancelled():
+                    turn.set_result(None)
+        self._waiting = {team: turns for team, turns in self._waiting.items() if turns}
+        asyncio.get_running_loop().call_soon(self._next_turn)

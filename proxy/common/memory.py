@@ -51,13 +51,13 @@ class Holding:
 
     def note(self, part: str, size: int) -> None:
         """Like `reserve`, for memory that is already taken where a refusal would free nothing."""
-        if self._guard:
-            self._guard.add(self._share, size - self._parts.get(part, 0))
+        if self._guard and (growth := size - self._parts.get(part, 0)):
+            self._guard.add(self._share, growth)
             self._parts[part] = size
 
     def expect(self, size: int) -> None:
         """Keeps room for copies that are yet to be made, until `expect(0)`."""
-        if self._guard:
+        if self._guard and (size or "expected" in self._parts):
             others = sum(self._parts.values()) - self._parts.get("expected", 0)
             self.reserve("expected", max(0, min(size, self._guard.most_for_one - others)))
 

@@ -19,7 +19,7 @@ from proxy.dialects.request import Request
 from proxy.dialects.text_calls import TextHold
 from proxy.dialects.turn import Text, Turn
 from proxy.exchange.meter import Meter
-from proxy.exchange.pacing import Pacer
+from proxy.exchange.pauses import Pauses
 from proxy.exchange.usage_asker import UsageAsker
 from proxy.ledger.recorder import HistoryRecorder
 from proxy.ledger.restore import Ledger
@@ -40,7 +40,7 @@ class Rounds:
     reply: Reply  # These two exist from the first answer on, which decides whether the response streams.
     recorder: HistoryRecorder
     _events: Reader  # Of the stream that is being read.
-    _pacer: Pacer | None = None  # Set while the model writes calls and the agent is sent nothing.
+    _pauses: Pauses | None = None  # Set while the model writes calls and the agent is sent nothing.
     meter: Meter | None = None  # Set if a budget applies.
     usage_asker: UsageAsker | None = (
         None  # Set if the proxy needs token counts that the agent did not ask for.
@@ -169,7 +169,7 @@ class Rounds:
 
     async def _read_stream(self, chunk: bytes) -> None:
         reply = self.reply
-        self._events, self._is_at_end, self._pacer = reply.framing.reader(), False, None
+        self._events, self._is_at_end, self._pauses = reply.framing.reader(), False, None
         if self._copies:
             await self._downstream.send()
         pieces = self._on_read(chunk)
@@ -179,7 +179,7 @@ class Rounds:
             if self._is_at_end or reply.ended or (reply.is_checked and self._is_aborting()):
                 return  # What is queued goes out with the ending, in one write.
             if self._downstream.queued:
-                self._pacer = None
+                self._pauses = None
                 await self._downstream.send()
             else:
                 self._read_lazily()
@@ -212,16 +212,16 @@ class Rounds:
         if not (text := b"".join(ready)):
             self._read_lazily()
             return None
-        self._pacer = None
+        self._pauses = None
         return None if self._downstream.send_now(text) else ready
 
     def _read_lazily(self) -> None:
         """After a read that gave the agent nothing. Nobody sees a held call before it ends."""
         if not self.reply.held or self._copies:
             return
-        if self._pacer is None:
-            self._pacer = Pacer(time.monotonic(), self._event_count, self.reply.held)
-        elif seconds := self._pacer.pause(time.monotonic(), self._event_count, self.reply.held):
+        if self._pauses is None:
+            self._pauses = Pauses(time.monotonic(), self._event_count, self.reply.held)
+        elif seconds := self._pauses.after_read(time.monotonic(), self._event_count, self.reply.held):
             self._upstream.pause(seconds)
 
     def _pieces(self, payloads: list[bytes], size: int, held_before: int) -> Iterator[Piece]:

@@ -16,8 +16,7 @@ class ReadHook(asyncio.Protocol):
 
     def __init__(self, transport: asyncio.BaseTransport) -> None:
         self._protocol = cast(asyncio.Protocol, transport.get_protocol())
-        self._transport = transport
-        self._descriptor = transport.get_extra_info("socket").fileno()
+        self._socket = transport.get_extra_info("socket")
         self._pause_timer: asyncio.TimerHandle | None = None
         self.listener: Callable[[], None] | None = None  # Called after new data, and on disconnect.
 
@@ -46,17 +45,11 @@ class ReadHook(asyncio.Protocol):
             self._set_low_water_mark(1)
 
     def _set_low_water_mark(self, size: int) -> None:
-        if self._transport.is_closing():  # Its descriptor may be another connection's by now.
-            return
-        # The transport's own `setsockopt` builds a full socket object each time, at thrice the cost.
-        borrowed = socket.SocketType(socket.AF_INET, socket.SOCK_STREAM, 0, self._descriptor)
-        try:
-            borrowed.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
-        finally:
-            borrowed.detach()
+        with suppress(OSError, ValueError):  # The socket has been closed.
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
     def data_received(self, data: bytes) -> None:
-        if self._pause_timer:  # First, since these bytes may end the response and return the connection to the pool.
+        if self._pause_timer:  # First: these bytes may end the response, which pools the connection.
             self.resume()
         self._protocol.data_received(data)
         if self.listener:

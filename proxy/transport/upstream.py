@@ -5,6 +5,7 @@ import re
 import secrets
 import ssl
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -101,6 +102,8 @@ class Target:
     signer: Signer | None = None
     first_sent = 0.0  # By `time.monotonic`.
     _response: aiohttp.ClientResponse | None = None
+    # aiohttp's own buffer for the latest response. A read can refill it, which no callback announces.
+    unread: deque[bytes] = deque()
 
     def __init__(
         self,
@@ -156,7 +159,15 @@ class Target:
             self.health.failed(self.host, f"{type(error).__name__}: {cause}", is_unreachable=is_unreachable)
             raise ProxyError(502, "upstream_unreachable", message) from None
         self.health.answered(self.host, self._response.status)
+        body = self._response.content
+        self.unread = deque() if body is aiohttp.EMPTY_PAYLOAD else body._buffer
         return self._response
+
+    def join_unread(self) -> None:
+        """aiohttp runs its flow control for each HTTP chunk that it hands over, and each event is a chunk."""
+        joined = b"".join(self.unread)
+        self.unread.clear()
+        self.unread.append(joined)
 
     def read_hook(self) -> ReadHook | None:
         """The hook on the latest response's connection, or None if that connection is released or closed."""

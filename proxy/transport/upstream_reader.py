@@ -97,19 +97,6 @@ def _timed_out(seconds: float) -> ProxyError:
     return ProxyError(504, "upstream_timeout", message)
 
 
-def _has_unread(body: aiohttp.StreamReader) -> bool:
-    """A read lets aiohttp parse what it had put off, and no callback announces that."""
-    return bool(body.total_bytes and body._buffer)
-
-
-def _join_unread(body: aiohttp.StreamReader) -> None:
-    """aiohttp runs its flow control for each HTTP chunk that it hands over, and each event is a chunk."""
-    if body.total_bytes and len(chunks := body._buffer) > 1:
-        joined = b"".join(chunks)
-        chunks.clear()
-        chunks.append(joined)
-
-
 class UpstreamReader:
     def __init__(self, target: Target, body: bytes, *, method: str = "POST") -> None:
         self._target, self._body, self._method = target, body, method
@@ -164,7 +151,8 @@ class UpstreamReader:
         """The next chunk of the response, or empty bytes at its end."""
         assert self._response
         self._is_waiting = True
-        _join_unread(self._response.content)
+        if len(self._target.unread) > 1:
+            self._target.join_unread()
         try:
             chunk = await self._response.content.readany()
         except _CONNECTION_ERRORS as error:
@@ -183,10 +171,8 @@ class UpstreamReader:
 
     async def follow(self, on_read: Callable[[bytes], T | None]) -> T:
         """Calls `on_read` with each chunk (empty at the end). Returns its first result that is not None."""
-        assert self._response
-        body = self._response.content
         while True:
-            read_hook = None if _has_unread(body) else self._target.read_hook()
+            read_hook = None if self._target.unread else self._target.read_hook()
             if read_hook and (result := await self._follow_with_hook(read_hook, on_read)) is not None:
                 return result
             if (result := on_read(await self.read())) is not None:
@@ -195,14 +181,15 @@ class UpstreamReader:
     async def _follow_with_hook(self, read_hook: ReadHook, on_read: Callable[[bytes], T | None]) -> T | None:
         """Reads in the connection's callback. Returns None if `read` must take over, as at EOF."""
         assert self._response
-        body = self._response.content
+        body, target = self._response.content, self._target
         outcome: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
 
         def read_available() -> None:
             if outcome.done():
                 return
             chunk = result = None
-            _join_unread(body)
+            if len(target.unread) > 1:
+                target.join_unread()
             try:
                 if chunk := body.read_nowait():
                     self._idle_seconds = 0.0
@@ -212,7 +199,7 @@ class UpstreamReader:
                 if not is_left_to_read:
                     outcome.set_exception(error)
                     return
-            if chunk is None or result is not None or _has_unread(body) or body.is_eof():
+            if chunk is None or result is not None or target.unread or body.is_eof():
                 outcome.set_result(result)
 
         read_hook.listener = self._read_available = read_available
@@ -230,9 +217,8 @@ class UpstreamReader:
 
     def pause(self, seconds: float) -> None:
         """Reads nothing for up to `seconds`, unless the provider writes much or hangs up."""
-        assert self._response
         # With nothing unread only new bytes can end the response, and those end the pause first.
-        if not _has_unread(self._response.content) and (read_hook := self._target.read_hook()):
+        if not self._target.unread and (read_hook := self._target.read_hook()):
             read_hook.pause(seconds)
 
     async def read_rest(self, start: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""A held call is read in batches. No test here is timed: a pause lasts for an hour unless something ends it."""
+"""A held call is read in batches. No test is timed: a pause lasts for an hour unless something ends it."""
 
 import asyncio
 import socket
@@ -15,7 +15,7 @@ from yarl import URL
 from proxy.dialects.chat import DIALECT as CHAT
 from proxy.dialects.reply import Delivery
 from proxy.exchange import rounds
-from proxy.exchange.pacing import GROUP, Pacer
+from proxy.exchange.pauses import GROUP, Pauses
 from proxy.settings import Settings
 from proxy.transport import read_hook
 from proxy.transport.provider_health import ProviderHealth
@@ -28,21 +28,21 @@ on_linux = pytest.mark.skipif(not read_hook.CAN_PAUSE, reason="reads pause only 
 
 
 def test_a_pause_is_at_most_a_twentieth_of_the_calls_age_and_50_ms():
-    pacer = Pacer(100, 0, 0)
-    pauses = {ms: pacer.pause(100 + ms / 1000, ms, ms) for ms in range(1, 5000)}
+    schedule = Pauses(100, 0, 0)
+    pauses = {ms: schedule.after_read(100 + ms / 1000, ms, ms) for ms in range(1, 5000)}
     assert not any(pauses[ms] for ms in range(1, 250))
     assert all(0 < pauses[ms] <= min(ms * 0.05, 50) / 1000 + 1e-9 for ms in range(250, 5000))
     assert max(pauses.values()) == pytest.approx(0.05)
 
 
 def test_there_is_no_pause_for_a_slow_model_or_a_call_that_has_stopped_growing():
-    assert Pacer(0, 0, 0).pause(10, 1000, 8000)
-    assert not Pacer(0, 0, 0).pause(10, 100, 800)
-    assert not Pacer(0, 0, 8000).pause(10, 1000, 8000)
+    assert Pauses(0, 0, 0).after_read(10, 1000, 8000)
+    assert not Pauses(0, 0, 0).after_read(10, 100, 800)
+    assert not Pauses(0, 0, 8000).after_read(10, 1000, 8000)
 
 
 def test_pauses_end_together_but_only_in_groups():
-    ends = [Pacer(0, 0, 0).pause(10, 1000, 8000) for _ in range(3 * GROUP)]
+    ends = [Pauses(0, 0, 0).after_read(10, 1000, 8000) for _ in range(3 * GROUP)]
     assert 3 <= len(set(ends)) <= 4
 
 
