@@ -102,8 +102,6 @@ class Target:
     signer: Signer | None = None
     first_sent = 0.0  # By `time.monotonic`.
     _response: aiohttp.ClientResponse | None = None
-    # aiohttp's own buffer for the latest response. A read can refill it, which no callback announces.
-    unread: deque[bytes] = deque()
 
     def __init__(
         self,
@@ -115,6 +113,8 @@ class Target:
     ) -> None:
         self.session, self.url, self.proxy, self.headers = session, url, proxy, headers
         self.health = health
+        # aiohttp's own buffer for the latest response. A read can refill it, which no callback announces.
+        self.unread: deque[bytes] = deque()
 
     @property
     def host(self) -> str:
@@ -159,8 +159,8 @@ class Target:
             self.health.failed(self.host, f"{type(error).__name__}: {cause}", is_unreachable=is_unreachable)
             raise ProxyError(502, "upstream_unreachable", message) from None
         self.health.answered(self.host, self._response.status)
-        body = self._response.content
-        self.unread = deque() if body is aiohttp.EMPTY_PAYLOAD else body._buffer
+        content = self._response.content
+        self.unread = deque() if content is aiohttp.EMPTY_PAYLOAD else content._buffer
         return self._response
 
     def join_unread(self) -> None:
