@@ -133,5 +133,8 @@ async def _history_with_denials(lab: Lab, server: Server, workload: Workload) ->
     for number in range(workload.restored):
         lane = Conversation(lab, server, step, script_id, history)
         lane.check(sample := await lane.ask())
+        # Where calls have no ids, the ledger knows a turn by the message before it, ticket and all.
+        sent = ticket(script_id, sample.number).encode()
+        history = orjson.loads(orjson.dumps(history).replace(_TICKET.encode(), sent))
         history += workload.api.echo(orjson.loads(sample.body), _result(number))
     return history
