@@ -29,7 +29,9 @@ CLIENTS = cases(
 
 
 def check(done, provider, host):
-    assert "Done." in done.stdout and DENIED not in done.stdout and provider.last.headers["Host"] == host
+    assert (
+        "Done." in done.stdout and "tool_calls" not in done.stdout and provider.last.headers["Host"] == host
+    )
     assert "1 call denied" in done.stderr and f"{host}: 1 model request read, with 1 call" in done.stderr
 
 

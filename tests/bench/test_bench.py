@@ -29,6 +29,8 @@ ROWS = {
     "scaling": ("200 KB", 4),
     "streams": ("", 2),
     "verdicts": ("", 2),
+    "provenance": ("", 2),
+    "budgets": ("", 2),
     "rules": ("when, a", 2),
     "console": ("", 10),
     "startup": ("", 5),
