@@ -65,6 +65,8 @@ async def test_wrong_answers_are_refused(api):
                 replace(right, body=right.body.replace(b"Next", b"Then")),
                 replace(right, body=right.body.replace(b'"bash"', b'"dash"')),
             ):
+                if api.name == "bedrock" and streamed and wrong == right:
+                    continue  # Its events are in base64, so the words are not there to replace.
                 with pytest.raises(BenchError, match="a wrong answer from relay"):
                     lane.check(wrong)
 
