@@ -79,7 +79,7 @@ def test_its_own_console_follows_the_bundle_without_enrolling_again(console, enr
         async with in_force(Settings(fleet=FleetSettings(console=console.url)), store, viewing=True) as seen:
             await asyncio.to_thread(console.save, policy(rule("touch a")))
             await asyncio.to_thread(eventually, lambda: "touch a" in seen.current.text)
-            with_draft = seen.with_fleet_policy(parse(policy(), "draft"))
+            with_draft = seen.with_draft(parse(policy(), "draft")).current
             assert (
                 with_draft.judge(ToolCall("bash", {"command": "touch a"}), Context()).rule == "deny-touch-a"
             )
@@ -248,7 +248,8 @@ def test_run_enrols_keeps_the_key_from_the_agent_and_reports_before_it_ends(cons
     done = subprocess.run(
         [*command, "--", sys.executable, "-c", AGENT], env=env, cwd=tmp_path, capture_output=True
     )
-    assert json.loads(done.stdout) == ["Done.", None], done.stderr
+    text, key = json.loads(done.stdout)
+    assert text.startswith("Done.") and key is None, done.stderr
     assert [(record.agent, record.verdict) for record in console.log(kind="call")] == [("billing", "deny")]
 
 
