@@ -43,7 +43,7 @@ def ask_with_retries(agent, seconds=120):
     while True:
         try:
             return agent.ask()
-        except (*API_ERRORS, httpx2.TransportError) as error:
+        except (*API_ERRORS, httpx2.TransportError, ConnectionError) as error:
             if getattr(error, "status_code", 500) in range(400, 500) or time.monotonic() > deadline:
                 raise
             time.sleep(0.2)

@@ -34,7 +34,7 @@ class Load:
                 try:
                     assert (agent.run(name).text, agent.ran) == ("Done.", [f"ls {name}"])
                     self.finished.append(name)
-                except (*API_ERRORS, httpx2.TransportError) as error:
+                except (*API_ERRORS, httpx2.TransportError, ConnectionError) as error:
                     self.errors.append(error)
                     self.over.wait(0.1)
             assert b"forbidden" not in agent.received
@@ -132,5 +132,7 @@ def test_sigterm_ends_cleanly_with_every_released_call_in_the_log(serve, provide
     with under_load(proxy := serve(), provider) as load:
         proxy.process.terminate()
         assert proxy.process.wait(60) == 0
-    assert all(type(error).__name__ == "APIConnectionError" for error in load.errors), load.errors
+    for error in load.errors:  # Some SDKs wrap a refused connection, and others pass it on.
+        is_wrapped = type(error).__name__ == "APIConnectionError"
+        assert is_wrapped or isinstance(error, httpx2.TransportError | ConnectionError), error
     load.check_log()

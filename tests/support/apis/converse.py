@@ -260,6 +260,7 @@ class ConverseAgent(Agent):
         from botocore.exceptions import ClientError
 
         _agent.set(self)
+        self.response = None
         try:
             if not self.stream:
                 return shared_client().converse(modelId=self.model)
@@ -267,7 +268,8 @@ class ConverseAgent(Agent):
         except ClientError as error:
             raise AwsError(error, self.response) from None
         finally:
-            self.response.close()
+            if self.response:
+                self.response.close()
         (stop,), (metadata,) = fields_of(events, "messageStop"), fields_of(events, "metadata")
         return {
             "output": {"message": {"role": "assistant", "content": blocks_in(events)}},
