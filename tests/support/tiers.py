@@ -1,7 +1,7 @@
 """Sorts the tests into two tiers, and leaves out costly repeats. `make test` runs what is not marked `slow`.
 
-A quick test runs in this process or on a shared proxy. A test is slow if it is in one of SLOW_FOLDERS,
-uses one of SLOW_FIXTURES, has one of SLOW_PARAMETERS, or has `@pytest.mark.slow` written on it.
+A quick test runs in this process, or tests the loop on a shared proxy. A test is slow if it is in one of
+SLOW_FOLDERS, uses one of SLOW_FIXTURES, has one of SLOW_PARAMETERS, or has `@pytest.mark.slow` written on it.
 
 Most tests repeat for each API. The quick tier has every API for the loop itself, and else only the first.
 """
@@ -19,7 +19,7 @@ SLOW_FIXTURES = {
     *["serve", "guarded", "cli", "spawn"],  # These start a program for one test, or for very few.
 }
 SLOW_PARAMETERS = ("postgres", "replicas")  # A fixture starts PostgreSQL when it is given one of these.
-QUICK_ON_EVERY_API = "test_denial.py"
+QUICK_ON_A_PROXY, QUICK_ON_EVERY_API = "exchange", "test_denial.py"
 
 # Replicas, the console and the like cost much and do not depend on the wire format. They run on these only.
 MAIN_APIS = APIS[:3]
@@ -35,6 +35,7 @@ def is_slow(test):
     return (
         test.path.relative_to(TESTS).parts[0] in SLOW_FOLDERS
         or not SLOW_FIXTURES.isdisjoint(test.fixturenames)
+        or ("shared" in test.fixturenames and test.path.parent.name != QUICK_ON_A_PROXY)
         or any(isinstance(value, str) and value in SLOW_PARAMETERS for value in parameters(test).values())
     )
 
