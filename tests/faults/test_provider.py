@@ -113,7 +113,8 @@ def test_an_idle_connection_that_the_provider_closed_is_not_used_again(capped, w
 )
 def test_an_answer_without_end_is_cut_off_at_a_named_limit(capped, wire, behaviour, limit):
     wire.does(behaviour)
-    assert f"over the limit of {limit}" in last_error(capped(upstream=wire.url))[1]
+    proxy = capped(upstream=wire.url, config={"max_open_megabytes": 16_384})  # Or that limit may come first.
+    assert f"over the limit of {limit}" in last_error(proxy)[1]
     assert wire.ended.wait(30)
 
 
