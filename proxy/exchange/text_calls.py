@@ -79,6 +79,9 @@ class TextCalls:
 
     async def is_harmless(self, note: str, turn: Turn) -> bool:
         """Whether the agent finds the same calls in its text with this note added to what it has so far."""
+        # With no closing mark, a parser such as CrewAI's takes all that follows for the arguments.
+        if turn.text_calls and any(not syntax.close for each in self._found for syntax in each.format.calls):
+            return False
         blocks = turn.text_blocks
         at = next((at for at, each in enumerate(blocks) if self._unsent(each)), len(blocks) - 1)
         texts = [self._whole(each) for each in blocks]
